@@ -1,0 +1,12 @@
+package vfs
+
+import "golang.org/x/sys/unix"
+
+// syncData leaves out timestamps, but not the length or the file's blocks.
+func syncData(fd int) error { return unix.Fdatasync(fd) }
+
+func syncFolder(fd int) error { return unix.Fsync(fd) }
+
+func reserveSpace(fd int, size int64) error { return unix.Fallocate(fd, 0, 0, size) }
+
+func availableBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail * uint64(stat.Frsize)) }
