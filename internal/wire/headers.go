@@ -1,0 +1,193 @@
+package wire
+
+import (
+	"bytes"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The headers that have a meaning on a put, in any letter case.
+const (
+	HeaderID             = "Nats-Msg-Id"
+	HeaderExpectedStream = "Nats-Expected-Stream"
+	HeaderDelay          = "Holdfast-Delay"
+	HeaderKey            = "Holdfast-Key"
+)
+
+// The headers of a delivery. They are stripped from a put.
+const (
+	HeaderSeq        = "Holdfast-Seq"
+	HeaderDeliveries = "Holdfast-Deliveries"
+	HeaderTime       = "Holdfast-Time" // of the put, in RFC 3339 with nanoseconds, UTC
+	HeaderSubject    = "Holdfast-Subject"
+	HeaderAck        = "Holdfast-Ack"
+)
+
+// HeaderEnd marks the message that ends a short or empty fetch.
+const HeaderEnd = "Holdfast-End"
+
+// The values of HeaderEnd.
+const (
+	EndEmpty = "empty"
+	EndMoved = "moved"
+	EndError = "error" // the body is an error reply
+)
+
+// Headers is a message's headers in a compact form: for each value, a name and
+// the value, both preceded by their length as a uvarint.
+type Headers []byte
+
+// EncodeHeaders converts a nats.Header, in order of name, less the delivery headers.
+func EncodeHeaders(header map[string][]string) Headers {
+	if len(header) == 0 {
+		return nil
+	}
+	var h Headers
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		if IsDeliveryHeader(name) {
+			continue
+		}
+		for _, value := range header[name] {
+			h = h.Add(name, value)
+		}
+	}
+	return h
+}
+
+// IsDeliveryHeader reports whether name is one that a delivery adds and a put loses.
+func IsDeliveryHeader(name string) bool {
+	for _, ours := range [...]string{HeaderSeq, HeaderDeliveries, HeaderTime, HeaderSubject, HeaderAck} {
+		if strings.EqualFold(name, ours) {
+			return true
+		}
+	}
+	return false
+}
+
+// Add appends one value.
+func (h Headers) Add(name, value string) Headers { return appendField(appendField(h, name), value) }
+
+// All yields each name and value. It stops early if h is malformed.
+func (h Headers) All() iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		for r := (reader{rest: h}); len(r.rest) > 0; {
+			name, value := r.field(), r.field()
+			if r.failed || !yield(name, value) {
+				return
+			}
+		}
+	}
+}
+
+func (h Headers) wellFormed() bool {
+	r := reader{rest: h}
+	for len(r.rest) > 0 {
+		r.field()
+		r.field()
+	}
+	return !r.failed
+}
+
+// Map converts h to a nats.Header, which is nil if h is empty.
+func (h Headers) Map() map[string][]string {
+	if len(h) == 0 {
+		return nil
+	}
+	header := make(map[string][]string)
+	for name, value := range h.All() {
+		header[string(name)] = append(header[string(name)], string(value))
+	}
+	return header
+}
+
+// Size is what h counts toward NATS's max_payload.
+func (h Headers) Size() int {
+	if len(h) == 0 {
+		return 0
+	}
+	size := len("NATS/1.0\r\n\r\n")
+	for name, value := range h.All() {
+		size += len(name) + len(value) + len(": \r\n")
+	}
+	return size
+}
+
+// Meaning is what a put's headers ask for. ID and Key point into the headers,
+// and are empty if not given.
+type Meaning struct {
+	ID    []byte
+	Key   []byte
+	Delay time.Duration
+}
+
+// CheckPut applies every rule that depends on a put alone, and reads its
+// headers. The delivery headers must be gone already, as after EncodeHeaders.
+func CheckPut(queue string, h Headers, bodySize int, maxPayload int64) (Meaning, error) {
+	var meaning Meaning
+	headerSize := h.Size()
+	if size, limit := int64(headerSize+bodySize), maxPayload-Headroom; size > limit {
+		return meaning, Errorf(CodeTooLarge,
+			"body and headers have %d bytes, and the limit is %d; send less, or raise NATS's max_payload", size, limit)
+	}
+	if headerSize > MaxHeaderBytes {
+		return meaning, Errorf(CodeTooLarge, "the headers have %d bytes, and the limit is %d", headerSize, MaxHeaderBytes)
+	}
+	var delay []byte
+	for name, value := range h.All() {
+		var err error
+		switch {
+		case len(name) == 0 || bytes.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' }):
+			err = badHeader(name, "is not a header name: use printable ASCII with no space or colon")
+		case bytes.ContainsAny(value, "\r\n"):
+			err = badHeader(name, "holds a line break")
+		case is(name, HeaderID):
+			err = setOnce(&meaning.ID, name, value, MaxID)
+		case is(name, HeaderKey):
+			err = setOnce(&meaning.Key, name, value, MaxKey)
+		case is(name, HeaderDelay):
+			if meaning.Delay, err = ParseDuration(string(value)); err != nil {
+				return Meaning{}, badHeader(name, "is wrong: "+err.Error())
+			}
+			err = setOnce(&delay, name, value, MaxKey)
+		case is(name, HeaderExpectedStream):
+			if string(value) != queue {
+				err = Errorf(CodeWrongQueue, "%s is %.160q, but this is queue %q", HeaderExpectedStream, value, queue)
+			}
+		case starts(name, "Holdfast-"):
+			err = badHeader(name, "is not one of Holdfast's; a put may have "+HeaderDelay+" and "+HeaderKey)
+		case starts(name, "Nats-Expected-"), starts(name, "Nats-Schedule"), starts(name, "Nats-Batch-"),
+			is(name, "Nats-TTL"), is(name, "Nats-Rollup"):
+			err = badHeader(name, "asks for a JetStream feature that Holdfast does not have; leave it out")
+		case bodySize == 0 && is(name, "Status"):
+			err = badHeader(name, "on an empty body would look like a server's error to a consumer; rename it or add a body")
+		}
+		if err != nil {
+			return Meaning{}, err
+		}
+	}
+	return meaning, nil
+}
+
+func setOnce(field *[]byte, name, value []byte, limit int) error {
+	switch {
+	case len(value) > limit:
+		return Errorf(CodeBadHeader, "header %q has %d bytes, and the limit is %d", name, len(value), limit)
+	case len(*field) > 0 && !bytes.Equal(*field, value):
+		return badHeader(name, "is given twice, with different values")
+	}
+	*field = value
+	return nil
+}
+
+func badHeader(name []byte, why string) error {
+	return Errorf(CodeBadHeader, "header %.100q %s", name, why)
+}
+
+func is(name []byte, known string) bool { return len(name) == len(known) && starts(name, known) }
+
+func starts(name []byte, prefix string) bool {
+	return len(name) >= len(prefix) && bytes.EqualFold(name[:len(prefix)], []byte(prefix))
+}

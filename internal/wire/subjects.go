@@ -1,0 +1,199 @@
+// Package wire is the one home of Holdfast's client protocol: subjects, headers,
+// limits, error codes, the JSON shapes of requests and replies, and the binary
+// batches of the Go client. It does no I/O. docs/protocol.md describes the same
+// protocol for people.
+package wire
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+// Prefix is the leading token, or tokens, of every subject of one cluster.
+type Prefix string
+
+// DefaultPrefix is used unless another is configured.
+const DefaultPrefix Prefix = "hf"
+
+// DefaultGroup is the group that a queue has unless it names others.
+const DefaultGroup = "default"
+
+// The verbs of the data subjects, <prefix>.<verb>.<queue>[.<group>[.…]].
+const (
+	VerbPut        = "put"
+	VerbFetch      = "fetch"
+	VerbAck        = "ack"
+	VerbPutBatch   = "putbatch"
+	VerbFetchBatch = "fetchbatch"
+	VerbAckBatch   = "ackbatch"
+)
+
+// Op is an admin operation. Its subject is <prefix>.admin.<op>, then the names
+// given here. The request is empty unless a type is named.
+type Op string
+
+// The admin operations.
+const (
+	OpQueueCreate Op = "queue.create" // .<queue>  Settings → QueueInfo
+	OpQueueInfo   Op = "queue.info"   // .<queue>  → QueueInfo
+	OpQueueList   Op = "queue.list"   // ListRequest → QueueList
+	OpQueueUpdate Op = "queue.update" // .<queue>  Settings, only those to change → QueueInfo
+	OpQueuePurge  Op = "queue.purge"  // .<queue>  → Count
+	OpQueueDelete Op = "queue.delete" // .<queue>  → Done
+	OpQueuePeek   Op = "queue.peek"   // .<queue>  PeekRequest → MessagePage
+
+	OpGroupAdd    Op = "group.add"    // .<queue>.<group>  GroupAddRequest → QueueInfo
+	OpGroupUpdate Op = "group.update" // .<queue>.<group>  GroupUpdateRequest → QueueInfo
+	OpGroupRemove Op = "group.remove" // .<queue>.<group>  → QueueInfo
+	OpGroupPause  Op = "group.pause"  // .<queue>.<group>  → QueueInfo
+	OpGroupResume Op = "group.resume" // .<queue>.<group>  → QueueInfo
+
+	OpDeadList    Op = "dead.list"    // .<queue>.<group>  PageRequest → MessagePage
+	OpDeadRetry   Op = "dead.retry"   // .<queue>.<group>  DeadRequest → Count
+	OpDeadDiscard Op = "dead.discard" // .<queue>.<group>  DeadRequest → Count
+
+	// The changes below are answered once the ledger has taken them. Their
+	// progress shows in Status.
+
+	OpStatus Op = "status" // → Status
+
+	OpMemberAdd    Op = "member.add"    // MemberRequest → Done
+	OpMemberDrain  Op = "member.drain"  // MemberRequest → Done
+	OpMemberRemove Op = "member.remove" // MemberRequest → Done
+
+	OpPartitionAdd       Op = "partition.add"       // PartitionAddRequest → PartitionsAdded
+	OpPartitionMove      Op = "partition.move"      // MoveRequest → Done
+	OpPartitionTransfer  Op = "partition.transfer"  // TransferRequest → Done
+	OpPartitionAbort     Op = "partition.abort"     // AbortRequest → Done
+	OpPartitionRebalance Op = "partition.rebalance" // → Done
+)
+
+// Validate reports why p cannot start a subject.
+func (p Prefix) Validate() error {
+	for token := range strings.SplitSeq(string(p), ".") {
+		if !validName(token) {
+			return fmt.Errorf("prefix %q must be words of A-Z a-z 0-9 _ -, joined by dots", string(p))
+		}
+	}
+	if first, _, _ := strings.Cut(string(p), "."); first == "_INBOX" || len(p) > MaxName {
+		return fmt.Errorf("prefix %q must be outside _INBOX and at most %d characters", string(p), MaxName)
+	}
+	return nil
+}
+
+// Put is the subject of a put.
+func (p Prefix) Put(queue string) string { return p.join(VerbPut, queue) }
+
+// Fetch is the subject of a fetch.
+func (p Prefix) Fetch(queue, group string) string { return p.join(VerbFetch, queue, group) }
+
+// Ack is how a delivery's reply subject starts. The server adds tokens of its own.
+func (p Prefix) Ack(queue, group string) string { return p.join(VerbAck, queue, group) }
+
+// PutBatch is the subject of a PutBatch.
+func (p Prefix) PutBatch(queue string) string { return p.join(VerbPutBatch, queue) }
+
+// FetchBatch is the subject of a BatchFetchRequest.
+func (p Prefix) FetchBatch(queue, group string) string { return p.join(VerbFetchBatch, queue, group) }
+
+// AckBatch is the subject of a ConfirmBatch.
+func (p Prefix) AckBatch(queue, group string) string { return p.join(VerbAckBatch, queue, group) }
+
+// Admin is the subject of an admin operation on the named things.
+func (p Prefix) Admin(op Op, names ...string) string {
+	return p.join(append([]string{"admin", string(op)}, names...)...)
+}
+
+func (p Prefix) join(tokens ...string) string { return string(p) + "." + strings.Join(tokens, ".") }
+
+// Cut returns what follows the prefix and its dot, and whether subject is under the prefix.
+func (p Prefix) Cut(subject string) (rest string, ok bool) {
+	rest, ok = strings.CutPrefix(subject, string(p))
+	if !ok {
+		return "", false
+	}
+	return strings.CutPrefix(rest, ".")
+}
+
+// ParseAdmin splits an admin subject. The operation may be one that does not exist.
+func (p Prefix) ParseAdmin(subject string) (op Op, names []string, ok bool) {
+	rest, _ := p.Cut(subject)
+	if rest, ok = strings.CutPrefix(rest, "admin."); !ok {
+		return "", nil, false
+	}
+	tokens := strings.Split(rest, ".")
+	words := min(2, len(tokens))
+	return Op(strings.Join(tokens[:words], ".")), tokens[words:], true
+}
+
+// CheckQueueName reports why name cannot name a queue.
+func CheckQueueName(name string) error { return checkName("queue", name) }
+
+// CheckGroupName reports why name cannot name a group.
+func CheckGroupName(name string) error { return checkName("group", name) }
+
+func checkName(kind, name string) error {
+	if !validName(name) {
+		return Errorf(CodeBadName, "%s name %.160q must be 1 to %d of A-Z a-z 0-9 _ -", kind, name, MaxName)
+	}
+	return nil
+}
+
+func validName(name string) bool {
+	for _, c := range []byte(name) {
+		letter := c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z'
+		if !letter && (c < '0' || c > '9') && c != '_' && c != '-' {
+			return false
+		}
+	}
+	return name != "" && len(name) <= MaxName
+}
+
+// CheckCapture reports why no queue may capture subject. Overlaps between queues
+// are for the caller to find, with Overlap.
+func (p Prefix) CheckCapture(subject string) error {
+	refuse := func(why string) error { return Errorf(CodeBadSettings, "subject %.300q %s", subject, why) }
+	if len(subject) > MaxSubject {
+		return refuse(fmt.Sprintf("is longer than %d bytes", MaxSubject))
+	}
+	tokens := strings.Split(subject, ".")
+	for i, token := range tokens {
+		switch {
+		case token == "":
+			return refuse("has an empty token")
+		case strings.ContainsFunc(token, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
+			return refuse("holds a space or a control character")
+		case len(token) > 1 && strings.ContainsAny(token, "*>"):
+			return refuse("has a wildcard inside a token; * and > stand alone between dots")
+		case token == ">" && i < len(tokens)-1:
+			return refuse("has > before its last token")
+		}
+	}
+	switch first := tokens[0]; {
+	case first == "*" || first == ">":
+		return refuse("must start with a literal token")
+	case first == "_INBOX" || first[0] == '$':
+		return refuse("is reserved by NATS")
+	case Overlap(subject, string(p)+".>"):
+		return refuse(fmt.Sprintf("overlaps Holdfast's own subjects, %s.>", p))
+	}
+	return nil
+}
+
+// Overlap reports whether some subject matches both patterns.
+func Overlap(a, b string) bool {
+	for {
+		x, restA, moreA := strings.Cut(a, ".")
+		y, restB, moreB := strings.Cut(b, ".")
+		switch {
+		case x == ">" || y == ">":
+			return true
+		case x != y && x != "*" && y != "*":
+			return false
+		case !moreA || !moreB:
+			return moreA == moreB
+		}
+		a, b = restA, restB
+	}
+}
