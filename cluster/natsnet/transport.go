@@ -1,0 +1,173 @@
+// Package natsnet carries peer messages over core NATS. It needs no JetStream,
+// and does not link the NATS server.
+//
+// Traffic runs in two lanes, control and bulk, each on a connection of its own,
+// so that a heartbeat never waits behind a frame. A node listens on
+//
+//	<prefix>.peer.<lane>.<node>.>
+//
+// Whoever may publish or subscribe under <prefix>.peer can forge or read all
+// that the cluster stores: keep clients out with accounts or permissions.
+//
+// A message is cut into chunks that fit the server's max_payload. Each is
+//
+//	| version: 1 byte | n: 1 byte | protobuf Envelope: n bytes | data |
+//
+// A NATS server stalls the senders to a subscriber that has stopped reading, and
+// with them their traffic to everyone else. So only a window of bytes is ever
+// on its way to one peer, and the rest waits here, in a bounded queue.
+package natsnet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// Config says how a Transport reaches its peers.
+type Config struct {
+	// Node is this node's name.
+	Node cluster.NodeID
+	// Control and Bulk are two connections made with Options. They remain the
+	// caller's to close, after the Transport.
+	Control, Bulk *nats.Conn
+	// Prefix starts every subject. The default is "hf".
+	Prefix string
+	// Logger hears of dropped messages. The default is slog.Default.
+	Logger *slog.Logger
+}
+
+// Options returns the options that a peer connection needs. NATS's defaults give
+// up reconnecting, and replay stale messages when they succeed.
+func Options() []nats.Option {
+	return []nats.Option{
+		nats.MaxReconnects(-1),
+		nats.RetryOnFailedConnect(true),
+		nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectBufSize(-1),
+		nats.ReconnectWait(100 * time.Millisecond),
+		nats.ReconnectJitter(50*time.Millisecond, 200*time.Millisecond),
+		nats.PingInterval(time.Second),
+		nats.MaxPingsOutstanding(4),
+		nats.FlusherTimeout(3 * time.Second),
+		nats.ReconnectOnFlusherError(),
+	}
+}
+
+// Stats counts a Transport's traffic since it was made.
+type Stats struct {
+	SentBytes, ReceivedBytes uint64
+	// Dropped counts messages that were not sent: their queue was full, their
+	// peer took nothing for seconds, or NATS was away.
+	Dropped uint64
+	// Refused counts chunks that arrived malformed, of an unknown version, or from
+	// another cluster.
+	Refused uint64
+}
+
+// Transport is a cluster.Transport over NATS.
+type Transport struct {
+	self          cluster.NodeID
+	control, bulk *lane
+	complaints    *complaints
+
+	cluster     atomic.Uint64
+	handlers    [math.MaxUint8 + 1]atomic.Pointer[func(cluster.Message)]
+	unreachable atomic.Pointer[func(cluster.NodeID)]
+
+	sentBytes, receivedBytes, dropped, refused atomic.Uint64
+}
+
+var _ cluster.Transport = (*Transport)(nil)
+
+// New subscribes to the node's subjects. The connections need not be up yet.
+func New(config Config) (*Transport, error) {
+	if err := config.Node.Validate(); err != nil {
+		return nil, err
+	}
+	if config.Control == nil || config.Bulk == nil {
+		return nil, errors.New("the transport needs a control connection and a bulk connection")
+	}
+	prefix := cmp.Or(config.Prefix, "hf")
+	if strings.ContainsAny(prefix, "*> \t\r\n") || strings.Contains("."+prefix+".", "..") {
+		return nil, fmt.Errorf("prefix %q is not a literal NATS subject", prefix)
+	}
+	t := &Transport{
+		self:       config.Node,
+		complaints: newComplaints(cmp.Or(config.Logger, slog.Default())),
+	}
+	var err error
+	if t.control, err = openLane(t, config.Control, prefix+".peer.control.", controlLimits()); err != nil {
+		return nil, err
+	}
+	if t.bulk, err = openLane(t, config.Bulk, prefix+".peer.bulk.", bulkLimits()); err != nil {
+		t.control.close()
+		return nil, err
+	}
+	return t, nil
+}
+
+// Self implements cluster.Transport.
+func (t *Transport) Self() cluster.NodeID { return t.self }
+
+// Bind implements cluster.Transport.
+func (t *Transport) Bind(id cluster.ID) { t.cluster.Store(uint64(id)) }
+
+// Send implements cluster.Transport.
+func (t *Transport) Send(to cluster.NodeID, topic cluster.Topic, parts ...[]byte) {
+	m := newOutgoing(cluster.ID(t.cluster.Load()), topic, parts)
+	lane := t.control
+	if topic.Bulk() {
+		lane = t.bulk
+	}
+	if err := lane.outbox.add(to, m); err != nil {
+		t.drop(to, 1, err)
+	}
+}
+
+// Handle implements cluster.Transport.
+func (t *Transport) Handle(topic cluster.Topic, handler func(cluster.Message)) {
+	t.handlers[topic].Store(&handler)
+}
+
+// HandleUnreachable implements cluster.Transport.
+func (t *Transport) HandleUnreachable(handler func(cluster.NodeID)) { t.unreachable.Store(&handler) }
+
+// Stats returns the counters.
+func (t *Transport) Stats() Stats {
+	return Stats{
+		SentBytes:     t.sentBytes.Load(),
+		ReceivedBytes: t.receivedBytes.Load(),
+		Dropped:       t.dropped.Load(),
+		Refused:       t.refused.Load(),
+	}
+}
+
+// Close hands NATS what can be sent at once, drops the rest, and waits for
+// running handlers, so a handler must not call it.
+func (t *Transport) Close() error {
+	t.control.close()
+	t.bulk.close()
+	return nil
+}
+
+func (t *Transport) drop(to cluster.NodeID, messages int, cause error) {
+	t.dropped.Add(uint64(messages))
+	if !errors.Is(cause, errClosed) && !errors.Is(cause, errDisconnected) {
+		t.complaints.log("dropping messages to a peer", to, cause)
+	}
+}
+
+func (t *Transport) refuse(from cluster.NodeID, cause error) {
+	t.refused.Add(1)
+	t.complaints.log("refusing a peer message", from, cause)
+}

@@ -1,0 +1,173 @@
+package natsserver
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nkeys"
+)
+
+const (
+	clusterName    = "holdfast"
+	controlAccount = "HOLDFAST_PEER_CONTROL"
+	bulkAccount    = "HOLDFAST_PEER_BULK"
+	// queueAccount holds the queues when the configuration file defines accounts.
+	queueAccount  = "HOLDFAST"
+	anonymousUser = "anonymous"
+	peerUser      = "holdfast"
+)
+
+func buildOptions(config Config) (*server.Options, map[Purpose]nkeys.KeyPair, error) {
+	options := &server.Options{}
+	var err error
+	if config.File != "" {
+		if options, err = readFile(config.File); err != nil {
+			return nil, nil, err
+		}
+	}
+	// After a power cut the peers may still hold routes to the previous run.
+	options.ServerName = string(config.Node) + "-" + rand.Text()[:6]
+	options.NoSigs = true
+	options.NoSystemAccount = len(options.Accounts) == 0
+	if options.Host, options.Port, err = splitAddress("--listen", config.Listen); err != nil {
+		return nil, nil, err
+	}
+	if !config.Insecure && !IsLoopback(config.Listen) && !authenticatesClients(options) {
+		return nil, nil, fmt.Errorf("--listen %s is open to the network, and clients need no credentials: define users in a file given to --nats-config, or pass --insecure", config.Listen)
+	}
+	if config.PeerAddress == "" {
+		options.Cluster = server.ClusterOpts{}
+	} else if err := addRoutes(options, config); err != nil {
+		return nil, nil, err
+	}
+	keys, err := addOwnUsers(options)
+	return options, keys, err
+}
+
+func splitAddress(flag, address string) (string, int, error) {
+	host, digits, err := net.SplitHostPort(address)
+	port, portErr := strconv.ParseUint(digits, 10, 16)
+	if err != nil || portErr != nil {
+		return "", 0, fmt.Errorf("%s: %q is not a host and port, such as 127.0.0.1:4222", flag, address)
+	}
+	if port == 0 {
+		return host, server.RANDOM_PORT, nil
+	}
+	return host, int(port), nil
+}
+
+func hasCredentials(options *server.Options) bool {
+	return len(options.Users) > 0 || len(options.Nkeys) > 0 || options.Username != "" || options.Authorization != ""
+}
+
+func authenticatesClients(options *server.Options) bool {
+	return hasCredentials(options) && options.NoAuthUser == "" || verifiesCallers(options.TLSConfig) && !options.AllowNonTLS
+}
+
+// verifiesCallers needs an authority of the operator's own: the system's would
+// admit anyone with a public certificate.
+func verifiesCallers(config *tls.Config) bool {
+	return config != nil && config.ClientAuth == tls.RequireAndVerifyClientCert && config.ClientCAs != nil
+}
+
+func addRoutes(options *server.Options, config Config) (err error) {
+	c := &options.Cluster
+	listen := cmp.Or(config.PeerListen, config.PeerAddress)
+	if c.Host, c.Port, err = splitAddress("--members", listen); err != nil {
+		return err
+	}
+	if config.PeerSecret != "" {
+		if c.Username != "" {
+			return errors.New("both --peer-secret-file and the NATS configuration's cluster block give a secret; keep one")
+		}
+		c.Username, c.Password = peerUser, config.PeerSecret
+	}
+	if !config.Insecure && !IsLoopback(listen) && c.Password == "" && !verifiesCallers(c.TLSConfig) {
+		return fmt.Errorf("the peer address %s is open to the network, and peers need no credentials: pass --peer-secret-file, set up mutual TLS with --nats-config, or pass --insecure", listen)
+	}
+	c.Name = clusterName
+	if c.Port != server.RANDOM_PORT {
+		c.Advertise = config.PeerAddress
+	}
+	c.PoolSize = 1
+	c.PinnedAccounts = []string{controlAccount, bulkAccount}
+	c.Compression.Mode = cmp.Or(c.Compression.Mode, server.CompressionOff)
+	// A frozen member's route fills, and then stalls this server's clients. NATS's
+	// defaults would take more than a minute to cut it.
+	c.PingInterval = cmp.Or(c.PingInterval, time.Second)
+	c.MaxPingsOut = cmp.Or(c.MaxPingsOut, 4)
+	c.WriteDeadline = cmp.Or(c.WriteDeadline, 2*time.Second)
+	// Two members that joined separately may know each other only from gossip.
+	// Such routes are redialled this many times, a second apart.
+	c.ConnectRetries = cmp.Or(c.ConnectRetries, 3600)
+	for _, peer := range config.Peers {
+		if _, _, err := splitAddress("--members", peer); err != nil {
+			return err
+		}
+		route := &url.URL{Scheme: "nats-route", Host: peer}
+		if c.Username != "" {
+			route.User = url.UserPassword(c.Username, c.Password)
+		}
+		options.Routes = append(options.Routes, route)
+	}
+	return nil
+}
+
+// addOwnUsers adds the peer accounts and the node's way into each account. They
+// are nkey users, which NATS accepts beside every other kind of authentication.
+func addOwnUsers(options *server.Options) (map[Purpose]nkeys.KeyPair, error) {
+	accounts := map[Purpose]*server.Account{
+		Control: server.NewAccount(controlAccount),
+		Bulk:    server.NewAccount(bulkAccount),
+		Queues:  nil,
+	}
+	var others []string
+	for _, account := range options.Accounts {
+		switch account.Name {
+		case controlAccount, bulkAccount:
+			return nil, fmt.Errorf("the NATS configuration defines the account %s, which is kept for peer traffic; rename it", account.Name)
+		case queueAccount:
+			accounts[Queues] = account
+		case options.SystemAccount, server.DEFAULT_SYSTEM_ACCOUNT, server.DEFAULT_GLOBAL_ACCOUNT:
+		default:
+			others = append(others, account.Name)
+		}
+	}
+	if len(others) > 0 && accounts[Queues] == nil {
+		return nil, fmt.Errorf("the NATS configuration defines the accounts %s: name the one that holds the queues %s", strings.Join(others, ", "), queueAccount)
+	}
+	options.Accounts = append(options.Accounts, accounts[Control], accounts[Bulk])
+
+	// Any user at all makes NATS ask everyone for credentials.
+	if !hasCredentials(options) {
+		options.Users = append(options.Users, &server.User{Username: anonymousUser, Account: accounts[Queues]})
+		options.NoAuthUser = anonymousUser
+	}
+	keys := map[Purpose]nkeys.KeyPair{}
+	for purpose, account := range accounts {
+		key, err := nkeys.CreateUser()
+		if err != nil {
+			return nil, err
+		}
+		public, err := key.PublicKey()
+		if err != nil {
+			return nil, err
+		}
+		keys[purpose] = key
+		options.Nkeys = append(options.Nkeys, &server.NkeyUser{
+			Nkey:                   public,
+			Account:                account,
+			AllowedConnectionTypes: map[string]struct{}{"IN_PROCESS": {}},
+		})
+	}
+	return keys, nil
+}

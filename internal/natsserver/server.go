@@ -1,0 +1,153 @@
+// Package natsserver runs the NATS server inside a node.
+//
+// Clients and the node's queues share one account. Peer traffic has two more,
+// control and bulk, each pinned to a route of its own, so that heartbeats wait
+// behind neither frames nor puts. Those two admit only in-process connections
+// that hold a key made at start and kept in memory.
+package natsserver
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// Config describes an embedded server.
+type Config struct {
+	Node cluster.NodeID
+	// Listen is the address for clients. Port 0 picks a free one.
+	Listen string
+	// PeerAddress is where the other members reach this one. Without it the
+	// server stands alone.
+	PeerAddress string
+	// PeerListen is the address to bind for them, if it is not PeerAddress.
+	PeerListen string
+	// Peers are the other members' addresses. They are dialled for ever. A member
+	// that joins later need not be among them, since it dials this one.
+	Peers []string
+	// File names a NATS configuration file with TLS settings, users and limits.
+	File string
+	// PeerSecret, if set, must be the same on every member.
+	PeerSecret string
+	// Insecure allows listening beyond loopback with no authentication.
+	Insecure bool
+	Logger   *slog.Logger
+}
+
+// Purpose says what one of a node's own connections is for.
+type Purpose string
+
+// The purposes.
+const (
+	Control Purpose = "control"
+	Bulk    Purpose = "bulk"
+	Queues  Purpose = "queues"
+)
+
+// Server is a running NATS server.
+type Server struct {
+	server *server.Server
+	log    *logAdapter
+	keys   map[Purpose]nkeys.KeyPair
+	scheme string
+}
+
+const startTimeout = 10 * time.Second
+
+// Check reports what Start would refuse in config, and opens no port.
+func Check(config Config) error {
+	_, _, err := buildOptions(config)
+	return err
+}
+
+// Start returns once the server listens. Routes come up in the background.
+func Start(config Config) (*Server, error) {
+	options, keys, err := buildOptions(config)
+	if err != nil {
+		return nil, err
+	}
+	inner, err := server.NewServer(options)
+	if err != nil {
+		return nil, fmt.Errorf("configure NATS: %w", err)
+	}
+	s := &Server{server: inner, log: newLogAdapter(cmp.Or(config.Logger, slog.Default())), keys: keys, scheme: "nats"}
+	if options.TLSConfig != nil {
+		s.scheme = "tls"
+	}
+	// NATS's debug and trace output can hold credentials and message bodies.
+	inner.SetLoggerV2(s.log, false, false, false)
+	inner.Start()
+	if err := s.awaitListeners(config); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Server) awaitListeners(config Config) error {
+	deadline := time.After(startTimeout)
+	poll := time.NewTicker(time.Millisecond)
+	defer poll.Stop()
+	for s.server.Addr() == nil || config.PeerAddress != "" && s.server.ClusterAddr() == nil {
+		select {
+		case err := <-s.log.fatal:
+			if s.server.Addr() == nil {
+				return ListenError("clients", "--listen", config.Listen, err)
+			}
+			return ListenError("peers", "--members", cmp.Or(config.PeerListen, config.PeerAddress), err)
+		case <-deadline:
+			return fmt.Errorf("NATS did not start listening within %v", startTimeout)
+		case <-poll.C:
+		}
+	}
+	return nil
+}
+
+// ListenError explains a failure to listen on the address that a flag gave.
+func ListenError(whom, flag, address string, err error) error {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("cannot listen for %s on %s: %w; stop what holds the port, or choose another with %s", whom, address, syscall.EADDRINUSE, flag)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("cannot listen for %s on %s: it is not an address of this machine; check %s", whom, address, flag)
+	}
+	return fmt.Errorf("cannot listen for %s on %s: %w; check %s", whom, address, err, flag)
+}
+
+// URL is where clients connect.
+func (s *Server) URL() string { return s.scheme + "://" + s.server.Addr().String() }
+
+// Connect opens one of the node's own connections, through a pipe.
+func (s *Server) Connect(purpose Purpose, options ...nats.Option) (*nats.Conn, error) {
+	key := s.keys[purpose]
+	public, err := key.PublicKey()
+	if err != nil {
+		return nil, err
+	}
+	own := []nats.Option{nats.InProcessServer(s.server), nats.Nkey(public, key.Sign), nats.IgnoreDiscoveredServers()}
+	return nats.Connect("", append(own, options...)...)
+}
+
+// Close disconnects everyone and frees the ports.
+func (s *Server) Close() {
+	s.log.silence()
+	s.server.Shutdown()
+	s.server.WaitForShutdown()
+}
+
+// IsLoopback reports whether a host:port can be reached only from this machine.
+// It asks no resolver: what a name means can change.
+func IsLoopback(address string) bool {
+	host, _, err := net.SplitHostPort(address)
+	return err == nil && (host == "localhost" || net.ParseIP(host).IsLoopback())
+}
