@@ -1,0 +1,146 @@
+package filestore
+
+import (
+	"errors"
+	"iter"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+const (
+	frameHeaderSize = 40
+	// RecordOverhead is how many bytes a frame adds to each record.
+	RecordOverhead = 8
+	// MaxPayload bounds a frame's records, with their overhead.
+	MaxPayload = 66 << 20
+)
+
+var errBadFrame = errors.New("malformed frame")
+
+// Frame is a batch of records: the unit of writing, checksumming, replication
+// and repair. It is the same bytes on every replica, and is never changed.
+type Frame []byte
+
+// Position returns the frame's place in the log.
+func (f Frame) Position() cluster.Position {
+	return cluster.Position{Lease: cluster.LeaseID(le.Uint64(f[16:])), Index: f.Index()}
+}
+
+// Index returns the index of the frame's position.
+func (f Frame) Index() cluster.Index { return cluster.Index(le.Uint64(f[24:])) }
+
+// Previous returns the position of the only frame that this one may follow.
+func (f Frame) Previous() cluster.Position {
+	return cluster.Position{Lease: cluster.LeaseID(le.Uint64(f[32:])), Index: f.Index() - 1}
+}
+
+// Records yields each record's offset and data, in order.
+func (f Frame) Records() iter.Seq2[uint32, []byte] {
+	return func(yield func(uint32, []byte) bool) {
+		payload := f[frameHeaderSize:]
+		for offset := 0; offset < len(payload); {
+			start := offset + RecordOverhead
+			end := start + int(le.Uint32(payload[offset:]))
+			if !yield(uint32(offset), payload[start:end:end]) {
+				return
+			}
+			offset = end
+		}
+	}
+}
+
+// size is the whole frame's length, as its header gives it.
+func (f Frame) size() int { return frameHeaderSize + int(le.Uint32(f[4:])) }
+
+func (f Frame) headerValid(salt uint32) bool {
+	position := f.Position()
+	return le.Uint32(f)^salt == checksum(f[4:frameHeaderSize]) &&
+		le.Uint32(f[4:]) <= MaxPayload &&
+		position.Index != 0 && position.Lease != 0 && position.Lease >= f.Previous().Lease
+}
+
+// payloadValid checks the checksum, and that the records fill the payload exactly.
+func (f Frame) payloadValid() bool {
+	payload := f[frameHeaderSize:]
+	if checksum(payload) != le.Uint32(f[8:]) {
+		return false
+	}
+	for records := le.Uint32(f[12:]); records > 0; records-- {
+		if len(payload) < RecordOverhead || int(le.Uint32(payload)) > len(payload)-RecordOverhead {
+			return false
+		}
+		payload = payload[RecordOverhead+int(le.Uint32(payload)):]
+	}
+	return len(payload) == 0
+}
+
+// recordChecksum binds a record to its address, so that a single record can be
+// read, and trusted, without the rest of its frame.
+func recordChecksum(data []byte, index cluster.Index, offset uint32) uint32 {
+	const spread = 0x9e3779b1
+	return checksum(data) ^ (uint32(index)*spread + offset)
+}
+
+// ParseFrames checks and splits frames that lie back to back. They share b's memory.
+func ParseFrames(b []byte) ([]Frame, error) {
+	var frames []Frame
+	for len(b) > 0 {
+		if len(b) < frameHeaderSize || !Frame(b).headerValid(0) || Frame(b).size() > len(b) {
+			return nil, errBadFrame
+		}
+		size := Frame(b).size()
+		frame := Frame(b[:size:size])
+		if !frame.payloadValid() {
+			return nil, errBadFrame
+		}
+		frames, b = append(frames, frame), b[size:]
+	}
+	return frames, nil
+}
+
+// Batch gathers records for one frame. The zero Batch is empty, and seals to the
+// frame with which a lease starts.
+type Batch struct {
+	bytes   []byte
+	records uint32
+}
+
+// NewBatch returns an empty batch with room for a payload of the given size.
+func NewBatch(room int) Batch {
+	return Batch{bytes: make([]byte, frameHeaderSize, frameHeaderSize+room)}
+}
+
+// Add copies a record in. The caller keeps Size within MaxPayload.
+func (b *Batch) Add(record []byte) {
+	if b.bytes == nil {
+		*b = NewBatch(RecordOverhead + len(record))
+	}
+	b.bytes = le.AppendUint64(b.bytes, uint64(len(record))) // the checksum's half is filled by Seal
+	b.bytes = append(b.bytes, record...)
+	b.records++
+}
+
+// Size returns the length of the payload so far.
+func (b *Batch) Size() int { return max(0, len(b.bytes)-frameHeaderSize) }
+
+// Seal turns the batch into the frame that follows previous in the given lease.
+// The frame takes over the batch's memory, and the batch is left empty.
+func (b *Batch) Seal(lease cluster.LeaseID, previous cluster.Position) Frame {
+	if b.bytes == nil {
+		*b = NewBatch(0)
+	}
+	frame, index := Frame(b.bytes), previous.Index+1
+	payload := frame[frameHeaderSize:]
+	for offset, data := range frame.Records() {
+		le.PutUint32(payload[offset+4:], recordChecksum(data, index, offset))
+	}
+	le.PutUint32(frame[4:], uint32(len(payload)))
+	le.PutUint32(frame[8:], checksum(payload))
+	le.PutUint32(frame[12:], b.records)
+	le.PutUint64(frame[16:], uint64(lease))
+	le.PutUint64(frame[24:], uint64(index))
+	le.PutUint64(frame[32:], uint64(previous.Lease))
+	le.PutUint32(frame, checksum(frame[4:frameHeaderSize]))
+	*b = Batch{}
+	return frame
+}

@@ -1,0 +1,76 @@
+package filestore
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// Healer is the handle through which a log is brought into line with the one that
+// a new lease has adopted. It cannot be open while a primary is set.
+type Healer struct {
+	store *Store
+	lease cluster.LeaseID
+}
+
+// Heal opens the healer for a lease, and from then on refuses all older ones.
+func (s *Store) Heal(lease cluster.LeaseID) (*Healer, error) {
+	switch {
+	case s.primary != "" || s.healer != nil:
+		return nil, ErrInUse
+	case lease < s.fence:
+		return nil, ErrStaleLease
+	}
+	s.fence, s.healer = lease, &Healer{store: s, lease: lease}
+	return s.healer, nil
+}
+
+// Close ends the healer's use of the store.
+func (h *Healer) Close() {
+	if h.open() {
+		h.store.healer = nil
+	}
+}
+
+func (h *Healer) open() bool { return h.store.healer == h }
+
+// Cut durably removes every frame after the one at p.
+func (h *Healer) Cut(p cluster.Position) error {
+	if !h.open() {
+		return ErrClosed
+	}
+	state := h.store.State()
+	if !state.History.Holds(p) || p.Index < state.Checkpoint.Index {
+		return fmt.Errorf("%w: cannot cut back to %v a log that ends at %v and is checkpointed at %v",
+			ErrOutOfOrder, p, state.History.Last, state.Checkpoint)
+	}
+	return h.store.write(func() error { return h.store.current.Load().cut(p.Index) })
+}
+
+// Append writes and syncs frames of the healer's lease or of earlier ones.
+func (h *Healer) Append(frames []Frame) error {
+	if !h.open() {
+		return ErrClosed
+	}
+	return h.store.append(h.lease, frames)
+}
+
+// Finish durably records that the store has healed in the healer's lease, and is
+// therefore neither lost nor torn.
+func (h *Healer) Finish() error {
+	if !h.open() {
+		return ErrClosed
+	}
+	s := h.store
+	state := s.State()
+	if state.History.Last.Lease != h.lease {
+		return ErrNotHealed
+	}
+	state.Identity.Healed, state.Identity.Torn = h.lease, false
+	return inOrder(
+		s.SyncMark,
+		func() error { return s.setIdentity(state.Identity) },
+		func() error { return s.options.FS.RemoveAll(filepath.Join(s.options.Dir, damagedName)) },
+	)
+}

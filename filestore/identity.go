@@ -1,0 +1,55 @@
+package filestore
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+const identityName = "identity"
+
+// Identity says whose copy a folder is, and how far it can be trusted. It lies
+// outside the log, so a snapshot never carries it.
+type Identity struct {
+	Cluster   cluster.ID
+	Partition cluster.PartitionID
+	// Store changes whenever the copy may have forgotten something.
+	Store cluster.StoreID
+	// Healed is a lease in which the copy healed under this Store, or zero.
+	Healed cluster.LeaseID
+	// Torn is set from when bad bytes were cut off the log's end until the copy
+	// heals. They were most likely never synced, but may have been.
+	Torn bool
+}
+
+// ReadIdentity reads the identity in a store's folder without opening the store.
+func ReadIdentity(fs vfs.FS, dir string) (Identity, error) {
+	path := filepath.Join(dir, identityName)
+	f, size, err := openSized(fs, path)
+	if err != nil {
+		return Identity{}, err
+	}
+	defer closeQuietly(f)
+	words, err := readBlock(f, 0, size, identityMagic, 5)
+	if err != nil {
+		return Identity{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return Identity{
+		Cluster:   cluster.ID(words[0]),
+		Partition: cluster.PartitionID(words[1]),
+		Store:     cluster.StoreID(words[2]),
+		Healed:    cluster.LeaseID(words[3]),
+		Torn:      words[4] != 0,
+	}, nil
+}
+
+func (id Identity) write(fs vfs.FS, dir string) error {
+	var torn uint64
+	if id.Torn {
+		torn = 1
+	}
+	block := encodeBlock(identityMagic, uint64(id.Cluster), uint64(id.Partition), uint64(id.Store), uint64(id.Healed), torn)
+	return vfs.WriteFile(fs, filepath.Join(dir, identityName), block)
+}

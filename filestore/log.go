@@ -1,0 +1,318 @@
+package filestore
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"sort"
+	"sync"
+	"syscall"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+// Payloads up to this size are copied, so that a batch of frames is one write.
+const coalesceLimit = 32 << 10
+
+// log is one folder of segments, with its mark and checkpoint. It has one writer
+// and any number of readers. No lock is held across a write or a sync.
+type log struct {
+	fs          vfs.FS
+	dir         string
+	segmentSize int64
+	random      func() uint64
+
+	// Only the writer uses these.
+	mark   mark
+	end    int64 // of the last frame in the last segment
+	buffer []byte
+
+	mu         sync.Mutex
+	segments   []*segment // the last is always loaded
+	written    History
+	holes      Holes
+	checkpoint checkpointHeader
+	holds      int
+	uses       uint64
+	closed     bool
+}
+
+func newLog(o Options, dir string) *log {
+	return &log{fs: o.FS, dir: dir, segmentSize: o.SegmentSize, random: o.Random}
+}
+
+func (l *log) segmentAt(index cluster.Index) int {
+	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].first > index }) - 1
+}
+
+// lastIn returns the last index that the i-th segment answers for.
+func (l *log) lastIn(i int) cluster.Index {
+	if i+1 < len(l.segments) {
+		return l.segments[i+1].first - 1
+	}
+	return l.written.Last.Index
+}
+
+func (l *log) tail() *segment {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.segments[len(l.segments)-1]
+}
+
+func (l *log) history() History {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.written
+}
+
+// follows checks that the frames continue the log, each after its own predecessor.
+func (l *log) follows(frames []Frame) error {
+	last := l.history().Last
+	for _, frame := range frames {
+		if frame.Previous() != last {
+			return fmt.Errorf("%w: %v follows %v, not %v", ErrOutOfOrder, frame.Position(), frame.Previous(), last)
+		}
+		last = frame.Position()
+	}
+	return nil
+}
+
+// append writes frames that follow the log, and syncs them and writes the mark.
+func (l *log) append(frames []Frame) error {
+	for len(frames) > 0 {
+		count, end := 0, l.end
+		for count < len(frames) && (end == framesOffset || end+int64(len(frames[count])) <= l.segmentSize) {
+			count, end = count+1, end+int64(len(frames[count]))
+		}
+		if count == 0 {
+			if err := l.roll(); err != nil {
+				return err
+			}
+			continue
+		}
+		if err := l.appendToTail(frames[:count]); err != nil {
+			return err
+		}
+		frames = frames[count:]
+	}
+	return l.mark.write(l.history())
+}
+
+func (l *log) appendToTail(frames []Frame) error {
+	s := l.tail()
+	if err := l.writeFrames(s.file, s.salt, l.end, frames); err != nil {
+		return err
+	}
+	if err := s.file.Sync(); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, frame := range frames {
+		s.places = append(s.places, place{l.end, int32(len(frame))})
+		l.end += int64(len(frame))
+		l.written = l.written.Extend(frame.Position())
+	}
+	s.size = max(s.size, l.end)
+	return nil
+}
+
+// writeFrames writes frames back to back from offset, salting their headers.
+func (l *log) writeFrames(f vfs.File, salt uint32, offset int64, frames []Frame) error {
+	write := func(b []byte) error {
+		_, err := f.WriteAt(b, offset)
+		offset += int64(len(b))
+		return err
+	}
+	pending := l.buffer[:0]
+	for _, frame := range frames {
+		pending = le.AppendUint32(pending, le.Uint32(frame)^salt)
+		rest := frame[checksumSize:]
+		if len(rest) <= coalesceLimit {
+			pending, rest = append(pending, rest...), nil
+		}
+		if len(rest) > 0 || len(pending) > 8*coalesceLimit {
+			if err := write(pending); err != nil {
+				return err
+			}
+			pending = pending[:0]
+		}
+		if len(rest) > 0 {
+			if err := write(rest); err != nil {
+				return err
+			}
+		}
+	}
+	l.buffer = pending
+	if len(pending) == 0 {
+		return nil
+	}
+	return write(pending)
+}
+
+// roll starts a new segment after the log's last frame.
+func (l *log) roll() error {
+	s := &segment{first: l.history().Last.Index + 1, salt: uint32(l.random()), size: l.segmentSize, loaded: true}
+	var previous predecessor
+	l.mu.Lock()
+	if n := len(l.segments); n > 0 {
+		previous = predecessor{l.segments[n-1].first, l.end}
+	}
+	l.mu.Unlock()
+	var err error
+	if s.file, err = l.createSegment(s, previous); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.segments, l.end = append(l.segments, s), framesOffset
+	l.evict()
+	return nil
+}
+
+func (l *log) createSegment(s *segment, previous predecessor) (vfs.File, error) {
+	f, err := l.fs.Create(l.pathOf(s))
+	if err != nil {
+		return nil, err
+	}
+	err = inOrder(
+		func() error { return s.writeBlock(f, previous) },
+		func() error { return l.preallocate(f) },
+		f.Sync,
+		func() error { return l.fs.SyncDir(l.dir) },
+	)
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// preallocate makes syncs cheaper. A nearly full disk goes without, since a
+// confirm may fit where a whole segment does not.
+func (l *log) preallocate(f vfs.File) error {
+	if err := f.Allocate(l.segmentSize); !errors.Is(err, syscall.ENOSPC) {
+		return err
+	}
+	return nil
+}
+
+// cut removes every frame after index. The mark is lowered first: a crash in
+// between must not look like a log that lost synced frames.
+func (l *log) cut(index cluster.Index) error {
+	if err := l.mark.set(l.history().through(index)); err != nil {
+		return err
+	}
+	return l.erase(index)
+}
+
+// erase durably removes every byte after the frame at index, so that a removed
+// frame cannot reappear behind a new one of the same size as its predecessor.
+func (l *log) erase(index cluster.Index) error {
+	s, _, err := l.pin(index + 1)
+	if err != nil {
+		return err
+	}
+	defer l.unpin(s)
+
+	l.mu.Lock()
+	keep := slices.Index(l.segments, s) + 1
+	later := slices.Clone(l.segments[keep:])
+	for _, gone := range later {
+		gone.retire()
+	}
+	l.segments = l.segments[:keep]
+	l.written = l.written.through(index)
+	l.holes = l.holes.replace(Span{index + 1, maxIndex}, nil)
+	l.end = s.endThrough(index)
+	s.places = s.places[:min(cluster.Index(len(s.places)), index+1-s.first)]
+	s.size = max(l.end, l.segmentSize)
+	// A frame whose place is unknown needs a segment after it to show that it existed.
+	endsInHole := index >= s.first && s.placeOf(index).size == 0
+	l.mu.Unlock()
+
+	if err := l.removeSegments(later); err != nil {
+		return err
+	}
+	if err := l.ensureFile(s); err != nil {
+		return err
+	}
+	err = inOrder(
+		func() error { return s.file.Truncate(l.end) },
+		s.file.Sync,
+		func() error { return l.preallocate(s.file) },
+		s.file.Sync,
+	)
+	if err != nil || !endsInHole {
+		return err
+	}
+	return l.roll()
+}
+
+// ensureFile creates the file of a pinned segment that has none.
+func (l *log) ensureFile(s *segment) error {
+	if s.file != nil {
+		return nil
+	}
+	f, err := l.createSegment(s, predecessor{})
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s.file = f
+	return nil
+}
+
+func (l *log) removeSegments(segments []*segment) error {
+	if len(segments) == 0 {
+		return nil
+	}
+	for _, s := range segments {
+		if err := l.fs.RemoveAll(l.pathOf(s)); err != nil {
+			return err
+		}
+	}
+	return l.fs.SyncDir(l.dir)
+}
+
+// openMark opens or creates the mark, and sets it to the log's end.
+func (l *log) openMark(serial uint64) error {
+	path := filepath.Join(l.dir, markName)
+	f, err := l.fs.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		f, err = l.fs.Create(path)
+	}
+	if err != nil {
+		return err
+	}
+	l.mark = mark{file: f, serial: serial}
+	return l.mark.set(l.history())
+}
+
+func (l *log) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
+	l.closed = true
+	for _, s := range l.segments {
+		s.retire()
+	}
+	if l.mark.file != nil {
+		closeQuietly(l.mark.file)
+	}
+}
+
+// inOrder runs steps until one fails.
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

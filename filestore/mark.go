@@ -1,0 +1,107 @@
+package filestore
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+const (
+	markName   = "mark"
+	sectorSize = 512
+	// markSlotSpacing keeps the slots in separate sectors on any disk.
+	markSlotSpacing = 4096
+	// markStarts is how many leases fit in a slot. They let recovery name the
+	// frames inside a hole.
+	markStarts = 28
+)
+
+// mark records how much of the log is synced. It is what tells a torn write,
+// which is cut, from the loss of acknowledged frames, which is not forgiven.
+//
+// Writes go to one slot until it is synced, and then to the other. So the slot
+// that was synced last is never the one being written.
+type mark struct {
+	file   vfs.File
+	serial uint64
+	slot   int64
+	dirty  bool
+}
+
+// markReading is what a mark file holds.
+type markReading struct {
+	serial uint64
+	synced History
+	// damage has an entry for each slot that could not be read.
+	damage []Damage
+}
+
+func (r markReading) readable() bool { return len(r.damage) < 2 }
+
+func readMark(disk vfs.FS, path string) (markReading, error) {
+	var reading markReading
+	f, err := disk.OpenReadOnly(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		reading.damage = []Damage{
+			{Path: path, What: "the mark is missing"},
+			{Path: path, Offset: markSlotSpacing, What: "the mark is missing"},
+		}
+		return reading, nil
+	}
+	if err != nil {
+		return reading, err
+	}
+	defer closeQuietly(f)
+	for _, offset := range [...]int64{0, markSlotSpacing} {
+		words, err := readBlock(f, offset, offset+sectorSize, markMagic, 3)
+		var synced History
+		if err == nil {
+			synced, err = historyFromWords(words[1:])
+		}
+		switch {
+		case errors.Is(err, errBadBlock):
+			reading.damage = append(reading.damage, Damage{Path: path, Offset: offset, What: "a slot of the mark is damaged"})
+		case err != nil:
+			return reading, fmt.Errorf("%s: %w", path, err)
+		case words[0] >= reading.serial:
+			reading.serial, reading.synced = words[0], synced
+		}
+	}
+	return reading, nil
+}
+
+// write records that the log is synced through the given history's end.
+func (m *mark) write(synced History) error {
+	synced.Starts = synced.Starts[max(0, len(synced.Starts)-markStarts):]
+	m.serial++
+	m.dirty = true
+	_, err := m.file.WriteAt(encodeBlock(markMagic, append([]uint64{m.serial}, synced.words()...)...), m.slot*markSlotSpacing)
+	return err
+}
+
+func (m *mark) sync() error {
+	if !m.dirty {
+		return nil
+	}
+	if err := m.file.Sync(); err != nil {
+		return err
+	}
+	m.slot, m.dirty = 1-m.slot, false
+	return nil
+}
+
+// set makes both slots durable with the same value, so that neither can speak of
+// frames that are about to be erased.
+func (m *mark) set(synced History) error {
+	for range 2 {
+		if err := m.write(synced); err != nil {
+			return err
+		}
+		if err := m.sync(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

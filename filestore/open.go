@@ -1,0 +1,276 @@
+package filestore
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+const (
+	logNameFormat = "log-%06d"
+	stagingName   = "staging"
+	// damagedName holds a log that could not be opened, until the copy has healed.
+	damagedName = "damaged"
+
+	defaultSegmentSize = 16 << 20
+)
+
+// Options says which store to open.
+type Options struct {
+	FS        vfs.FS
+	Dir       string
+	Cluster   cluster.ID
+	Partition cluster.PartitionID
+	// SegmentSize is the size of new segments. The default is 16 MiB.
+	SegmentSize int64
+	// Random supplies store IDs and salts. The default is the runtime's generator.
+	Random func() uint64
+	// After is this process's earlier Store on the same folder, if it was closed
+	// after a failure. Whatever it did not know to be synced is dropped: a failed
+	// sync can leave bytes readable that will never reach the disk.
+	After *Store
+}
+
+// Recovery says what opening a store found.
+type Recovery struct {
+	// Renewed is set when the store was given a new ID: it is new, or lost.
+	Renewed bool
+	// Lost says why an existing store may have forgotten something, or is empty.
+	Lost   string
+	Damage []Damage
+}
+
+// Open opens the store in a folder, creating or mending it as needed. Damage is
+// never an error: it becomes holes to repair, or costs the store its identity.
+func Open(o Options) (*Store, Recovery, error) {
+	if o.SegmentSize == 0 {
+		o.SegmentSize = defaultSegmentSize
+	}
+	if o.Random == nil {
+		o.Random = rand.Uint64
+	}
+	limit := cluster.Index(maxIndex)
+	if o.After != nil {
+		limit, o.After = o.After.State().History.Last.Index, nil
+	}
+	s := &Store{options: o}
+	recovery, err := s.open(limit)
+	if err != nil {
+		return nil, Recovery{}, fmt.Errorf("open %s: %w", o.Dir, err)
+	}
+	return s, recovery, nil
+}
+
+func (s *Store) open(limit cluster.Index) (Recovery, error) {
+	o := s.options
+	// An earlier process may have died with renames not yet durable.
+	err := inOrder(
+		func() error { return vfs.MkdirAll(o.FS, o.Dir) },
+		func() error { return o.FS.SyncDir(o.Dir) },
+	)
+	if err != nil {
+		return Recovery{}, err
+	}
+	generations, err := listGenerations(o.FS, o.Dir)
+	if err != nil {
+		return Recovery{}, err
+	}
+
+	var recovery Recovery
+	s.identity, err = ReadIdentity(o.FS, o.Dir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, errBadBlock):
+		recovery.Renewed = true
+		if len(generations) > 0 {
+			recovery.Lost = "its identity file is unreadable"
+		}
+	case err != nil:
+		return Recovery{}, err
+	case s.identity.Cluster != o.Cluster || s.identity.Partition != o.Partition:
+		return Recovery{}, fmt.Errorf("%w: it is partition %d of cluster %v", ErrForeign, s.identity.Partition, s.identity.Cluster)
+	}
+
+	v := &survey{limit: limit, unusable: true, lost: "its log is missing"}
+	if len(generations) > 0 {
+		s.generation = slices.Max(generations)
+		v = &survey{log: newLog(o, s.logDir(s.generation)), limit: limit}
+		if err := v.run(); err != nil {
+			return Recovery{}, err
+		}
+	}
+	recovery.Damage = v.damage
+	if v.lost != "" && !recovery.Renewed {
+		recovery.Renewed, recovery.Lost = true, v.lost
+	}
+
+	// What was found is recorded before the mending destroys the evidence.
+	switch {
+	case recovery.Renewed:
+		err = s.Renew()
+	case v.torn && !s.identity.Torn:
+		id := s.identity
+		id.Torn = true
+		err = s.setIdentity(id)
+	}
+	if err == nil {
+		err = s.clearLeftovers(generations)
+	}
+	if err == nil && v.unusable {
+		v, err = s.startEmpty(len(generations) > 0)
+	}
+	if err != nil {
+		return Recovery{}, err
+	}
+	return recovery, s.adopt(v)
+}
+
+func (s *Store) logDir(generation int) string {
+	return filepath.Join(s.options.Dir, fmt.Sprintf(logNameFormat, generation))
+}
+
+func listGenerations(disk vfs.FS, dir string) ([]int, error) {
+	names, err := disk.List(dir)
+	var generations []int
+	for _, name := range names {
+		var n int
+		if _, err := fmt.Sscanf(name, "log-%d", &n); err == nil && name == fmt.Sprintf(logNameFormat, n) {
+			generations = append(generations, n)
+		}
+	}
+	return generations, err
+}
+
+// clearLeftovers removes a snapshot that was not installed, and logs that one replaced.
+func (s *Store) clearLeftovers(generations []int) error {
+	o := s.options
+	for _, n := range generations {
+		if n == s.generation {
+			continue
+		}
+		if err := o.FS.RemoveAll(s.logDir(n)); err != nil {
+			return err
+		}
+	}
+	if err := o.FS.RemoveAll(filepath.Join(o.Dir, stagingName)); err != nil {
+		return err
+	}
+	return o.FS.SyncDir(o.Dir)
+}
+
+// startEmpty installs an empty log, as a snapshot of nothing.
+func (s *Store) startEmpty(setAside bool) (*survey, error) {
+	o := s.options
+	if setAside {
+		aside := filepath.Join(o.Dir, damagedName)
+		err := inOrder(
+			func() error { return o.FS.RemoveAll(aside) },
+			func() error { return o.FS.Rename(s.logDir(s.generation), aside) },
+		)
+		if err != nil {
+			return nil, err
+		}
+	}
+	staging, err := s.Stage()
+	if err != nil {
+		return nil, err
+	}
+	defer staging.log.close()
+	err = inOrder(
+		func() error { return staging.log.writeCheckpoint(checkpointHeader{needed: 1}, nil) },
+		staging.startLog,
+		func() error { return s.swap(staging) },
+	)
+	if err != nil {
+		return nil, err
+	}
+	v := &survey{log: newLog(o, s.logDir(s.generation)), limit: maxIndex}
+	return v, v.run()
+}
+
+// adopt mends a surveyed log and makes it the store's.
+func (s *Store) adopt(v *survey) error {
+	if err := v.mend(); err != nil {
+		v.log.close()
+		return err
+	}
+	s.current.Store(v.log)
+	return nil
+}
+
+// mend makes the folder durably say what the survey found in it.
+func (v *survey) mend() error {
+	l := v.log
+	if v.noCheckpoint {
+		if err := l.writeCheckpoint(l.checkpoint, nil); err != nil {
+			return err
+		}
+	}
+	return inOrder(
+		// The checkpoint must be durable before what it does not need is removed.
+		func() error { return l.fs.SyncDir(l.dir) },
+		func() error { return l.removeSegments(v.unneeded) },
+		func() error { return l.erase(l.written.Last.Index) },
+		v.rewriteBlocks,
+		func() error { return l.rewriteAfter(v.synced) },
+		func() error { return l.openMark(v.mark.serial) },
+		func() error { return l.fs.SyncDir(l.dir) },
+	)
+}
+
+func (v *survey) rewriteBlocks() error {
+	l := v.log
+	for _, s := range v.badBlocks {
+		if s.removed {
+			continue
+		}
+		f, err := l.fs.Open(l.pathOf(s))
+		if err != nil {
+			return err
+		}
+		err = inOrder(func() error { return s.writeBlock(f, predecessor{}) }, f.Sync)
+		if err := errors.Join(err, f.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rewriteAfter writes the frames after index over themselves, and syncs them.
+// That they can be read proves nothing: after a failed sync the cache may hold
+// pages that it will never write.
+func (l *log) rewriteAfter(index cluster.Index) error {
+	for index < l.written.Last.Index {
+		s, last, err := l.pin(index + 1)
+		if err != nil {
+			return err
+		}
+		err = rewrite(s.file, s.endThrough(index), s.endThrough(last))
+		l.unpin(s)
+		if err != nil {
+			return err
+		}
+		index = last
+	}
+	return nil
+}
+
+func rewrite(f vfs.File, offset, end int64) error {
+	buffer := make([]byte, min(end-offset, scanWindow))
+	for offset < end {
+		b := buffer[:min(end-offset, scanWindow)]
+		if err := readFull(f, b, offset); err != nil {
+			return err
+		}
+		if _, err := f.WriteAt(b, offset); err != nil {
+			return err
+		}
+		offset += int64(len(b))
+	}
+	return f.Sync()
+}

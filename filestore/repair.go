@@ -1,0 +1,177 @@
+package filestore
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// Examine reads the whole segment around a frame that a reader found damaged, and
+// records the holes in it. Readers leave that to the writer, because a read that
+// races with a cut sees damage where there is none.
+func (s *Store) Examine(index cluster.Index) error {
+	l := s.current.Load()
+	seg, last, err := l.pin(index)
+	if errors.Is(err, ErrReclaimed) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer l.unpin(seg)
+	found, missing, err := l.scanPath(seg, last)
+	if err != nil {
+		return err
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case seg.removed:
+		return nil
+	case missing && seg.file != nil:
+		// Writes to the open file would go nowhere. Opening again sorts it out.
+		return &Damage{Path: l.pathOf(seg), Frame: seg.first, What: "the segment has been deleted"}
+	}
+	l.holes = l.holes.replace(Span{seg.first, last}, found.holes)
+	return nil
+}
+
+// Repair writes those of the frames that fill a hole, and syncs them. Each goes
+// back where it was, and only if its position is the one that belongs there.
+func (s *Store) Repair(frames []Frame) error {
+	l := s.current.Load()
+	state := s.State()
+	frames = slices.DeleteFunc(slices.Clone(frames), func(frame Frame) bool {
+		return !state.Holes.Contains(frame.Index()) || !state.History.Holds(frame.Position())
+	})
+	return s.write(func() error {
+		for len(frames) > 0 {
+			count, err := l.repairSegment(frames, state.Needed)
+			if err != nil {
+				return err
+			}
+			frames = frames[count:]
+		}
+		return nil
+	})
+}
+
+// repairSegment deals with the frames that share the first one's segment, and
+// returns how many that was.
+func (l *log) repairSegment(frames []Frame, needed cluster.Index) (int, error) {
+	seg, last, err := l.pin(frames[0].Index())
+	if errors.Is(err, ErrReclaimed) {
+		return 1, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer l.unpin(seg)
+	if err := l.ensureFile(seg); err != nil {
+		return 0, err
+	}
+
+	count := 0
+	var repaired Holes
+	for ; count < len(frames) && frames[count].Index() >= seg.first && frames[count].Index() <= last; count++ {
+		frame := frames[count]
+		offset, ok, err := l.placeFor(seg, frame, needed)
+		if err == nil && ok {
+			err = l.writeFrames(seg.file, seg.salt, offset, []Frame{frame})
+			repaired = repaired.plus(Span{frame.Index(), frame.Index()})
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	if err := seg.file.Sync(); err != nil {
+		return 0, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, span := range repaired {
+		l.holes = l.holes.replace(span, nil)
+	}
+	return count, nil
+}
+
+// placeFor returns where a damaged frame belongs: where it is known to have been,
+// or else straight after its predecessor. It fails to while that is itself lost,
+// unless the predecessor is one that nothing needs.
+func (l *log) placeFor(seg *segment, frame Frame, needed cluster.Index) (offset int64, ok bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	index := frame.Index()
+	p := seg.placeOf(index)
+	if p.size == 0 {
+		if index > max(seg.first, needed) && seg.placeOf(index-1).size == 0 {
+			return 0, false, nil
+		}
+		p = place{seg.endThrough(index - 1), int32(len(frame))}
+	}
+	i := index - seg.first
+	fits := int(p.size) == len(frame) && i < maxFramesInSegment
+	for _, later := range seg.places[min(i+1, cluster.Index(len(seg.places))):] {
+		if later.size != 0 {
+			fits = fits && p.end() <= later.offset
+			break
+		}
+	}
+	if !fits {
+		return 0, false, fmt.Errorf("%s: the peer's frame %v does not fit the hole", l.pathOf(seg), frame.Position())
+	}
+	if grow := int(i) + 1 - len(seg.places); grow > 0 {
+		seg.places = append(seg.places, make([]place, grow)...)
+	}
+	seg.places[i], seg.size = p, max(seg.size, p.end())
+	return p.offset, true, nil
+}
+
+// Scrubbed is what one step of scrubbing found.
+type Scrubbed struct {
+	// Next is where the following step starts. It is zero after the last.
+	Next  cluster.Index
+	Bytes int64
+	// Damaged is a frame to pass to Examine, or zero.
+	Damaged cluster.Index
+	// CheckpointDamaged asks for a new checkpoint while the state is in memory.
+	CheckpointDamaged bool
+}
+
+// Scrub checks one part of the store, so that damage is found while other copies
+// are still good. A pass starts at zero, with the checkpoint, and then takes a
+// segment at a time.
+func (s *Store) Scrub(from cluster.Index) (Scrubbed, error) {
+	l, state := s.current.Load(), s.State()
+	if from == 0 {
+		_, err := verifyCheckpoint(l.fs, filepath.Join(l.dir, checkpointName))
+		var damage *Damage
+		if errors.As(err, &damage) {
+			return Scrubbed{Next: state.Needed, CheckpointDamaged: true}, nil
+		}
+		return Scrubbed{Next: state.Needed, Bytes: state.CheckpointSize}, err
+	}
+
+	l.mu.Lock()
+	i := max(0, l.segmentAt(from))
+	seg, last := l.segments[i], l.lastIn(i)
+	var result Scrubbed
+	if i+1 < len(l.segments) {
+		result.Next = last + 1
+	}
+	l.mu.Unlock()
+	found, _, err := l.scanPath(seg, last)
+	result.Bytes = found.end
+	for _, hole := range found.holes {
+		for index := max(hole.First, state.First); index <= hole.Last && result.Damaged == 0; index++ {
+			if !state.Holes.Contains(index) {
+				result.Damaged = index
+			}
+		}
+	}
+	return result, err
+}

@@ -1,0 +1,219 @@
+package filestore
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+// Manifest describes a snapshot: a checkpoint file, and the frames that it needs.
+type Manifest struct {
+	// History ends at the last frame that the checkpoint includes.
+	History History
+	// Needed is the oldest frame that the checkpoint refers to.
+	Needed cluster.Index
+	// Size is the length of the checkpoint file.
+	Size int64
+}
+
+// Snapshot keeps a checkpoint and its frames readable while a peer copies them.
+// It makes no files, so a crash leaves nothing to clean up.
+type Snapshot struct {
+	Manifest Manifest
+	file     vfs.File
+	release  func()
+}
+
+// Snapshot pins the current checkpoint until Release.
+func (s *Store) Snapshot() (*Snapshot, error) {
+	l := s.current.Load()
+	f, header, err := openCheckpoint(l.fs, filepath.Join(l.dir, checkpointName))
+	if err != nil {
+		return nil, err
+	}
+	manifest := Manifest{History: header.history, Needed: header.needed, Size: header.size}
+	return &Snapshot{Manifest: manifest, file: f, release: s.Hold()}, nil
+}
+
+// Chunk returns up to size bytes of the checkpoint file, from offset.
+func (s *Snapshot) Chunk(offset int64, size int) ([]byte, error) {
+	if offset < 0 || offset >= s.Manifest.Size {
+		return nil, nil
+	}
+	b := make([]byte, min(int64(size), s.Manifest.Size-offset))
+	return b, readFull(s.file, b, offset)
+}
+
+// Release lets the snapshot's files go.
+func (s *Snapshot) Release() {
+	s.release()
+	closeQuietly(s.file)
+}
+
+// Staging is a snapshot being received: first the checkpoint file, then, unless
+// the store already has them, the frames that it needs.
+type Staging struct {
+	log  *log
+	file vfs.File
+	size int64
+}
+
+// Stage starts to receive a snapshot. Any earlier Staging must have been
+// installed or discarded.
+func (s *Store) Stage() (*Staging, error) {
+	o := s.options
+	dir := filepath.Join(o.Dir, stagingName)
+	err := inOrder(
+		func() error { return o.FS.RemoveAll(dir) },
+		func() error { return o.FS.Mkdir(dir) },
+		func() error { return o.FS.SyncDir(o.Dir) },
+	)
+	return &Staging{log: newLog(o, dir)}, err
+}
+
+func (st *Staging) checkpointPath() string { return filepath.Join(st.log.dir, checkpointName) }
+
+// AppendCheckpoint adds the next bytes of the checkpoint file.
+func (st *Staging) AppendCheckpoint(chunk []byte) error {
+	if st.file == nil {
+		f, err := st.log.fs.Create(st.checkpointPath())
+		if err != nil {
+			return err
+		}
+		st.file = f
+	}
+	_, err := st.file.WriteAt(chunk, st.size)
+	st.size += int64(len(chunk))
+	return err
+}
+
+// VerifyCheckpoint syncs the checkpoint file and checks it against the manifest.
+// If it is not the one promised, the error is a *Damage.
+func (st *Staging) VerifyCheckpoint(want Manifest) error {
+	if st.file == nil {
+		return &Damage{Path: st.checkpointPath(), What: "the checkpoint is missing"}
+	}
+	if err := st.file.Sync(); err != nil {
+		return err
+	}
+	header, err := verifyCheckpoint(st.log.fs, st.checkpointPath())
+	if err != nil {
+		return err
+	}
+	if header.history.Last != want.History.Last || header.needed != want.Needed {
+		return &Damage{Path: st.checkpointPath(), What: "the checkpoint is not the one that was offered"}
+	}
+	st.log.checkpoint = header
+	return nil
+}
+
+// startLog makes an empty log that ends just before what the checkpoint needs.
+func (st *Staging) startLog() error {
+	l := st.log
+	if l.checkpoint.needed == 0 {
+		return fmt.Errorf("%w: the snapshot's checkpoint is not verified", ErrOutOfOrder)
+	}
+	if len(l.segments) > 0 {
+		return nil
+	}
+	l.written = l.checkpoint.history.through(l.checkpoint.needed - 1)
+	return inOrder(l.roll, func() error { return l.openMark(0) })
+}
+
+// AppendFrames adds the next of the frames that the checkpoint needs.
+func (st *Staging) AppendFrames(frames []Frame) error {
+	return inOrder(
+		st.startLog,
+		func() error { return st.log.follows(frames) },
+		func() error { return st.log.append(frames) },
+	)
+}
+
+// Close releases the staged files, and leaves them for the next Open to remove.
+func (st *Staging) Close() {
+	if st.file != nil {
+		closeQuietly(st.file)
+		st.file = nil
+	}
+	st.log.close()
+}
+
+// Discard removes what was received.
+func (st *Staging) Discard() error {
+	st.Close()
+	return st.log.fs.RemoveAll(st.log.dir)
+}
+
+// Install makes a staged snapshot the store's state, by one rename, and closes
+// the staging. Nothing else may be using the store.
+//
+// A log that holds the snapshot's position takes only the checkpoint, and so keeps
+// every frame after it. Any other log has no committed frame that the snapshot
+// lacks, and is replaced whole.
+func (h *Healer) Install(st *Staging) error {
+	defer st.Close()
+	if !h.open() {
+		return ErrClosed
+	}
+	s, p := h.store, st.log.checkpoint.history.Last
+	state := s.State()
+	if p.Index <= state.Checkpoint.Index || p.Lease > h.lease {
+		return fmt.Errorf("%w: cannot install a snapshot at %v over a checkpoint at %v in lease %d",
+			ErrOutOfOrder, p, state.Checkpoint, h.lease)
+	}
+	return s.write(func() error {
+		old := s.current.Load()
+		var err error
+		if state.History.Holds(p) {
+			err = inOrder(
+				old.mark.sync,
+				func() error { return old.fs.SyncDir(st.log.dir) },
+				func() error { return old.fs.Rename(st.checkpointPath(), filepath.Join(old.dir, checkpointName)) },
+				func() error { return old.fs.SyncDir(old.dir) },
+			)
+		} else {
+			err = inOrder(st.startLog, func() error { return s.swap(st) })
+		}
+		if err != nil {
+			return err
+		}
+		old.close()
+		return s.reopen(old.dir)
+	})
+}
+
+// swap renames a complete staged log to the next generation.
+func (s *Store) swap(st *Staging) error {
+	l := st.log
+	if last, want := l.history().Last, l.checkpoint.history.Last; last != want {
+		return fmt.Errorf("%w: the snapshot's frames end at %v, not %v", ErrOutOfOrder, last, want)
+	}
+	s.generation++
+	return inOrder(
+		l.mark.sync,
+		func() error { return l.fs.SyncDir(l.dir) },
+		func() error { return l.fs.Rename(l.dir, s.logDir(s.generation)) },
+		func() error { return l.fs.SyncDir(s.options.Dir) },
+	)
+}
+
+// reopen loads the newest generation after an install, and removes what it replaced.
+func (s *Store) reopen(previous string) error {
+	v := &survey{log: newLog(s.options, s.logDir(s.generation)), limit: maxIndex}
+	if err := v.run(); err != nil {
+		return err
+	}
+	if v.lost != "" {
+		return errors.New("the log is damaged after installing a snapshot: " + v.lost)
+	}
+	if err := s.adopt(v); err != nil {
+		return err
+	}
+	if previous != v.log.dir {
+		return s.clearLeftovers([]int{s.generation - 1})
+	}
+	return s.clearLeftovers(nil)
+}

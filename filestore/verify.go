@@ -1,0 +1,87 @@
+package filestore
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+// Verdict is what Verify found in a store's folder.
+type Verdict struct {
+	// Identity is zero if its file is damaged.
+	Identity Identity
+	// Checkpoint, Mark and Last are where the checkpoint, the mark and the log end.
+	Checkpoint, Mark, Last cluster.Position
+	// Needed is the oldest frame that the checkpoint refers to.
+	Needed cluster.Index
+	Damage []Damage
+	// Lost says why opening the store would cost it its identity, or is empty.
+	Lost string
+	// Torn is set when unsynced bytes follow the log, as after a power cut.
+	Torn bool
+}
+
+// Located is a whole frame and where it lies.
+type Located struct {
+	// Frame is valid only during the visit.
+	Frame  Frame
+	Path   string
+	Offset int64
+}
+
+// Verify reads every byte of a store that is not open, and changes nothing. It
+// shows each whole frame to visit, which may be nil.
+func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
+	generations, err := listGenerations(disk, dir)
+	if err != nil {
+		return Verdict{}, err
+	}
+	var verdict Verdict
+	verdict.Identity, err = ReadIdentity(disk, dir)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errBadBlock) {
+		verdict.Lost = "its identity file is unreadable"
+		verdict.Damage = []Damage{{Path: filepath.Join(dir, identityName), What: "the identity is missing or damaged"}}
+	} else if err != nil {
+		return Verdict{}, err
+	}
+	if len(generations) == 0 {
+		verdict.Lost = "its log is missing"
+		verdict.Damage = append(verdict.Damage, Damage{Path: dir, What: "the log is missing"})
+		return verdict, nil
+	}
+
+	s := Store{options: Options{FS: disk, Dir: dir, Random: func() uint64 { return 0 }}}
+	v := survey{log: newLog(s.options, s.logDir(slices.Max(generations))), limit: maxIndex, lost: verdict.Lost}
+	v.visit = func(path string, seen sighting) {
+		if seen.whole && visit != nil {
+			le.PutUint32(seen.frame, checksum(seen.frame[checksumSize:frameHeaderSize]))
+			visit(Located{Frame: seen.frame, Path: path, Offset: seen.offset})
+		}
+	}
+	if err := v.run(); err != nil {
+		return Verdict{}, err
+	}
+	l := v.log
+	verdict.Checkpoint, verdict.Needed = l.checkpoint.history.Last, l.checkpoint.needed
+	verdict.Mark, verdict.Last = v.mark.synced.Last, l.written.Last
+	verdict.Damage, verdict.Lost, verdict.Torn = append(verdict.Damage, v.damage...), v.lost, v.torn
+	return verdict, nil
+}
+
+// Empty reports whether the folder is certain to hold no frame and no state: its
+// store was never written to, or its creation was cut short.
+func Empty(disk vfs.FS, dir string) bool {
+	names, err := disk.List(dir)
+	if err != nil || slices.Contains(names, damagedName) {
+		return false
+	}
+	if generations, err := listGenerations(disk, dir); err == nil && len(generations) == 0 {
+		return true
+	}
+	verdict, err := Verify(disk, dir, nil)
+	return err == nil && verdict.Lost == "" && verdict.Last.Index == 0
+}
