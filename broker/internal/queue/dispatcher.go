@@ -1,0 +1,312 @@
+package queue
+
+import (
+	"slices"
+	"time"
+)
+
+// try is the primary's account of a message's latest delivery to one group.
+type try struct {
+	count uint32
+	// serial is that of the parcel, or zero if an earlier primary sent it.
+	serial uint32
+	// until is the deadline while the message is in flight, and then the end of
+	// its back-off.
+	until Instant
+	// answered is set once the consumer has given the message up.
+	answered bool
+}
+
+// dispatcher chooses one group's next messages.
+//
+// A cursor passes over the backlog once, and only as far as fetches need. Each
+// pending message behind it is in one place: ready, delayed, blocked behind its
+// key, or in flight. So a message that cannot go yet is looked at when the cursor
+// passes and when its turn comes, and never in between. Messages that have since
+// been confirmed or removed are skipped when their turn comes.
+type dispatcher struct {
+	primary *Primary
+	queue   *queue
+	group   *group
+
+	waiting []Fetch
+	// impatient is no later than any waiting fetch's deadline.
+	impatient Instant
+
+	cursor  Seq
+	ready   line
+	delayed line
+	// holders has each key's oldest pending message, and blocked those behind it.
+	holders map[Key]Seq
+	blocked map[Key][]Seq
+	// freed has the keys whose holders are no longer pending.
+	freed []Key
+	// parked counts the messages in blocked.
+	parked int
+
+	flights map[Seq]try
+	// overdue is no later than any flight's deadline.
+	overdue Instant
+	// tries has the messages that came back in this lease. It overrides the notes.
+	tries map[Seq]try
+
+	damage damage
+	alarm  alarm
+	roused bool
+}
+
+// dispatcher returns g's dispatcher. A new one takes over what the log shows to be
+// in flight, and leaves it with its consumers until the deadlines pass.
+func (p *Primary) dispatcher(q *queue, g *group) *dispatcher {
+	if g.dispatcher != nil {
+		return g.dispatcher
+	}
+	d := &dispatcher{primary: p, queue: q, group: g, cursor: g.start}
+	d.alarm.dispatcher, g.dispatcher = d, d
+	for n, m := range g.marks {
+		for slot := range m.sent.slots() {
+			d.fly(n.seq(slot), try{count: 1, until: m.deadline})
+		}
+	}
+	for seq, n := range g.notes {
+		if n.standing == inFlight {
+			d.fly(seq, try{count: n.count, until: n.time})
+		}
+	}
+	return d
+}
+
+// rouse has the next Step run d.
+func (d *dispatcher) rouse() {
+	if !d.roused {
+		d.roused, d.primary.stirred = true, true
+		d.primary.roused = append(d.primary.roused, d)
+	}
+}
+
+// rewind starts the cursor again from the oldest message.
+func (d *dispatcher) rewind() {
+	d.cursor, d.ready, d.delayed = d.group.start, nil, nil
+	d.holders, d.blocked, d.freed, d.parked = nil, nil, nil, 0
+	d.rouse()
+}
+
+// settled hears, in the middle of Apply, that some messages are no longer pending.
+func (d *dispatcher) settled(c *chunk, slots bitmap) {
+	if len(d.waiting) > 0 && len(d.flights) >= d.group.MaxUnconfirmed {
+		d.rouse()
+	}
+	for slot := range slots.slots() {
+		seq := c.number.seq(slot)
+		delete(d.flights, seq)
+		delete(d.tries, seq)
+		if c.conditional && d.holders != nil {
+			if key := d.queue.unpacker.unpack(c)[slot].key; key != 0 && d.holders[key] == seq {
+				d.freed = append(d.freed, key)
+				d.rouse()
+			}
+		}
+	}
+	if d.cluttered() {
+		d.rouse()
+	}
+}
+
+// cluttered reports whether most of what waits behind the cursor is gone, as
+// happens when delayed or blocked messages expire.
+func (d *dispatcher) cluttered() bool {
+	return int64(len(d.ready)+len(d.delayed)+d.parked) > 2*d.group.owedCount+4*chunkSpan
+}
+
+// lookup returns a pending message's entry, valid until the next, or nil.
+func (d *dispatcher) lookup(seq Seq) *entry {
+	c := d.queue.backlog.chunk(seq.chunk())
+	if c == nil || !d.group.pending(c).has(seq.slot()) {
+		return nil
+	}
+	return &d.queue.unpacker.unpack(c)[seq.slot()]
+}
+
+// history is what is known of a message that is not in flight.
+func (d *dispatcher) history(seq Seq) try {
+	if t, found := d.tries[seq]; found {
+		return t
+	}
+	n := d.group.notes[seq]
+	return try{count: n.count, until: n.time}
+}
+
+func (d *dispatcher) fly(seq Seq, t try) {
+	if len(d.flights) == 0 || t.until < d.overdue {
+		d.overdue = t.until
+	}
+	store(&d.flights, seq, t)
+	delete(d.tries, seq)
+}
+
+// place lines up a message that is behind the cursor and not blocked.
+func (d *dispatcher) place(seq Seq, e *entry, now Instant) {
+	if _, flying := d.flights[seq]; flying {
+		return
+	}
+	if due := max(e.due(), d.history(seq).until); due > now {
+		d.delayed.push(turn{due, seq})
+	} else {
+		d.ready.push(turn{seq: seq})
+	}
+}
+
+// scan moves the cursor past one more chunk, if there is one.
+func (d *dispatcher) scan(now Instant) bool {
+	b := &d.queue.backlog
+	chunks := b.from(d.cursor)
+	if len(chunks) == 0 || d.cursor >= b.next {
+		return false
+	}
+	c := &chunks[0]
+	slots := d.group.pending(c).and(slotsFrom(c.number, d.cursor))
+	d.cursor = min((c.number + 1).seq(0), b.next)
+	d.primary.effort -= 1 + slots.count()
+	if slots.empty() {
+		return true
+	}
+	entries := d.queue.unpacker.unpack(c)
+	for slot := range slots.slots() {
+		seq, e := c.number.seq(slot), &entries[slot]
+		if e.key != 0 {
+			if _, held := d.holders[e.key]; held {
+				store(&d.blocked, e.key, append(d.blocked[e.key], seq))
+				d.parked++
+				continue
+			}
+			store(&d.holders, e.key, seq)
+		}
+		d.place(seq, e, now)
+	}
+	return true
+}
+
+// unblock passes each freed key to the next pending message that has it.
+func (d *dispatcher) unblock(now Instant) {
+	for _, key := range d.freed {
+		behind := d.blocked[key]
+		var e *entry
+		for ; e == nil && len(behind) > 0; behind = behind[1:] {
+			d.parked--
+			if e = d.lookup(behind[0]); e != nil {
+				d.holders[key] = behind[0]
+				d.place(behind[0], e, now)
+			}
+		}
+		if e == nil {
+			erase(&d.holders, key)
+		}
+		if len(behind) == 0 {
+			erase(&d.blocked, key)
+		} else {
+			d.blocked[key] = behind
+		}
+	}
+	d.freed = nil
+}
+
+// run does all that is due for the group, as far as the Step's allowance goes.
+func (d *dispatcher) run(now Instant) {
+	if d.cluttered() {
+		d.rewind()
+	}
+	d.unblock(now)
+	d.timeOut(now)
+	if d.serve(now) {
+		if d.impatient <= now {
+			d.turnAway(func(fetch Fetch) bool { return fetch.Deadline <= now })
+		}
+	} else {
+		d.rouse()
+	}
+
+	next := Never
+	if len(d.flights) > 0 {
+		next = d.overdue
+	} else if len(d.waiting) == 0 && d.group.owedCount == 0 {
+		d.flights, d.tries = nil, nil // maps never shrink
+	}
+	if len(d.waiting) > 0 {
+		next = min(next, d.impatient)
+		if len(d.delayed) > 0 && d.delayed[0].at > now {
+			next = min(next, d.delayed[0].at)
+		}
+		if d.damage.holdUntil > now {
+			next = min(next, d.damage.holdUntil)
+		}
+	}
+	d.primary.alarms.set(&d.alarm, next)
+}
+
+// timeOut takes back the flights whose deadlines have passed. Deadlines have no
+// order of their own, which would cost every delivery for the sake of a few. All
+// flights are searched instead, and the more there are the less often.
+func (d *dispatcher) timeOut(now Instant) {
+	if len(d.flights) == 0 || now < d.overdue {
+		return
+	}
+	var late []Seq
+	earliest := Never
+	for seq, t := range d.flights {
+		if t.until <= now {
+			late = append(late, seq)
+		} else {
+			earliest = min(earliest, t.until)
+		}
+	}
+	d.overdue = max(earliest, now.Add(time.Duration(len(d.flights))*time.Microsecond))
+	slices.Sort(late)
+	for _, seq := range late {
+		t := d.flights[seq]
+		d.fail(seq, t, t.until.Add(d.group.backoff(t.count)), ReasonTimedOut, now)
+	}
+}
+
+// fail ends a delivery that counts against the message.
+func (d *dispatcher) fail(seq Seq, t try, due Instant, reason string, now Instant) {
+	if d.group.spent(t.count) {
+		d.kill(seq, t, reason, now)
+	} else {
+		d.takeBack(seq, t, due, now)
+	}
+}
+
+// takeBack makes a message that was delivered due again.
+func (d *dispatcher) takeBack(seq Seq, t try, due, now Instant) {
+	if t.until = due; due <= now {
+		t.until = 0
+	}
+	delete(d.flights, seq)
+	store(&d.tries, seq, t)
+	d.record(seq, note{standing: returned, count: t.count, time: t.until})
+	if e := d.lookup(seq); e != nil && seq < d.cursor && (e.key == 0 || d.holders[e.key] == seq) {
+		d.place(seq, e, now)
+	}
+	d.rouse()
+}
+
+// kill asks the log for a message's death.
+func (d *dispatcher) kill(seq Seq, t try, reason string, now Instant) {
+	d.record(seq, note{standing: dead, count: t.count, time: now, reason: reason})
+	d.hold(seq, t, now)
+}
+
+// holdTime outlasts the deadline of an append.
+const holdTime = 12 * time.Second
+
+// hold keeps a message from being offered while the record that settles it is on
+// its way. If that record is lost, the message times out like any other.
+func (d *dispatcher) hold(seq Seq, t try, now Instant) {
+	t.until, t.answered = now.Add(holdTime), true
+	d.fly(seq, t)
+	d.rouse()
+}
+
+func (d *dispatcher) record(seq Seq, n note) {
+	d.primary.journal.add(step{stepNote, d.queue.id, d.group.ID, n}, seq)
+}

@@ -1,0 +1,181 @@
+package queue
+
+import (
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+// entry is all that memory holds of one message.
+type entry struct {
+	Location
+	time  millis
+	delay millis
+	key   Key
+	// size counts the body and the headers.
+	size uint32
+	slot uint8
+}
+
+// due is the earliest time for the message's first delivery.
+func (e *entry) due() Instant {
+	if e.delay == 0 {
+		return 0
+	}
+	return (e.time + e.delay).instant()
+}
+
+// overhead is what a record of one message holds besides size.
+func (e *entry) overhead() uint32 {
+	if e.Part != 0 {
+		return 0
+	}
+	return e.Length - e.size
+}
+
+// stored is about how much of the log the message would take on its own.
+func (e *entry) stored() int64 {
+	const ownRecord = 32
+	if e.Part != 0 {
+		return int64(e.size) + ownRecord
+	}
+	return int64(e.Length) + storagemgr.RecordOverhead
+}
+
+// following is the offset of the record after the entry's, in the same frame.
+func (e *entry) following() uint32 {
+	return e.Offset + e.Length + storagemgr.RecordOverhead
+}
+
+// An encoded entry is a byte of these flags, and then whatever they say differs
+// from the entry before. The next message of a busy queue often takes that byte alone.
+const (
+	entrySkips byte = 1 << iota
+	entryPlaceLow
+	entryPlaceHigh
+	entrySize
+	entryOverhead
+	entryTime
+	entryKey
+	entryDelay
+
+	entryPlace      = entryPlaceLow | entryPlaceHigh
+	placeNextRecord = 0
+	placeSameBatch  = entryPlaceLow
+	placeRecord     = entryPlaceHigh
+	placeBatch      = entryPlaceLow | entryPlaceHigh
+)
+
+// farFrame, in the two bits of a jump that count frames, means that the count follows.
+const farFrame = 3
+
+// jump writes where next's record starts.
+func (e *encoder) jump(last, next *entry) {
+	step := min(uint64(next.Frame-last.Frame), farFrame)
+	offset := next.Offset
+	if step == 0 {
+		offset -= last.following()
+	}
+	e.number(uint64(offset)<<2 | step)
+	if step == farFrame {
+		e.signed(int64(next.Frame - last.Frame))
+	}
+}
+
+func (d *decoder) jump(e *entry) {
+	both := d.number()
+	switch step, offset := both&farFrame, uint32(both>>2); step {
+	case 0:
+		e.Offset = e.following() + offset
+	case farFrame:
+		e.Frame, e.Offset = e.Frame+cluster.Index(d.signed()), offset
+	default:
+		e.Frame, e.Offset = e.Frame+cluster.Index(step), offset
+	}
+}
+
+// entry appends next, which comes after last in its chunk. The first entry of a
+// chunk comes after the zero entry.
+func (e *encoder) entry(last, next *entry) {
+	at := len(*e)
+	e.byte(0)
+	var flags byte
+	if next.slot != last.slot+1 {
+		flags |= entrySkips
+		e.byte(next.slot)
+	}
+	switch {
+	case next.Part != 0 && next.Address == last.Address:
+		flags |= placeSameBatch
+		e.number(uint64(next.Part - last.Part - last.size))
+	case next.Part != 0:
+		flags |= placeBatch
+		e.jump(last, next)
+		e.number(uint64(next.Length))
+		e.number(uint64(next.Part))
+	case next.Frame != last.Frame || next.Offset != last.following():
+		flags |= placeRecord
+		e.jump(last, next)
+	}
+	if next.size != last.size {
+		flags |= entrySize
+		e.signed(int64(next.size) - int64(last.size))
+	}
+	if next.overhead() != last.overhead() {
+		flags |= entryOverhead
+		e.number(uint64(next.overhead()))
+	}
+	if next.time != last.time {
+		flags |= entryTime
+		e.signed(int64(next.time - last.time))
+	}
+	if next.key != 0 {
+		flags |= entryKey
+		e.fixed(uint64(next.key))
+	}
+	if next.delay != last.delay {
+		flags |= entryDelay
+		e.number(uint64(next.delay))
+	}
+	(*e)[at] = flags
+}
+
+// entry turns e into the entry after it.
+func (d *decoder) entry(e *entry) {
+	flags := d.byte()
+	e.slot++
+	if flags&entrySkips != 0 {
+		e.slot = d.byte()
+	}
+	overhead := e.overhead()
+	switch flags & entryPlace {
+	case placeNextRecord:
+		e.Offset, e.Part = e.following(), 0
+	case placeSameBatch:
+		e.Part += e.size + d.tally()
+	case placeRecord:
+		d.jump(e)
+		e.Part = 0
+	case placeBatch:
+		d.jump(e)
+		e.Length, e.Part = d.tally(), d.tally()
+	}
+	if flags&entrySize != 0 {
+		e.size += uint32(d.signed())
+	}
+	if flags&entryOverhead != 0 {
+		overhead = d.tally()
+	}
+	if e.Part == 0 {
+		e.Length = e.size + overhead
+	}
+	if flags&entryTime != 0 {
+		e.time += millis(d.signed())
+	}
+	e.key = 0
+	if flags&entryKey != 0 {
+		e.key = Key(d.fixed())
+	}
+	if flags&entryDelay != 0 {
+		e.delay = millis(d.upTo(uint64(maxMillis)))
+	}
+}

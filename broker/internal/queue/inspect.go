@@ -1,0 +1,246 @@
+package queue
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// Definition returns a queue's definition, as far as the log has it.
+func (s *State) Definition(queue ID) (Definition, bool) {
+	if q := s.queues[queue]; q != nil {
+		return q.Definition, true
+	}
+	return Definition{}, false
+}
+
+// Revisions returns the revision of each queue's definition.
+func (s *State) Revisions() map[ID]Revision {
+	revisions := make(map[ID]Revision, len(s.queues))
+	for id, q := range s.queues {
+		revisions[id] = q.Revision
+	}
+	return revisions
+}
+
+// Summary is what can be said of a queue without looking through its messages.
+type Summary struct {
+	Definition
+	Messages, Bytes int64
+	LastSeq         Seq
+	// Whole is set once the last item of a backup has been imported.
+	Whole bool
+	// Tallies is in the order of Groups.
+	Tallies []Tally
+}
+
+// Tally counts one group's messages.
+type Tally struct {
+	// Pending counts those that are neither confirmed nor dead.
+	Pending  int64
+	InFlight int64
+	Dead     int64
+	// Oldest is when the first pending message was put, or Never.
+	Oldest Instant
+	// Only a Census fills in these three. With InFlight, they add up to Pending.
+	Ready, Delayed, Blocked int64
+}
+
+// Summary describes a queue.
+func (s *State) Summary(queue ID) (Summary, bool) {
+	q := s.queues[queue]
+	if q == nil {
+		return Summary{}, false
+	}
+	summary := Summary{
+		Definition: q.Definition, Messages: q.backlog.messages, Bytes: q.backlog.bytes,
+		LastSeq: q.backlog.next - 1, Whole: q.whole, Tallies: make([]Tally, len(q.groups)),
+	}
+	for i, g := range q.groups {
+		summary.Tallies[i] = Tally{Pending: g.owedCount - g.deadCount, Dead: g.deadCount, Oldest: q.oldestPending(g)}
+		if g.dispatcher != nil {
+			summary.Tallies[i].InFlight = int64(len(g.dispatcher.flights))
+		}
+	}
+	return summary, true
+}
+
+func (q *queue) oldestPending(g *group) Instant {
+	if g.owedCount == g.deadCount {
+		return Never
+	}
+	chunks := q.backlog.from(max(g.floor, g.start))
+	for i := range chunks {
+		c := &chunks[i]
+		if slots := g.pending(c); !slots.empty() {
+			g.floor = c.number.seq(0)
+			return c.first(slots).time.instant()
+		}
+	}
+	return Never
+}
+
+// Census is a copy of a queue, from which to count why its messages wait. That
+// takes a look at each one with a key or a delay, which Apply need not wait for.
+type Census struct {
+	summary Summary
+	chunks  []chunk
+	groups  []*dispatcher
+}
+
+// Census copies what is needed to count a queue's messages.
+func (s *State) Census(queue ID) (*Census, bool) {
+	summary, found := s.Summary(queue)
+	if !found {
+		return nil, false
+	}
+	q := s.queues[queue]
+	census := &Census{summary: summary, chunks: slices.Clone(q.backlog.chunks)}
+	for _, g := range q.groups {
+		d := &dispatcher{group: g.clone()}
+		if g.dispatcher != nil {
+			d.flights, d.tries = maps.Clone(g.dispatcher.flights), maps.Clone(g.dispatcher.tries)
+		}
+		census.groups = append(census.groups, d)
+	}
+	return census, true
+}
+
+// Count returns the queue's Summary, with full tallies.
+func (c *Census) Count(now Instant) Summary {
+	for i, d := range c.groups {
+		tally := &c.summary.Tallies[i]
+		tally.Delayed, tally.Blocked = d.waits(c.chunks, now)
+		tally.Ready = tally.Pending - tally.InFlight - tally.Delayed - tally.Blocked
+	}
+	return c.summary
+}
+
+// waits counts the pending messages that cannot be delivered now. One that is
+// both blocked and delayed counts as delayed.
+func (d *dispatcher) waits(chunks []chunk, now Instant) (delayed, blocked int64) {
+	returned := map[chunkNumber]bool{}
+	for seq := range d.tries {
+		returned[seq.chunk()] = true
+	}
+	held := map[Key]struct{}{}
+	for i := range chunks {
+		c := &chunks[i]
+		if !c.conditional && !returned[c.number] && d.group.marks[c.number].noted.empty() {
+			continue
+		}
+		for e := range c.entries(d.group.pending(c)) {
+			seq := c.number.seq(e.slot)
+			_, behind := held[e.key]
+			if e.key != 0 {
+				held[e.key] = struct{}{}
+			}
+			switch _, flying := d.flights[seq]; {
+			case flying:
+			case max(e.due(), d.history(seq).until) > now:
+				delayed++
+			case behind:
+				blocked++
+			}
+		}
+	}
+	return delayed, blocked
+}
+
+// Listed is a message in a list.
+type Listed struct {
+	Location
+	Seq Seq
+	// Count is how often it has been delivered to the group, and Reason why it is dead.
+	Count  uint32
+	Reason string
+}
+
+// Filter chooses the messages of a list.
+type Filter struct {
+	// Group is empty for all kept messages, or else narrows them to its pending ones.
+	Group string
+	// Dead lists the group's dead messages instead.
+	Dead  bool
+	From  Seq
+	Limit int
+}
+
+// List returns some of a queue's messages in order.
+func (s *State) List(queue ID, filter Filter) (list []Listed, err error) {
+	q := s.queues[queue]
+	if q == nil {
+		return nil, ErrNoQueue
+	}
+	g := &group{} // owes everything
+	if filter.Group != "" {
+		if g = q.groupNamed(filter.Group); g == nil {
+			return nil, ErrNoGroup
+		}
+	}
+	chunks := q.backlog.from(filter.From)
+	for i := 0; i < len(chunks) && len(list) < filter.Limit; i++ {
+		c := &chunks[i]
+		slots, m := g.pending(c), g.marks[c.number]
+		if filter.Dead {
+			slots = m.dead
+		}
+		if slots = slots.and(slotsFrom(c.number, filter.From)); slots.empty() {
+			continue
+		}
+		for e := range c.entries(slots) {
+			seq := c.number.seq(e.slot)
+			n := g.noteOf(seq, m)
+			list = append(list, Listed{e.Location, seq, n.count, n.reason})
+		}
+	}
+	return list[:min(len(list), filter.Limit)], nil
+}
+
+// noteOf returns the account of a message whose chunk has the given marks.
+func (g *group) noteOf(seq Seq, m marks) note {
+	if m.sent.has(seq.slot()) {
+		return note{standing: inFlight, count: 1, time: m.deadline}
+	}
+	return g.notes[seq]
+}
+
+// Stored is about how much of the log the kept messages need.
+func (s *State) Stored() (bytes int64) {
+	for _, q := range s.queues {
+		bytes += q.backlog.stored
+	}
+	return bytes
+}
+
+// Straggler is a kept message that holds old log in place.
+type Straggler struct {
+	Location
+	Queue ID
+	Seq   Seq
+}
+
+// Stragglers returns kept messages that lie in frames up to through, in the log's
+// order. It stops at about limit bytes, so there may be more.
+func (s *State) Stragglers(through cluster.Index, limit int64) (found []Straggler) {
+	for id, q := range s.queues {
+		for i := 0; i < len(q.backlog.chunks) && limit > 0; i++ {
+			c := &q.backlog.chunks[i]
+			if c.oldest > through {
+				continue
+			}
+			for e := range c.entries(c.live) {
+				if e.Frame <= through && limit > 0 {
+					found = append(found, Straggler{e.Location, id, c.number.seq(e.slot)})
+					limit -= e.stored()
+				}
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b Straggler) int {
+		return cmp.Or(cmp.Compare(a.Frame, b.Frame), cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Part, b.Part))
+	})
+	return found
+}

@@ -1,0 +1,265 @@
+package queue
+
+import "slices"
+
+// expiryStride is how many chunks one record may expire, which keeps Apply short.
+const expiryStride = 512
+
+// queue is one queue's replicated state.
+type queue struct {
+	Definition
+	id        ID
+	backlog   backlog
+	groups    []*group
+	window    window
+	producers producers
+	// imported counts the items of a backup that have been applied, and whole is
+	// set by the last of them.
+	imported uint64
+	whole    bool
+
+	// The rest is not part of the replicated state.
+
+	unpacker *unpacker
+	// alarm rings on the primary when something may have grown too old.
+	alarm alarm
+}
+
+func (q *queue) group(id GroupID) *group {
+	for _, g := range q.groups {
+		if g.ID == id {
+			return g
+		}
+	}
+	return nil
+}
+
+func (q *queue) groupNamed(name string) *group {
+	for _, g := range q.groups {
+		if g.Name == name {
+			return g
+		}
+	}
+	return nil
+}
+
+// redefine takes on a newer definition, and returns the groups that it removes.
+// What only they owed goes with them, unless they were the last: a queue with no
+// group keeps its messages for the next one.
+func (q *queue) redefine(def Definition) (removed []*group) {
+	groups := make([]*group, len(def.Groups))
+	for i, gd := range def.Groups {
+		g := q.group(gd.ID)
+		switch {
+		case g != nil:
+		case gd.FromNow:
+			g = &group{start: q.backlog.next}
+		default:
+			g = &group{owedCount: q.backlog.messages}
+		}
+		g.GroupDefinition = gd
+		groups[i] = g
+	}
+	for _, g := range q.groups {
+		if !slices.Contains(groups, g) {
+			removed = append(removed, g)
+		}
+	}
+	unowed := len(removed) > 0 || len(q.groups) == 0
+	q.Definition, q.groups = def, groups
+	if unowed && len(groups) > 0 {
+		q.eachChunk(func(c *chunk, slots bitmap) { q.remove(c, q.unowed(c, slots, nil)) })
+	}
+	return removed
+}
+
+// eachChunk visits every chunk in order. The visitor may remove messages from it.
+func (q *queue) eachChunk(visit func(c *chunk, slots bitmap)) {
+	for chunks := q.backlog.chunks; len(chunks) > 0; {
+		c := &chunks[0]
+		next := (c.number + 1).seq(0)
+		visit(c, c.live)
+		chunks = q.backlog.from(next)
+	}
+}
+
+// purge removes every message, without looking at any.
+func (q *queue) purge() {
+	q.backlog = backlog{next: q.backlog.next}
+	for _, g := range q.groups {
+		*g = group{GroupDefinition: g.GroupDefinition, start: g.start, dispatcher: g.dispatcher}
+		if d := g.dispatcher; d != nil {
+			d.flights, d.tries = nil, nil
+			d.rewind()
+		}
+	}
+}
+
+// add keeps a new message, which every group then owes.
+func (q *queue) add(seq Seq, m *Message, at Location) {
+	q.backlog.add(seq, entry{
+		Location: at,
+		time:     roundUp(m.Time),
+		delay:    roundUp(m.Delay),
+		key:      m.Key,
+		size:     uint32(m.size()),
+	})
+	for _, g := range q.groups {
+		g.owedCount++
+		if d := g.dispatcher; d != nil && len(d.waiting) > 0 {
+			d.rouse()
+		}
+	}
+}
+
+// refusal says why the queue's limits leave no room for a message, or Done.
+func (q *queue) refusal(m *Message) Outcome {
+	switch {
+	case q.MaxMessages > 0 && q.backlog.messages >= q.MaxMessages:
+		return TooManyMessages
+	case q.MaxBytes > 0 && q.backlog.bytes+int64(m.size()) > q.MaxBytes:
+		return TooManyBytes
+	}
+	return Done
+}
+
+// confirm ends what a group owes of some messages, and returns how many it owed.
+func (q *queue) confirm(g *group, c *chunk, slots bitmap) int {
+	if slots = slots.and(g.owed(c)); slots.empty() {
+		return 0
+	}
+	q.settle(g, c, slots)
+	free := q.unowed(c, slots, g)
+	if kept := slots.without(free); !kept.empty() {
+		store(&g.done, c.number, g.done[c.number].or(kept))
+	}
+	q.remove(c, free)
+	return slots.count()
+}
+
+// unowed returns those of some messages that no group, one aside, still owes.
+func (q *queue) unowed(c *chunk, slots bitmap, aside *group) bitmap {
+	for _, g := range q.groups {
+		if g != aside && !slots.empty() {
+			slots = slots.without(g.owed(c))
+		}
+	}
+	return slots
+}
+
+// settle does the accounts for messages that g is about to stop owing.
+func (q *queue) settle(g *group, c *chunk, slots bitmap) {
+	g.erase(c.number, slots)
+	g.owedCount -= int64(slots.count())
+	if g.dispatcher != nil {
+		g.dispatcher.settled(c, slots)
+	}
+}
+
+// evict removes messages whoever owes them.
+func (q *queue) evict(c *chunk, slots bitmap) {
+	for _, g := range q.groups {
+		if owed := slots.and(g.owed(c)); !owed.empty() {
+			q.settle(g, c, owed)
+		}
+	}
+	q.remove(c, slots)
+}
+
+// remove lets go of messages that nobody owes. It leaves c invalid.
+func (q *queue) remove(c *chunk, slots bitmap) {
+	if slots.empty() {
+		return
+	}
+	if slots == c.live {
+		for _, g := range q.groups {
+			erase(&g.done, c.number)
+		}
+	}
+	q.backlog.remove(c, slots, q.unpacker)
+}
+
+// annotate records a delivery, a return or a death of those messages that are pending.
+func (q *queue) annotate(g *group, c *chunk, slots bitmap, with note) {
+	slots = slots.and(g.pending(c))
+	g.annotate(c.number, slots, with)
+	if with.standing == dead && g.dispatcher != nil {
+		g.dispatcher.settled(c, slots)
+	}
+}
+
+// revive decides the fate of those messages that are dead, and returns how many are.
+func (q *queue) revive(g *group, c *chunk, slots bitmap, fate Fate) int {
+	if slots = slots.and(g.marks[c.number].dead); slots.empty() {
+		return 0
+	}
+	if fate == Discard {
+		return q.confirm(g, c, slots)
+	}
+	g.erase(c.number, slots)
+	g.floor = 0
+	if g.dispatcher != nil {
+		g.dispatcher.rewind()
+	}
+	return slots.count()
+}
+
+// expiry is when a message grows too old.
+func (q *queue) expiry(e *entry) Instant {
+	if q.MaxAge == 0 {
+		return Never
+	}
+	return e.time.instant().Add(q.MaxAge)
+}
+
+// expire removes messages that are too old, from the front.
+func (q *queue) expire(now Instant) {
+	for stride := 0; q.MaxAge > 0 && len(q.backlog.chunks) > 0 && stride < expiryStride; stride++ {
+		c := &q.backlog.chunks[0]
+		var old bitmap
+		for e := range c.entries(c.live) {
+			if q.expiry(e) > now {
+				break
+			}
+			old.set(e.slot)
+		}
+		all := old == c.live
+		if q.evict(c, old); !all {
+			return
+		}
+	}
+}
+
+// staleAt is when an expiry record would next be worth writing. Puts clear out
+// old IDs as they go, so those matter only once all are old.
+func (q *queue) staleAt() Instant {
+	at := Never
+	if n := len(q.window.recent); n > 0 {
+		at = q.window.recent[n-1].time.instant().Add(q.DedupWindow)
+	}
+	if q.MaxAge > 0 && len(q.backlog.chunks) > 0 {
+		c := &q.backlog.chunks[0]
+		first := c.first(c.live)
+		at = min(at, q.expiry(&first))
+	}
+	return at
+}
+
+// clone returns a copy of the replicated state that shares nothing changeable.
+// It can be read, but not applied to.
+func (q *queue) clone() *queue {
+	c := &queue{
+		Definition: q.Definition,
+		id:         q.id,
+		backlog:    q.backlog,
+		window:     window{recent: q.window.recent},
+		producers:  q.producers.clone(),
+		imported:   q.imported,
+		whole:      q.whole,
+	}
+	c.backlog.chunks = slices.Clone(q.backlog.chunks)
+	for _, g := range q.groups {
+		c.groups = append(c.groups, g.clone())
+	}
+	return c
+}
