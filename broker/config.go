@@ -1,0 +1,224 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/bytesize"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/natsserver"
+	"github.com/holdfast/holdfast/internal/nodehook"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// Config describes one node. Name, Members and Dir are required. Errors name a
+// setting by its flag of the holdfast node command.
+type Config struct {
+	// Name is this node's, and one of Members.
+	Name cluster.NodeID
+	// Members lists the cluster's nodes. The first founds it. Once it is founded
+	// the list only says whom to contact; the ledger says who belongs.
+	Members []Member
+	// Dir is the node's folder. It is created if missing.
+	Dir string
+	// Partitions and Replicas matter only at founding. The defaults are 4, and 3
+	// or the member count if that is lower.
+	Partitions, Replicas int
+	// Prefix starts every subject. The default is "hf".
+	Prefix string
+	// Reserve is how many bytes are set aside so that a full disk can still be
+	// drained. The default is 128 MiB.
+	Reserve int64
+
+	// Listen is the embedded NATS server's address for clients. The default is
+	// 127.0.0.1:4222, and port 0 picks a free one.
+	Listen string
+	// PeerListen is the address to bind for peers, if not this node's in Members.
+	PeerListen string
+	// PeerSecret, if set, must be the same on every member.
+	PeerSecret string
+	// NATSConfig names a file with TLS, users and limits for the embedded server.
+	NATSConfig string
+
+	// NATS, if set, holds the comma-separated URLs of an existing NATS, which is
+	// used in place of the embedded server.
+	NATS string
+	// NATSOptions are the credentials and TLS settings for it.
+	NATSOptions []nats.Option
+
+	// HTTP is the address for health checks, metrics and the status page. There
+	// are none if it is empty, and port 0 picks a free one.
+	HTTP string
+	// HTTPPassword, if set, guards all of HTTP but the health checks.
+	HTTPPassword string
+	// Profiling serves Go's profiles under /debug/pprof/.
+	Profiling bool
+
+	// Insecure allows listening beyond loopback with no authentication.
+	Insecure bool
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+	// Hooks is for this module's own commands and tests. Leave it nil.
+	Hooks *nodehook.Hooks
+}
+
+// Member is one node of a cluster.
+type Member struct {
+	Name cluster.NodeID
+	// Address is the host:port at which the other members reach it. It is empty
+	// with an existing NATS, and may be for a cluster's only node.
+	Address string
+}
+
+// minReserve holds a few segments, which is the least that lets a full disk drain.
+const minReserve = 64 << 10
+
+func (c Config) withDefaults() Config {
+	c.Partitions = cmp.Or(c.Partitions, 4)
+	c.Replicas = cmp.Or(c.Replicas, min(3, len(c.Members)))
+	c.Prefix = cmp.Or(c.Prefix, string(wire.DefaultPrefix))
+	c.Listen = cmp.Or(c.Listen, "127.0.0.1:4222")
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	hooks := *cmp.Or(c.Hooks, &nodehook.Hooks{})
+	if hooks.FS == nil {
+		hooks.FS = vfs.OS()
+	}
+	c.Hooks = &hooks
+	return c
+}
+
+// Check reports what Start would refuse in c. It reads the files that c names,
+// but opens no port and does not touch Dir.
+func (c Config) Check() error {
+	c = c.withDefaults()
+	if err := c.checkMembers(); err != nil {
+		return err
+	}
+	switch {
+	case c.Dir == "":
+		return errors.New("--dir is missing: name a folder for this node's data")
+	case c.Partitions < 1 || c.Partitions > ledger.MaxPartitions:
+		return fmt.Errorf("--partitions is %d, and must be 1 to %d", c.Partitions, ledger.MaxPartitions)
+	case c.Replicas < 1 || c.Replicas > len(c.Members):
+		return fmt.Errorf("--replicas is %d, and must be 1 to %d, the number of members", c.Replicas, len(c.Members))
+	case c.Reserve != 0 && c.Reserve < minReserve:
+		return fmt.Errorf("--reserve is %d bytes, and must be at least %v; give a unit, as in 128MiB", c.Reserve, bytesize.Size(minReserve))
+	}
+	if err := wire.Prefix(c.Prefix).Validate(); err != nil {
+		return fmt.Errorf("--prefix: %w", err)
+	}
+	if err := c.checkHTTP(); err != nil {
+		return err
+	}
+	if c.NATS == "" {
+		return natsserver.Check(c.embedded())
+	}
+	if c.NATSConfig != "" || c.PeerSecret != "" || c.PeerListen != "" {
+		return errors.New("--nats-config, --peer-secret-file and --peer-listen are for the embedded NATS server; leave them out with --nats")
+	}
+	return checkURLs(c.NATS)
+}
+
+func (c Config) checkMembers() error {
+	switch {
+	case c.Name == "":
+		return errors.New("--name is missing: say which of --members this node is")
+	case len(c.Members) == 0:
+		return fmt.Errorf("--members is missing: list every node, as in %s=127.0.0.1:6221,n2=127.0.0.1:6222", c.Name)
+	case len(c.Members) > ledger.MaxMembers:
+		return fmt.Errorf("--members lists %d nodes, and the limit is %d", len(c.Members), ledger.MaxMembers)
+	}
+	for i, m := range c.Members {
+		if err := c.checkMember(m, c.Members[:i]); err != nil {
+			return fmt.Errorf("--members: %w", err)
+		}
+	}
+	if !slices.Contains(c.names(), c.Name) {
+		return fmt.Errorf("--name %.80q is not one of --members, which are %v", c.Name, c.names())
+	}
+	return nil
+}
+
+func (c Config) checkMember(m Member, earlier []Member) error {
+	if err := m.Name.Validate(); err != nil {
+		return err
+	}
+	for _, other := range earlier {
+		if other.Name == m.Name {
+			return fmt.Errorf("%s is listed twice", m.Name)
+		}
+		if other.Address == m.Address && m.Address != "" {
+			return fmt.Errorf("%s and %s both have the address %s", other.Name, m.Name, m.Address)
+		}
+	}
+	switch {
+	case c.NATS != "" && m.Address != "":
+		return fmt.Errorf("%s has an address, but with --nats the members are names alone", m.Name)
+	case c.NATS != "" || c.Hooks.Server != nil || m.Address == "" && len(c.Members) == 1:
+		return nil
+	case m.Address == "":
+		return fmt.Errorf("%s has no address; write %[1]s=host:port, or pass --nats to use an existing NATS", m.Name)
+	}
+	host, port, ok := splitAddress(m.Address)
+	switch {
+	case !ok || port == 0 && len(c.Members) > 1:
+		return fmt.Errorf("the address of %s, %.80q, is not a host and port such as 127.0.0.1:6221", m.Name, m.Address)
+	case host == "" || net.ParseIP(host).IsUnspecified():
+		return fmt.Errorf("the other members cannot dial %s at %s; give its real address, and bind every interface with --peer-listen", m.Name, m.Address)
+	}
+	return nil
+}
+
+func (c Config) checkHTTP() error {
+	if c.HTTP == "" {
+		if c.Profiling {
+			return errors.New("--pprof needs --http")
+		}
+		return nil
+	}
+	if _, _, ok := splitAddress(c.HTTP); !ok {
+		return fmt.Errorf("--http: %.80q is not a host and port, such as 127.0.0.1:8222", c.HTTP)
+	}
+	if !c.Insecure && c.HTTPPassword == "" && !natsserver.IsLoopback(c.HTTP) {
+		return fmt.Errorf("--http %s is open to the network, and needs no credentials: pass --http-password-file, or --insecure", c.HTTP)
+	}
+	return nil
+}
+
+func splitAddress(address string) (host string, port uint64, ok bool) {
+	host, digits, err := net.SplitHostPort(address)
+	port, portErr := strconv.ParseUint(digits, 10, 16)
+	return host, port, err == nil && portErr == nil
+}
+
+func (c Config) names() []cluster.NodeID {
+	names := make([]cluster.NodeID, len(c.Members))
+	for i, m := range c.Members {
+		names[i] = m.Name
+	}
+	return names
+}
+
+func (c Config) embedded() natsserver.Config {
+	server := natsserver.Config{
+		Node: c.Name, Listen: c.Listen, PeerListen: c.PeerListen, PeerSecret: c.PeerSecret,
+		File: c.NATSConfig, Insecure: c.Insecure, Logger: c.Logger,
+	}
+	for _, m := range c.Members {
+		if m.Name == c.Name {
+			server.PeerAddress = m.Address
+		} else if m.Address != "" {
+			server.Peers = append(server.Peers, m.Address)
+		}
+	}
+	return server
+}

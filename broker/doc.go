@@ -1,0 +1,12 @@
+// Package broker runs one Holdfast node: durable, replicated queues that any NATS
+// client can use.
+//
+// A node joins up four things: NATS, embedded or existing; the ledger, which says
+// who leads what; the storage manager, which replicates each partition; and the
+// queues, which are the partitions' state machines. Its folder holds
+//
+//	lock         held by the one process that may use the folder
+//	reserve      ballast, given up when the disk fills
+//	ledger/      the ledger's log and snapshot
+//	partitions/  a folder for each replica
+package broker

@@ -1,0 +1,130 @@
+// Package config gathers a node's settings from flags, HOLDFAST_ variables and a
+// YAML file, in that order of precedence. The flags are the one list of settings:
+// the names of the variables and the file's keys follow from theirs.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"github.com/spf13/pflag"
+
+	"github.com/holdfast/holdfast/broker"
+	"github.com/holdfast/holdfast/internal/bytesize"
+	"github.com/holdfast/holdfast/internal/natsauth"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// Node is the settings of the node and dev commands.
+type Node struct {
+	// Flags is for the command to adopt, and to parse before Resolve.
+	Flags *pflag.FlagSet
+
+	config                           broker.Config
+	file                             string
+	reserve                          bytesize.Size
+	auth                             natsauth.Flags
+	peerSecretFile, httpPasswordFile string
+	logLevel, logFormat              choice
+	sources                          map[string]string
+}
+
+// NewNode returns the defaults of the node command.
+func NewNode() *Node {
+	n := newSettings("info")
+	flags, c := n.Flags, &n.config
+	flags.StringVar(&n.file, fileFlag, "", "YAML `file` with any of these settings")
+	flags.StringVar((*string)(&c.Name), "name", "", "this node's `name`, one of --members")
+	flags.Var((*members)(&c.Members), "members", "every member as name=host:port, comma-separated; with --nats, names alone")
+	n.addShared("")
+	flags.IntVar(&c.Replicas, "replicas", 0, "copies of each partition, at founding only (default 3, or the member count if lower)")
+	flags.StringVar(&c.PeerListen, "peer-listen", "", "`address` to bind for peers, if not this node's own in --members")
+	flags.StringVar(&n.peerSecretFile, "peer-secret-file", "", "`file` with a secret that every member shares")
+	flags.StringVar(&c.NATS, "nats", "", "`URL`s of an existing NATS, comma-separated, to use in place of the embedded one")
+	n.auth.Register(flags)
+	return n
+}
+
+// NewDev returns the defaults of the dev command.
+func NewDev() *Node {
+	n := newSettings("warn")
+	n.addShared("holdfast-data")
+	return n
+}
+
+func newSettings(logLevel string) *Node {
+	n := &Node{
+		Flags:     pflag.NewFlagSet("holdfast", pflag.ContinueOnError),
+		reserve:   128 << 20,
+		logLevel:  choice{logLevel, []string{"debug", "info", "warn", "error"}},
+		logFormat: choice{"text", []string{"text", "json"}},
+		sources:   map[string]string{},
+	}
+	n.Flags.SortFlags = false
+	return n
+}
+
+func (n *Node) addShared(dir string) {
+	flags, c := n.Flags, &n.config
+	flags.StringVar(&c.Dir, "dir", dir, "`folder` for the data; created if missing")
+	flags.StringVar(&c.Listen, "listen", "127.0.0.1:4222", "`address` of the embedded NATS server, for clients")
+	flags.StringVar(&c.HTTP, "http", "127.0.0.1:8222", "`address` for health checks, metrics and the status page, or off")
+	flags.IntVar(&c.Partitions, "partitions", 4, "number of partitions, at founding only")
+	flags.StringVar(&c.Prefix, "prefix", string(wire.DefaultPrefix), "first `token` of every subject")
+	flags.Var(&n.reserve, "reserve", "disk space set aside so that a full disk can still be drained")
+	flags.StringVar(&c.NATSConfig, "nats-config", "", "NATS configuration `file` with TLS, users and limits for the embedded server")
+	flags.StringVar(&n.httpPasswordFile, "http-password-file", "", "`file` with a password for all of --http but the health checks")
+	flags.BoolVar(&c.Insecure, "insecure", false, "allow listening beyond loopback with no authentication")
+	flags.BoolVar(&c.Profiling, "pprof", false, "serve Go profiles under /debug/pprof/")
+	flags.Var(&n.logLevel, "log-level", "least severe level to log")
+	flags.Var(&n.logFormat, "log-format", "format of the log on standard error")
+}
+
+// Broker reads the secrets that the settings name, and returns a configuration
+// that logs to log.
+func (n *Node) Broker(log io.Writer) (config broker.Config, err error) {
+	config = n.config
+	config.Reserve = int64(n.reserve)
+	config.Logger = n.logger(log)
+	if config.HTTP == "off" {
+		config.HTTP = ""
+	}
+	switch {
+	case config.Partitions == 0:
+		return config, errors.New("--partitions must be at least 1")
+	case config.Reserve == 0:
+		return config, errors.New("--reserve cannot be 0: without it a full disk could not be drained")
+	case config.NATS == "" && n.auth != natsauth.Flags{}:
+		return config, errors.New("--creds, --nkey, --user, --token-file and the --tls flags are for --nats; give the embedded server its TLS and users with --nats-config")
+	}
+	if config.NATSOptions, err = n.auth.Options(); err != nil {
+		return config, err
+	}
+	if config.PeerSecret, err = readSecret("--peer-secret-file", n.peerSecretFile); err != nil {
+		return config, err
+	}
+	config.HTTPPassword, err = readSecret("--http-password-file", n.httpPasswordFile)
+	return config, err
+}
+
+func readSecret(flag, path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	secret, err := natsauth.ReadSecret(path)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", flag, err)
+	}
+	return secret, nil
+}
+
+func (n *Node) logger(log io.Writer) *slog.Logger {
+	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+	options := &slog.HandlerOptions{Level: levels[n.logLevel.chosen]}
+	if n.logFormat.chosen == "json" {
+		return slog.New(slog.NewJSONHandler(log, options))
+	}
+	return slog.New(slog.NewTextHandler(log, options))
+}
