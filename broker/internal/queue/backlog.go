@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/storagemgr"
 )
 
 const noFrame cluster.Index = math.MaxUint64
@@ -155,15 +154,6 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 			}
 		}
 	}
-}
-
-// move notes that a live message's record has been written again.
-func (b *backlog) move(c *chunk, slot uint8, to storagemgr.Address, u *unpacker) {
-	e := &u.unpack(c)[slot]
-	b.count(e, -1)
-	e.Location = Location{Address: to}
-	b.count(e, 1)
-	b.repack(c, u)
 }
 
 // repack encodes c's live entries afresh from u, which holds c.

@@ -80,7 +80,7 @@ func (c Consumer) Confirm(word wire.Confirm, now Instant) (taken bool) {
 		// A repeated +TERM is answered, in case the first answer was lost.
 		repeat := word.Action == wire.ActionTerm && (current || d.group.notes[seq].standing == dead)
 		if repeat {
-			d.primary.journal.close()
+			d.primary.Flush()
 		}
 		return repeat
 	}

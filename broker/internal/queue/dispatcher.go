@@ -293,6 +293,7 @@ func (d *dispatcher) takeBack(seq Seq, t try, due, now Instant) {
 // kill asks the log for a message's death.
 func (d *dispatcher) kill(seq Seq, t try, reason string, now Instant) {
 	d.record(seq, note{standing: dead, count: t.count, time: now, reason: reason})
+	d.primary.deaths++
 	d.hold(seq, t, now)
 }
 

@@ -1,11 +1,8 @@
 package queue
 
 import (
-	"cmp"
 	"maps"
 	"slices"
-
-	"github.com/holdfast/holdfast/cluster"
 )
 
 // Definition returns a queue's definition, as far as the log has it.
@@ -205,42 +202,4 @@ func (g *group) noteOf(seq Seq, m marks) note {
 		return note{standing: inFlight, count: 1, time: m.deadline}
 	}
 	return g.notes[seq]
-}
-
-// Stored is about how much of the log the kept messages need.
-func (s *State) Stored() (bytes int64) {
-	for _, q := range s.queues {
-		bytes += q.backlog.stored
-	}
-	return bytes
-}
-
-// Straggler is a kept message that holds old log in place.
-type Straggler struct {
-	Location
-	Queue ID
-	Seq   Seq
-}
-
-// Stragglers returns kept messages that lie in frames up to through, in the log's
-// order. It stops at about limit bytes, so there may be more.
-func (s *State) Stragglers(through cluster.Index, limit int64) (found []Straggler) {
-	for id, q := range s.queues {
-		for i := 0; i < len(q.backlog.chunks) && limit > 0; i++ {
-			c := &q.backlog.chunks[i]
-			if c.oldest > through {
-				continue
-			}
-			for e := range c.entries(c.live) {
-				if e.Frame <= through && limit > 0 {
-					found = append(found, Straggler{e.Location, id, c.number.seq(e.slot)})
-					limit -= e.stored()
-				}
-			}
-		}
-	}
-	slices.SortFunc(found, func(a, b Straggler) int {
-		return cmp.Or(cmp.Compare(a.Frame, b.Frame), cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Part, b.Part))
-	})
-	return found
 }

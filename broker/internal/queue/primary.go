@@ -47,6 +47,7 @@ type Primary struct {
 	fetches int
 	journal journal
 	parcels []Parcel
+	deaths  int
 	// stirred is set when an applied record has made work for Step.
 	stirred bool
 
@@ -193,11 +194,17 @@ func (p *Primary) Cancel(queue ID, group, reply string) {
 	}
 }
 
+// Flush makes the next Step have a record, whose commit shows that every earlier
+// decision has taken effect.
+func (p *Primary) Flush() { p.journal.close() }
+
 // Work is what one Step asks for. It is valid until the Primary is next called.
 type Work struct {
 	// Record is nil, or is to be appended to the log before any parcel is sent.
 	Record  []byte
 	Parcels []Parcel
+	// Deaths counts the messages that Record makes dead.
+	Deaths int
 	// Next is the latest time for the next Step.
 	Next Instant
 }
@@ -222,11 +229,11 @@ func (p *Primary) Step(now Instant) Work {
 	}
 	p.roused = slices.Delete(p.roused, 0, served)
 
-	work := Work{Record: p.journal.take(), Parcels: p.parcels, Next: p.alarms.next()}
+	work := Work{Record: p.journal.take(), Parcels: p.parcels, Deaths: p.deaths, Next: p.alarms.next()}
 	if len(p.roused) > 0 {
 		work.Next = now
 	}
-	p.parcels, p.stirred = nil, false
+	p.parcels, p.deaths, p.stirred = nil, 0, false
 	return work
 }
 

@@ -1,5 +1,7 @@
 package queue
 
+import "github.com/holdfast/holdfast/cluster"
+
 // A progress record is a series of steps, so that everything that a primary
 // decides at one moment, for any number of queues, costs one append.
 type stepKind byte
@@ -13,6 +15,8 @@ const (
 	stepExpire
 	// stepForget is for idle producers: queue, time.
 	stepForget
+	// stepAbandon is for a message whose record no copy has: queue, seq, frame.
+	stepAbandon
 )
 
 func (s *State) applyProgress(d *decoder) {
@@ -29,6 +33,10 @@ func (s *State) applyProgress(d *decoder) {
 		case stepForget:
 			if now := d.instant(); !d.failed && q != nil {
 				s.producers -= q.producers.forget(now)
+			}
+		case stepAbandon:
+			if seq, frame := d.seq(), cluster.Index(d.number()); !d.failed && q.keeps(seq, frame) {
+				q.evict(q.backlog.chunk(seq.chunk()), only(seq.slot()))
 			}
 		default:
 			d.fail()
@@ -82,10 +90,15 @@ func (j *journal) add(s step, seq Seq) {
 
 // tell adds a step that tells a queue the time.
 func (j *journal) tell(kind stepKind, queue ID, now Instant) {
+	j.begin(kind, queue)
+	j.record.number(uint64(now))
+}
+
+// begin starts a step that merges with no other.
+func (j *journal) begin(kind stepKind, queue ID) {
 	j.close()
 	j.record.byte(byte(kind))
 	j.record.number(uint64(queue))
-	j.record.number(uint64(now))
 }
 
 // close ends the open step, and begins the record if need be.

@@ -141,7 +141,7 @@ func AppendPutRecord(buffer []byte, queue ID, id MessageID, m *Message) []byte {
 // Location says where in the log a message lies.
 type Location struct {
 	storagemgr.Address
-	// Part is the offset of the message in a batch's record, and otherwise zero.
+	// Part is the offset of the message in a record of many, and otherwise zero.
 	Part uint32
 }
 
@@ -159,14 +159,13 @@ func ReadMessage(record []byte, part uint32) (m Message, err error) {
 		d.message(&m)
 	case recordBatch:
 		m.Time = d.batch().Time
-		if d.require(uint64(part) < uint64(len(record))); !d.failed {
-			d.rest = record[part:]
-		}
+		d.seek(record, part)
 		d.content(&m)
 		d.rest = nil
 	case recordCarry:
-		d.seq()
+		d.seek(record, part)
 		d.message(&m)
+		d.rest = nil
 	case recordImport:
 		it := d.item()
 		d.require(it.kind == itemMessage)
@@ -177,13 +176,10 @@ func ReadMessage(record []byte, part uint32) (m Message, err error) {
 	return m, d.finish()
 }
 
-// AppendCarryRecord appends a record that writes a kept message again, so that
-// the log that holds it now can be reclaimed.
-func AppendCarryRecord(buffer []byte, queue ID, seq Seq, m *Message) []byte {
-	e := beginRecord(buffer, recordCarry, queue)
-	e.number(uint64(seq))
-	e.message(m)
-	return e
+func (d *decoder) seek(record []byte, part uint32) {
+	if d.require(uint64(part) < uint64(len(record))); !d.failed {
+		d.rest = record[part:]
+	}
 }
 
 // DefineRecord makes or changes a queue to match the given revision of the catalog.

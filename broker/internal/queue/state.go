@@ -58,7 +58,7 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 	case recordBatch:
 		result = s.applyBatch(&d, record)
 	case recordCarry:
-		result = s.applyCarry(&d, record.Address)
+		s.applyCarry(&d, record)
 	case recordProgress:
 		s.applyProgress(&d)
 	case recordDefine:
@@ -119,18 +119,6 @@ func (s *State) store(q *queue, id MessageID, m *Message, at Location) Result {
 		s.primary.watch(q, m.Time.Add(q.MaxAge))
 	}
 	return Result{Number: uint64(seq)}
-}
-
-func (s *State) applyCarry(d *decoder, at storagemgr.Address) Result {
-	q, seq := s.queues[ID(d.number())], d.seq()
-	var m Message
-	if d.message(&m); d.failed || q == nil {
-		return Result{Outcome: NoQueue}
-	}
-	if c := q.backlog.chunk(seq.chunk()); c != nil && c.live.has(seq.slot()) {
-		q.backlog.move(c, seq.slot(), at, q.unpacker)
-	}
-	return Result{}
 }
 
 func (s *State) applyDefine(d *decoder) {
@@ -197,18 +185,4 @@ func (q *queue) eachSelected(selections []selection, visit func(c *chunk, slots 
 			visit(c, selected.slots)
 		}
 	}
-}
-
-// OldestNeeded returns the lowest frame that holds a kept message, if any does.
-func (s *State) OldestNeeded() (cluster.Index, bool) {
-	if !s.oldestKnown {
-		s.oldest, s.oldestKnown = noFrame, true
-		for _, q := range s.queues {
-			s.oldest = min(s.oldest, q.backlog.oldestFrame())
-		}
-	}
-	if s.oldest == noFrame {
-		return 0, false
-	}
-	return s.oldest, true
 }

@@ -65,12 +65,12 @@ func (m millis) instant() Instant { return Instant(min(m, maxMillis)) * Instant(
 type Key uint64
 
 // KeyOf hashes an ordering key. The empty key means none.
-func KeyOf(key string) Key {
-	if key == "" {
+func KeyOf(key []byte) Key {
+	if len(key) == 0 {
 		return 0
 	}
 	h := fnv.New64a()
-	_, _ = h.Write([]byte(key)) // a hash never fails
+	_, _ = h.Write(key) // a hash never fails
 	return Key(max(h.Sum64(), 1))
 }
 
@@ -79,10 +79,10 @@ func KeyOf(key string) Key {
 type MessageID [16]byte
 
 // MessageIDOf hashes a publisher's ID. The empty ID means none.
-func MessageIDOf(id string) MessageID {
-	if id == "" {
+func MessageIDOf(id []byte) MessageID {
+	if len(id) == 0 {
 		return MessageID{}
 	}
-	sum := sha256.Sum256([]byte(id))
+	sum := sha256.Sum256(id)
 	return MessageID(sum[:16])
 }

@@ -1,0 +1,144 @@
+package queue
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+// The log is reclaimed from its front only, so one old message would hold all
+// later log in place. The primary therefore writes such messages again, in carry
+// records. Nothing but their Location changes.
+
+// OldestNeeded returns the lowest frame that holds a kept message, if any does.
+func (s *State) OldestNeeded() (cluster.Index, bool) {
+	if !s.oldestKnown {
+		s.oldest, s.oldestKnown = noFrame, true
+		for _, q := range s.queues {
+			s.oldest = min(s.oldest, q.backlog.oldestFrame())
+		}
+	}
+	if s.oldest == noFrame {
+		return 0, false
+	}
+	return s.oldest, true
+}
+
+// Stored is about how much of the log the kept messages need.
+func (s *State) Stored() (bytes int64) {
+	for _, q := range s.queues {
+		bytes += q.backlog.stored
+	}
+	return bytes
+}
+
+// Occupancy estimates how much of each extent the kept messages need. It looks at
+// no single message: a chunk counts wholly toward the extent of its oldest.
+func (s *State) Occupancy(extents []storagemgr.Extent) []int64 {
+	occupied := make([]int64, len(extents))
+	for _, q := range s.queues {
+		for i := range q.backlog.chunks {
+			c := &q.backlog.chunks[i]
+			place, _ := slices.BinarySearchFunc(extents, c.oldest, func(e storagemgr.Extent, frame cluster.Index) int {
+				return cmp.Compare(e.Last, frame)
+			})
+			if place < len(extents) {
+				occupied[place] += q.backlog.stored / q.backlog.messages * int64(c.live.count())
+			}
+		}
+	}
+	return occupied
+}
+
+// Straggler is a kept message that holds old log in place.
+type Straggler struct {
+	Location
+	Queue ID
+	Seq   Seq
+}
+
+// Stragglers returns kept messages that lie in frames up to through, in order of
+// queue and seq. It stops at about limit bytes, so there may be more.
+func (s *State) Stragglers(through cluster.Index, limit int64) (found []Straggler) {
+	for _, id := range slices.Sorted(maps.Keys(s.queues)) {
+		chunks := s.queues[id].backlog.chunks
+		for i := 0; i < len(chunks) && limit > 0; i++ {
+			c := &chunks[i]
+			if c.oldest > through {
+				continue
+			}
+			for e := range c.entries(c.live) {
+				if e.Frame <= through && limit > 0 {
+					found = append(found, Straggler{e.Location, id, c.number.seq(e.slot)})
+					limit -= e.stored()
+				}
+			}
+		}
+	}
+	return found
+}
+
+// CarryRecord starts a record that carries messages of one queue forward.
+// AppendCarried continues it.
+func CarryRecord(queue ID) []byte { return beginRecord(nil, recordCarry, queue) }
+
+// AppendCarried adds a message to a carry record.
+func AppendCarried(record []byte, seq Seq, m *Message) []byte {
+	e := encoder(record)
+	e.number(uint64(seq))
+	e.message(m)
+	return e
+}
+
+func (s *State) applyCarry(d *decoder, record storagemgr.Record) {
+	q := s.queues[ID(d.number())]
+	// moved is the chunk whose entries have been changed in the unpacker alone.
+	var moved *chunk
+	for d.more() {
+		seq := d.seq()
+		to := Location{record.Address, uint32(len(record.Data) - len(d.rest))}
+		if d.message(&Message{}); d.failed || q == nil {
+			continue
+		}
+		c := q.backlog.chunk(seq.chunk())
+		if c == nil || !c.live.has(seq.slot()) {
+			continue
+		}
+		if moved != nil && moved != c {
+			q.backlog.repack(moved, q.unpacker)
+		}
+		moved = c
+		e := &q.unpacker.unpack(c)[seq.slot()]
+		q.backlog.count(e, -1)
+		e.Location = to
+		q.backlog.count(e, 1)
+	}
+	if moved != nil {
+		q.backlog.repack(moved, q.unpacker)
+	}
+}
+
+// keeps reports whether a message is kept, and lies in the given frame.
+func (q *queue) keeps(seq Seq, frame cluster.Index) bool {
+	if q == nil {
+		return false
+	}
+	c := q.backlog.chunk(seq.chunk())
+	return c != nil && c.live.has(seq.slot()) && q.unpacker.unpack(c)[seq.slot()].Frame == frame
+}
+
+// Abandon gives up a message whose frame is gone for good, so that it blocks no
+// key and holds no log. It does nothing, and returns false, if the message has been
+// removed or carried since it was looked up: then the frame was rightly reclaimed.
+func (p *Primary) Abandon(m Straggler) bool {
+	if !p.state.queues[m.Queue].keeps(m.Seq, m.Frame) {
+		return false
+	}
+	p.journal.begin(stepAbandon, m.Queue)
+	p.journal.record.number(uint64(m.Seq))
+	p.journal.record.number(uint64(m.Frame))
+	return true
+}
