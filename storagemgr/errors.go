@@ -24,6 +24,7 @@ var (
 	ErrDamaged = errors.New("record damaged")
 	// ErrReclaimed means that the record's frame is no longer kept.
 	ErrReclaimed = errors.New("record reclaimed")
-	// ErrClosed means that the replica has failed, been dropped or stopped.
+	// ErrClosed means that the replica has failed, been dropped or stopped, or is
+	// being replaced by a snapshot.
 	ErrClosed = errors.New("replica closed")
 )

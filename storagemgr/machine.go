@@ -13,6 +13,9 @@ import (
 // They may call Replica.AppendAsync and Replica.Read, but must not wait for an
 // append. A panic in one, or a call that does not return, fails that replica
 // alone: the machine is discarded, and a new one is built from the disk.
+//
+// A machine that is also an io.Closer is closed when it is discarded, for whatever
+// reason, after its services have ended.
 type StateMachine interface {
 	// Apply applies one committed record. Every replica sees the same records in
 	// the same order. The reply goes to the record's appender, if that is this
@@ -85,6 +88,8 @@ const (
 	// Upkeep is for records that let data go, such as confirms. They may use the
 	// disk's reserve, and have room in flight of their own.
 	Upkeep
+
+	classCount
 )
 
 // Extent is a stretch of the log that is reclaimed as a whole.

@@ -1,0 +1,233 @@
+package storagemgr
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/internal/partition"
+)
+
+const (
+	// frameTarget is the size at which a batch stops growing. It is a few syncs'
+	// worth at full speed, and fits in one NATS message of the default size.
+	frameTarget = 512 << 10
+	// appendOverhead is what an append costs in memory beyond its record.
+	appendOverhead = RecordOverhead + 16
+)
+
+// appends holds a replica's appends, from when they are taken until they are applied.
+// They gather in a batch for as long as the disk is busy, and never for a timer.
+type appends struct {
+	limit [classCount]int64
+
+	mu        sync.Mutex
+	admission admission
+	held      [classCount]int64
+	// queued are yet to be proposed. Only the last can grow.
+	queued []*batch
+	// flying have been proposed, oldest first.
+	flying []*batch
+	// lastSize is that of the batch proposed last: a guess at the next one's.
+	lastSize int
+}
+
+// batch is the appends that share a frame.
+type batch struct {
+	records filestore.Batch
+	// waiters has an entry for each record. It is nil if nobody waits, or not any more.
+	waiters []func(reply []byte, err error)
+	bytes   [classCount]int64
+	began   time.Time
+	// expires is by the runner's clock, and set at the first tick after began.
+	expires  time.Duration
+	position cluster.Position
+}
+
+// failure is bad news for some appenders.
+type failure struct {
+	waiters []func([]byte, error)
+	err     error
+}
+
+// admission is what the core allows of appends.
+type admission struct {
+	// leading is set while queued batches may yet be proposed, and open while new
+	// appends are taken too.
+	leading, open, room bool
+}
+
+func admissionOf(core *partition.Core) admission {
+	if core.State() != cluster.PrimaryActive {
+		return admission{}
+	}
+	open := core.Accepting()
+	return admission{leading: open || core.Draining(), open: open, room: core.HasRoom()}
+}
+
+// add copies a record into the growing batch. It reports whether the runner should
+// be woken, which is when a batch begins or fills.
+func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wake bool, err error) {
+	cost := int64(len(record) + appendOverhead)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case !a.admission.open:
+		return false, ErrNotPrimary
+	case class == Growing && !a.admission.room:
+		return false, ErrNoRoom
+	case a.held[class] > 0 && a.held[class]+cost > a.limit[class]:
+		return false, ErrBusy
+	}
+	if n := len(a.queued); n == 0 || a.queued[n-1].full() {
+		room := max(RecordOverhead+len(record), min(a.lastSize+a.lastSize/4, frameTarget+len(record)))
+		if n > 0 {
+			room = frameTarget + RecordOverhead + len(record)
+		}
+		a.queued, wake = append(a.queued, &batch{records: filestore.NewBatch(room), began: time.Now()}), true
+	}
+	b := a.queued[len(a.queued)-1]
+	b.records.Add(record)
+	b.waiters = append(b.waiters, done)
+	b.bytes[class] += cost
+	a.held[class] += cost
+	return wake || b.full(), nil
+}
+
+func (b *batch) full() bool { return b.records.Size() >= frameTarget }
+
+// take returns the oldest queued batch, if that is full or need not be. From then
+// on it may be stored, whatever becomes of the runner.
+func (a *appends) take(evenIfGrowing bool) *batch {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.queued) == 0 || !evenIfGrowing && !a.queued[0].full() {
+		return nil
+	}
+	b := a.queued[0]
+	a.queued, a.flying = slices.Delete(a.queued, 0, 1), append(a.flying, b)
+	a.lastSize = b.records.Size()
+	return b
+}
+
+// place notes the frame that a batch became, before anyone can apply it.
+func (a *appends) place(b *batch, position cluster.Position) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	b.position, b.records = position, filestore.Batch{}
+}
+
+// flushed reports whether every append that was taken has been proposed.
+func (a *appends) flushed() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.queued) == 0
+}
+
+func (a *appends) inFlight() int64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.held[Growing] + a.held[Upkeep]
+}
+
+// settle is told of each committed frame, and returns the batch that it was made
+// from, if that is here. Batches outlast a change of primary, because the next one
+// may commit them. One from an earlier lease than a committed frame's never will be.
+func (a *appends) settle(committed cluster.Position) (own batch, failures []failure) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for len(a.flying) > 0 {
+		b := a.flying[0]
+		switch {
+		case b.position == committed:
+			own = *b
+		case b.position.Lease != 0 && b.position.Lease < committed.Lease:
+			failures = append(failures, failure{b.waiters, ErrNotPrimary})
+		default:
+			return own, failures
+		}
+		a.flying[0] = nil
+		a.flying = a.flying[1:]
+		a.release(b)
+	}
+	return own, failures
+}
+
+func (a *appends) release(b *batch) {
+	for class, bytes := range b.bytes {
+		a.held[class] -= bytes
+	}
+}
+
+// discard empties a list of batches.
+func (a *appends) discard(batches *[]*batch, err error) (failures []failure) {
+	for _, b := range *batches {
+		failures = append(failures, failure{b.waiters, err})
+		a.release(b)
+	}
+	*batches = nil
+	return failures
+}
+
+func (a *appends) admit(admission admission) []failure {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.admission = admission; admission.leading {
+		return nil
+	}
+	return a.discard(&a.queued, ErrNotPrimary)
+}
+
+// abandon gives up on the proposed batches, when frames will no longer be applied
+// one by one from where they left off.
+func (a *appends) abandon() []failure {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.discard(&a.flying, ErrOutcomeUnknown)
+}
+
+// expire tells the appenders who have waited too long. Their batches go on, and
+// still count as in flight: a primary with no majority must not pile up frames.
+func (a *appends) expire(now, timeout time.Duration) (failures []failure) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, batches := range [...][]*batch{a.flying, a.queued} {
+		for _, b := range batches {
+			switch {
+			case b.expires == 0:
+				b.expires = now + timeout
+			case now >= b.expires && slices.ContainsFunc(b.waiters, func(w func([]byte, error)) bool { return w != nil }):
+				// The slice keeps its length, because a queued batch may still grow.
+				failures = append(failures, failure{b.waiters, ErrOutcomeUnknown})
+				b.waiters, b.expires = make([]func([]byte, error), len(b.waiters)), now+timeout
+			}
+		}
+	}
+	return failures
+}
+
+func (r *runner) admit(admission admission) {
+	if admission != r.admission {
+		r.admission = admission
+		r.fail(r.appends.admit(admission))
+	}
+}
+
+// fail tells appenders on a goroutine of its own, so that one who blocks cannot
+// stop the replica from deciding.
+func (r *runner) fail(failures []failure) {
+	if len(failures) == 0 {
+		return
+	}
+	r.helpers.Go(func() {
+		for _, f := range failures {
+			for _, done := range f.waiters {
+				if done != nil {
+					r.guard(func() error { done(nil, f.err); return nil })
+				}
+			}
+		}
+	})
+}

@@ -1,0 +1,66 @@
+package storagemgr
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/replica"
+)
+
+// deaths counts the panics on a runner's own goroutine. A core cannot count those,
+// because each one ends it.
+type deaths struct {
+	recent uint32
+	last   time.Duration
+}
+
+const (
+	deathBackoff = 250 * time.Millisecond
+	// deathMemory is how long a replica must run well for its deaths to be forgotten.
+	deathMemory = time.Minute
+)
+
+// outlive winds up after a panic on the runner's own goroutine, and reports whether
+// a new core should take over. Meanwhile the manager can drop the store directly.
+func (r *runner) outlive(cause error, ticks <-chan time.Time) bool {
+	r.logFailure(cause)
+	r.interrupt()
+	wait := deathBackoff << min(r.deaths.recent, 6)
+	r.deaths = deaths{recent: r.deaths.recent + 1, last: r.clock.now}
+	retryAt := r.clock.now + wait/2 + rand.N(wait/2)
+
+	for closed := false; ; r.await(ticks) {
+		for r.nextEvent() != nil {
+			continue // nextEvent notes what the next core must know
+		}
+		a := r.told.assigned.Assignment
+		r.setStatus(status{dead: true, report: cluster.ReplicaReport{
+			Partition: r.id,
+			Lease:     a.Lease,
+			State:     cluster.Failed,
+			Resigned:  a.Primary == r.manager.node,
+			Failures:  r.deaths.recent,
+			Waiting:   "failed: " + cause.Error(),
+		}})
+		if r.tasks == 0 && !closed {
+			closed = true
+			if err := replica.Guard(r.worker.Close); err != nil {
+				r.logFailure(err)
+			}
+		}
+		if closed && (r.told.leave || r.clock.now >= retryAt) {
+			return !r.told.leave
+		}
+	}
+}
+
+// interrupt stops what can be stopped without the state machine's help, since that
+// may be what is stuck.
+func (r *runner) interrupt() {
+	r.admit(admission{})
+	r.fail(r.appends.abandon())
+	if current := r.current.Load(); current != nil {
+		current.services.interrupt()
+	}
+}

@@ -1,0 +1,65 @@
+package storagemgr
+
+import (
+	"sync"
+
+	"github.com/holdfast/holdfast/internal/partition"
+)
+
+// signal wakes one goroutine, once for any number of calls of raise.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+const (
+	// maxMail bounds the bytes of peers' messages in a mailbox, where each counts
+	// for at least mailOverhead.
+	maxMail      = 32 << 20
+	mailOverhead = 512
+)
+
+// mailbox is a replica's event queue. Everything that happens to a replica passes
+// through it, in order.
+type mailbox struct {
+	wake signal
+
+	mu     sync.Mutex
+	events []partition.Event
+	bytes  int
+}
+
+// post queues an event that must not be lost. These are few: each lane has one task
+// out, and the rest follow changes in the ledger or the disk.
+func (b *mailbox) post(event partition.Event) {
+	b.mu.Lock()
+	b.events = append(b.events, event)
+	b.mu.Unlock()
+	b.wake.raise()
+}
+
+// offer queues an event that will come again, unless the mailbox is full.
+func (b *mailbox) offer(event partition.Event, size int) {
+	b.mu.Lock()
+	if b.bytes < maxMail {
+		b.events, b.bytes = append(b.events, event), b.bytes+max(size, mailOverhead)
+	}
+	b.mu.Unlock()
+	b.wake.raise()
+}
+
+// take returns what is queued, and reuses the slice that it returned last time.
+func (b *mailbox) take(used []partition.Event) []partition.Event {
+	clear(used)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	events := b.events
+	b.events, b.bytes = used[:0], 0
+	return events
+}

@@ -1,0 +1,136 @@
+package storagemgr
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/holdfast/holdfast/internal/replica"
+)
+
+// services runs the embedder's background work for one replica. All of it is
+// registered here, so none of it can miss a pause.
+type services struct {
+	// guard runs a function, and fails the replica if that fails.
+	guard func(func() error)
+
+	mu   sync.Mutex
+	list []*service
+	// ctx is nil while the services are paused.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// ended is set once they will never run again.
+	ended   bool
+	running sync.WaitGroup
+}
+
+type service struct {
+	name string
+	run  func(context.Context) error
+}
+
+func (s *services) add(name string, run func(context.Context) error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		return
+	}
+	added := &service{name: name, run: run}
+	if s.list = append(s.list, added); s.ctx != nil {
+		s.start(s.ctx, added)
+	}
+}
+
+func (s *services) start(ctx context.Context, one *service) {
+	s.running.Go(func() {
+		s.guard(func() error {
+			var returned error
+			if err := replica.Guard(func() error { returned = one.run(ctx); return nil }); err != nil {
+				return fmt.Errorf("service %s: %w", one.name, err)
+			}
+			if ctx.Err() != nil {
+				return nil
+			}
+			s.forget(one)
+			if returned != nil {
+				return fmt.Errorf("service %s: %w", one.name, returned)
+			}
+			return nil
+		})
+	})
+}
+
+func (s *services) forget(one *service) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.list = slices.DeleteFunc(s.list, func(other *service) bool { return other == one })
+}
+
+func (s *services) resume() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		return
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	for _, one := range s.list {
+		s.start(s.ctx, one)
+	}
+}
+
+func (s *services) pause() {
+	s.mu.Lock()
+	s.halt()
+	s.mu.Unlock()
+	s.running.Wait()
+}
+
+// interrupt ends the services for good, and does not wait for them.
+func (s *services) interrupt() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.halt()
+	s.ended, s.list = true, nil
+}
+
+func (s *services) halt() {
+	if s.ctx != nil {
+		s.cancel()
+		s.ctx = nil
+	}
+}
+
+// turnstile admits any number of readers while it is open. Unlike a read lock it
+// turns them away when it is shut, so a reader may safely read again from within.
+// The zero turnstile is shut.
+type turnstile struct {
+	mu     sync.Mutex
+	isOpen bool
+	inside sync.WaitGroup
+}
+
+func (t *turnstile) enter() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isOpen {
+		t.inside.Add(1)
+	}
+	return t.isOpen
+}
+
+func (t *turnstile) leave() { t.inside.Done() }
+
+func (t *turnstile) open() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.isOpen = true
+}
+
+// shut returns when the last reader has left.
+func (t *turnstile) shut() {
+	t.mu.Lock()
+	t.isOpen = false
+	t.mu.Unlock()
+	t.inside.Wait()
+}

@@ -1,0 +1,115 @@
+package storagemgr
+
+import (
+	"errors"
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/partition"
+	"github.com/holdfast/holdfast/internal/replica"
+)
+
+// A wait is logged when it has lasted waitLogAfter, and then every waitLogEvery.
+const (
+	waitLogAfter = 2 * time.Second
+	waitLogEvery = 30 * time.Second
+)
+
+// status is what a runner last said of itself.
+type status struct {
+	report  cluster.ReplicaReport
+	counts  partition.Counts
+	applied cluster.Index
+	// dead is set while the runner has no core.
+	dead bool
+}
+
+func (r *runner) status() status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.published
+}
+
+func (r *runner) publish() {
+	if r.clock.now-r.deaths.last > deathMemory {
+		r.deaths.recent = 0
+	}
+	report := r.core.Report()
+	report.Failures += r.deaths.recent
+	r.setStatus(status{report: report, counts: r.core.Counts(), applied: r.core.Applied()})
+
+	switch {
+	case report.Waiting == "" || r.waitLog == 0:
+		r.waitLog = r.clock.now + waitLogAfter
+	case r.clock.now >= r.waitLog && report.State != cluster.Failed:
+		r.waitLog = r.clock.now + waitLogEvery
+		r.log.Warn(report.Waiting, "lease", report.Lease, "state", report.State.String())
+	}
+}
+
+// setStatus wakes the manager for any change but the steady advance of the log.
+func (r *runner) setStatus(s status) {
+	r.mu.Lock()
+	was := r.published.report
+	r.published = s
+	r.mu.Unlock()
+	was.Last, was.Commit, was.Waiting = s.report.Last, s.report.Commit, s.report.Waiting
+	if was != s.report {
+		r.manager.poked.raise()
+	}
+}
+
+func (r *runner) transition(t partition.Transition) {
+	switch {
+	case t.Cause != nil:
+		r.logFailure(t.Cause)
+		r.interrupt()
+	case t.To == cluster.PrimaryActive:
+		r.log.Info("this node is the active primary", "lease", t.Lease)
+	case t.To == cluster.Dropped:
+		r.log.Info("the replica is dropped", "lease", t.Lease)
+	default:
+		r.log.Debug("the replica changed state", "lease", t.Lease, "from", t.From.String(), "to", t.To.String())
+	}
+	if observe := r.manager.config.Observer.Transition; observe != nil {
+		observe(Transition{Partition: r.id, Lease: t.Lease, From: t.From, To: t.To, Cause: t.Cause})
+	}
+}
+
+func (r *runner) logFailure(cause error) {
+	log := r.log.With("lease", r.told.assigned.Assignment.Lease, "error", cause)
+	if panicked, ok := errors.AsType[*replica.Panic](cause); ok {
+		log = log.With("stack", string(panicked.Stack))
+	}
+	log.Error("the replica has failed, and will be opened again")
+}
+
+// observe tells the operator what a task found. It runs on the task's lane.
+func (r *runner) observe(task partition.Task, began time.Time) {
+	switch t := task.(type) {
+	case *partition.Write:
+		if observe := r.manager.config.Observer.Synced; observe != nil {
+			r.guard(func() error { observe(r.id, time.Since(began)); return nil })
+		}
+	case *partition.Open:
+		for _, damage := range t.Recovery.Damage {
+			r.log.Warn("found damage", "path", damage.Path, "offset", damage.Offset, "what", damage.What)
+		}
+		if t.Recovery.Lost != "" {
+			r.log.Warn("the replica may have lost data, and counts for nothing until it has healed", "why", t.Recovery.Lost)
+		}
+	case *partition.Examine:
+		r.log.Warn("a frame is damaged, and will be repaired from a peer", "frame", t.Frame)
+	case *partition.Install:
+		r.log.Info("installed a snapshot", "lease", t.Lease)
+	case *partition.Remove:
+		r.manager.noteSetAside(t.SetAside)
+	}
+}
+
+// guard runs the embedder's code outside a task. An error or a panic fails the replica.
+func (r *runner) guard(f func() error) {
+	if err := replica.Guard(f); err != nil {
+		r.mailbox.post(partition.Fault{Err: err})
+	}
+}
