@@ -11,7 +11,9 @@ import (
 )
 
 const (
-	version = 1
+	// Version is that of the whole peer protocol. It starts every chunk, and a
+	// chunk of another version is refused.
+	Version = 1
 	// maxOverhead is the most that a chunk adds to its data.
 	maxOverhead = 2 + math.MaxUint8
 	// maxChunk keeps the turns that peers take on a connection short, whatever
@@ -32,7 +34,7 @@ type chunk struct {
 
 func (c chunk) appendTo(buffer []byte) ([]byte, error) {
 	start := len(buffer)
-	buffer, err := proto.MarshalOptions{}.MarshalAppend(append(buffer, version, 0), &envelopepb.Envelope{
+	buffer, err := proto.MarshalOptions{}.MarshalAppend(append(buffer, Version, 0), &envelopepb.Envelope{
 		From:    string(c.from),
 		Cluster: uint64(c.cluster),
 		Topic:   uint32(c.topic),
@@ -52,8 +54,8 @@ func (c chunk) appendTo(buffer []byte) ([]byte, error) {
 
 // parseChunk returns a chunk's description, and its data without copying it.
 func parseChunk(raw []byte) (chunk, []byte, error) {
-	if len(raw) > 0 && raw[0] != version {
-		return chunk{}, nil, fmt.Errorf("%w %d: this node speaks version %d; upgrade the older node", errVersion, raw[0], version)
+	if len(raw) > 0 && raw[0] != Version {
+		return chunk{}, nil, fmt.Errorf("%w %d: this node speaks version %d; upgrade the older node", errVersion, raw[0], Version)
 	}
 	if len(raw) < 2 || len(raw) < 2+int(raw[1]) {
 		return chunk{}, nil, fmt.Errorf("%w: it ends inside its envelope", errMalformed)

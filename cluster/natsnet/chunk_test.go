@@ -74,7 +74,7 @@ func TestStalledPeersQueueIsGivenUp(t *testing.T) {
 func FuzzChunks(f *testing.F) {
 	seed := encodedChunks(f, []byte("hello, peer"), 6)
 	f.Add(seed[0], seed[1])
-	f.Add(encodedChunks(f, []byte("whole"), 6)[0], []byte{version, 255})
+	f.Add(encodedChunks(f, []byte("whole"), 6)[0], []byte{Version, 255})
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		a := newAssembler(1 << 20)
 		for _, raw := range [][]byte{first, second} {

@@ -2,7 +2,11 @@ package natsnet
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -27,17 +31,31 @@ var (
 	errNoRoom    = errors.New("too many partly received messages")
 )
 
-const complaintInterval = 30 * time.Second
+const (
+	complaintInterval = 30 * time.Second
+	// A stranger is forgotten after strangerLifetime of silence.
+	strangerLifetime = 5 * time.Second
+	maxStrangers     = 16
+)
+
+type stranger struct {
+	cause error
+	heard time.Time
+}
 
 // complaints limits the log by cause, so that a frequent one hides no other.
 type complaints struct {
 	logger *slog.Logger
 	known  map[error]*rate.Sometimes
 	other  rate.Sometimes
+
+	mu      sync.Mutex
+	refused map[cluster.NodeID]stranger
 }
 
 func newComplaints(logger *slog.Logger) *complaints {
 	c := &complaints{logger: logger, known: map[error]*rate.Sometimes{}, other: rate.Sometimes{Interval: complaintInterval}}
+	c.refused = map[cluster.NodeID]stranger{}
 	for _, cause := range []error{errTooLarge, errQueueFull, errStalled, errMalformed, errVersion, errForeign, errNoRoom} {
 		c.known[cause] = &rate.Sometimes{Interval: complaintInterval}
 	}
@@ -52,4 +70,30 @@ func (c *complaints) log(what string, peer cluster.NodeID, cause error) {
 		}
 	}
 	limit.Do(func() { c.logger.Warn(what, "peer", peer, "error", cause) })
+}
+
+func (c *complaints) noteStranger(peer cluster.NodeID, cause error, now time.Time) {
+	if !errors.Is(cause, errVersion) && !errors.Is(cause, errForeign) || peer.Validate() != nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forgetStrangers(now)
+	if _, known := c.refused[peer]; known || len(c.refused) < maxStrangers {
+		c.refused[peer] = stranger{cause, now}
+	}
+}
+
+func (c *complaints) strangers(now time.Time) (sentences []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forgetStrangers(now)
+	for _, peer := range slices.Sorted(maps.Keys(c.refused)) {
+		sentences = append(sentences, fmt.Sprintf("refusing node %s: %v", peer, c.refused[peer].cause))
+	}
+	return sentences
+}
+
+func (c *complaints) forgetStrangers(now time.Time) {
+	maps.DeleteFunc(c.refused, func(_ cluster.NodeID, s stranger) bool { return now.Sub(s.heard) > strangerLifetime })
 }

@@ -152,6 +152,10 @@ func (t *Transport) Stats() Stats {
 	}
 }
 
+// Strangers says whose messages are being refused, because they speak another
+// version of the protocol or belong to another cluster: a sentence for each.
+func (t *Transport) Strangers() []string { return t.complaints.strangers(time.Now()) }
+
 // Close hands NATS what can be sent at once, drops the rest, and waits for
 // running handlers, so a handler must not call it.
 func (t *Transport) Close() error {
@@ -169,5 +173,6 @@ func (t *Transport) drop(to cluster.NodeID, messages int, cause error) {
 
 func (t *Transport) refuse(from cluster.NodeID, cause error) {
 	t.refused.Add(1)
+	t.complaints.noteStranger(from, cause, time.Now())
 	t.complaints.log("refusing a peer message", from, cause)
 }

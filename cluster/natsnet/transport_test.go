@@ -143,6 +143,9 @@ func TestForeignAndUnknownMessagesAreRefusedByName(t *testing.T) {
 	for _, cause := range []string{"another cluster: it is of 0000000000000008", "protocol version 2", "malformed"} {
 		require.Equal(t, 1, strings.Count(b.logged(), cause), b.logged())
 	}
+	require.Len(t, b.Strangers(), 1)
+	require.Contains(t, b.Strangers()[0], "refusing node a: ")
+	require.Empty(t, b.complaints.strangers(time.Now().Add(2*strangerLifetime)))
 }
 
 func TestFrozenPeerHoldsUpNeitherOthersNorControl(t *testing.T) {

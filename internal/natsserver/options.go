@@ -79,6 +79,18 @@ func verifiesCallers(config *tls.Config) bool {
 	return config != nil && config.ClientAuth == tls.RequireAndVerifyClientCert && config.ClientCAs != nil
 }
 
+func admitsClientsAsPeers(options *server.Options) bool {
+	clients, peers := options.TLSConfig, options.Cluster.TLSConfig
+	narrowed := options.Cluster.TLSMap || options.Cluster.TLSCheckKnownURLs || len(options.Cluster.TLSPinnedCerts) > 0
+	return verifiesCallers(clients) && verifiesCallers(peers) && clients.ClientCAs.Equal(peers.ClientCAs) && !narrowed
+}
+
+// peersUnguarded reports whether clients need credentials while peers need none.
+func peersUnguarded(options *server.Options) bool {
+	c := options.Cluster
+	return c.Port != 0 && authenticatesClients(options) && c.Password == "" && !verifiesCallers(c.TLSConfig)
+}
+
 func addRoutes(options *server.Options, config Config) (err error) {
 	c := &options.Cluster
 	listen := cmp.Or(config.PeerListen, config.PeerAddress)
@@ -93,6 +105,9 @@ func addRoutes(options *server.Options, config Config) (err error) {
 	}
 	if !config.Insecure && !IsLoopback(listen) && c.Password == "" && !verifiesCallers(c.TLSConfig) {
 		return fmt.Errorf("the peer address %s is open to the network, and peers need no credentials: pass --peer-secret-file, set up mutual TLS with --nats-config, or pass --insecure", listen)
+	}
+	if !config.Insecure && c.Password == "" && admitsClientsAsPeers(options) {
+		return errors.New("the NATS configuration trusts one authority for clients' and peers' certificates, so a client could pass for a peer: give the cluster block its own ca_file, or add --peer-secret-file")
 	}
 	c.Name = clusterName
 	if c.Port != server.RANDOM_PORT {

@@ -84,6 +84,9 @@ func Start(config Config) (*Server, error) {
 	if options.TLSConfig != nil {
 		s.scheme = "tls"
 	}
+	if peersUnguarded(options) {
+		s.log.logger.Warn("clients need credentials but peers need none, so whoever reaches the peer port can read and change everything; pass --peer-secret-file")
+	}
 	// NATS's debug and trace output can hold credentials and message bodies.
 	inner.SetLoggerV2(s.log, false, false, false)
 	inner.Start()
