@@ -133,3 +133,15 @@ func (b ConfirmBatch) Confirms() iter.Seq[Confirm] {
 		}
 	}
 }
+
+// DecodeConfirmed reads the reply to a ConfirmBatch. It returns nil if the batch is committed.
+func DecodeConfirmed(data []byte) error {
+	if err := ReplyError(data); err != nil {
+		return err
+	}
+	r, err := open(data, "confirm batch's reply")
+	if err == nil && len(r.rest) > 0 {
+		return malformed("confirm batch's reply")
+	}
+	return err
+}

@@ -1,0 +1,314 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/internal/request"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+const (
+	defaultPrefetch = 2048
+	maxConcurrency  = 100_000
+	// farewell is the longest that a consumer whose context has ended waits for the cluster.
+	farewell = 5 * time.Second
+	// heartbeat is the longest that a consumer's loop sleeps.
+	heartbeat = 250 * time.Millisecond
+)
+
+// ConsumeOptions are the settings of a consumer. The zero value gives the defaults.
+type ConsumeOptions struct {
+	// Group is "default" unless given.
+	Group string
+	// Concurrency is how many handlers run at once. With the default, 1, they run
+	// in the order of delivery.
+	Concurrency int
+	// Prefetch is the most messages that wait for a free handler: 2048 by default,
+	// and none if negative. The consumer takes no more ahead than it has lately
+	// handled in about a second, so a slow one leaves the rest to others.
+	Prefetch int
+	// Limit, if above zero, ends the consumer after that many deliveries.
+	Limit int
+	// Idle, if above zero, ends the consumer when the queue has had nothing for it for that long.
+	Idle time.Duration
+}
+
+// Consume runs handler on the messages of one of a queue's groups, until ctx
+// ends or the options' Limit or Idle is reached. It then gives back what it has
+// not started, waits for the running handlers and for their confirms to be
+// committed, and returns nil.
+//
+// Delivery is at least once: after a failover or a lost connection, a message
+// that was handled may come again.
+//
+// Consume returns an error if the queue or group is missing or gets deleted, if
+// the connection is closed, or if confirms could not be committed. An outage ends
+// it, after the client's patience, only before its first answer or with Idle set.
+func (c *Client) Consume(ctx context.Context, queue string, handler Handler, options ConsumeOptions) error {
+	options.Group = cmp.Or(options.Group, wire.DefaultGroup)
+	options.Concurrency = cmp.Or(options.Concurrency, 1)
+	options.Prefetch = min(max(cmp.Or(options.Prefetch, defaultPrefetch), 0), wire.MaxFetchBatch)
+	switch err := request.CheckNames(queue, options.Group); {
+	case err != nil:
+		return err
+	case handler == nil:
+		return errors.New("the handler is nil")
+	case options.Concurrency < 0 || options.Concurrency > maxConcurrency:
+		return fmt.Errorf("concurrency is %d, and must be from 1 to %d", options.Concurrency, maxConcurrency)
+	}
+	k := &consumer{
+		caller: c.caller, queue: queue, options: options, inbox: c.caller.Conn.NewInbox() + ".",
+		guard: request.NewGuard(c.caller.Conn), inquiry: c.caller.Inquiry(queue), held: map[uint64]*job{},
+	}
+	defer k.inquiry.Forget()
+
+	replies, ended := make(chan *nats.Msg), make(chan struct{})
+	defer close(ended)
+	subscription, err := c.caller.Conn.Subscribe(k.inbox+"*", func(reply *nats.Msg) {
+		select {
+		case replies <- reply:
+		case <-ended:
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer request.Unsubscribe(subscription)
+
+	ctx, cancel := context.WithCancel(ctx)
+	k.desk, k.cancel = openDesk(ctx, options.Concurrency, handler), cancel
+	defer k.desk.workers.Wait()
+	defer cancel()
+	return k.run(ctx, replies)
+}
+
+// consumer is the loop behind Consume. One goroutine owns it.
+type consumer struct {
+	caller  request.Caller
+	queue   string
+	options ConsumeOptions
+	inbox   string
+	issued  ticket
+	guard   request.Guard
+	inquiry *request.Inquiry
+	desk    *desk
+	cancel  context.CancelFunc
+
+	// group and ackWait come with the first answer.
+	group   wire.GroupToken
+	ackWait time.Duration
+
+	held map[uint64]*job
+	// working and workingBytes count the held jobs that wait or run.
+	working, workingBytes int
+	// taken counts toward the Limit.
+	taken int
+	// pace is about how many jobs were handled in the last second.
+	pace               int
+	renewAt, slackenAt time.Time
+
+	fetching
+	confirming
+
+	// heard is when the queue last answered, and trouble what has gone wrong since.
+	heard, troubleSince time.Time
+	trouble             error
+	// lastWork is when a job last ran.
+	lastWork time.Time
+	stopping bool
+	// failure is what Consume will return.
+	failure error
+}
+
+func (k *consumer) run(ctx context.Context, replies <-chan *nats.Msg) error {
+	k.heard = time.Now()
+	k.idleSince = k.heard
+	timer := time.NewTimer(heartbeat)
+	defer timer.Stop()
+	var finished []*job
+	for cancelled := ctx.Done(); ; {
+		now := time.Now()
+		if ctx.Err() != nil || k.options.Limit > 0 && k.taken >= k.options.Limit && k.working == 0 {
+			k.stop(now)
+		}
+		k.upkeep(now)
+		next := earliest(now.Add(heartbeat), k.renewAt, k.confirm(now), k.fetch(now))
+		if k.stopping && k.working == 0 && (k.failure != nil || k.fetchTicket == 0 && len(k.confirms) == 0) {
+			return k.failure
+		}
+		timer.Reset(next.Sub(now))
+		select {
+		case reply := <-replies:
+			k.receive(reply, time.Now())
+		case <-k.desk.finishing:
+			finished = k.desk.collect(finished)
+			k.finish(finished, time.Now())
+		case <-cancelled:
+			cancelled = nil
+		case now := <-timer.C:
+			k.watch(now, ctx.Err() != nil)
+		}
+	}
+}
+
+// earliest returns the first of the times that are not zero.
+func earliest(first time.Time, others ...time.Time) time.Time {
+	for _, t := range others {
+		if !t.IsZero() && t.Before(first) {
+			first = t
+		}
+	}
+	return first
+}
+
+// send makes a request. A ticket of zero means that it could not be sent.
+func (k *consumer) send(subject string, body []byte, now time.Time) ticket {
+	k.issued++
+	if err := request.Publish(k.caller.Conn, subject, k.replySubject(k.issued), body); err != nil {
+		k.meet(err, now)
+		return 0
+	}
+	return k.issued
+}
+
+func (k *consumer) replySubject(t ticket) string { return k.inbox + strconv.FormatUint(uint64(t), 10) }
+
+func (k *consumer) receive(reply *nats.Msg, now time.Time) {
+	number, err := strconv.ParseUint(strings.TrimPrefix(reply.Subject, k.inbox), 10, 64)
+	if err != nil || k.failure != nil {
+		return
+	}
+	// The reply to a confirm batch is one byte, so an old one never passes for deliveries.
+	if t := ticket(number); k.awaitsConfirm(t) {
+		k.confirmed(t, reply, now)
+	} else if t == k.fetchTicket || len(reply.Data) > 1 && request.Failure(reply) == nil {
+		k.fetched(t, reply, now)
+	}
+}
+
+func (k *consumer) hear(now time.Time) {
+	k.heard, k.trouble = now, nil
+	k.inquiry.Forget()
+}
+
+// meet notes an error, and ends the consumer unless the error may pass.
+func (k *consumer) meet(err error, now time.Time) {
+	if k.trouble == nil {
+		k.troubleSince = now
+	}
+	if k.trouble = k.inquiry.Explain(err); !request.Passing(k.trouble) {
+		k.fail(k.trouble, now)
+	}
+}
+
+// watch looks for the failures that come as silence.
+func (k *consumer) watch(now time.Time, cancelled bool) {
+	prefix := k.caller.Prefix
+	subject := prefix.FetchBatch(k.queue, k.options.Group)
+	if err := k.guard.Check(subject, prefix.AckBatch(k.queue, k.options.Group), k.inbox+"*"); err != nil {
+		k.fail(err, now)
+	}
+	if k.caller.Conn.IsClosed() {
+		k.fail(nats.ErrConnectionClosed, now)
+	}
+	patience := k.caller.Patience
+	if cancelled {
+		patience = min(patience, farewell)
+	}
+	// Running handlers are never given up on, and a healthy fetch may be silent for its whole wait.
+	if k.working > 0 || now.Sub(k.lastWork) < patience || now.Sub(k.heard) < patience+k.fetchWait {
+		return
+	}
+	if k.stopping || k.group == nil || k.options.Idle > 0 {
+		k.fail(request.Exhausted(cmp.Or(k.trouble, request.Silence(subject)), patience), now)
+	}
+}
+
+// finish turns the handlers' results into confirms.
+func (k *consumer) finish(jobs []*job, now time.Time) {
+	for _, j := range jobs {
+		k.settle(j, j.result)
+	}
+	k.pace += len(jobs)
+	k.lastWork = now
+}
+
+func (k *consumer) settle(j *job, word wire.Confirm) {
+	k.working--
+	k.workingBytes -= j.size
+	if j.handled = true; word.Action != wire.ActionAck {
+		delete(k.held, j.seq) // it may be back before the confirm is answered
+	}
+	word.Seq, word.Attempt = j.seq, j.attempt
+	k.confirms = append(k.confirms, word)
+}
+
+func (k *consumer) giveBack(jobs []*job) {
+	for _, j := range jobs {
+		k.settle(j, wire.Confirm{Action: wire.ActionRelease})
+	}
+	k.taken -= len(jobs)
+}
+
+// upkeep keeps the held messages from timing out. Those that have waited through
+// a whole round for a handler go back to the queue instead.
+func (k *consumer) upkeep(now time.Time) {
+	if !now.Before(k.slackenAt) {
+		k.pace, k.slackenAt = k.pace*3/4, now.Add(heartbeat)
+	}
+	if k.working == 0 {
+		k.renewAt = time.Time{}
+	}
+	if k.renewAt.IsZero() || now.Before(k.renewAt) {
+		return
+	}
+	k.renewAt = now.Add(k.renewal())
+	if stale := k.desk.withdraw(func(j *job) bool { return j.renewed }); len(stale) > 0 {
+		k.giveBack(stale)
+		k.pace = 0
+	}
+	if k.renewing > 0 {
+		return // the last round is still to be committed, so the cluster is away
+	}
+	for _, j := range k.held {
+		if !j.handled {
+			j.renewed = true
+			k.renewing++
+			k.confirms = append(k.confirms, wire.Confirm{Action: wire.ActionProgress, Seq: j.seq, Attempt: j.attempt})
+		}
+	}
+}
+
+// renewal is the time between rounds of asking for more time.
+func (k *consumer) renewal() time.Duration {
+	return min(max(k.ackWait/3, time.Millisecond), 10*time.Second)
+}
+
+// stop lets no more jobs start.
+func (k *consumer) stop(now time.Time) {
+	if !k.stopping {
+		k.stopping, k.lastWork = true, now
+		k.giveBack(k.desk.close())
+	}
+}
+
+// fail ends the consumer as soon as its handlers return, and tells them to.
+func (k *consumer) fail(err error, now time.Time) {
+	if k.failure != nil {
+		return
+	}
+	if unconfirmed := len(k.held) - k.working; unconfirmed > 0 && !errors.Is(err, ErrNoQueue) && !errors.Is(err, ErrNoGroup) {
+		err = fmt.Errorf("%d handled messages may be delivered again, because their confirms were not answered: %w", unconfirmed, err)
+	}
+	k.failure = err
+	k.stop(now)
+	k.cancel()
+}

@@ -1,0 +1,166 @@
+package client
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/internal/request"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+const (
+	// longestWait is short because a primary that dies takes its waiting fetches
+	// with it, and only their silence shows that.
+	longestWait = time.Second
+	// fetchGrace is how far past its wait a fetch is taken for lost.
+	fetchGrace = time.Second
+	// prefetchBytes bounds the bodies that wait for a handler.
+	prefetchBytes = wire.DefaultFetchBytes
+)
+
+// fetching is a consumer's one fetch at a time.
+type fetching struct {
+	// fetchTicket is zero while there is none.
+	fetchTicket ticket
+	fetchSent   time.Time
+	fetchWait   time.Duration
+	// fetchAt is when the fetch is taken for lost or, with none, when the next may go.
+	fetchAt time.Time
+	// fetchCancelled is set once the queue has been asked to end the fetch.
+	fetchCancelled bool
+	// idleSince is when the consumer last held a message or met trouble.
+	idleSince time.Time
+}
+
+// fetch sends the next fetch if it is due, and returns when to look again.
+func (k *consumer) fetch(now time.Time) time.Time {
+	if k.failure != nil {
+		return time.Time{}
+	}
+	if k.fetchTicket != 0 && k.stopping {
+		k.cancelFetch()
+	}
+	if now.Before(k.fetchAt) {
+		return k.fetchAt
+	}
+	subject := k.caller.Prefix.FetchBatch(k.queue, k.options.Group)
+	if k.fetchTicket != 0 {
+		k.cancelFetch()
+		k.fetchTicket, k.idleSince = 0, now
+	}
+	count := k.appetite()
+	if count <= 0 || k.stopping {
+		return time.Time{}
+	}
+	k.fetchSent, k.fetchWait, k.fetchCancelled = now, k.nextWait(now), false
+	ask := wire.FetchRequest{Batch: count, MaxBytes: prefetchBytes, Wait: new(wire.Duration(k.fetchWait))}
+	if k.fetchTicket = k.send(subject, wire.Encode(ask), now); k.fetchTicket == 0 {
+		k.postponeFetch(now)
+	} else {
+		k.fetchAt = now.Add(k.fetchWait + fetchGrace)
+	}
+	return k.fetchAt
+}
+
+// appetite is how many messages to ask for now. It is zero until a fetch is worth making.
+func (k *consumer) appetite() int {
+	ahead := min(k.options.Prefetch, k.pace)
+	count := min(k.options.Concurrency+ahead-k.working, wire.MaxFetchBatch)
+	backlog := len(k.confirms) > 2*wire.MaxBatchConfirms
+	if count < (ahead+1)/2 || backlog || k.working >= k.options.Concurrency && k.workingBytes >= prefetchBytes {
+		return 0
+	}
+	if k.options.Limit > 0 {
+		count = min(count, k.options.Limit-k.taken)
+	}
+	return count
+}
+
+func (k *consumer) nextWait(now time.Time) time.Duration {
+	switch idle := k.options.Idle; {
+	case idle <= 0:
+		return longestWait
+	case k.occupied():
+		return min(max(idle, 10*time.Millisecond), longestWait)
+	default:
+		return min(max(idle-now.Sub(k.idleSince), 0), longestWait)
+	}
+}
+
+// occupied reports whether something that the consumer has yet to say may free more messages.
+func (k *consumer) occupied() bool { return k.working > 0 || len(k.confirms) > 0 }
+
+// cancelFetch asks the queue to end the fetch now. If that is lost, its wait ends it.
+func (k *consumer) cancelFetch() {
+	if !k.fetchCancelled {
+		k.fetchCancelled = true
+		subject := k.caller.Prefix.FetchBatch(k.queue, k.options.Group)
+		_ = request.Publish(k.caller.Conn, subject, k.replySubject(k.fetchTicket), wire.Encode(wire.BatchFetchRequest{Cancel: true}))
+	}
+}
+
+func (k *consumer) postponeFetch(now time.Time) {
+	k.fetchTicket, k.fetchAt, k.idleSince = 0, now.Add(request.Pause(now.Sub(k.troubleSince))), now
+}
+
+// fetched takes a reply to a fetch. Deliveries count even if it was given up for lost.
+func (k *consumer) fetched(t ticket, reply *nats.Msg, now time.Time) {
+	err := request.Failure(reply)
+	var batch wire.DeliveryBatch
+	if err == nil {
+		batch, err = wire.DecodeDeliveryBatch(reply.Data)
+	}
+	if err == nil && batch.Count > 0 && len(k.group) > 0 && !bytes.Equal(batch.Group, k.group) {
+		err = wire.Errorf(wire.CodeNoGroup, "group %q of queue %q was deleted while it was being consumed; start again to use the new one", k.options.Group, k.queue)
+	}
+	if err != nil {
+		k.meet(err, now)
+		k.postponeFetch(now)
+		return
+	}
+	k.hear(now)
+	if k.group == nil || batch.Count > 0 {
+		k.group, k.ackWait = append(wire.GroupToken{}, batch.Group...), batch.AckWait
+	}
+	if batch.Count > 0 {
+		k.hold(batch, now)
+	}
+	switch {
+	case t != k.fetchTicket:
+	case !batch.Last:
+		k.fetchAt = now.Add(fetchGrace)
+	default:
+		k.fetchTicket, k.fetchAt = 0, now
+		if idle := k.options.Idle; idle > 0 && !k.occupied() && k.fetchSent.Add(k.fetchWait).Sub(k.idleSince) >= idle {
+			k.stop(now)
+		}
+	}
+}
+
+// hold passes deliveries to the handlers.
+func (k *consumer) hold(batch wire.DeliveryBatch, now time.Time) {
+	putSubject := k.caller.Prefix.Put(k.queue)
+	memory, jobs := make([]job, batch.Count), make([]*job, 0, batch.Count)
+	for d := range batch.Deliveries() {
+		// A new primary may not know of a delivery that is still in hand here.
+		if j := k.held[d.Seq]; j != nil {
+			j.attempt = d.Attempt
+			continue
+		}
+		if k.stopping || k.options.Limit > 0 && k.taken >= k.options.Limit {
+			k.confirms = append(k.confirms, wire.Confirm{Action: wire.ActionRelease, Seq: d.Seq, Attempt: d.Attempt})
+			continue
+		}
+		j := &memory[len(jobs)]
+		*j = job{Delivery: deliveryOf(d, putSubject), seq: d.Seq, attempt: d.Attempt, size: len(d.Body) + len(d.Headers)}
+		k.held[d.Seq], jobs = j, append(jobs, j)
+		k.taken++
+		k.working++
+		k.workingBytes += j.size
+	}
+	k.desk.add(jobs)
+	k.idleSince = now
+	k.renewAt = earliest(now.Add(k.renewal()), k.renewAt)
+}

@@ -1,0 +1,58 @@
+package request
+
+import (
+	"context"
+	"iter"
+
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// Queues lists every queue, in order of name.
+func (c Caller) Queues(ctx context.Context) ([]wire.QueueSummary, error) {
+	queues := []wire.QueueSummary{}
+	for ask := (wire.ListRequest{Limit: wire.MaxPage}); ; {
+		page, err := Call[wire.QueueList](ctx, c, wire.OpQueueList, ask)
+		if err != nil {
+			return nil, err
+		}
+		if queues = append(queues, page.Queues...); page.Next <= ask.After {
+			return queues, nil
+		}
+		ask.After = page.Next
+	}
+}
+
+// Peek yields a backlog, starting with the given page. An error ends it.
+func (c Caller) Peek(ctx context.Context, queue, group string, first wire.PageRequest) iter.Seq2[wire.StoredMessage, error] {
+	return messages(first, func(page wire.PageRequest) (wire.MessagePage, error) {
+		return Call[wire.MessagePage](ctx, c, wire.OpQueuePeek, wire.PeekRequest{PageRequest: page, Group: group}, queue)
+	})
+}
+
+// Dead yields a group's dead messages, starting with the given page. An error ends it.
+func (c Caller) Dead(ctx context.Context, queue, group string, first wire.PageRequest) iter.Seq2[wire.StoredMessage, error] {
+	return messages(first, func(page wire.PageRequest) (wire.MessagePage, error) {
+		return Call[wire.MessagePage](ctx, c, wire.OpDeadList, page, queue, group)
+	})
+}
+
+func messages(first wire.PageRequest, read func(wire.PageRequest) (wire.MessagePage, error)) iter.Seq2[wire.StoredMessage, error] {
+	return func(yield func(wire.StoredMessage, error) bool) {
+		for ask := first; ; {
+			page, err := read(ask)
+			if err != nil {
+				yield(wire.StoredMessage{}, err)
+				return
+			}
+			for _, m := range page.Messages {
+				if !yield(m, nil) {
+					return
+				}
+			}
+			if page.Next <= ask.From {
+				return
+			}
+			ask.From = page.Next
+		}
+	}
+}
