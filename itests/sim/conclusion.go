@@ -1,0 +1,101 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// recovery is how long a cluster with no faults has to mend itself: many times its
+// longest back-off.
+const recovery = 10 * time.Second
+
+// conclude stops the faults, and requires a working, whole and tidy cluster.
+func (w *world) conclude() {
+	w.calm()
+	if w.tally[pastLimits] > 0 {
+		w.runFor(20 * tick)
+		return
+	}
+	w.recover()
+	if w.mix.blackout {
+		for _, n := range w.nodes {
+			n.cutPower()
+			n.boot()
+		}
+		w.recover()
+	}
+	w.await("leak: a store, a snapshot or a retired copy outlives its use", w.tidy)
+	for _, n := range w.nodes {
+		if n.process != nil {
+			n.process.exitBy = w.now
+		}
+	}
+	w.await("no shutdown: a replica does not stop", func() bool {
+		return !slices.ContainsFunc(w.nodes, func(n *node) bool { return n.core() != nil })
+	})
+}
+
+func (w *world) recover() {
+	w.loaded = false
+	acknowledged := w.oracle.acknowledged
+	w.await("no progress: no put is acknowledged", func() bool {
+		if w.oracle.acknowledged == acknowledged {
+			w.primary().put()
+		}
+		return w.oracle.acknowledged > acknowledged
+	})
+	w.await("not whole: a replica stays behind or damaged", w.whole)
+}
+
+// await looks at the condition only now and then, since it may be dear.
+func (w *world) await(complaint string, condition func() bool) {
+	for end := w.now + recovery; w.violation == nil && !condition(); w.runFor(tick / 2) {
+		if w.now > end {
+			w.violate("%s", complaint)
+		}
+	}
+}
+
+// whole reports whether every replica has applied all that is committed, and can
+// deliver each of its messages.
+func (w *world) whole() bool {
+	p := w.ledger.partition()
+	if p.Moving() || p.Successor != "" || len(p.Replicas) < w.mix.replicas || w.primary().state() != cluster.PrimaryActive {
+		return false
+	}
+	for _, record := range p.Replicas {
+		n := w.node(record.Node)
+		m := n.machine()
+		if m == nil || m.applied != w.oracle.committed.Last.Index {
+			return false
+		}
+		report := n.core().Report()
+		if report.Lease != p.Lease || !report.CaughtUp || report.Lost || report.Holes > 0 || report.Last != w.oracle.committed.Last {
+			return false
+		}
+		if n.process.pausedUntil > w.now || !n.deliver(m.messages) {
+			return false
+		}
+	}
+	return true
+}
+
+func (w *world) tidy() bool {
+	p := w.ledger.partition()
+	for _, n := range w.nodes {
+		_, member := p.Replica(n.id)
+		for _, name := range n.folders(storesDir) {
+			if (name != storeName || !member) && !strings.Contains(name, ".unknown-") {
+				return false
+			}
+		}
+		// A store's folder holds its identity and one log.
+		if member && (n.core() == nil || len(n.process.shell.lent) > 0 || len(n.folders(storeDir)) != 2) {
+			return false
+		}
+	}
+	return len(p.Retired) == 0
+}

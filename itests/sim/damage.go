@@ -1,0 +1,172 @@
+package sim
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+const roomyDisk = 1 << 30
+
+func (w *world) fillDisk(n *node) {
+	disk := n.disk
+	if disk.Used() == 0 {
+		return // a node does not start where it cannot make its folder
+	}
+	disk.SetCapacity(max(1, disk.Used()+int64(w.IntN(reserveSize))-int64(w.IntN(2*reserveSize))))
+	w.after(2*w.outage(), func() { disk.SetCapacity(roomyDisk) })
+}
+
+// harm reports whether the node's disk may be damaged, and notes that it is. The
+// design survives damage for as long as the other disks meet every majority.
+func (w *world) harm(n *node) bool {
+	p := w.ledger.partition()
+	smallest := len(p.Replicas)
+	for _, end := range [...]cluster.NodeID{p.Move.From, p.Move.To} {
+		if end != "" {
+			smallest = len(p.Replicas) - 1
+		}
+	}
+	if harmed := w.countHarmed(); !n.harmed && harmed >= smallest/2 {
+		if !w.mix.reckless {
+			return false
+		}
+		w.tally[pastLimits]++
+	}
+	w.tally["disks damaged"]++
+	n.harmed, n.everHarmed = true, true
+	return true
+}
+
+// pastLimits counts damage that the partition need not recover from.
+const pastLimits = "damage past the limits"
+
+func (w *world) countHarmed() int {
+	count := 0
+	for _, n := range w.nodes {
+		if n.harmed = n.harmed && !n.mended(); n.harmed {
+			count++
+		}
+	}
+	return count
+}
+
+// mended reports whether the replica has healed and its disk has no damage, seen or not.
+func (n *node) mended() bool {
+	if n.core() == nil {
+		return false
+	}
+	report := n.core().Report()
+	record, _ := n.w.ledger.partition().Replica(n.id)
+	if !report.CaughtUp || report.Lost || report.Holes > 0 || record.Store != report.Store {
+		return false
+	}
+	verdict, err := filestore.Verify(n.afterBlackout(), storeDir, nil)
+	return err == nil && verdict.Lost == "" && len(verdict.Damage) == 0 && verdict.Last.Index >= report.Last.Index
+}
+
+// victimFile chooses a file of the node's store to damage, if any may be.
+func (w *world) victimFile(n *node) (vfs.FileInfo, bool) {
+	files := slices.DeleteFunc(n.disk.Files(), func(f vfs.FileInfo) bool {
+		return f.Size == 0 || !strings.HasPrefix(f.Path, storeDir+"/")
+	})
+	if len(files) == 0 || !w.harm(n) {
+		return vfs.FileInfo{}, false
+	}
+	file := pick(w.dice, files...)
+	if segments := slices.DeleteFunc(files, func(f vfs.FileInfo) bool { return path.Ext(f.Path) != ".segment" }); len(segments) > 0 && w.chance(50) {
+		file = pick(w.dice, segments...)
+	}
+	n.writeBackMarks()
+	w.logf("%s: damage to %s", n.id, file.Path)
+	return file, true
+}
+
+// writeBackMarks makes the mark durable, as it would be within a second. Damage to
+// frames that only an unsynced mark speaks of, and then a power cut, looks exactly
+// like a torn write: that is a documented limit, so it is not simulated.
+func (n *node) writeBackMarks() {
+	for _, info := range n.disk.Files() {
+		if path.Base(info.Path) != "mark" {
+			continue
+		}
+		data, err := vfs.ReadFile(n.disk, info.Path, info.Size)
+		must(err)
+		f, err := n.disk.Open(info.Path)
+		must(err)
+		// On a full disk the write may stop short, but only of bytes that were never there.
+		_, _ = f.WriteAt(data, 0)
+		must(f.Sync())
+		must(f.Close())
+	}
+}
+
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// offsetIn favours the start of a file, since the rest of a segment is often blank.
+func (w *world) offsetIn(file vfs.FileInfo) int64 {
+	return w.Int64N(min(file.Size, pick[int64](w.dice, 128, 1<<10, file.Size)))
+}
+
+func (w *world) flipBit(n *node) {
+	if file, ok := w.victimFile(n); ok {
+		must(n.disk.FlipBit(file.Path, w.offsetIn(file), w.UintN(8)))
+	}
+}
+
+func (w *world) zeroRange(n *node) {
+	if file, ok := w.victimFile(n); ok {
+		offset := w.offsetIn(file)
+		must(n.disk.ZeroRange(file.Path, offset, min(file.Size-offset, pick[int64](w.dice, 64, 512, 4<<10))))
+	}
+}
+
+func (w *world) cutShort(n *node) {
+	if file, ok := w.victimFile(n); ok {
+		must(n.disk.CutShort(file.Path, w.offsetIn(file)))
+	}
+}
+
+// deleteFile strikes a node that is down.
+func (w *world) deleteFile(n *node) {
+	if file, ok := w.victimFile(n); ok {
+		n.kill()
+		must(n.disk.RemoveAll(file.Path))
+		must(n.disk.SyncDir(path.Dir(file.Path)))
+		w.rebootLater(n)
+	}
+}
+
+func (w *world) wipe(n *node) {
+	if w.harm(n) {
+		n.replaceDisk(vfs.NewMem(w.Uint64()))
+		w.rebootLater(n)
+	}
+}
+
+// rewind copies the disk, or goes back to the last copy. The node's ledger goes back
+// with it, which is how the cluster notices.
+func (w *world) rewind(n *node) {
+	if n.backup == nil {
+		n.backup = n.disk.Clone(w.Uint64())
+		n.backup.SetCapacity(roomyDisk)
+	} else if w.harm(n) {
+		n.replaceDisk(n.backup)
+		n.backup, n.rewound = nil, true
+		w.rebootLater(n)
+	}
+}
+
+func (n *node) replaceDisk(disk *vfs.Mem) {
+	n.kill()
+	n.disk, n.harmed, n.everHarmed = disk, true, true
+	n.w.oracle.copies[n.index] = storeCopy{}
+}
