@@ -139,8 +139,8 @@ func CheckPut(queue string, h Headers, bodySize int, maxPayload int64) (Meaning,
 	for name, value := range h.All() {
 		var err error
 		switch {
-		case len(name) == 0 || bytes.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' }):
-			err = badHeader(name, "is not a header name: use printable ASCII with no space or colon")
+		case len(name) == 0 || bytes.ContainsFunc(name, barredFromNames):
+			err = badHeader(name, "is not a header name: use printable ASCII with no space and none of "+separators)
 		case bytes.ContainsAny(value, "\r\n"):
 			err = badHeader(name, "holds a line break")
 		case is(name, HeaderID):
@@ -170,6 +170,12 @@ func CheckPut(queue string, h Headers, bodySize int, maxPayload int64) (Meaning,
 	}
 	return meaning, nil
 }
+
+// separators cannot be in a header's name. Some clients send them, but nats.go,
+// which would have to deliver the header, does not.
+const separators = `"(),/:;<=>?@[\]{}`
+
+func barredFromNames(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(separators, r) }
 
 func setOnce(field *[]byte, name, value []byte, limit int) error {
 	switch {
