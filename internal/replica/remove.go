@@ -26,7 +26,8 @@ func Remove(disk vfs.FS, dir string, retired []cluster.StoreID) (setAside string
 	}
 	names, err := disk.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", disk.SyncDir(parent)
+		// An earlier attempt may have ended before its sync.
+		return "", vfs.MkdirAll(disk, parent)
 	}
 	if err != nil {
 		return "", err
