@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	checkpointName   = "checkpoint"
-	checkpointBuffer = 64 << 10
+	checkpointName    = "checkpoint"
+	newCheckpointName = "checkpoint.new"
+	checkpointBuffer  = 64 << 10
 )
 
 // checkpointHeader describes a checkpoint file:
@@ -106,8 +107,7 @@ func (s *Store) WriteCheckpoint(p cluster.Position, needed cluster.Index, state 
 }
 
 func (l *log) writeCheckpoint(header checkpointHeader, state io.WriterTo) error {
-	path := filepath.Join(l.dir, checkpointName)
-	temporary := path + ".new"
+	path, temporary := filepath.Join(l.dir, checkpointName), filepath.Join(l.dir, newCheckpointName)
 	f, err := l.fs.Create(temporary)
 	if err != nil {
 		return err

@@ -13,6 +13,10 @@ const (
 	RecordOverhead = 8
 	// MaxPayload bounds a frame's records, with their overhead.
 	MaxPayload = 66 << 20
+
+	// givenUp is a bit that only Salvage sets. In a frame's count of records it says
+	// that some may be gone, and in a record's length that this is where they were.
+	givenUp = 1 << 31
 )
 
 var errBadFrame = errors.New("malformed frame")
@@ -39,9 +43,9 @@ func (f Frame) Records() iter.Seq2[uint32, []byte] {
 	return func(yield func(uint32, []byte) bool) {
 		payload := f[frameHeaderSize:]
 		for offset := 0; offset < len(payload); {
-			start := offset + RecordOverhead
-			end := start + int(le.Uint32(payload[offset:]))
-			if !yield(uint32(offset), payload[start:end:end]) {
+			start, length := offset+RecordOverhead, le.Uint32(payload[offset:])
+			end := start + int(length&^givenUp)
+			if length&givenUp == 0 && !yield(uint32(offset), payload[start:end:end]) {
 				return
 			}
 			offset = end
@@ -65,20 +69,32 @@ func (f Frame) payloadValid() bool {
 	if checksum(payload) != le.Uint32(f[8:]) {
 		return false
 	}
-	for records := le.Uint32(f[12:]); records > 0; records-- {
-		if len(payload) < RecordOverhead || int(le.Uint32(payload)) > len(payload)-RecordOverhead {
+	for records := le.Uint32(f[12:]) &^ givenUp; records > 0; records-- {
+		if len(payload) < RecordOverhead {
 			return false
 		}
-		payload = payload[RecordOverhead+int(le.Uint32(payload)):]
+		length := int(le.Uint32(payload) &^ givenUp)
+		if length > len(payload)-RecordOverhead {
+			return false
+		}
+		payload = payload[RecordOverhead+length:]
 	}
 	return len(payload) == 0
 }
+
+func (f Frame) salvaged() bool { return le.Uint32(f[12:])&givenUp != 0 }
 
 // recordChecksum binds a record to its address, so that a single record can be
 // read, and trusted, without the rest of its frame.
 func recordChecksum(data []byte, index cluster.Index, offset uint32) uint32 {
 	const spread = 0x9e3779b1
 	return checksum(data) ^ (uint32(index)*spread + offset)
+}
+
+// recordValid reports whether b starts with the record that belongs at an address.
+func recordValid(b []byte, at Address) bool {
+	return int64(len(b)) >= RecordOverhead+int64(at.Length) && le.Uint32(b) == at.Length &&
+		le.Uint32(b[4:]) == recordChecksum(b[RecordOverhead:][:at.Length], at.Frame, at.Offset)
 }
 
 // ParseFrames checks and splits frames that lie back to back. They share b's memory.
@@ -134,13 +150,18 @@ func (b *Batch) Seal(lease cluster.LeaseID, previous cluster.Position) Frame {
 	for offset, data := range frame.Records() {
 		le.PutUint32(payload[offset+4:], recordChecksum(data, index, offset))
 	}
-	le.PutUint32(frame[4:], uint32(len(payload)))
-	le.PutUint32(frame[8:], checksum(payload))
-	le.PutUint32(frame[12:], b.records)
-	le.PutUint64(frame[16:], uint64(lease))
-	le.PutUint64(frame[24:], uint64(index))
-	le.PutUint64(frame[32:], uint64(previous.Lease))
-	le.PutUint32(frame, checksum(frame[4:frameHeaderSize]))
+	frame.writeHeader(b.records, lease, previous)
 	*b = Batch{}
 	return frame
+}
+
+func (f Frame) writeHeader(records uint32, lease cluster.LeaseID, previous cluster.Position) {
+	payload := f[frameHeaderSize:]
+	le.PutUint32(f[4:], uint32(len(payload)))
+	le.PutUint32(f[8:], checksum(payload))
+	le.PutUint32(f[12:], records)
+	le.PutUint64(f[16:], uint64(lease))
+	le.PutUint64(f[24:], uint64(previous.Index+1))
+	le.PutUint64(f[32:], uint64(previous.Lease))
+	le.PutUint32(f, checksum(f[4:frameHeaderSize]))
 }

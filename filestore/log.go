@@ -72,7 +72,10 @@ func (l *log) history() History {
 func (l *log) follows(frames []Frame) error {
 	last := l.history().Last
 	for _, frame := range frames {
-		if frame.Previous() != last {
+		switch {
+		case len(frame) < frameHeaderSize || !frame.headerValid(0) || frame.size() != len(frame):
+			return errBadFrame // it could be written, but never read back
+		case frame.Previous() != last:
 			return fmt.Errorf("%w: %v follows %v, not %v", ErrOutOfOrder, frame.Position(), frame.Previous(), last)
 		}
 		last = frame.Position()
@@ -289,6 +292,10 @@ func (l *log) openMark(serial uint64) error {
 		return err
 	}
 	l.mark = mark{file: f, serial: serial}
+	// A slot that grew the file could outlast a power cut that its length did not.
+	if err := f.Allocate(markSize); err != nil {
+		return err
+	}
 	return l.mark.set(l.history())
 }
 

@@ -13,6 +13,7 @@ const (
 	sectorSize = 512
 	// markSlotSpacing keeps the slots in separate sectors on any disk.
 	markSlotSpacing = 4096
+	markSize        = markSlotSpacing + sectorSize
 	// markStarts is how many leases fit in a slot. They let recovery name the
 	// frames inside a hole.
 	markStarts = 28

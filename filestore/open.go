@@ -55,26 +55,20 @@ func Open(o Options) (*Store, Recovery, error) {
 	if o.Random == nil {
 		o.Random = rand.Uint64
 	}
-	limit := cluster.Index(maxIndex)
-	if o.After != nil {
-		limit, o.After = o.After.State().History.Last.Index, nil
-	}
 	s := &Store{options: o}
-	recovery, err := s.open(limit)
+	s.options.After = nil
+	recovery, err := s.open(o.After)
 	if err != nil {
 		return nil, Recovery{}, fmt.Errorf("open %s: %w", o.Dir, err)
 	}
+	s.fence = s.State().History.Last.Lease
 	return s, recovery, nil
 }
 
-func (s *Store) open(limit cluster.Index) (Recovery, error) {
+func (s *Store) open(after *Store) (Recovery, error) {
 	o := s.options
-	// An earlier process may have died with renames not yet durable.
-	err := inOrder(
-		func() error { return vfs.MkdirAll(o.FS, o.Dir) },
-		func() error { return o.FS.SyncDir(o.Dir) },
-	)
-	if err != nil {
+	// This also makes durable any rename that an earlier process died after.
+	if err := vfs.MkdirAll(o.FS, o.Dir); err != nil {
 		return Recovery{}, err
 	}
 	generations, err := listGenerations(o.FS, o.Dir)
@@ -96,11 +90,10 @@ func (s *Store) open(limit cluster.Index) (Recovery, error) {
 		return Recovery{}, fmt.Errorf("%w: it is partition %d of cluster %v", ErrForeign, s.identity.Partition, s.identity.Cluster)
 	}
 
-	v := &survey{limit: limit, unusable: true, lost: "its log is missing"}
+	v := &survey{unusable: true, lost: "its log is missing"}
 	if len(generations) > 0 {
 		s.generation = slices.Max(generations)
-		v = &survey{log: newLog(o, s.logDir(s.generation)), limit: limit}
-		if err := v.run(); err != nil {
+		if v, err = s.survey(after); err != nil {
 			return Recovery{}, err
 		}
 	}
@@ -128,6 +121,31 @@ func (s *Store) open(limit cluster.Index) (Recovery, error) {
 		return Recovery{}, err
 	}
 	return recovery, s.adopt(v)
+}
+
+// survey judges the current generation, against what an earlier Store knew of it
+// if there was one.
+func (s *Store) survey(after *Store) (*survey, error) {
+	l := newLog(s.options, s.logDir(s.generation))
+	v := &survey{log: l, limit: maxIndex}
+	if after == nil || after.current.Load().dir != l.dir {
+		return v, v.run()
+	}
+	known := after.State()
+	v.limit = known.History.Last.Index
+	if err := v.run(); err != nil || v.unusable {
+		return v, err
+	}
+	if l.written.Last.Index < known.History.Last.Index && s.identity.Store == known.Identity.Store {
+		v.lose(fmt.Sprintf("its log ends at %v, but was synced through %v", l.written.Last, known.History.Last))
+	}
+	// A repair whose sync failed can be read, and is on no disk.
+	for _, hole := range known.Holes {
+		if hole = (Span{max(hole.First, l.segments[0].first), min(hole.Last, l.written.Last.Index)}); hole.First <= hole.Last {
+			l.holes = l.holes.replace(hole, Holes{hole})
+		}
+	}
+	return v, nil
 }
 
 func (s *Store) logDir(generation int) string {
@@ -189,8 +207,7 @@ func (s *Store) startEmpty(setAside bool) (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &survey{log: newLog(o, s.logDir(s.generation)), limit: maxIndex}
-	return v, v.run()
+	return s.survey(nil)
 }
 
 // adopt mends a surveyed log and makes it the store's.
@@ -215,6 +232,7 @@ func (v *survey) mend() error {
 		// The checkpoint must be durable before what it does not need is removed.
 		func() error { return l.fs.SyncDir(l.dir) },
 		func() error { return l.removeSegments(v.unneeded) },
+		func() error { return l.fs.RemoveAll(filepath.Join(l.dir, newCheckpointName)) },
 		func() error { return l.erase(l.written.Last.Index) },
 		v.rewriteBlocks,
 		func() error { return l.rewriteAfter(v.synced) },

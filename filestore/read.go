@@ -3,6 +3,7 @@ package filestore
 import (
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
@@ -18,7 +19,10 @@ const (
 // maxBytes, lie in the same segment and are whole. If the first is not whole, the
 // error is a *Damage: pass its Frame to Examine.
 func (s *Store) ReadFrames(span Span, maxBytes int) ([]Frame, error) {
-	l := s.current.Load()
+	return s.current.Load().readFrames(span, maxBytes)
+}
+
+func (l *log) readFrames(span Span, maxBytes int) ([]Frame, error) {
 	seg, last, err := l.pin(span.First)
 	if err != nil {
 		return nil, err
@@ -30,8 +34,11 @@ func (s *Store) ReadFrames(span Span, maxBytes int) ([]Frame, error) {
 
 	l.mu.Lock()
 	file, start := seg.file, seg.placeOf(span.First)
+	if start.size == 0 {
+		start.offset = seg.endThrough(span.First)
+	}
 	end := start.end()
-	for index := span.First + 1; index <= min(span.Last, last); index++ {
+	for index := span.First + 1; start.size != 0 && index <= min(span.Last, last); index++ {
 		next := seg.placeOf(index)
 		if next.size == 0 || next.offset != end || next.end()-start.offset > int64(maxBytes) {
 			break
@@ -78,7 +85,8 @@ type Address struct {
 }
 
 // ReadRecords shows each the data at each address, in order, after checking it.
-// The data is valid only during the call. It stops at the first error.
+// The data is valid only during the call. It stops at the first error: a *Damage,
+// whose Frame is for Examine, or ErrReclaimed if the record is gone for good.
 func (s *Store) ReadRecords(addresses []Address, each func(i int, data []byte) error) error {
 	r := recordReader{log: s.current.Load()}
 	for done := 0; done < len(addresses); {
@@ -106,28 +114,28 @@ func (r *recordReader) readRun(addresses []Address, each func(int, []byte) error
 		return 0, err
 	}
 	defer l.unpin(seg)
-	file, end, err := r.plan(seg, last, addresses)
-	if err != nil {
-		return 0, err
+	if first.Frame > last {
+		return 0, fmt.Errorf("%w: frame %d is past the end of the log", ErrOutOfOrder, first.Frame)
+	}
+	file, end := r.plan(seg, addresses)
+	if len(r.offsets) == 0 {
+		return 1, l.readFromFrame(first, func(data []byte) error { return each(0, data) })
 	}
 
 	start := r.offsets[0]
 	if int64(cap(r.buffer)) < end-start {
 		r.buffer = make([]byte, end-start)
 	}
-	b := r.buffer[:end-start]
-	if err := readFull(file, b, start); errors.Is(err, errBadBlock) {
-		return 0, l.damageAt(seg, start, addresses[len(r.offsets)-1].Frame)
-	} else if err != nil {
+	n, err := file.ReadAt(r.buffer[:end-start], start)
+	if err != nil && !errors.Is(err, io.EOF) {
 		return 0, err
 	}
 	for i, offset := range r.offsets {
-		address, record := addresses[i], b[offset-start:]
-		data := record[RecordOverhead:][:address.Length:address.Length]
-		if le.Uint32(record) != address.Length || le.Uint32(record[4:]) != recordChecksum(data, address.Frame, address.Offset) {
-			return 0, l.damageAt(seg, offset, address.Frame)
+		address, record := addresses[i], r.buffer[min(offset-start, int64(n)):n]
+		if !recordValid(record, address) {
+			return i + 1, l.readFromFrame(address, func(data []byte) error { return each(i, data) })
 		}
-		if err := each(i, data); err != nil {
+		if err := each(i, record[RecordOverhead:][:address.Length:address.Length]); err != nil {
 			return 0, err
 		}
 	}
@@ -135,25 +143,36 @@ func (r *recordReader) readRun(addresses []Address, each func(int, []byte) error
 }
 
 // plan sets r.offsets to where the run's records start, and returns where it ends.
-func (r *recordReader) plan(seg *segment, last cluster.Index, addresses []Address) (vfs.File, int64, error) {
+func (r *recordReader) plan(seg *segment, addresses []Address) (file vfs.File, end int64) {
 	r.log.mu.Lock()
 	defer r.log.mu.Unlock()
 	r.offsets = r.offsets[:0]
-	var end int64
 	for i, address := range addresses {
 		frame := seg.placeOf(address.Frame)
 		offset := frame.offset + frameHeaderSize + int64(address.Offset)
 		next := offset + RecordOverhead + int64(address.Length)
-		fits := next <= frame.end()
-		switch {
-		case i > 0 && (!fits || offset < end || offset > end+maxRecordGap || next-r.offsets[0] > maxRecordRun):
-			return seg.file, end, nil
-		case frame.size == 0 && address.Frame <= last:
-			return nil, 0, r.log.damageAt(seg, 0, address.Frame)
-		case !fits:
-			return nil, 0, fmt.Errorf("no record of %d bytes at offset %d of frame %d", address.Length, address.Offset, address.Frame)
+		if next > frame.end() || i > 0 && (offset < end || offset > end+maxRecordGap || next-r.offsets[0] > maxRecordRun) {
+			break
 		}
 		r.offsets, end = append(r.offsets, offset), next
 	}
-	return seg.file, end, nil
+	return seg.file, end
+}
+
+// readFromFrame is the slow way to a record that was not where it should be. Its
+// whole frame tells damage from a record given up, and from one just repaired.
+func (l *log) readFromFrame(address Address, use func(data []byte) error) error {
+	frames, err := l.readFrames(Span{address.Frame, address.Frame}, 0)
+	if err != nil {
+		return err
+	}
+	for offset, data := range frames[0].Records() {
+		if offset == address.Offset && len(data) == int(address.Length) {
+			return use(data)
+		}
+	}
+	if frames[0].salvaged() {
+		return fmt.Errorf("%w: the record at offset %d of frame %d was given up in a recovery", ErrReclaimed, address.Offset, address.Frame)
+	}
+	return fmt.Errorf("no record of %d bytes at offset %d of frame %d", address.Length, address.Offset, address.Frame)
 }

@@ -32,11 +32,17 @@ func (s *Store) Examine(index cluster.Index) error {
 	switch {
 	case seg.removed:
 		return nil
-	case missing && seg.file != nil:
-		// Writes to the open file would go nowhere. Opening again sorts it out.
-		return &Damage{Path: l.pathOf(seg), Frame: seg.first, What: "the segment has been deleted"}
+	case missing != (seg.file == nil):
+		// Writes would not reach the file of that name. Opening again sorts it out.
+		return &Damage{Path: l.pathOf(seg), Frame: seg.first, What: "the segment was deleted or put back while in use"}
 	}
 	l.holes = l.holes.replace(Span{seg.first, last}, found.holes)
+	// A frame that could not be read when the segment was loaded may be whole now.
+	for i, p := range found.places {
+		if p.size != 0 {
+			seg.setPlace(seg.first+cluster.Index(i), p)
+		}
+	}
 	return nil
 }
 
@@ -124,10 +130,7 @@ func (l *log) placeFor(seg *segment, frame Frame, needed cluster.Index) (offset 
 	if !fits {
 		return 0, false, fmt.Errorf("%s: the peer's frame %v does not fit the hole", l.pathOf(seg), frame.Position())
 	}
-	if grow := int(i) + 1 - len(seg.places); grow > 0 {
-		seg.places = append(seg.places, make([]place, grow)...)
-	}
-	seg.places[i], seg.size = p, max(seg.size, p.end())
+	seg.setPlace(index, p)
 	return p.offset, true, nil
 }
 

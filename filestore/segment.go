@@ -68,6 +68,12 @@ func (s *segment) placeOf(index cluster.Index) place {
 	return place{}
 }
 
+func (s *segment) setPlace(index cluster.Index, p place) {
+	i := int(index - s.first)
+	s.places = append(s.places, make([]place, max(0, i+1-len(s.places)))...)
+	s.places[i], s.size = p, max(s.size, p.end())
+}
+
 // endThrough returns where the last frame with a known place, up to index, ends.
 func (s *segment) endThrough(index cluster.Index) int64 {
 	for n := min(cluster.Index(len(s.places)), index+1-s.first); n > 0; n-- {

@@ -59,6 +59,8 @@ type Staging struct {
 	log  *log
 	file vfs.File
 	size int64
+	// failure is kept, because a sync that is tried again can succeed without writing.
+	failure error
 }
 
 // Stage starts to receive a snapshot. Any earlier Staging must have been
@@ -78,17 +80,32 @@ func (st *Staging) checkpointPath() string { return filepath.Join(st.log.dir, ch
 
 // AppendCheckpoint adds the next bytes of the checkpoint file.
 func (st *Staging) AppendCheckpoint(chunk []byte) error {
-	if st.file == nil {
-		f, err := st.log.fs.Create(st.checkpointPath())
-		if err != nil {
-			return err
-		}
-		st.file = f
+	if st.verified() {
+		return fmt.Errorf("%w: the snapshot's checkpoint is already complete", ErrOutOfOrder)
 	}
-	_, err := st.file.WriteAt(chunk, st.size)
-	st.size += int64(len(chunk))
-	return err
+	return st.write(func() (err error) {
+		if st.file == nil {
+			if st.file, err = st.log.fs.Create(st.checkpointPath()); err != nil {
+				return err
+			}
+		}
+		_, err = st.file.WriteAt(chunk, st.size)
+		st.size += int64(len(chunk))
+		return err
+	})
 }
+
+func (st *Staging) write(change func() error) error {
+	if st.failure == nil {
+		st.failure = change()
+	}
+	return st.failure
+}
+
+func (st *Staging) verified() bool { return st.log.checkpoint.needed != 0 }
+
+// last returns where the frames staged so far end.
+func (st *Staging) last() cluster.Position { return st.log.history().Last }
 
 // VerifyCheckpoint syncs the checkpoint file and checks it against the manifest.
 // If it is not the one promised, the error is a *Damage.
@@ -96,7 +113,7 @@ func (st *Staging) VerifyCheckpoint(want Manifest) error {
 	if st.file == nil {
 		return &Damage{Path: st.checkpointPath(), What: "the checkpoint is missing"}
 	}
-	if err := st.file.Sync(); err != nil {
+	if err := st.write(st.file.Sync); err != nil {
 		return err
 	}
 	header, err := verifyCheckpoint(st.log.fs, st.checkpointPath())
@@ -106,30 +123,28 @@ func (st *Staging) VerifyCheckpoint(want Manifest) error {
 	if header.history.Last != want.History.Last || header.needed != want.Needed {
 		return &Damage{Path: st.checkpointPath(), What: "the checkpoint is not the one that was offered"}
 	}
-	st.log.checkpoint = header
+	st.log.checkpoint, st.log.written = header, header.history.through(header.needed-1)
 	return nil
 }
 
 // startLog makes an empty log that ends just before what the checkpoint needs.
 func (st *Staging) startLog() error {
 	l := st.log
-	if l.checkpoint.needed == 0 {
-		return fmt.Errorf("%w: the snapshot's checkpoint is not verified", ErrOutOfOrder)
-	}
 	if len(l.segments) > 0 {
 		return nil
 	}
-	l.written = l.checkpoint.history.through(l.checkpoint.needed - 1)
 	return inOrder(l.roll, func() error { return l.openMark(0) })
 }
 
 // AppendFrames adds the next of the frames that the checkpoint needs.
 func (st *Staging) AppendFrames(frames []Frame) error {
-	return inOrder(
-		st.startLog,
-		func() error { return st.log.follows(frames) },
-		func() error { return st.log.append(frames) },
-	)
+	if !st.verified() {
+		return fmt.Errorf("%w: the snapshot's checkpoint is not verified", ErrOutOfOrder)
+	}
+	if err := st.log.follows(frames); err != nil {
+		return err
+	}
+	return st.write(func() error { return inOrder(st.startLog, func() error { return st.log.append(frames) }) })
 }
 
 // Close releases the staged files, and leaves them for the next Open to remove.
@@ -138,6 +153,7 @@ func (st *Staging) Close() {
 		closeQuietly(st.file)
 		st.file = nil
 	}
+	st.failure = ErrClosed
 	st.log.close()
 }
 
@@ -160,9 +176,14 @@ func (h *Healer) Install(st *Staging) error {
 	}
 	s, p := h.store, st.log.checkpoint.history.Last
 	state := s.State()
-	if p.Index <= state.Checkpoint.Index || p.Lease > h.lease {
+	switch {
+	case st.failure != nil:
+		return st.failure
+	case p.Index <= state.Checkpoint.Index || p.Lease > h.lease:
 		return fmt.Errorf("%w: cannot install a snapshot at %v over a checkpoint at %v in lease %d",
 			ErrOutOfOrder, p, state.Checkpoint, h.lease)
+	case !state.History.Holds(p) && st.last() != p:
+		return fmt.Errorf("%w: the snapshot's frames end at %v, not %v", ErrOutOfOrder, st.last(), p)
 	}
 	return s.write(func() error {
 		old := s.current.Load()
@@ -188,9 +209,6 @@ func (h *Healer) Install(st *Staging) error {
 // swap renames a complete staged log to the next generation.
 func (s *Store) swap(st *Staging) error {
 	l := st.log
-	if last, want := l.history().Last, l.checkpoint.history.Last; last != want {
-		return fmt.Errorf("%w: the snapshot's frames end at %v, not %v", ErrOutOfOrder, last, want)
-	}
 	s.generation++
 	return inOrder(
 		l.mark.sync,
@@ -202,8 +220,8 @@ func (s *Store) swap(st *Staging) error {
 
 // reopen loads the newest generation after an install, and removes what it replaced.
 func (s *Store) reopen(previous string) error {
-	v := &survey{log: newLog(s.options, s.logDir(s.generation)), limit: maxIndex}
-	if err := v.run(); err != nil {
+	v, err := s.survey(nil)
+	if err != nil {
 		return err
 	}
 	if v.lost != "" {

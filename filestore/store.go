@@ -65,8 +65,8 @@ func (s *Store) State() State {
 		if hole.First < state.Needed {
 			state.First = max(state.First, min(hole.Last+1, state.Needed))
 		}
-		state.Holes = state.Holes.plus(Span{max(hole.First, state.Needed), hole.Last})
 	}
+	state.Holes = l.holes.replace(Span{1, state.Needed - 1}, nil)
 	return state
 }
 

@@ -19,6 +19,10 @@ type Verdict struct {
 	// Needed is the oldest frame that the checkpoint refers to.
 	Needed cluster.Index
 	Damage []Damage
+	// Holes lists the damaged frames that are still needed.
+	Holes Holes
+	// Unusable is set when opening the store would start it empty.
+	Unusable bool
 	// Lost says why opening the store would cost it its identity, or is empty.
 	Lost string
 	// Torn is set when unsynced bytes follow the log, as after a power cut.
@@ -49,7 +53,7 @@ func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 		return Verdict{}, err
 	}
 	if len(generations) == 0 {
-		verdict.Lost = "its log is missing"
+		verdict.Lost, verdict.Unusable = "its log is missing", true
 		verdict.Damage = append(verdict.Damage, Damage{Path: dir, What: "the log is missing"})
 		return verdict, nil
 	}
@@ -69,6 +73,7 @@ func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 	verdict.Checkpoint, verdict.Needed = l.checkpoint.history.Last, l.checkpoint.needed
 	verdict.Mark, verdict.Last = v.mark.synced.Last, l.written.Last
 	verdict.Damage, verdict.Lost, verdict.Torn = append(verdict.Damage, v.damage...), v.lost, v.torn
+	verdict.Holes, verdict.Unusable = l.holes.replace(Span{1, verdict.Needed - 1}, nil), v.unusable
 	return verdict, nil
 }
 

@@ -1,0 +1,147 @@
+package filestore
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+const (
+	// abandonedNameFormat is where Salvage keeps a log that could not be opened.
+	abandonedNameFormat = "abandoned-%016x"
+	// salvageBatch is how many bytes of rebuilt frames are synced together.
+	salvageBatch = 1 << 20
+	// searchBudget bounds the bytes checksummed in looking for one frame's records.
+	searchBudget = 4 << 30
+)
+
+// Salvage gives up what is damaged in a store that is not open: each hole becomes
+// a frame of those of its records that still pass their own checksums, at their
+// old addresses. A log that cannot be opened at all is kept in the folder for good.
+//
+// This changes history. It is safe only if no other copy of the partition will
+// ever be used again.
+func Salvage(o Options) (err error) {
+	s, _, err := Open(o)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+
+	abandoned := filepath.Join(o.Dir, fmt.Sprintf(abandonedNameFormat, s.options.Random()))
+	if err := o.FS.Rename(filepath.Join(o.Dir, damagedName), abandoned); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for state := s.State(); len(state.Holes) > 0; state = s.State() {
+		frames, err := s.current.Load().rebuild(state.Holes[0], state.History)
+		if err != nil {
+			return err
+		}
+		if err := s.Repair(frames); err != nil {
+			return err
+		}
+		if s.State().Holes.Contains(state.Holes[0].First) {
+			return fmt.Errorf("%s: frame %d cannot be rebuilt", o.Dir, state.Holes[0].First)
+		}
+	}
+	return o.FS.SyncDir(o.Dir)
+}
+
+// rebuild returns frames for the start of a hole. Only the writer may be using the log.
+func (l *log) rebuild(hole Span, history History) ([]Frame, error) {
+	seg, last, err := l.pin(hole.First)
+	if err != nil {
+		return nil, err
+	}
+	defer l.unpin(seg)
+
+	var frames []Frame
+	offset := seg.endThrough(hole.First - 1)
+	for index, stop := hole.First, offset+salvageBatch; index <= min(hole.Last, last) && offset < stop; index++ {
+		// Without a header, a frame's length is known only if the next has one.
+		room := seg.placeOf(index)
+		if next := seg.placeOf(index + 1); room.size == 0 && next.size != 0 && next.offset-offset <= MaxPayload {
+			room = place{offset, int32(next.offset - offset)}
+		}
+		var frame Frame
+		var records uint32
+		if room.size == 0 {
+			frame, records, err = leadingRecords(seg.file, offset, index)
+		} else {
+			frame, records, err = scatteredRecords(seg.file, room, index)
+			offset = room.offset
+		}
+		if err != nil {
+			return nil, err
+		}
+		position, _ := history.At(index)
+		previous, _ := history.At(index - 1)
+		frame.writeHeader(records|givenUp, position.Lease, previous)
+		frames, offset = append(frames, frame), offset+int64(len(frame))
+	}
+	return frames, nil
+}
+
+// leadingRecords reads the records of a frame of unknown length, up to the first bad one.
+func leadingRecords(f vfs.File, offset int64, index cluster.Index) (frame Frame, records uint32, err error) {
+	frame = make(Frame, frameHeaderSize)
+	for ; f != nil; records++ {
+		at := Address{Frame: index, Offset: uint32(len(frame) - frameHeaderSize)}
+		record := make([]byte, RecordOverhead)
+		if err = readFull(f, record, offset+int64(len(frame))); err != nil {
+			break
+		}
+		if at.Length = le.Uint32(record); int64(at.Offset)+RecordOverhead+int64(at.Length) > MaxPayload {
+			break
+		}
+		record = make([]byte, RecordOverhead+at.Length)
+		if err = readFull(f, record, offset+int64(len(frame))); err != nil || !recordValid(record, at) {
+			break
+		}
+		frame = append(frame, record...)
+	}
+	if errors.Is(err, errBadBlock) {
+		err = nil
+	}
+	return frame, records, err
+}
+
+// scatteredRecords reads a frame of known length, and marks each stretch between
+// its good records as given up.
+func scatteredRecords(f vfs.File, room place, index cluster.Index) (frame Frame, records uint32, err error) {
+	frame = make(Frame, max(room.size, frameHeaderSize))
+	if _, err := f.ReadAt(frame, room.offset); err != nil && !errors.Is(err, io.EOF) {
+		return nil, 0, err
+	}
+	payload, budget := frame[frameHeaderSize:], int64(searchBudget)
+	good := func(offset int) bool {
+		if offset+RecordOverhead > len(payload) {
+			return false
+		}
+		length := le.Uint32(payload[offset:])
+		if budget < 0 || int64(length) > int64(len(payload)-offset) {
+			return false
+		}
+		budget -= int64(length)
+		return recordValid(payload[offset:], Address{Frame: index, Offset: uint32(offset), Length: length})
+	}
+	offset := 0
+	for ; offset+RecordOverhead <= len(payload); records++ {
+		end := offset + RecordOverhead
+		if good(offset) {
+			end += int(le.Uint32(payload[offset:]))
+		} else {
+			for end < len(payload) && !good(end) {
+				end++
+			}
+			le.PutUint32(payload[offset:], uint32(end-offset-RecordOverhead)|givenUp)
+		}
+		offset = end
+	}
+	return frame[:frameHeaderSize+offset], records, nil
+}
