@@ -93,7 +93,7 @@ func (w *world) tidy() bool {
 			}
 		}
 		// A store's folder holds its identity and one log.
-		if member && (n.core() == nil || len(n.process.shell.lent) > 0 || len(n.folders(storeDir)) != 2) {
+		if member && (n.core() == nil || len(n.process.shell.lent) > 0 || len(slices.DeleteFunc(n.folders(storeDir), func(s string) bool { return s == "damaged" || s == "identity.tmp" })) != 2) {
 			return false
 		}
 	}

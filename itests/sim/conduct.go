@@ -91,6 +91,9 @@ func (s *shell) checkAfter(j *job, done partition.Done) {
 	if crash, ok := errors.AsType[*replica.Panic](done.Err); ok {
 		w.violate("panic: %s: %v\n%s", s.node.id, crash, crash.Stack)
 	}
+	if done.Err == nil {
+		s.checkResult(j.Task)
+	}
 	if j.Lane == partition.DiskLane && done.Log.Identity.Store != 0 {
 		w.oracle.synced(s.node, j.lease, done.Log)
 	}
@@ -104,9 +107,6 @@ func (s *shell) checkAfter(j *job, done partition.Done) {
 			w.violate("services left paused: %s, after an install that ended with %v", s.node.id, done.Err)
 		}
 	}
-	if done.Err == nil {
-		s.checkResult(j.Task)
-	}
 }
 
 func (s *shell) checkResult(task partition.Task) {
@@ -115,7 +115,7 @@ func (s *shell) checkResult(task partition.Task) {
 	case *partition.Open:
 		if t.Recovery.Lost != "" {
 			w.tally["stores found lost"]++
-			if !s.node.harmed {
+			if !s.node.harmed && w.oracle.copies[s.node.index].log.Identity.Store != 0 {
 				w.violate("lost with no damage: %s: %s", s.node.id, t.Recovery.Lost)
 			}
 		}
@@ -132,7 +132,7 @@ func (s *shell) checkResult(task partition.Task) {
 	case *partition.Remove:
 		w.tally["drops"]++
 		w.oracle.copies[s.node.index] = storeCopy{}
-		if t.SetAside != "" && !s.node.everHarmed {
+		if t.SetAside != "" && !s.node.everHarmed && !s.process.sprung {
 			w.violate("store set aside: %s, which was never damaged, moved its own to %s", s.node.id, t.SetAside)
 		}
 	case *partition.Lend:

@@ -74,21 +74,27 @@ func (w *world) victimFile(n *node) (vfs.FileInfo, bool) {
 	files := slices.DeleteFunc(n.disk.Files(), func(f vfs.FileInfo) bool {
 		return f.Size == 0 || !strings.HasPrefix(f.Path, storeDir+"/")
 	})
-	if len(files) == 0 || !w.harm(n) {
+	if len(files) == 0 || !n.markCoversLog() || !w.harm(n) {
 		return vfs.FileInfo{}, false
 	}
 	file := pick(w.dice, files...)
 	if segments := slices.DeleteFunc(files, func(f vfs.FileInfo) bool { return path.Ext(f.Path) != ".segment" }); len(segments) > 0 && w.chance(50) {
 		file = pick(w.dice, segments...)
 	}
-	n.writeBackMarks()
 	w.logf("%s: damage to %s", n.id, file.Path)
 	return file, true
 }
 
-// writeBackMarks makes the mark durable, as it would be within a second. Damage to
-// frames that only an unsynced mark speaks of, and then a power cut, looks exactly
-// like a torn write: that is a documented limit, so it is not simulated.
+// markCoversLog reports whether a durable mark speaks of every synced frame. Damage
+// to one that it does not, in the last second before a power cut, looks exactly like
+// a torn write. That is a documented limit, so it is not simulated.
+func (n *node) markCoversLog() bool {
+	n.writeBackMarks()
+	verdict, err := filestore.Verify(n.disk, storeDir, nil)
+	return err == nil && verdict.Mark.Index >= n.w.oracle.copies[n.index].log.History.Last.Index
+}
+
+// writeBackMarks makes the mark durable, as it would be within a second.
 func (n *node) writeBackMarks() {
 	for _, info := range n.disk.Files() {
 		if path.Base(info.Path) != "mark" {

@@ -108,7 +108,15 @@ func (w *world) calm() {
 
 func (w *world) anyNode() *node        { return pick(w.dice, w.nodes...) }
 func (w *world) outage() time.Duration { return w.upTo(w.mix.outage) }
-func (w *world) rebootLater(n *node)   { w.after(w.outage(), n.boot) }
+
+// rebootLater leaves the node to calm if the storm ends first.
+func (w *world) rebootLater(n *node) {
+	w.after(w.outage(), func() {
+		if w.stormy {
+			n.boot()
+		}
+	})
+}
 
 // cutOff parts a node from its peers and the ledger, so that it is replaced and
 // does not know.

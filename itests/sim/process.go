@@ -27,6 +27,8 @@ type process struct {
 	room    filestore.Room
 	// handles counts the open files, and working the tasks that are running.
 	handles, working int
+	// sprung is set when a trap has sprung in the latest task.
+	sprung bool
 
 	// news is the latest view to have arrived, and view the one acted on.
 	news, view view
@@ -131,9 +133,7 @@ func (p *process) windDown() {
 	}
 	if p.shell == nil {
 		p.node.kill()
-		if p.w.stormy {
-			p.w.rebootLater(p.node)
-		}
+		p.w.rebootLater(p.node)
 	}
 }
 
@@ -145,7 +145,7 @@ func (p *process) beforeOp(op vfs.Op) error {
 	if t := &p.node.trap; t.spring != nil && t.matches(op) {
 		if t.skip--; t.skip < 0 {
 			spring := t.spring
-			*t = trap{}
+			*t, p.sprung = trap{}, true
 			p.w.logf("%s: a trap springs at %s %s", p.node.id, op.Kind, op.Path)
 			return spring()
 		}

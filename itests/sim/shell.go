@@ -137,6 +137,7 @@ func (s *shell) perform(j *job) {
 	}
 	s.waiting[j.Lane] = nil
 	s.checkBefore(j)
+	p.sprung = p.sprung && p.working > 0
 	p.working++
 	done := s.worker.Perform(j.Perform)
 	p.working--
