@@ -81,7 +81,7 @@ func (r *reader) field() []byte { return r.take(r.uvarint()) }
 
 func (r *reader) headers() Headers {
 	h := Headers(r.field())
-	if !h.wellFormed() {
+	if !h.WellFormed() {
 		r.fail()
 	}
 	return h

@@ -82,7 +82,8 @@ func (h Headers) All() iter.Seq2[[]byte, []byte] {
 	}
 }
 
-func (h Headers) wellFormed() bool {
+// WellFormed reports whether h is whole pairs of name and value.
+func (h Headers) WellFormed() bool {
 	r := reader{rest: h}
 	for len(r.rest) > 0 {
 		r.field()
