@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -151,20 +150,10 @@ func storedMessages(all iter.Seq2[wire.StoredMessage, error]) iter.Seq2[StoredMe
 
 // RetryDead offers the given dead messages to their group again, and returns how many of them were dead.
 func (c *Client) RetryDead(ctx context.Context, queue, group string, seqs ...uint64) (uint64, error) {
-	return c.settleDead(ctx, wire.OpDeadRetry, queue, group, seqs)
+	return c.caller.SettleDead(ctx, wire.OpDeadRetry, queue, group, wire.DeadRequest{Seqs: seqs})
 }
 
 // DiscardDead confirms the given dead messages unhandled, and returns how many of them were dead.
 func (c *Client) DiscardDead(ctx context.Context, queue, group string, seqs ...uint64) (uint64, error) {
-	return c.settleDead(ctx, wire.OpDeadDiscard, queue, group, seqs)
-}
-
-func (c *Client) settleDead(ctx context.Context, op wire.Op, queue, group string, seqs []uint64) (total uint64, err error) {
-	for some := range slices.Chunk(seqs, wire.MaxPage) {
-		reply, err := request.Call[wire.Count](ctx, c.caller, op, wire.DeadRequest{Seqs: some}, queue, group)
-		if total += reply.Count; err != nil {
-			return total, err
-		}
-	}
-	return total, nil
+	return c.caller.SettleDead(ctx, wire.OpDeadDiscard, queue, group, wire.DeadRequest{Seqs: seqs})
 }

@@ -42,6 +42,7 @@ func newStream() (s stream) {
 type flight struct {
 	*batch
 	first uint64
+	began time.Time
 	// tickets names the copies that were sent and may have been stored.
 	tickets []ticket
 }
@@ -140,9 +141,7 @@ func (s *sender) watch(now time.Time) {
 	if len(s.flights) == 0 {
 		return
 	}
-	// A later flight that is old already goes on only while the queue answers, and
-	// so remembers the producer.
-	if now.Sub(s.progress) >= s.caller.Patience {
+	if now.Sub(s.progress) >= s.caller.Patience || now.Sub(s.flights[0].began) >= wire.ProducerPatience {
 		if s.trouble == nil {
 			s.trouble = request.Silence(s.subject)
 		}
@@ -200,7 +199,7 @@ func (s *sender) admit(now time.Time) bool {
 	if len(s.flights) == 0 {
 		s.progress = now
 	}
-	s.flights = append(s.flights, &flight{batch: b, first: s.stream.next})
+	s.flights = append(s.flights, &flight{batch: b, first: s.stream.next, began: now})
 	s.stream.next += uint64(b.count)
 	return true
 }

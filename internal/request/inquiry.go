@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	inquiryTimeout  = 2 * time.Second
+	inquiryTimeout  = 4 * time.Second
 	inquiryInterval = time.Second
 )
 

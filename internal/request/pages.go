@@ -3,6 +3,7 @@ package request
 import (
 	"context"
 	"iter"
+	"slices"
 
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -55,4 +56,20 @@ func messages(first wire.PageRequest, read func(wire.PageRequest) (wire.MessageP
 			ask.From = page.Next
 		}
 	}
+}
+
+// SettleDead retries or discards dead messages, in as many requests as their
+// number needs, and returns how many it changed.
+func (c Caller) SettleDead(ctx context.Context, op wire.Op, queue, group string, choice wire.DeadRequest) (total uint64, err error) {
+	if choice.All {
+		reply, err := Call[wire.Count](ctx, c, op, choice, queue, group)
+		return reply.Count, err
+	}
+	for some := range slices.Chunk(choice.Seqs, wire.MaxPage) {
+		reply, err := Call[wire.Count](ctx, c, op, wire.DeadRequest{Seqs: some}, queue, group)
+		if total += reply.Count; err != nil {
+			return total, err
+		}
+	}
+	return total, nil
 }

@@ -1,0 +1,221 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast/holdfast/internal/bytesize"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+func queueCommand(s *session) *cobra.Command {
+	return family("queue", "Create, inspect, change and delete queues",
+		queueCreate(s), queueList(s), queueInfo(s), queueUpdate(s), queuePurge(s), queueDelete(s))
+}
+
+func queueCreate(s *session) *cobra.Command {
+	var settings wire.Settings
+	var groups *[]wire.Group
+	command := s.command(&cobra.Command{
+		Use:   "create QUEUE",
+		Short: "Create a queue",
+		Long:  "Create a queue, and wait until it takes puts. Repeating it with equal settings succeeds.",
+		Example: `holdfast queue create orders
+holdfast queue create jobs --groups billing,audit --backoff 1s,30s,5m --max-deliveries 10
+holdfast queue create events --subjects 'events.>' --max-age 7d --max-bytes 10GB`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if groups != nil {
+				settings.Groups = *groups
+			}
+			return settings.Validate(wire.Prefix(s.prefix))
+		},
+	}, func(ctx context.Context, args []string) error {
+		info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueCreate, settings, args[0])
+		if err != nil {
+			return err
+		}
+		return s.report(info, fmt.Sprintf("Queue %s is ready.", args[0]))
+	})
+	command.Flags().Var(listFlag("names", &groups, func(name string) (wire.Group, error) { return wire.Group{Name: name}, nil }),
+		"groups", `the groups, joined by commas; each gets every message (default "default")`)
+	settingsFlags(command.Flags(), &settings)
+	command.Flags().SetNormalizeFunc(acceptSingulars)
+	return command
+}
+
+func queueList(s *session) *cobra.Command {
+	return s.command(&cobra.Command{
+		Use: "list", Aliases: []string{"ls"},
+		Short:   "List the queues",
+		Example: "holdfast queue list",
+	}, func(ctx context.Context, _ []string) error {
+		queues, err := s.caller.Queues(ctx)
+		if err != nil {
+			return err
+		}
+		list := wire.QueueList{Queues: queues, Total: len(queues)}
+		if len(queues) == 0 {
+			return s.report(list, "There are no queues. Make one with 'holdfast queue create NAME'.")
+		}
+		t := newTable("QUEUE", "MESSAGES", "SIZE", "PARTITION", "PRIMARY", "GROUPS")
+		for _, q := range queues {
+			messages, size := "?", "?"
+			if q.Messages != nil && q.Bytes != nil {
+				messages, size = fmt.Sprint(*q.Messages), roughSize(*q.Bytes)
+			}
+			t.row(q.Name, messages, size, q.Partition, q.Primary, strings.Join(q.Groups, ", "))
+		}
+		return s.report(list, t.String())
+	})
+}
+
+func queueInfo(s *session) *cobra.Command {
+	return s.command(&cobra.Command{
+		Use:     "info QUEUE",
+		Short:   "Show a queue's settings, and each group's backlog",
+		Example: "holdfast queue info orders",
+	}, func(ctx context.Context, args []string) error {
+		return s.showQueue(ctx, wire.OpQueueInfo, nil, args...)
+	})
+}
+
+func queueUpdate(s *session) *cobra.Command {
+	var settings wire.Settings
+	command := s.command(&cobra.Command{
+		Use:   "update QUEUE",
+		Short: "Change a queue's settings",
+		Long:  "Change the settings that are given, and keep the rest. 'holdfast group' changes the groups.",
+		Example: `holdfast queue update orders --ack-wait 2m --max-deliveries 5
+holdfast queue update orders --max-age 0 --backoff ""`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if string(wire.Encode(settings)) == "{}" {
+				return errors.New("give at least one setting to change, such as --ack-wait 1m")
+			}
+			return settings.Validate(wire.Prefix(s.prefix))
+		},
+	}, func(ctx context.Context, args []string) error {
+		return s.showQueue(ctx, wire.OpQueueUpdate, settings, args...)
+	})
+	settingsFlags(command.Flags(), &settings)
+	command.Flags().SetNormalizeFunc(acceptSingulars)
+	return command
+}
+
+func queuePurge(s *session) *cobra.Command {
+	var yes consent
+	return yes.register(s.command(&cobra.Command{
+		Use:     "purge QUEUE",
+		Short:   "Delete all of a queue's messages",
+		Example: "holdfast queue purge orders --yes",
+	}, func(ctx context.Context, args []string) error {
+		if err := yes.obtain(ctx, s, func() (string, error) {
+			info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueInfo, nil, args[0])
+			return fmt.Sprintf("delete the %s in queue %s", plural(info.Messages, "message"), args[0]), err
+		}); err != nil {
+			return err
+		}
+		purged, err := call[wire.Count](ctx, s, wire.OpQueuePurge, nil, args[0])
+		if err != nil {
+			return err
+		}
+		return s.report(purged, fmt.Sprintf("Purged %s from %s.", plural(purged.Count, "message"), args[0]))
+	}))
+}
+
+func queueDelete(s *session) *cobra.Command {
+	var yes consent
+	return yes.register(s.command(&cobra.Command{
+		Use: "delete QUEUE", Aliases: []string{"rm"},
+		Short:   "Delete a queue with its messages",
+		Example: "holdfast queue delete orders --yes",
+	}, func(ctx context.Context, args []string) error {
+		if err := yes.obtain(ctx, s, func() (string, error) {
+			info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueInfo, nil, args[0])
+			return fmt.Sprintf("delete queue %s and its %s", args[0], plural(info.Messages, "message")), err
+		}); err != nil {
+			return err
+		}
+		return s.change(ctx, wire.OpQueueDelete, nil, fmt.Sprintf("Deleted queue %s.", args[0]), args[0])
+	}))
+}
+
+// change makes a request whose reply says only that it is done.
+func (s *session) change(ctx context.Context, op wire.Op, body any, done string, names ...string) error {
+	reply, err := call[wire.Done](ctx, s, op, body, names...)
+	if err != nil {
+		return err
+	}
+	return s.report(reply, done)
+}
+
+// showQueue makes a request whose reply describes a queue.
+func (s *session) showQueue(ctx context.Context, op wire.Op, body any, names ...string) error {
+	info, err := call[wire.QueueInfo](ctx, s, op, body, names...)
+	if err != nil {
+		return err
+	}
+	return s.report(info, describeQueue(info)+"\n"+describeGroups(info))
+}
+
+func describeQueue(info wire.QueueInfo) string {
+	settings := info.Over(wire.DefaultSettings())
+	t := newTable("Queue", info.Name)
+	t.row("Partition", fmt.Sprintf("%d, on %s", info.Partition, info.Primary))
+	t.row("Messages", fmt.Sprintf("%d (%s), last seq %d", info.Messages, roughSize(info.Bytes), info.LastSeq))
+	if len(*settings.Subjects) > 0 {
+		t.row("Subjects", strings.Join(*settings.Subjects, ", "))
+	}
+	t.row("Limits", fmt.Sprintf("max-age %s, max-messages %s, max-bytes %s, dedup-window %s",
+		orNone(*settings.MaxAge), orNone(*settings.MaxMessages), orNone(bytesize.Size(*settings.MaxBytes)), orNone(*settings.DedupWindow)))
+	t.row("Delivery", strings.Join(describePolicy(settings.Policy), ", "))
+	return t.String()
+}
+
+func describeGroups(info wire.QueueInfo) string {
+	t := newTable("GROUP", "READY", "DELAYED", "IN FLIGHT", "BLOCKED", "DEAD", "OLDEST AGE", "NOTES")
+	for _, g := range info.Groups {
+		oldest, notes := "-", describePolicy(g.Policy)
+		if g.Ready+g.Delayed+g.InFlight+g.Blocked > 0 {
+			oldest = roughAge(time.Duration(g.OldestAge))
+		}
+		if g.Paused {
+			notes = append([]string{"paused"}, notes...)
+		}
+		t.row(g.Name, g.Ready, g.Delayed, g.InFlight, g.Blocked, g.Dead, oldest, strings.Join(notes, ", "))
+	}
+	return t.String()
+}
+
+// describePolicy words what a policy gives, by the names of the flags.
+func describePolicy(p wire.Policy) (parts []string) {
+	if p.AckWait != nil {
+		parts = append(parts, "ack-wait "+p.AckWait.String())
+	}
+	if p.Backoff != nil {
+		var steps []string
+		for _, step := range *p.Backoff {
+			steps = append(steps, step.String())
+		}
+		parts = append(parts, "backoff "+cmp.Or(strings.Join(steps, ","), "none"))
+	}
+	if p.MaxUnconfirmed != nil {
+		parts = append(parts, fmt.Sprint("max-unconfirmed ", *p.MaxUnconfirmed))
+	}
+	if p.MaxDeliveries != nil {
+		parts = append(parts, "max-deliveries "+orNone(*p.MaxDeliveries))
+	}
+	return parts
+}
+
+func orNone[N ~int | ~int64](limit N) string {
+	if limit == 0 {
+		return "none"
+	}
+	return fmt.Sprint(limit)
+}

@@ -1,0 +1,214 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+func statusCommand(s *session) *cobra.Command {
+	var watch, check bool
+	command := s.command(&cobra.Command{
+		Use:   "status",
+		Short: "Say whether the cluster is healthy, and if not, why",
+		Example: `holdfast status
+holdfast status --watch
+holdfast status --check --json`,
+	}, func(ctx context.Context, _ []string) error {
+		if watch {
+			return s.watchStatus(ctx)
+		}
+		status, err := s.status(ctx)
+		if err == nil {
+			err = s.report(status, describeStatus(status))
+		}
+		if err == nil && check && !status.Healthy {
+			return errors.New("the cluster is not healthy")
+		}
+		return err
+	})
+	command.Flags().BoolVarP(&watch, "watch", "w", false, "show each change until interrupted")
+	command.Flags().BoolVar(&check, "check", false, "exit with status 1 unless the cluster is healthy")
+	command.MarkFlagsMutuallyExclusive("watch", "check")
+	return command
+}
+
+func (s *session) status(ctx context.Context) (wire.Status, error) {
+	return call[wire.Status](ctx, s, wire.OpStatus, nil)
+}
+
+const (
+	watchInterval = 500 * time.Millisecond
+	// watchPatience is short, so that an old picture does not stay up for long.
+	watchPatience = 2 * time.Second
+	clearScreen   = "\x1b[H\x1b[2J"
+)
+
+// watchStatus outlasts an outage, which is when it is wanted most.
+func (s *session) watchStatus(ctx context.Context) error {
+	s.caller.Patience = min(s.caller.Patience, watchPatience)
+	for shown := ""; ; {
+		status, err := s.status(ctx)
+		var picture string
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil && !errors.Is(err, wire.CodeUnavailable):
+			return err
+		case err != nil && s.json:
+			picture = string(jsonLine(wire.Status{Problems: []string{err.Error()}}))
+		case err != nil:
+			picture = "No answer: " + printable(err.Error()) + "\n"
+		case s.json:
+			picture = string(jsonLine(status))
+		default:
+			picture = describeStatus(status)
+		}
+		if picture != shown {
+			if err := s.write([]byte(s.frame(picture))); err != nil {
+				return err
+			}
+			shown = picture
+		}
+		if !pause(ctx, watchInterval) {
+			return nil
+		}
+	}
+}
+
+func (s *session) frame(picture string) string {
+	heading := "Since " + time.Now().Format(time.TimeOnly) + "\n"
+	switch {
+	case s.json:
+		return picture
+	case isTerminal(s.out):
+		return clearScreen + heading + picture
+	default:
+		return heading + picture + "\n"
+	}
+}
+
+// pause reports whether the time passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func describeStatus(status wire.Status) string {
+	verdict := "Healthy"
+	if !status.Healthy {
+		verdict = "NOT HEALTHY"
+	}
+	text := printable(fmt.Sprintf("%s: %s, %s, %s (cluster %s)", verdict, plural(len(status.Nodes), "node"),
+		plural(len(status.Partitions), "partition"), plural(status.Queues, "queue"), cmp.Or(status.Cluster, "not founded yet"))) + "\n"
+	for _, problem := range status.Problems {
+		text += "  - " + printable(problem) + "\n"
+	}
+	if len(status.Nodes) > 0 {
+		text += "\n" + describeNodes(status)
+	}
+	if len(status.Partitions) > 0 {
+		text += "\n" + describePartitions(status)
+	}
+	return text
+}
+
+// words collects those that apply.
+type words []string
+
+func (w *words) add(applies bool, word string) {
+	if applies {
+		*w = append(*w, word)
+	}
+}
+
+func (w words) String() string { return strings.Join(w, ", ") }
+
+func describeNodes(status wire.Status) string {
+	primaries, replicas := map[string]int{}, map[string]int{}
+	for _, p := range status.Partitions {
+		primaries[p.Primary]++
+		for _, r := range p.Replicas {
+			replicas[r.Node]++
+		}
+	}
+	t := newTable("NODE", "STATE", "LEDGER", "PRIMARIES", "REPLICAS", "NOTES")
+	for _, n := range status.Nodes {
+		state, ledger := "available", "no vote"
+		switch {
+		case !n.Alive:
+			state = "DOWN"
+		case n.Stopping:
+			state = "stopping"
+		case !n.Available:
+			state = "not available"
+		}
+		if n.Name == status.LedgerLeader {
+			ledger = "leader"
+		} else if n.Voter {
+			ledger = "voter"
+		}
+		var notes words
+		notes.add(n.Draining, "draining")
+		notes.add(n.DiskFull, "disk full")
+		notes.add(n.Waiting != "", n.Waiting)
+		t.row(n.Name, state, ledger, primaries[n.Name], replicas[n.Name], notes)
+	}
+	return t.String()
+}
+
+func describePartitions(status wire.Status) string {
+	t := newTable("PARTITION", "STATE", "PRIMARY", "LEASE", "REPLICAS", "NOTES")
+	for _, p := range status.Partitions {
+		state := "active"
+		if !p.Active {
+			state = "WAITING"
+		}
+		var replicas, notes words
+		for _, r := range p.Replicas {
+			replicas = append(replicas, describeReplica(r))
+		}
+		notes.add(p.Successor != "", "handing over to "+p.Successor)
+		if p.Move != nil {
+			notes = append(notes, describeMove(p))
+		}
+		t.row(p.ID, state, cmp.Or(p.Primary, "-"), p.Lease, replicas, notes)
+	}
+	return t.String()
+}
+
+// describeReplica is just the node's name when all is well.
+func describeReplica(r wire.ReplicaStatus) string {
+	var notes words
+	notes.add(r.State != "PrimaryActive" && r.State != "ReplicaHealed", r.State)
+	notes.add(r.Seat != "", r.Seat)
+	notes.add(r.Lost, "lost")
+	notes.add(r.Holes > 0, plural(r.Holes, "hole"))
+	notes.add(r.Lag > 0, fmt.Sprint("lag ", r.Lag))
+	if len(notes) == 0 {
+		return r.Node
+	}
+	return fmt.Sprintf("%s (%s)", r.Node, notes)
+}
+
+func describeMove(p wire.PartitionStatus) string {
+	text := p.Move.Step
+	if p.Move.From != "" {
+		text += " from " + p.Move.From
+	}
+	if p.Move.To != "" {
+		text += " to " + p.Move.To
+	}
+	return text
+}
