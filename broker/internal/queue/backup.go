@@ -140,6 +140,11 @@ func (x *Export) Ahead() []Piece {
 	return x.ahead
 }
 
+// Straggler names the message of one of the pieces that Ahead returned.
+func (x *Export) Straggler(i int) Straggler {
+	return Straggler{x.ahead[i].Location, x.queue.id, x.ahead[i].item.seq}
+}
+
 // Advance passes the first n of the pieces that Ahead returned.
 func (x *Export) Advance(n int) { x.ahead = x.ahead[n:] }
 

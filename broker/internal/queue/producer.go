@@ -113,7 +113,7 @@ func (s *State) applyBatch(d *decoder, record storagemgr.Record) Result {
 	if b.First != p.next {
 		for _, earlier := range p.answers {
 			if earlier.first == b.First {
-				return Result{Reply: earlier.reply}
+				return Result{Outcome: Duplicate, Reply: earlier.reply}
 			}
 		}
 		return Result{Outcome: OutOfOrder, Number: p.next}

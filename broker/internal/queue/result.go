@@ -9,7 +9,7 @@ type Outcome byte
 const (
 	// Done means that the record took effect.
 	Done Outcome = iota
-	// Duplicate means that the put or import was stored before.
+	// Duplicate means that the put, batch or import was applied before.
 	Duplicate
 	// NoQueue means that the queue is gone, or is not in a state to take the record.
 	NoQueue
@@ -46,7 +46,7 @@ type Result struct {
 	// Number is a put's seq, what was expected in place of something OutOfOrder,
 	// or how many messages a purge or a revival touched.
 	Number uint64
-	// Reply is the reply to a batch that is Done. It must not be changed.
+	// Reply is the reply to a batch that is Done or a Duplicate. It must not be changed.
 	Reply []byte
 }
 
