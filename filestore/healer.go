@@ -70,7 +70,8 @@ func (h *Healer) Finish() error {
 	state.Identity.Healed, state.Identity.Torn = h.lease, false
 	return inOrder(
 		s.SyncMark,
-		func() error { return s.setIdentity(state.Identity) },
 		func() error { return s.options.FS.RemoveAll(filepath.Join(s.options.Dir, damagedName)) },
+		func() error { return s.options.FS.SyncDir(s.options.Dir) },
+		func() error { return s.setIdentity(state.Identity) },
 	)
 }

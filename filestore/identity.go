@@ -1,8 +1,11 @@
 package filestore
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
+	"syscall"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
@@ -25,9 +28,9 @@ type Identity struct {
 }
 
 // ReadIdentity reads the identity in a store's folder without opening the store.
-func ReadIdentity(fs vfs.FS, dir string) (Identity, error) {
+func ReadIdentity(disk vfs.FS, dir string) (Identity, error) {
 	path := filepath.Join(dir, identityName)
-	f, size, err := openSized(fs, path)
+	f, size, err := openSized(disk, path)
 	if err != nil {
 		return Identity{}, err
 	}
@@ -45,11 +48,28 @@ func ReadIdentity(fs vfs.FS, dir string) (Identity, error) {
 	}, nil
 }
 
-func (id Identity) write(fs vfs.FS, dir string) error {
+// unreadable reports whether an error of ReadIdentity means a missing or damaged file.
+func unreadable(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errBadBlock) }
+
+func (id Identity) write(disk vfs.FS, dir string) error {
 	var torn uint64
 	if id.Torn {
 		torn = 1
 	}
 	block := encodeBlock(identityMagic, uint64(id.Cluster), uint64(id.Partition), uint64(id.Store), uint64(id.Healed), torn)
-	return vfs.WriteFile(fs, filepath.Join(dir, identityName), block)
+	path := filepath.Join(dir, identityName)
+	err := vfs.WriteFile(disk, path, block)
+	if !errors.Is(err, syscall.ENOSPC) {
+		return err
+	}
+	// A full disk must not keep the store shut, and one sector is written atomically.
+	f, openErr := disk.Open(path)
+	if openErr != nil {
+		return err
+	}
+	defer closeQuietly(f)
+	if _, err := f.WriteAt(block, 0); err != nil {
+		return err
+	}
+	return inOrder(f.Sync, func() error { return disk.SyncDir(dir) })
 }

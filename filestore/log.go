@@ -205,15 +205,19 @@ func (l *log) preallocate(f vfs.File) error {
 // cut removes every frame after index. The mark is lowered first: a crash in
 // between must not look like a log that lost synced frames.
 func (l *log) cut(index cluster.Index) error {
-	if err := l.mark.set(l.history().through(index)); err != nil {
+	l.mu.Lock()
+	l.written = l.written.through(index)
+	l.mu.Unlock()
+	if err := l.mark.set(l.history()); err != nil {
 		return err
 	}
-	return l.erase(index)
+	return l.erase()
 }
 
-// erase durably removes every byte after the frame at index, so that a removed
+// erase durably removes every byte after the log's last frame, so that a removed
 // frame cannot reappear behind a new one of the same size as its predecessor.
-func (l *log) erase(index cluster.Index) error {
+func (l *log) erase() error {
+	index := l.history().Last.Index
 	s, _, err := l.pin(index + 1)
 	if err != nil {
 		return err
@@ -227,7 +231,6 @@ func (l *log) erase(index cluster.Index) error {
 		gone.retire()
 	}
 	l.segments = l.segments[:keep]
-	l.written = l.written.through(index)
 	l.holes = l.holes.replace(Span{index + 1, maxIndex}, nil)
 	l.end = s.endThrough(index)
 	s.places = s.places[:min(cluster.Index(len(s.places)), index+1-s.first)]
@@ -290,6 +293,9 @@ func (l *log) openMark(serial uint64) error {
 	}
 	if err != nil {
 		return err
+	}
+	if l.mark.file != nil {
+		closeQuietly(l.mark.file)
 	}
 	l.mark = mark{file: f, serial: serial}
 	// A slot that grew the file could outlast a power cut that its length did not.

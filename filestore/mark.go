@@ -28,7 +28,9 @@ type mark struct {
 	file   vfs.File
 	serial uint64
 	slot   int64
-	dirty  bool
+	// block is what was last written, and dirty is set until that is synced.
+	block []byte
+	dirty bool
 }
 
 // markReading is what a mark file holds.
@@ -77,11 +79,17 @@ func readMark(disk vfs.FS, path string) (markReading, error) {
 func (m *mark) write(synced History) error {
 	synced.Starts = synced.Starts[max(0, len(synced.Starts)-markStarts):]
 	m.serial++
-	m.dirty = true
-	_, err := m.file.WriteAt(encodeBlock(markMagic, append([]uint64{m.serial}, synced.words()...)...), m.slot*markSlotSpacing)
+	m.block, m.dirty = encodeBlock(markMagic, append([]uint64{m.serial}, synced.words()...)...), true
+	return m.writeSlot()
+}
+
+func (m *mark) writeSlot() error {
+	_, err := m.file.WriteAt(m.block, m.slot*markSlotSpacing)
 	return err
 }
 
+// sync makes the last write durable, and then copies it to the other slot. An
+// idle log would otherwise keep an old value there, to be believed if this one rots.
 func (m *mark) sync() error {
 	if !m.dirty {
 		return nil
@@ -90,19 +98,13 @@ func (m *mark) sync() error {
 		return err
 	}
 	m.slot, m.dirty = 1-m.slot, false
-	return nil
+	return m.writeSlot()
 }
 
 // set makes both slots durable with the same value, so that neither can speak of
 // frames that are about to be erased.
 func (m *mark) set(synced History) error {
-	for range 2 {
-		if err := m.write(synced); err != nil {
-			return err
-		}
-		if err := m.sync(); err != nil {
-			return err
-		}
-	}
-	return nil
+	return inOrder(func() error { return m.write(synced) }, m.syncBoth)
 }
+
+func (m *mark) syncBoth() error { return inOrder(m.sync, m.file.Sync) }

@@ -1,9 +1,7 @@
 package filestore
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
@@ -19,6 +17,9 @@ const (
 	damagedName = "damaged"
 
 	defaultSegmentSize = 16 << 20
+
+	lostIdentity = "its identity file is unreadable"
+	lostLog      = "its log is missing"
 )
 
 // Options says which store to open.
@@ -75,40 +76,41 @@ func (s *Store) open(after *Store) (Recovery, error) {
 	if err != nil {
 		return Recovery{}, err
 	}
-
-	var recovery Recovery
 	s.identity, err = ReadIdentity(o.FS, o.Dir)
+	nameless := unreadable(err)
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, errBadBlock):
-		recovery.Renewed = true
-		if len(generations) > 0 {
-			recovery.Lost = "its identity file is unreadable"
-		}
+	case nameless:
 	case err != nil:
 		return Recovery{}, err
 	case s.identity.Cluster != o.Cluster || s.identity.Partition != o.Partition:
 		return Recovery{}, fmt.Errorf("%w: it is partition %d of cluster %v", ErrForeign, s.identity.Partition, s.identity.Cluster)
 	}
 
-	v := &survey{unusable: true, lost: "its log is missing"}
-	if len(generations) > 0 {
+	var v *survey
+	switch {
+	case len(generations) > 0:
 		s.generation = slices.Max(generations)
-		if v, err = s.survey(after); err != nil {
-			return Recovery{}, err
-		}
+		v, err = s.survey(after)
+	case nameless:
+		// A new store gets its log first, so that a crash in between is not taken for a loss.
+		v, err = s.startEmpty(false)
+	default:
+		v = &survey{unusable: true, lost: lostLog}
 	}
-	recovery.Damage = v.damage
-	if v.lost != "" && !recovery.Renewed {
-		recovery.Renewed, recovery.Lost = true, v.lost
+	if err != nil {
+		return Recovery{}, err
 	}
+	if nameless && !v.unusable && v.log.written.Last.Index > 0 {
+		v.lost = lostIdentity
+	}
+	recovery := Recovery{Renewed: nameless || v.lost != "", Lost: v.lost, Damage: v.damage}
 
 	// What was found is recorded before the mending destroys the evidence.
-	switch {
-	case recovery.Renewed:
+	if recovery.Renewed {
 		err = s.Renew()
-	case v.torn && !s.identity.Torn:
+	} else {
 		id := s.identity
-		id.Torn = true
+		id.Torn = id.Torn || v.torn
 		err = s.setIdentity(id)
 	}
 	if err == nil {
@@ -218,77 +220,4 @@ func (s *Store) adopt(v *survey) error {
 	}
 	s.current.Store(v.log)
 	return nil
-}
-
-// mend makes the folder durably say what the survey found in it.
-func (v *survey) mend() error {
-	l := v.log
-	if v.noCheckpoint {
-		if err := l.writeCheckpoint(l.checkpoint, nil); err != nil {
-			return err
-		}
-	}
-	return inOrder(
-		// The checkpoint must be durable before what it does not need is removed.
-		func() error { return l.fs.SyncDir(l.dir) },
-		func() error { return l.removeSegments(v.unneeded) },
-		func() error { return l.fs.RemoveAll(filepath.Join(l.dir, newCheckpointName)) },
-		func() error { return l.erase(l.written.Last.Index) },
-		v.rewriteBlocks,
-		func() error { return l.rewriteAfter(v.synced) },
-		func() error { return l.openMark(v.mark.serial) },
-		func() error { return l.fs.SyncDir(l.dir) },
-	)
-}
-
-func (v *survey) rewriteBlocks() error {
-	l := v.log
-	for _, s := range v.badBlocks {
-		if s.removed {
-			continue
-		}
-		f, err := l.fs.Open(l.pathOf(s))
-		if err != nil {
-			return err
-		}
-		err = inOrder(func() error { return s.writeBlock(f, predecessor{}) }, f.Sync)
-		if err := errors.Join(err, f.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// rewriteAfter writes the frames after index over themselves, and syncs them.
-// That they can be read proves nothing: after a failed sync the cache may hold
-// pages that it will never write.
-func (l *log) rewriteAfter(index cluster.Index) error {
-	for index < l.written.Last.Index {
-		s, last, err := l.pin(index + 1)
-		if err != nil {
-			return err
-		}
-		err = rewrite(s.file, s.endThrough(index), s.endThrough(last))
-		l.unpin(s)
-		if err != nil {
-			return err
-		}
-		index = last
-	}
-	return nil
-}
-
-func rewrite(f vfs.File, offset, end int64) error {
-	buffer := make([]byte, min(end-offset, scanWindow))
-	for offset < end {
-		b := buffer[:min(end-offset, scanWindow)]
-		if err := readFull(f, b, offset); err != nil {
-			return err
-		}
-		if _, err := f.WriteAt(b, offset); err != nil {
-			return err
-		}
-		offset += int64(len(b))
-	}
-	return f.Sync()
 }

@@ -100,8 +100,12 @@ func TestAPowerCutAtEveryDiskOperationBreaksNoPromise(t *testing.T) {
 				require.Empty(t, verdict.Damage, "a power cut is not damage")
 			}
 			fork.open()
+			require.Empty(t, fork.recovery.Lost)
 			fork.settle()
 			fork.goesOn()
+			names, err := fork.mem.List(testDir)
+			require.NoError(t, err)
+			require.Len(t, names, 2, "nothing but the identity and one log")
 		}
 	})
 	require.Greater(t, changes, 250)

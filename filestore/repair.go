@@ -3,7 +3,6 @@ package filestore
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -13,6 +12,9 @@ import (
 // records the holes in it. Readers leave that to the writer, because a read that
 // races with a cut sees damage where there is none.
 func (s *Store) Examine(index cluster.Index) error {
+	if index == bookkeeping {
+		return s.rewriteBookkeeping()
+	}
 	l := s.current.Load()
 	seg, last, err := l.pin(index)
 	if errors.Is(err, ErrReclaimed) {
@@ -120,61 +122,16 @@ func (l *log) placeFor(seg *segment, frame Frame, needed cluster.Index) (offset 
 		p = place{seg.endThrough(index - 1), int32(len(frame))}
 	}
 	i := index - seg.first
-	fits := int(p.size) == len(frame) && i < maxFramesInSegment
-	for _, later := range seg.places[min(i+1, cluster.Index(len(seg.places))):] {
-		if later.size != 0 {
-			fits = fits && p.end() <= later.offset
-			break
-		}
-	}
-	if !fits {
+	if int(p.size) != len(frame) || i >= maxFramesInSegment {
 		return 0, false, fmt.Errorf("%s: the peer's frame %v does not fit the hole", l.pathOf(seg), frame.Position())
+	}
+	// Frames repaired while this one was not needed may lie in its place. They came
+	// from peers, and are fetched again.
+	for i++; i < cluster.Index(len(seg.places)) && seg.places[i].offset < p.end(); i++ {
+		if displaced := (Span{seg.first + i, seg.first + i}); seg.places[i].size != 0 {
+			seg.places[i], l.holes = place{}, l.holes.replace(displaced, Holes{displaced})
+		}
 	}
 	seg.setPlace(index, p)
 	return p.offset, true, nil
-}
-
-// Scrubbed is what one step of scrubbing found.
-type Scrubbed struct {
-	// Next is where the following step starts. It is zero after the last.
-	Next  cluster.Index
-	Bytes int64
-	// Damaged is a frame to pass to Examine, or zero.
-	Damaged cluster.Index
-	// CheckpointDamaged asks for a new checkpoint while the state is in memory.
-	CheckpointDamaged bool
-}
-
-// Scrub checks one part of the store, so that damage is found while other copies
-// are still good. A pass starts at zero, with the checkpoint, and then takes a
-// segment at a time.
-func (s *Store) Scrub(from cluster.Index) (Scrubbed, error) {
-	l, state := s.current.Load(), s.State()
-	if from == 0 {
-		_, err := verifyCheckpoint(l.fs, filepath.Join(l.dir, checkpointName))
-		var damage *Damage
-		if errors.As(err, &damage) {
-			return Scrubbed{Next: state.Needed, CheckpointDamaged: true}, nil
-		}
-		return Scrubbed{Next: state.Needed, Bytes: state.CheckpointSize}, err
-	}
-
-	l.mu.Lock()
-	i := max(0, l.segmentAt(from))
-	seg, last := l.segments[i], l.lastIn(i)
-	var result Scrubbed
-	if i+1 < len(l.segments) {
-		result.Next = last + 1
-	}
-	l.mu.Unlock()
-	found, _, err := l.scanPath(seg, last)
-	result.Bytes = found.end
-	for _, hole := range found.holes {
-		for index := max(hole.First, state.First); index <= hole.Last && result.Damaged == 0; index++ {
-			if !state.Holes.Contains(index) {
-				result.Damaged = index
-			}
-		}
-	}
-	return result, err
 }

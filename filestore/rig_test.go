@@ -249,7 +249,7 @@ func (r *rig) reclaim() { r.must(r.store.Reclaim(maxIndex, 0)) }
 // repair offers the store every frame, as peers would.
 func (r *rig) repair() {
 	next := r.model
-	next.damaged = nil
+	next.damaged = slices.DeleteFunc(slices.Clone(next.damaged), func(index cluster.Index) bool { return index >= next.needed })
 	r.change(next, func() error { return r.store.Repair(r.model.frames) })
 }
 

@@ -37,6 +37,11 @@ func Salvage(o Options) (err error) {
 	if err := o.FS.Rename(filepath.Join(o.Dir, damagedName), abandoned); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	for _, extent := range s.Extents() {
+		if err := s.Examine(extent.Last); err != nil {
+			return err
+		}
+	}
 	for state := s.State(); len(state.Holes) > 0; state = s.State() {
 		frames, err := s.current.Load().rebuild(state.Holes[0], state.History)
 		if err != nil {

@@ -164,7 +164,7 @@ func (s *Store) SyncMark() error { return s.write(s.current.Load().mark.sync) }
 func (s *Store) Close() error {
 	var err error
 	if s.failure == nil {
-		err = s.SyncMark()
+		err = s.current.Load().mark.syncBoth()
 	}
 	s.failure, s.primary = ErrClosed, ""
 	s.current.Load().close()

@@ -48,8 +48,6 @@ func (v *survey) run() error {
 	if !v.mark.readable() {
 		v.lose("its mark is unreadable")
 	}
-	// With one slot gone, the other may be a second out of date.
-	v.torn = len(v.mark.damage) > 0
 
 	if err := inOrder(v.listSegments, v.readCheckpoint); err != nil || v.unusable {
 		return err
@@ -85,6 +83,13 @@ func (v *survey) run() error {
 	}
 	if marked := v.mark.synced.Last; marked.Index > l.checkpoint.history.Last.Index && !l.written.Holds(marked) {
 		v.lose(fmt.Sprintf("its log ends at %v, but was synced through %v", l.written.Last, marked))
+	}
+	// With one slot gone, the other may be a second out of date.
+	if len(v.mark.damage) > 0 {
+		if v.torn {
+			v.lose("both its mark and the end of its log are damaged")
+		}
+		v.torn = true
 	}
 	return nil
 }
@@ -205,7 +210,8 @@ func (v *survey) readSegment(s *segment, last cluster.Index) error {
 		}
 	}
 	// Frames past the limit were dropped on purpose, and were never acknowledged.
-	v.torn = v.torn || v.ended && next <= v.limit && (!blank || last != maxIndex)
+	short := f != nil && s.size < l.segmentSize
+	v.torn = v.torn || v.ended && next <= v.limit && (!blank || short || last != maxIndex)
 	return nil
 }
 

@@ -1,8 +1,6 @@
 package filestore
 
 import (
-	"errors"
-	"io/fs"
 	"path/filepath"
 	"slices"
 
@@ -37,8 +35,8 @@ type Located struct {
 	Offset int64
 }
 
-// Verify reads every byte of a store that is not open, and changes nothing. It
-// shows each whole frame to visit, which may be nil.
+// Verify reads all that opening a store would keep, and changes nothing. The store
+// must not be open. It shows each whole frame to visit, which may be nil.
 func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 	generations, err := listGenerations(disk, dir)
 	if err != nil {
@@ -46,20 +44,20 @@ func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 	}
 	var verdict Verdict
 	verdict.Identity, err = ReadIdentity(disk, dir)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errBadBlock) {
-		verdict.Lost = "its identity file is unreadable"
+	nameless := unreadable(err)
+	if nameless {
 		verdict.Damage = []Damage{{Path: filepath.Join(dir, identityName), What: "the identity is missing or damaged"}}
 	} else if err != nil {
 		return Verdict{}, err
 	}
 	if len(generations) == 0 {
-		verdict.Lost, verdict.Unusable = "its log is missing", true
+		verdict.Lost, verdict.Unusable = lostLog, true
 		verdict.Damage = append(verdict.Damage, Damage{Path: dir, What: "the log is missing"})
 		return verdict, nil
 	}
 
 	s := Store{options: Options{FS: disk, Dir: dir, Random: func() uint64 { return 0 }}}
-	v := survey{log: newLog(s.options, s.logDir(slices.Max(generations))), limit: maxIndex, lost: verdict.Lost}
+	v := survey{log: newLog(s.options, s.logDir(slices.Max(generations))), limit: maxIndex}
 	v.visit = func(path string, seen sighting) {
 		if seen.whole && visit != nil {
 			le.PutUint32(seen.frame, checksum(seen.frame[checksumSize:frameHeaderSize]))
@@ -70,6 +68,9 @@ func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 		return Verdict{}, err
 	}
 	l := v.log
+	if nameless && !v.unusable && l.written.Last.Index > 0 {
+		v.lost = lostIdentity
+	}
 	verdict.Checkpoint, verdict.Needed = l.checkpoint.history.Last, l.checkpoint.needed
 	verdict.Mark, verdict.Last = v.mark.synced.Last, l.written.Last
 	verdict.Damage, verdict.Lost, verdict.Torn = append(verdict.Damage, v.damage...), v.lost, v.torn
