@@ -99,7 +99,7 @@ func fuzzFile(f *testing.F, part string, reseal func(r *rig, b []byte)) {
 			}
 		}
 		r.lease = state.History.Last.Lease + 1
-		if r.lease != 0 {
+		if r.lease != 0 && state.History.Last.Index < maxIndex {
 			frame := new(Batch).Seal(r.lease, state.History.Last)
 			r.heal(func(h *Healer) { require.NoError(t, h.Append([]Frame{frame})) })
 			r.reopen()

@@ -41,13 +41,10 @@ func (s *Store) Scrub(from cluster.Index) (Scrubbed, error) {
 	l.mu.Unlock()
 	found, _, err := l.scanPath(seg, last)
 	result.Bytes = found.end
-	for _, hole := range found.holes {
-		for index := max(hole.First, state.First); index <= hole.Last && result.Damaged == 0; index++ {
-			if !state.Holes.Contains(index) {
-				result.Damaged = index
-			}
-		}
+	for _, known := range state.Holes {
+		found.holes = found.holes.replace(known, nil)
 	}
+	result.Damaged, _ = found.holes.After(state.First - 1)
 	return result, err
 }
 
