@@ -102,7 +102,8 @@ func (d *dispatcher) settled(c *chunk, slots bitmap) {
 		delete(d.tries, seq)
 		if c.conditional && d.holders != nil {
 			if key := d.queue.unpacker.unpack(c)[slot].key; key != 0 && d.holders[key] == seq {
-				d.freed = append(d.freed, key)
+				// A message can be settled twice, dead and then confirmed, but frees its key once.
+				d.holders[key], d.freed = 0, append(d.freed, key)
 				d.rouse()
 			}
 		}

@@ -1,0 +1,264 @@
+package queue
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c := &comparison{}
+		c.rig = newRig(t, func(def *Definition) {
+			def.MaxAge = rapid.SampledFrom([]time.Duration{0, 0, 90 * time.Second}).Draw(t, "max age")
+			def.MaxMessages = rapid.SampledFrom([]int64{0, 0, 0, 5, 300}).Draw(t, "max messages")
+			def.MaxBytes = rapid.SampledFrom([]int64{0, 0, 0, 0, 400}).Draw(t, "max bytes")
+			def.Groups = []GroupDefinition{c.drawGroup(t)}
+		})
+		c.model = &model{def: &c.def, now: c.now, ids: map[string]*modelMessage{}}
+		t.Repeat(map[string]func(*rapid.T){
+			"put": c.putOne, "put again": c.putOne, "batch": c.putBatch,
+			"fetch": c.fetchSome, "fetch again": c.fetchSome,
+			"answer": c.answer, "answer again": c.answer, "answer late": c.answerLate,
+			"wait": c.wait, "revive": c.revive, "administer": c.administer,
+			"fail over": c.failOverOrRestart, "carry": c.carry,
+			"": c.compare,
+		})
+	})
+}
+
+// comparison does the same things to a rig and to a model.
+type comparison struct {
+	*rig
+	model  *model
+	groups GroupID
+	sent   []sent
+	// vague is set while deadlines may be later than the model's: a new primary knows
+	// only the latest of neighbouring messages' deadlines.
+	vague bool
+}
+
+// sent is a delivery that a consumer has had.
+type sent struct {
+	Delivery
+	group GroupID
+	debt  *debt
+	// open is cleared when the consumer has had its last word.
+	open bool
+}
+
+func (c *comparison) drawGroup(t *rapid.T) GroupDefinition {
+	c.groups++
+	g := testGroup(c.groups, fmt.Sprint("g", c.groups))
+	g.FromNow = rapid.Bool().Draw(t, "from now")
+	g.MaxUnconfirmed = rapid.SampledFrom([]int{1, 3, 10_000, 10_000}).Draw(t, "max unconfirmed")
+	g.MaxDeliveries = rapid.Uint32Range(0, 3).Draw(t, "max deliveries")
+	g.Backoff = rapid.SampledFrom([][]time.Duration{nil, {2 * time.Second}, {time.Second, 8 * time.Second}}).Draw(t, "backoff")
+	return g
+}
+
+func (c *comparison) pickGroup(t *rapid.T) *GroupDefinition {
+	return &c.def.Groups[rapid.IntRange(0, len(c.def.Groups)-1).Draw(t, "group")]
+}
+
+func drawMessage(t *rapid.T, serial Seq) (id string, m Message) {
+	return rapid.SampledFrom([]string{"", "", "", "a", "b", "c"}).Draw(t, "id"), Message{
+		Key:   rapid.SampledFrom([]Key{0, 0, 1, 2}).Draw(t, "key"),
+		Delay: rapid.SampledFrom([]time.Duration{0, 0, 0, 3 * time.Second, 40 * time.Second}).Draw(t, "delay"),
+		Body:  fmt.Appendf(nil, "%*d", rapid.IntRange(0, 9).Draw(t, "size"), serial),
+	}
+}
+
+func (c *comparison) putOne(t *rapid.T) {
+	id, m := drawMessage(t, c.model.last)
+	require.Equal(t, c.model.put(id, m), c.putMessage(id, m))
+}
+
+func (c *comparison) putBatch(t *rapid.T) {
+	b := Batch{Time: c.now}
+	copy(b.Producer[:], encoder(nil).appendAddress(c.next))
+	record := b.AppendRecord(nil, testQueue)
+	var want []wire.Outcome
+	for range rapid.IntRange(1, 3).Draw(t, "kinds") {
+		id, m := drawMessage(t, c.model.last)
+		for range rapid.SampledFrom([]int{1, 2, 5, 130}).Draw(t, "copies") {
+			record = AppendBatchPut(record, MessageIDOf([]byte(id)), &m)
+			result := c.model.put(id, m)
+			want = wire.AddOutcome(want, wire.Outcome{Count: 1, Seq: result.Number, Duplicate: result.Outcome == Duplicate, Refusal: result.Outcome.Code()})
+		}
+	}
+	require.Equal(t, wire.AppendOutcomes(nil, want), c.commit(record).Reply)
+	if rapid.Bool().Draw(t, "repeated") {
+		require.Equal(t, wire.AppendOutcomes(nil, want), c.commit(record).Reply)
+	}
+}
+
+func (c *comparison) fetchSome(t *rapid.T) {
+	g, batch := c.pickGroup(t), rapid.SampledFrom([]int{1, 2, 10, 1000}).Draw(t, "batch")
+	want, got := c.model.fetch(g, batch), c.fetch(g.Name, batch)
+	require.Len(t, got, len(want))
+	for i, d := range got {
+		debt := want[i].owed[g.ID]
+		require.Equal(t, want[i].seq, d.Seq)
+		require.Equal(t, debt.count, d.Count)
+		require.Equal(t, want[i].body, string(c.read(d.Location).Body))
+		for j := range c.sent {
+			c.sent[j].open = c.sent[j].open && c.sent[j].debt != debt
+		}
+		c.sent = append(c.sent, sent{d, g.ID, debt, true})
+	}
+	c.sent = c.sent[max(0, len(c.sent)-500):]
+}
+
+// some returns a run of the deliveries to a group that pass a test.
+func (c *comparison) some(t *rapid.T, g *GroupDefinition, test func(*sent) bool) (chosen []*sent) {
+	for i := range c.sent {
+		if s := &c.sent[i]; s.group == g.ID && test(s) {
+			chosen = append(chosen, s)
+		}
+	}
+	from := rapid.IntRange(0, max(len(chosen)-1, 0)).Draw(t, "from")
+	return chosen[from:min(len(chosen), from+rapid.SampledFrom([]int{1, 2, 1000}).Draw(t, "count"))]
+}
+
+var words = []wire.Confirm{
+	ack, ack, ack, nak, {Action: wire.ActionNak, Delay: 5 * time.Second}, {Action: wire.ActionProgress},
+	term, {Action: wire.ActionTerm, Reason: "poison"}, {Action: wire.ActionRelease},
+}
+
+// answer says something of deliveries that are in flight.
+func (c *comparison) answer(t *rapid.T) {
+	g, word := c.pickGroup(t), rapid.SampledFrom(words).Draw(t, "word")
+	var deliveries []Delivery
+	for _, s := range c.some(t, g, func(s *sent) bool { return s.open && s.debt.flying && c.model.debt(g, s.Seq) == s.debt }) {
+		deliveries, s.open = append(deliveries, s.Delivery), word.Action == wire.ActionProgress
+		switch d := s.debt; word.Action {
+		case wire.ActionAck:
+			c.model.confirm(g, s.Seq)
+		case wire.ActionNak:
+			d.fail(g, c.now, word.Delay, ReasonRefused)
+		case wire.ActionProgress:
+			d.until = c.now.Add(g.AckWait)
+		case wire.ActionTerm:
+			if d.flying, d.dead, d.reason = false, true, word.Reason; word.Reason == "" {
+				d.reason = ReasonTerminated
+			}
+		case wire.ActionRelease:
+			d.flying, d.until, d.count = false, 0, d.count-1
+		}
+	}
+	c.say(g.Name, word, deliveries...)
+}
+
+// answerLate says something of superseded deliveries, or confirms any at all.
+func (c *comparison) answerLate(t *rapid.T) {
+	g, word := c.pickGroup(t), rapid.SampledFrom(words).Draw(t, "word")
+	var deliveries []Delivery
+	for _, s := range c.some(t, g, func(s *sent) bool {
+		return word == ack || c.model.debt(g, s.Seq) == s.debt && s.Count < s.debt.count
+	}) {
+		if deliveries = append(deliveries, s.Delivery); word == ack {
+			c.model.confirm(g, s.Seq)
+		}
+	}
+	c.say(g.Name, word, deliveries...)
+}
+
+func (c *comparison) wait(t *rapid.T) {
+	d := time.Duration(rapid.SampledFrom([]int{1, 2, 5, 10, 30}).Draw(t, "seconds")) * time.Second
+	if c.vague {
+		d, c.vague = 30*time.Second, false
+	}
+	c.pass(d)
+	c.model.now = c.now
+}
+
+func (c *comparison) revive(t *rapid.T) {
+	g, fate, all := c.pickGroup(t), rapid.SampledFrom([]Fate{Retry, Discard}).Draw(t, "fate"), rapid.Bool().Draw(t, "all")
+	var chosen []Seq
+	if !all {
+		chosen = rapid.SliceOfN(rapid.Map(rapid.IntRange(0, int(c.model.last)+1), func(n int) Seq { return Seq(n) }), 1, 8).Draw(t, "seqs")
+	}
+	var want uint64
+	for _, msg := range c.model.messages {
+		if d := msg.owed[g.ID]; d != nil && d.dead && (all || slices.Contains(chosen, msg.seq)) {
+			if msg.owed[g.ID], want = (&debt{}), want+1; fate == Discard {
+				delete(msg.owed, g.ID)
+			}
+		}
+	}
+	require.Equal(t, Result{Number: want}, c.commit(ReviveRecord(testQueue, g.ID, fate, chosen)))
+}
+
+func (c *comparison) administer(t *rapid.T) {
+	i := rapid.IntRange(0, len(c.def.Groups)-1).Draw(t, "group")
+	switch what := rapid.SampledFrom([]string{"add", "add", "remove", "pause", "resume", "resume", "purge"}).Draw(t, "what"); {
+	case what == "add" && len(c.def.Groups) < 3:
+		g := c.drawGroup(t)
+		c.redefine(func(def *Definition) { def.Groups = append(def.Groups, g) })
+		for _, msg := range c.model.messages {
+			if !g.FromNow {
+				msg.owed[g.ID] = &debt{}
+			}
+		}
+	case what == "remove" && len(c.def.Groups) > 1:
+		for _, msg := range c.model.messages {
+			delete(msg.owed, c.def.Groups[i].ID)
+		}
+		c.redefine(func(def *Definition) { def.Groups = slices.Delete(def.Groups, i, i+1) })
+	case what == "purge":
+		require.Equal(t, Result{Number: uint64(len(c.model.messages))}, c.commit(PurgeRecord(testQueue)))
+		c.model.messages = nil
+	default:
+		c.redefine(func(def *Definition) { def.Groups[i].Paused = what == "pause" })
+	}
+}
+
+func (c *comparison) failOverOrRestart(t *rapid.T) {
+	if rapid.Bool().Draw(t, "from a checkpoint") {
+		c.restart()
+	}
+	if rapid.Bool().Draw(t, "fail over") {
+		require.Empty(t, c.failOver())
+		c.vague = true
+	}
+}
+
+func (c *comparison) carry(t *rapid.T) {
+	through := cluster.Index(rapid.IntRange(0, int(c.next.Frame)-1).Draw(t, "through"))
+	for _, record := range c.carryRecords(through) {
+		c.commit(record)
+	}
+	oldest, needed := c.state.OldestNeeded()
+	require.True(t, !needed || oldest > through, "frame %d is still needed", oldest)
+	c.reclaim()
+}
+
+func (c *comparison) compare(t *rapid.T) {
+	require.Empty(t, c.settle())
+	c.model.tidy()
+	summary := c.summary()
+	require.Equal(t, int64(len(c.model.messages)), summary.Messages)
+	require.Equal(t, c.model.size(), summary.Bytes)
+	require.Equal(t, c.model.last, summary.LastSeq)
+	for i := range c.def.Groups {
+		g := &c.def.Groups[i]
+		want, _ := c.model.tally(g)
+		require.Equal(t, want, summary.Tallies[i], "group %s", g.Name)
+
+		dead, err := c.replica.List(testQueue, Filter{Group: g.Name, Dead: true, Limit: 5})
+		require.NoError(t, err)
+		require.Len(t, dead, min(int(want.Dead), 5))
+		for _, listed := range dead {
+			d := c.model.debt(g, listed.Seq)
+			require.Equal(t, debt{count: listed.Count, dead: true, reason: listed.Reason}, debt{count: d.count, dead: d.dead, reason: d.reason})
+		}
+	}
+}

@@ -1,0 +1,256 @@
+package queue
+
+import (
+	"bytes"
+	"encoding/binary"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+func TestAnOutdatedCatalogChangesNothing(t *testing.T) {
+	r := newRig(t, nil)
+	first := r.def
+	r.redefine(func(def *Definition) { def.MaxMessages = 1 })
+	r.put("a")
+
+	r.commit(DefineRecord(testQueue, first.Revision, first))
+	r.commit(DropRecord(testQueue, first.Revision))
+	require.Equal(t, TooManyMessages, r.putMessage("", Message{}).Outcome)
+
+	r.commit(DropRecord(testQueue, 5))
+	r.commit(DefineRecord(testQueue, 4, r.def))
+	require.Equal(t, NoQueue, r.putMessage("", Message{}).Outcome)
+	_, needed := r.state.OldestNeeded()
+	require.False(t, needed)
+}
+
+func TestSequenceNumbersOutliveTheirMessages(t *testing.T) {
+	r := newRig(t, nil)
+	r.put("a", "b")
+	r.say("g", ack, r.fetch("g", 2)...)
+	r.reclaim()
+	require.Empty(t, r.log)
+	r.restart()
+	r.failOver()
+	require.Equal(t, Result{Number: 3}, r.putMessage("", Message{}))
+}
+
+func TestRememberedIDsAreBounded(t *testing.T) {
+	r := newRig(t, nil)
+	r.state.maxQueueIDs, r.replica.maxQueueIDs = 2, 2
+	r.putMessage("a", Message{})
+	r.putMessage("b", Message{})
+	require.Equal(t, TooManyIDs, r.putMessage("c", Message{}).Outcome)
+	require.Equal(t, Result{Outcome: Duplicate, Number: 1}, r.putMessage("a", Message{}))
+	require.Equal(t, Done, r.putMessage("", Message{}).Outcome)
+	r.pass(time.Minute)
+	require.Equal(t, Done, r.putMessage("c", Message{}).Outcome)
+}
+
+func TestTheWindowFindsWhatAMapWould(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w, known, now := window{forgotten: rapid.SampledFrom([]uint32{0, 1<<31 - 9, 1<<32 - 9}).Draw(t, "start")}, map[MessageID]remembered{}, millis(0)
+		for seq := range Seq(rapid.IntRange(1, 600).Draw(t, "puts")) {
+			now += millis(rapid.SampledFrom([]int{0, 0, 0, 1, 1, 1, 1, 40}).Draw(t, "wait"))
+			w.forget(now.instant(), 100*time.Millisecond)
+			id := MessageID{rapid.Byte().Draw(t, "id"), 1}
+			want, seen := known[id]
+			got, found := w.find(id)
+			if require.Equal(t, seen && now < want.time+100, found); found {
+				require.Equal(t, want.seq, got)
+				continue
+			}
+			known[id] = remembered{id, seq, now}
+			w.add(known[id])
+		}
+	})
+}
+
+func (r *rig) putBatch(b Batch, count int) (Outcome, []wire.Outcome) {
+	b.Time = r.now
+	record := b.AppendRecord(nil, testQueue)
+	for range count {
+		record = AppendBatchPut(record, MessageID{}, &Message{})
+	}
+	result := r.commit(record)
+	runs, _ := wire.DecodeOutcomes(result.Reply, count)
+	return result.Outcome, runs
+}
+
+func TestAProducersBatchesAreStoredOnceAndInOrder(t *testing.T) {
+	r := newRig(t, nil)
+	expect := func(b Batch, count int, outcome Outcome, runs ...wire.Outcome) {
+		t.Helper()
+		gotOutcome, got := r.putBatch(b, count)
+		require.Equal(t, outcome, gotOutcome)
+		require.Equal(t, runs, got)
+	}
+	expect(Batch{First: 2}, 3, OutOfOrder)
+	expect(Batch{}, 2, Done, wire.Outcome{Count: 2, Seq: 1})
+	expect(Batch{First: 2}, 3, Done, wire.Outcome{Count: 3, Seq: 3})
+	r.restart()
+	r.failOver()
+	expect(Batch{}, 2, Duplicate, wire.Outcome{Count: 2, Seq: 1})
+	expect(Batch{First: 99}, 0, Done)
+	expect(Batch{First: 5, Settled: 2}, 1, Done, wire.Outcome{Count: 1, Seq: 6})
+	expect(Batch{}, 2, OutOfOrder)
+
+	r.pass(wire.ProducerMemory + time.Minute)
+	require.Zero(t, r.state.producers)
+	expect(Batch{First: 6, Settled: 6}, 1, Done, wire.Outcome{Count: 1, Seq: 7})
+
+	r.redefine(func(def *Definition) { def.MaxMessages = 8 })
+	strict := Batch{Producer: wire.ProducerID{1}, Strict: true}
+	expect(strict, 3, Done,
+		wire.Outcome{Count: 1, Seq: 8}, wire.Outcome{Count: 1, Refusal: wire.CodeQueueFull}, wire.Outcome{Count: 1, Refusal: wire.CodeEarlierRefused})
+	r.commit(PurgeRecord(testQueue))
+	strict.First = 3
+	expect(strict, 1, Done, wire.Outcome{Count: 1, Refusal: wire.CodeEarlierRefused})
+}
+
+func TestEntriesComeBackAsTheyWent(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var want []entry
+		b := backlog{next: 1}
+		for seq := Seq(1); seq < chunkSpan; seq += Seq(rapid.IntRange(1, 40).Draw(t, "gap")) {
+			e := entry{
+				Location: Location{
+					Address: storagemgr.Address{
+						Frame:  cluster.Index(rapid.Uint64Range(1, 1<<50).Draw(t, "frame")),
+						Offset: rapid.Uint32().Draw(t, "offset"), Length: rapid.Uint32().Draw(t, "length"),
+					},
+					Part: rapid.Uint32().Draw(t, "part"),
+				},
+				time: millis(rapid.Int64Range(0, int64(maxMillis)).Draw(t, "time")), key: Key(rapid.Uint64().Draw(t, "key")),
+				delay: millis(rapid.Int64Range(0, int64(maxMillis)).Draw(t, "delay")), size: rapid.Uint32().Draw(t, "size"), slot: seq.slot(),
+			}
+			b.add(seq, e)
+			want = append(want, e)
+		}
+		for e := range b.chunks[0].entries(b.chunks[0].live) {
+			require.Equal(t, want[0], *e)
+			want = want[1:]
+		}
+		require.Empty(t, want)
+	})
+}
+
+func TestAnUnreadMessageTakesAFewBytesAndNoAllocationOfItsOwn(t *testing.T) {
+	r := newRig(t, nil)
+	const messages = 100_000
+	record := storagemgr.Record{Address: r.next, Data: AppendPutRecord(nil, testQueue, MessageID{}, &Message{Body: make([]byte, 512)})}
+	record.Address.Length = uint32(len(record.Data))
+	allocations := testing.AllocsPerRun(1, func() {
+		for i := range messages / 2 {
+			// Each has a frame and a time of its own, which is the worst case.
+			record.Address.Frame++
+			binary.LittleEndian.PutUint64(record.Data[3:], uint64(r.now.Add(time.Duration(i)*time.Millisecond)))
+			if _, err := r.state.Apply(record); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+	require.Less(t, allocations, float64(messages/2/16))
+
+	chunks := r.state.queues[testQueue].backlog.chunks
+	size := cap(chunks) * int(unsafe.Sizeof(chunk{}))
+	for _, c := range chunks {
+		size += cap(c.data)
+	}
+	require.Equal(t, int64(messages), r.summary().Messages)
+	require.Less(t, size, 6*messages)
+}
+
+// eventful returns a rig whose state has something of every kind.
+func eventful(t require.TestingT) *rig {
+	r := newRig(t, func(def *Definition) {
+		def.Source, def.Groups = []byte("source"), append(def.Groups, testGroup(2, "h"))
+		def.Groups[0].Backoff = []time.Duration{time.Minute}
+	})
+	r.put("confirmed by g", "dead", "backing off", "in flight")
+	r.putMessage("id", Message{Key: 9, Delay: time.Hour, Subject: []byte("a.b"), Headers: []byte("headers"), Body: []byte("delayed")})
+	r.putMany(3, Message{Body: []byte("batched")})
+	sent := r.fetch("g", 4)
+	r.say("g", ack, sent[0])
+	r.say("g", wire.Confirm{Action: wire.ActionTerm, Reason: "poison"}, sent[1])
+	r.say("g", nak, sent[2])
+	r.commit(r.carryRecords(1)[0])
+	return r
+}
+
+func TestACaptureIsNotChangedByLaterRecords(t *testing.T) {
+	r := eventful(t)
+	want, capture := checkpointOf(t, r.state), r.state.Capture()
+	r.putMessage("another", Message{})
+	r.commit(r.carryRecords(r.next.Frame)[0])
+	r.say("h", ack, r.fetch("h", 100)...)
+	r.commit(ReviveRecord(testQueue, 1, Discard, nil))
+	r.pass(time.Hour)
+
+	var got bytes.Buffer
+	_, err := capture.WriteTo(&got)
+	require.NoError(t, err)
+	require.Equal(t, want, got.Bytes())
+}
+
+func TestACheckpointThatIsCutShortOrTooNewIsRefused(t *testing.T) {
+	checkpoint := checkpointOf(t, eventful(t).state)
+	for length := range checkpoint {
+		_, err := Restore(bytes.NewReader(checkpoint[:length]))
+		require.Error(t, err, "%d of %d bytes", length, len(checkpoint))
+	}
+	_, err := Restore(bytes.NewReader(append(checkpoint, 0)))
+	require.ErrorIs(t, err, ErrMalformed)
+
+	checkpoint[len(checkpointMagic)]++
+	_, err = Restore(bytes.NewReader(checkpoint))
+	require.ErrorContains(t, err, "format version 2")
+	_, err = NewState().Apply(storagemgr.Record{Data: []byte{0x21}})
+	require.ErrorContains(t, err, "format version 2")
+}
+
+func (r *rig) export() (items []byte) {
+	for x := r.state.Capture().Exports()[0]; len(x.Ahead()) > 0; x.Advance(1) {
+		var m Message
+		piece := x.Ahead()[0]
+		if piece.Location != (Location{}) {
+			m = r.read(piece.Location)
+		}
+		items = piece.Append(items, m)
+	}
+	return items
+}
+
+func TestABackupCarriesEachGroupsPosition(t *testing.T) {
+	from := eventful(t)
+	items, err := ReadItems(from.export())
+	require.NoError(t, err)
+
+	to := newRig(t, func(def *Definition) {
+		def.Restoring, def.Groups = true, []GroupDefinition{testGroup(8, "g"), testGroup(9, "h")}
+	})
+	require.Equal(t, NoQueue, to.putMessage("", Message{}).Outcome)
+	require.Equal(t, OutOfOrder, to.commit(items[1].AppendRecord(nil, testQueue)).Outcome)
+	for _, item := range items {
+		require.False(t, to.summary().Whole)
+		require.Equal(t, Done, to.commit(item.AppendRecord(nil, testQueue)).Outcome)
+		require.Equal(t, Duplicate, to.commit(item.AppendRecord(nil, testQueue)).Outcome)
+		to.restart()
+	}
+	require.True(t, to.summary().Whole)
+	to.redefine(func(def *Definition) { def.Restoring = false })
+
+	require.Equal(t, Tally{Pending: 6, Ready: 4, Delayed: 2, Dead: 1, Oldest: to.now}, to.summary().Tallies[0])
+	require.Equal(t, []string{"in flight", "batched", "batched", "batched"}, to.bodies(to.fetch("g", 100)))
+	require.Len(t, to.fetch("h", 100), 7)
+	require.Equal(t, Result{Outcome: Duplicate, Number: 5}, to.putMessage("id", Message{}))
+	require.Equal(t, Result{Number: 9}, to.putMessage("", Message{}))
+}
