@@ -42,6 +42,7 @@ func (c *Core) onStanding(from cluster.NodeID, m Standing) {
 	case !c.leaseStartSynced():
 	case m.Healed:
 		p.healed = true
+		c.announceTo(from) // all that it now waits for
 	default:
 		c.sendPlan(p)
 	}

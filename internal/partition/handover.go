@@ -56,8 +56,12 @@ func (c *Core) announce() {
 		return
 	}
 	for _, node := range c.members {
-		if node != c.node {
-			c.send(node, Advice{Serial: lead.advisory.Serial, Status: lead.advisory.Status})
-		}
+		c.announceTo(node)
+	}
+}
+
+func (c *Core) announceTo(node cluster.NodeID) {
+	if advisory := c.term.leading.advisory; advisory.Serial != 0 && node != c.node {
+		c.send(node, Advice{Serial: advisory.Serial, Status: advisory.Status})
 	}
 }

@@ -98,6 +98,9 @@ func (c *Core) peer(node cluster.NodeID) *peer {
 
 func (c *Core) responsive(p *peer) bool { return c.now-p.heard <= c.tuning.Patience }
 
+// attentive reports whether a peer is on the live path, and its receipts keep coming.
+func (c *Core) attentive(p *peer) bool { return p.streaming && c.now-p.heard <= 2*c.tuning.Repeat }
+
 // majority reports whether the chosen peers, with this replica if self is set,
 // are a majority of each replica set.
 func (c *Core) majority(self bool, chosen func(*peer) bool) bool {
@@ -117,8 +120,7 @@ func (c *Core) urgent(node cluster.NodeID) bool {
 		return true
 	}
 	return !c.majority(true, func(p *peer) bool {
-		return p.node != node && p.streaming && p.match >= c.commit && p.room != filestore.Exhausted &&
-			c.now-p.heard <= 2*c.tuning.Repeat
+		return p.node != node && c.attentive(p) && p.match >= c.commit && p.room != filestore.Exhausted
 	})
 }
 

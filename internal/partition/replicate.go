@@ -23,8 +23,13 @@ func (c *Core) WantsBatch(full bool) bool {
 }
 
 // HasRoom reports whether the primary's disk, and a majority's, can take new data.
+//
+// While commits go on without a replica, its room is no use: the data would land in
+// the others' reserves. With no majority they wait, and its last word stands.
 func (c *Core) HasRoom() bool {
-	return c.room == filestore.Plenty && c.majority(true, func(p *peer) bool { return p.room == filestore.Plenty })
+	committing := c.majority(true, c.attentive)
+	return c.room == filestore.Plenty &&
+		c.majority(true, func(p *peer) bool { return p.room == filestore.Plenty && (!committing || c.attentive(p)) })
 }
 
 // Last returns the position of the newest frame: after Proposed, of that batch.

@@ -15,6 +15,12 @@ const recovery = 10 * time.Second
 // conclude stops the faults, and requires a working, whole and tidy cluster.
 func (w *world) conclude() {
 	w.calm()
+	if w.mix.limp && w.tally[pastLimits] == 0 {
+		w.limp()
+	}
+	for _, n := range w.nodes {
+		n.boot()
+	}
 	if w.tally[pastLimits] > 0 {
 		w.runFor(20 * tick)
 		return
@@ -38,16 +44,42 @@ func (w *world) conclude() {
 	})
 }
 
-func (w *world) recover() {
-	w.loaded = false
-	acknowledged := w.oracle.acknowledged
-	w.await("no progress: no put is acknowledged", func() bool {
-		if w.oracle.acknowledged == acknowledged {
-			w.primary().put()
+// limp keeps down as many nodes as the partition can do without, and requires that it
+// does without them.
+func (w *world) limp() {
+	p, down := w.ledger.partition(), map[cluster.NodeID]bool{}
+	up := func(id cluster.NodeID) bool { return !down[id] }
+	intact := func(id cluster.NodeID) bool { return !down[id] && !w.node(id).harmed }
+	for _, i := range w.Perm(len(w.nodes)) {
+		n := w.nodes[i]
+		down[n.id] = !p.Moving()
+		if down[n.id] = down[n.id] && p.Majority(up) && p.MeetsEveryMajority(intact); down[n.id] {
+			n.kill()
+		} else {
+			n.boot()
 		}
-		return w.oracle.acknowledged > acknowledged
-	})
+	}
+	w.progress()
+}
+
+func (w *world) recover() {
+	w.progress()
 	w.await("not whole: a replica stays behind or damaged", w.whole)
+}
+
+// progress requires a new put to be acknowledged. While the disks are full it confirms
+// everything, as consumers would, and that alone must make room.
+func (w *world) progress() {
+	w.loaded = false
+	before := w.lastMessage
+	w.await("no progress: no put is acknowledged", func() bool {
+		if n := w.primary(); w.oracle.acknowledged <= before && n.core() != nil && n.core().Applied() == n.core().Last().Index {
+			if m := n.machine(); !n.put() && m != nil && len(m.messages) > 0 && !n.core().HasRoom() {
+				n.confirm(0)
+			}
+		}
+		return w.oracle.acknowledged > before
+	})
 }
 
 // await looks at the condition only now and then, since it may be dear.

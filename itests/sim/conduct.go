@@ -27,6 +27,9 @@ func (s *shell) checkSent(message packet) {
 	switch m := message.Message.(type) {
 	case partition.Live:
 		o.saw(m.Frames)
+		o.claimed(s.node, m.Commit)
+	case partition.Plan:
+		o.claimed(s.node, m.Commit)
 	case partition.Supply:
 		o.saw(m.Frames)
 	case partition.Advice:

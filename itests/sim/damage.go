@@ -10,15 +10,13 @@ import (
 	"github.com/holdfast/holdfast/filestore/vfs"
 )
 
-const roomyDisk = 1 << 30
-
 func (w *world) fillDisk(n *node) {
 	disk := n.disk
 	if disk.Used() == 0 {
 		return // a node does not start where it cannot make its folder
 	}
-	disk.SetCapacity(max(1, disk.Used()+int64(w.IntN(reserveSize))-int64(w.IntN(2*reserveSize))))
-	w.after(2*w.outage(), func() { disk.SetCapacity(roomyDisk) })
+	disk.SetCapacity(min(w.mix.diskSize, max(1, disk.Used()+int64(w.IntN(reserveSize))-int64(w.IntN(2*reserveSize)))))
+	w.after(2*w.outage(), func() { disk.SetCapacity(w.mix.diskSize) })
 }
 
 // harm reports whether the node's disk may be damaged, and notes that it is. The
@@ -74,12 +72,16 @@ func (w *world) victimFile(n *node) (vfs.FileInfo, bool) {
 	files := slices.DeleteFunc(n.disk.Files(), func(f vfs.FileInfo) bool {
 		return f.Size == 0 || !strings.HasPrefix(f.Path, storeDir+"/")
 	})
-	if len(files) == 0 || !n.markCoversLog() || !w.harm(n) {
+	if len(files) == 0 {
 		return vfs.FileInfo{}, false
 	}
 	file := pick(w.dice, files...)
 	if segments := slices.DeleteFunc(files, func(f vfs.FileInfo) bool { return path.Ext(f.Path) != ".segment" }); len(segments) > 0 && w.chance(50) {
 		file = pick(w.dice, segments...)
+	}
+	// The mark's other slot may be a second out of date, and so hide earlier damage.
+	if path.Base(file.Path) == "mark" && n.harmed || !n.markCoversLog() || !w.harm(n) {
+		return vfs.FileInfo{}, false
 	}
 	w.logf("%s: damage to %s", n.id, file.Path)
 	return file, true
@@ -153,7 +155,7 @@ func (w *world) deleteFile(n *node) {
 
 func (w *world) wipe(n *node) {
 	if w.harm(n) {
-		n.replaceDisk(vfs.NewMem(w.Uint64()))
+		n.replaceDisk(w.newDisk())
 		w.rebootLater(n)
 	}
 }
@@ -163,7 +165,7 @@ func (w *world) wipe(n *node) {
 func (w *world) rewind(n *node) {
 	if n.backup == nil {
 		n.backup = n.disk.Clone(w.Uint64())
-		n.backup.SetCapacity(roomyDisk)
+		n.backup.SetCapacity(w.mix.diskSize)
 	} else if w.harm(n) {
 		n.replaceDisk(n.backup)
 		n.backup, n.rewound = nil, true

@@ -90,7 +90,7 @@ func (w *world) ambush(n *node) {
 	}
 }
 
-// calm ends every fault, and starts the nodes that are down.
+// calm ends every fault. Nodes that are down stay so.
 func (w *world) calm() {
 	w.logf("the faults stop")
 	w.stormy, w.ledger.scripted, w.network.intercept = false, false, nil
@@ -98,11 +98,10 @@ func (w *world) calm() {
 	for _, n := range w.nodes {
 		n.trap, n.unheardUntil, n.unawareUntil = trap{}, 0, 0
 		clear(n.stalledUntil[:])
-		n.disk.SetCapacity(roomyDisk)
+		n.disk.SetCapacity(w.mix.diskSize)
 		if n.process != nil && n.process.exitBy != 0 {
 			n.kill()
 		}
-		n.boot()
 	}
 }
 

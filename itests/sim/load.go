@@ -2,8 +2,12 @@ package sim
 
 import "github.com/holdfast/holdfast/internal/partition"
 
-// maxBatch is how much a primary holds for its next frame before it says busy.
-const maxBatch = 4 << 10
+// A primary says busy when it holds this many bytes for its next frame, or this many
+// frames that it has yet to apply.
+const (
+	maxBatch    = 1 << 10
+	maxInFlight = 6
+)
 
 func (w *world) startLoad() {
 	w.loaded = true
@@ -36,7 +40,11 @@ func (w *world) client() {
 // put reports whether the node took a new message.
 func (n *node) put() bool {
 	w, core := n.w, n.core()
-	if core == nil || !core.Accepting() || !core.HasRoom() {
+	if core == nil || !core.Accepting() {
+		return false
+	}
+	if !core.HasRoom() {
+		w.tally["puts refused for room"]++
 		return false
 	}
 	w.lastMessage++
@@ -47,7 +55,8 @@ func (n *node) put() bool {
 func (n *node) confirm(keep int) bool { return n.append(record(confirmRecord, uint64(keep), 0)) }
 
 func (n *node) append(record []byte) bool {
-	if n.core() == nil || !n.core().Accepting() || n.process.shell.batch.Size() > maxBatch {
+	core := n.core()
+	if core == nil || !core.Accepting() || n.process.shell.batch.Size() > maxBatch || core.Last().Index >= core.Applied()+maxInFlight {
 		return false
 	}
 	n.process.shell.batch.Add(record)

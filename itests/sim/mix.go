@@ -41,6 +41,7 @@ type mix struct {
 	tuning           partition.Tuning
 	timings          ledger.Timings
 	segmentSize      int64
+	diskSize         int64
 
 	// The longest that a message, a task and the ledger's news usually take.
 	latency, taskTime, ledgerLag time.Duration
@@ -67,6 +68,8 @@ type mix struct {
 	reckless bool
 	// audit is how many commits are checked against disks that have lost power.
 	audit percent
+	// limp requires progress while a minority is still down.
+	limp bool
 	// blackout ends the run with a power cut on every node, and a second recovery.
 	blackout bool
 }
@@ -81,9 +84,9 @@ func calmMix(replicas int) mix {
 			Window: 8 << 10, Chunk: 512, CheckpointEvery: 1 << 20, Retain: 1,
 		},
 		timings:     ledger.Timings{Patience: 80 * ms, Steady: 300 * ms},
-		segmentSize: 2 << 10,
-		latency:     200 * us, taskTime: 200 * us, ledgerLag: ms,
-		encode: true, maxBody: 100, audit: 100,
+		segmentSize: 2 << 10, diskSize: 1 << 30,
+		latency: 200 * us, taskTime: 200 * us, ledgerLag: ms,
+		encode: true, putEvery: 4 * ms, maxBody: 100, audit: 100,
 	}
 }
 
@@ -114,6 +117,10 @@ func drawMix(d dice) mix {
 	m.maxBody = pick(d, 0, 100, 100, 900)
 	m.backlog = pick(d, 0, 3, 20, 1000)
 
+	if d.chance(12) {
+		m.cramp()
+	}
+
 	m.duration = pick(d, 400*ms, 800*ms)
 	m.faultEvery = pick(d, 8*ms, 25*ms, 80*ms)
 	m.outage = pick(d, 40*ms, 200*ms, 600*ms)
@@ -128,7 +135,14 @@ func drawMix(d dice) mix {
 		}
 	}
 	m.ambush = pick[percent](d, 0, 5, 25)
-	m.reckless, m.blackout = d.chance(5), d.chance(30)
+	m.reckless, m.limp, m.blackout = d.chance(5), d.chance(30), d.chance(20)
 	m.audit = pick[percent](d, 0, 3)
 	return m
+}
+
+// cramp makes the disks so small that the load fills them, and they never grow. What
+// can be in flight keeps to its share of the reserve, as it does at full size.
+func (m *mix) cramp() {
+	m.diskSize, m.segmentSize = 2*reserveSize+8<<10, min(m.segmentSize, 1<<10)
+	m.putEvery, m.maxBody, m.backlog = 4*ms, 500, 200
 }

@@ -60,7 +60,13 @@ type trap struct {
 }
 
 func newNode(w *world, index int) *node {
-	return &node{w: w, id: cluster.NodeID(rune('a' + index)), index: index, disk: vfs.NewMem(w.Uint64())}
+	return &node{w: w, id: cluster.NodeID(rune('a' + index)), index: index, disk: w.newDisk()}
+}
+
+func (w *world) newDisk() *vfs.Mem {
+	disk := vfs.NewMem(w.Uint64())
+	disk.SetCapacity(w.mix.diskSize)
+	return disk
 }
 
 func (n *node) core() *partition.Core {

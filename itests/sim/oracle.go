@@ -22,8 +22,8 @@ type oracle struct {
 	committed filestore.History
 	// digests holds the state machine's digest after each frame that any has applied.
 	digests []uint64
-	// acknowledged counts the frames whose puts have been answered.
-	acknowledged int
+	// acknowledged is the newest put to have been answered.
+	acknowledged messageID
 }
 
 type leaseRecord struct {
@@ -63,6 +63,12 @@ func (o *oracle) advised(n *node, lease cluster.LeaseID, active bool) {
 	}
 	if active {
 		record.announcer = n
+	}
+}
+
+func (o *oracle) claimed(n *node, commit cluster.Index) {
+	if commit > o.committed.Last.Index {
+		o.w.violate("false commit: %s says that frame %d is committed", n.id, commit)
 	}
 }
 
@@ -150,7 +156,9 @@ func (o *oracle) applied(m *machine, frame filestore.Frame) {
 		o.checkState(m)
 	}
 	if m.active && position.Lease == m.lease {
-		o.acknowledged++
+		if count := len(m.messages); count > 0 && m.messages[count-1].address.Frame == position.Index {
+			o.acknowledged = max(o.acknowledged, m.messages[count-1].id)
+		}
 		w.tally["frames acknowledged"]++
 		if w.chance(w.mix.audit) {
 			o.checkDurable(position)

@@ -76,7 +76,7 @@ func (s *shell) step(event partition.Event) {
 
 // feed proposes what clients have put, when the core wants it.
 func (s *shell) feed() {
-	const fullBatch = 1 << 10
+	const fullBatch = maxBatch / 2
 	s.flushed = s.flushed && s.core.Draining()
 	switch size := s.batch.Size(); {
 	case size > 0 && s.core.WantsBatch(size >= fullBatch):
