@@ -12,12 +12,13 @@ func (c *Core) Draining() bool {
 }
 
 // handOver goes passive when the ledger asks or the node stops, and active again if
-// the ledger changes its mind.
+// the ledger changes its mind. That takes a state machine that has heard of the first
+// change, and no frame in doubt; a primary that stays passive is given a new lease.
 func (c *Core) handOver() trigger {
 	lead := &c.term.leading
 	asked := c.life.stopping || c.assignment.Successor != ""
 	switch {
-	case c.state == cluster.PrimaryPassive && !asked:
+	case c.state == cluster.PrimaryPassive && !asked && !c.role.Active && c.applied == c.last.Index:
 		return resumed
 	case c.state == cluster.PrimaryPassive:
 		return ""
