@@ -167,3 +167,47 @@ func (c *Catalog) count(q *Queue, delta int) {
 	c.length += delta
 	c.bytes += delta * q.size()
 }
+
+// Changes yields, in order of name, each queue that differs from what since held,
+// and whether it exists now. It skips the pages that the two catalogs share.
+func (c *Catalog) Changes(since *Catalog) iter.Seq2[Queue, bool] {
+	return func(yield func(Queue, bool) bool) {
+		before, after := cursor{pages: since.pages}, cursor{pages: c.pages}
+		for {
+			old, now := before.peek(), after.peek()
+			more := true
+			switch {
+			case old == nil && now == nil:
+				return
+			case old == now && &before.page[0] == &after.page[0] && len(before.page) == len(after.page):
+				before.page, after.page = nil, nil
+			case now == nil || old != nil && old.Name < now.Name:
+				more, before.page = yield(*old, false), before.page[1:]
+			case old == nil || now.Name < old.Name:
+				more, after.page = yield(*now, true), after.page[1:]
+			default:
+				more = old.Revision == now.Revision || yield(*now, true)
+				before.page, after.page = before.page[1:], after.page[1:]
+			}
+			if !more {
+				return
+			}
+		}
+	}
+}
+
+// cursor is the rest of a catalog: what is left of one page, and the pages after it.
+type cursor struct {
+	page  []*Queue
+	pages [][]*Queue
+}
+
+func (c *cursor) peek() *Queue {
+	if len(c.page) == 0 {
+		if len(c.pages) == 0 {
+			return nil
+		}
+		c.page, c.pages = c.pages[0], c.pages[1:]
+	}
+	return c.page[0]
+}

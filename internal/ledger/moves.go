@@ -53,6 +53,9 @@ func (r *round) neededMove(p Partition) (Move, string) {
 	if len(p.Replicas) < r.Replicas {
 		return Move{To: r.emptiestHost(p, false)}, "the partition is short of replicas"
 	}
+	if len(p.Replicas) > r.Replicas && r.healthy(p, "") {
+		return Move{From: r.successor(p)}, "the partition has a replica to spare"
+	}
 	return Move{}, ""
 }
 

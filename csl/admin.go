@@ -1,0 +1,105 @@
+package csl
+
+import (
+	"context"
+	"errors"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/ledger"
+)
+
+// AddMember lets a new node join. Start it with an empty folder, and with Members
+// that name it and at least one running member. It gets a vote if there are fewer
+// than five, and replicas when the cluster is next rebalanced.
+//
+// This and the other changes to the cluster return once they are on record, and
+// Status shows how far they have come. One that could lose a majority, or that would
+// overlap with another, fails with ErrRefused and the reason.
+func (l *Ledger) AddMember(ctx context.Context, m Member) error {
+	if err := m.validate(); err != nil {
+		return err
+	}
+	_, err := l.administer(ctx, ledger.Command{Kind: ledger.AddMember, Node: m.Node, Address: m.Address})
+	return err
+}
+
+// DrainMember moves every replica off a member, and gives it no more.
+func (l *Ledger) DrainMember(ctx context.Context, node cluster.NodeID) error {
+	_, err := l.administer(ctx, ledger.Command{Kind: ledger.DrainMember, Node: node})
+	return err
+}
+
+// RemoveMember drains a member, which may be dead, and then takes it out of the
+// cluster. Its Ledger stops with ErrRemoved. If no other member can take a replica,
+// its partition is left with one fewer.
+func (l *Ledger) RemoveMember(ctx context.Context, node cluster.NodeID) error {
+	_, err := l.administer(ctx, ledger.Command{Kind: ledger.RemoveMember, Node: node})
+	return err
+}
+
+// KeepMember aborts a member's drain or removal, and lets it hold replicas again.
+func (l *Ledger) KeepMember(ctx context.Context, node cluster.NodeID) error {
+	_, err := l.administer(ctx, ledger.Command{Kind: ledger.KeepMember, Node: node})
+	return err
+}
+
+// AddPartition adds a partition on the least loaded members. Queues never move, so
+// it fills with those that are created later.
+func (l *Ledger) AddPartition(ctx context.Context) (cluster.PartitionID, error) {
+	return l.administer(ctx, ledger.Command{Kind: ledger.AddPartition})
+}
+
+// MoveReplica moves a partition's replica from one member to another. The old copy
+// is deleted only when the new one has taken its place. Automatic rebalancing leaves
+// the partition's replicas alone until the next AddMember or Rebalance.
+func (l *Ledger) MoveReplica(ctx context.Context, partition cluster.PartitionID, from, to cluster.NodeID) error {
+	if err := errors.Join(Member{Node: from}.validate(), Member{Node: to}.validate()); err != nil {
+		return err
+	}
+	move := ledger.Move{From: from, To: to}
+	_, err := l.administer(ctx, ledger.Command{Kind: ledger.BeginMove, Partition: partition, Move: move, Chosen: true})
+	return err
+}
+
+// AbortMove returns a moving partition to its old replicas. A move that a drain needs
+// begins again, unless KeepMember ends the drain.
+func (l *Ledger) AbortMove(ctx context.Context, partition cluster.PartitionID) error {
+	_, err := l.administer(ctx, ledger.Command{Kind: ledger.AbortMove, Partition: partition, Chosen: true})
+	return err
+}
+
+// TransferPrimary has a partition's primary hand over to another of its replicas.
+// Automatic rebalancing leaves it there until the next AddMember or Rebalance.
+func (l *Ledger) TransferPrimary(ctx context.Context, partition cluster.PartitionID, to cluster.NodeID) error {
+	_, err := l.administer(ctx, ledger.Command{Kind: ledger.Transfer, Partition: partition, Node: to, Chosen: true})
+	return err
+}
+
+// Rebalance evens out replicas and primaries now, without waiting for the cluster to
+// have been steady, and whatever operators chose before.
+func (l *Ledger) Rebalance(ctx context.Context) error {
+	_, err := l.administer(ctx, ledger.Command{Kind: ledger.Rebalance})
+	return err
+}
+
+// administer vets c against the latest state and proposes it, again if that state
+// moves on in between. It returns the partition that c came to name.
+func (l *Ledger) administer(ctx context.Context, c ledger.Command) (cluster.PartitionID, error) {
+	for {
+		if err := l.Barrier(ctx); err != nil {
+			return 0, err
+		}
+		state := l.board.read().state
+		if c.Kind == ledger.AddPartition {
+			c.Partition = cluster.PartitionID(len(state.Partitions))
+		} else if c.Kind.OnPartition() && int(c.Partition) < len(state.Partitions) {
+			c.Lease = state.Partitions[c.Partition].Lease
+		}
+		if err := ledger.Vet(&state, nodesOf(l.monitor.Peers()), c); err != nil {
+			return 0, err
+		}
+		if err := l.submit(ctx, c).Err; !errors.Is(err, ErrConflict) {
+			return c.Partition, err
+		}
+	}
+}

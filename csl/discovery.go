@@ -1,0 +1,197 @@
+package csl
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl/internal/cslpb"
+	"github.com/holdfast/holdfast/internal/ledger"
+)
+
+// maxContacts bounds the strangers remembered.
+const maxContacts = 2 * ledger.MaxMembers
+
+// discovery is what greetings have taught. Greetings pass between nodes whatever
+// their clusters, and a healthy cluster sends none.
+type discovery struct {
+	contacts map[cluster.NodeID]*contact
+	// greetUntil keeps a node that has just sat down greeting, even if it has a
+	// leader, in case its folder belongs somewhere else.
+	greetUntil time.Duration
+	// askAgainAt is when a node that has been admitted may next ask for a snapshot.
+	askAgainAt time.Duration
+	// condemned is set from finding the journal rewound until it has been replaced.
+	condemned bool
+}
+
+// contact is the latest greeting from one node.
+type contact struct {
+	greeting *cslpb.Greeting
+	heardAt  time.Duration
+	// welcomeAgainAt is when the node may next be sent a first snapshot.
+	welcomeAgainAt time.Duration
+}
+
+// acquaintances lists the other nodes that this one knows by name.
+func (d *driver) acquaintances() []cluster.NodeID {
+	nodes := d.config.names()
+	for _, p := range d.peers {
+		nodes = append(nodes, p.Node)
+	}
+	slices.Sort(nodes)
+	return slices.DeleteFunc(slices.Compact(nodes), func(node cluster.NodeID) bool { return node == d.config.Node })
+}
+
+// recentGreeting returns node's answer to this run, or nil if there is none lately.
+func (d *driver) recentGreeting(node cluster.NodeID) *cslpb.Greeting {
+	c := d.discovery.contacts[node]
+	if c == nil || cluster.RunID(c.greeting.ToRun) != d.runID || d.clock.now-c.heardAt > 2*d.config.Tuning.Silence {
+		return nil
+	}
+	return c.greeting
+}
+
+// discover greets those from whom something may be learnt, and runs every tick.
+func (d *driver) discover() error {
+	if d.seat == nil || d.doubtsItself() {
+		for _, node := range d.acquaintances() {
+			d.greet(node, true)
+		}
+	} else if d.seat.leading() && d.seat.ticks%10 == 0 {
+		// A member that is away may come back knowing none of today's members.
+		for _, p := range d.peers {
+			if !p.Alive {
+				d.greet(p.Node, true)
+			}
+		}
+	}
+	return d.tryFounding()
+}
+
+func (d *driver) doubtsItself() bool {
+	return !d.seat.connected() || !d.seat.started() || d.clock.now < d.discovery.greetUntil
+}
+
+func (d *driver) greet(node cluster.NodeID, question bool) {
+	d.sendMessage(node, cluster.TopicDiscovery, d.greeting(node, question))
+}
+
+func (d *driver) greeting(to cluster.NodeID, question bool) *cslpb.Greeting {
+	g := &cslpb.Greeting{
+		Version: protocolVersion, Run: uint64(d.runID), Question: question,
+		Incarnation: uint64(d.identity.Incarnation), Cluster: uint64(d.identity.Cluster),
+	}
+	if c := d.discovery.contacts[to]; c != nil {
+		g.ToRun = c.greeting.Run
+	}
+	if d.seat == nil {
+		g.Blank, g.Rewound, g.Members = d.blank(), d.identity.Rewound, texts(d.config.names())
+		if record := d.recentGreeting(to).GetRecord(); record.GetMember() && record.Incarnation != g.Incarnation {
+			g.Replaces = &record.RaftId
+		}
+		return g
+	}
+	g.Record = recordOf(d.seat.state, to)
+	g.Record.Taken = d.taken(to, cluster.RunID(g.ToRun))
+	if !d.seat.connected() {
+		g.Trouble = d.waitingForLeader()
+	}
+	return g
+}
+
+func recordOf(state *ledger.State, node cluster.NodeID) *cslpb.Record {
+	m, member := state.Member(node)
+	return &cslpb.Record{
+		NextRaftId: uint64(state.NextRaftID), Member: member, RaftId: uint64(m.RaftID),
+		FirstRaftId: uint64(m.FirstRaftID), Incarnation: uint64(m.Incarnation), Started: m.Run != 0,
+	}
+}
+
+// taken reports whether a process other than run is alive under node's name.
+func (d *driver) taken(node cluster.NodeID, run cluster.RunID) bool {
+	p := d.peer(node)
+	return p.Alive && p.Run != run
+}
+
+func (d *driver) receiveGreeting(m cluster.Message) error {
+	g, err := decodeGreeting(m.Payload)
+	if err != nil {
+		d.refuse(m.From, err)
+		return nil
+	}
+	if d.journal == nil || m.From == d.config.Node || m.From.Validate() != nil {
+		return nil
+	}
+	d.discovery.remember(m.From, g, d.clock.now)
+	answered := cluster.RunID(g.ToRun) == d.runID
+	if g.Question || !answered {
+		d.greet(m.From, false)
+	}
+	switch {
+	case !answered:
+		return nil
+	case d.seat == nil:
+		return d.seekSeat(m.From, g)
+	case g.Cluster == 0:
+		return d.seat.receiveNewcomer(m.From, g)
+	case cluster.ID(g.Cluster) != d.identity.Cluster:
+		return d.checkCluster(cluster.ID(g.Cluster))
+	}
+	return d.checkRecord(g.Record)
+}
+
+func (v *discovery) remember(node cluster.NodeID, g *cslpb.Greeting, now time.Duration) {
+	c := v.contacts[node]
+	if c == nil || c.greeting.Run != g.Run {
+		if len(v.contacts) >= maxContacts {
+			delete(v.contacts, slices.MinFunc(slices.Collect(maps.Keys(v.contacts)), func(a, b cluster.NodeID) int {
+				return int(v.contacts[a].heardAt - v.contacts[b].heardAt)
+			}))
+		}
+		c = &contact{}
+		v.contacts[node] = c
+	}
+	c.greeting, c.heardAt = g, now
+}
+
+// checkCluster decides whose folder is the wrong one, when another cluster answers.
+// It is ours if most of the members that this node was started with say so.
+func (d *driver) checkCluster(other cluster.ID) error {
+	theirs := slices.DeleteFunc(d.config.names(), func(node cluster.NodeID) bool {
+		return cluster.ID(d.recentGreeting(node).GetCluster()) != other
+	})
+	if 2*len(theirs) <= len(d.config.Members) || !d.doubtsItself() {
+		return nil
+	}
+	return fmt.Errorf("%w: %s belongs to cluster %v, but %s are in cluster %v; start %s with its own folder, or with an empty one",
+		ErrForeign, d.config.Dir, d.identity.Cluster, list(theirs), other, d.config.Node)
+}
+
+// checkRecord holds this node's seat against what a ledger says of it. Raft IDs only
+// grow, so any ledger that has got as far as this node's can be believed.
+func (d *driver) checkRecord(record *cslpb.Record) error {
+	switch own := uint64(d.identity.RaftID); {
+	case record.GetNextRaftId() <= own || record.RaftId == own:
+		return nil
+	case !record.Member || own < record.FirstRaftId:
+		return d.removed()
+	}
+	return rewoundError{"the cluster has gone on from a later copy of this node's ledger, or from a recovery"}
+}
+
+func (d *driver) removed() error {
+	return fmt.Errorf("%s has been %w; to use it again, empty %s and make it a member", d.config.Node, ErrRemoved, d.config.Dir)
+}
+
+func (d *driver) sendMessage(to cluster.NodeID, topic cluster.Topic, m proto.Message) {
+	payload, err := proto.Marshal(m)
+	if err != nil {
+		panic(err) // only text that is not UTF-8 can fail, and all of ours is checked
+	}
+	d.config.Transport.Send(to, topic, payload)
+}

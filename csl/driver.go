@@ -1,0 +1,276 @@
+package csl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/cluster/liveness"
+	"github.com/holdfast/holdfast/csl/internal/journal"
+)
+
+const (
+	// Past these bounds a peer's message is dropped, as the network might have done.
+	inboxLength     = 1024
+	bulkInboxLength = 2
+	// maxBackoff caps the wait between attempts to open a ledger that has failed.
+	maxBackoff = 2 * time.Second
+	// handOverLimit is how long a closing leader waits for another to take over.
+	handOverLimit = time.Second
+)
+
+// driver is the one goroutine that owns a node's ledger. It is in one of three
+// conditions: failed (no journal), asking for a seat (no seat), or seated.
+type driver struct {
+	config  Config
+	log     *slog.Logger
+	runID   cluster.RunID
+	folder  journal.Folder
+	monitor *liveness.Monitor
+	board   *board
+	// peers is the monitor's word as of its last change or the last tick.
+	peers []liveness.Peer
+	clock clock
+
+	greetings, inbox, bulkInbox chan cluster.Message
+	proposals                   proposals
+	discovery                   discovery
+	complaints                  rate.Sometimes
+
+	journal  *journal.Journal
+	identity journal.Identity
+	// opened is the journal's serial when this run first held its seat. Any other
+	// run that has been seen to get as far was undone by a rollback.
+	opened uint64
+	seat   *seat
+
+	fault   error
+	backoff time.Duration
+	retryAt time.Duration
+}
+
+func newDriver(config Config, run cluster.RunID, l *Ledger) *driver {
+	d := &driver{
+		config:     config,
+		log:        config.Logger,
+		runID:      run,
+		folder:     journal.Folder{Disk: config.FS, Dir: config.Dir},
+		monitor:    l.monitor,
+		board:      l.board,
+		clock:      clock{step: 2 * config.Tuning.tick(), last: time.Now()},
+		greetings:  make(chan cluster.Message, inboxLength),
+		inbox:      make(chan cluster.Message, inboxLength),
+		bulkInbox:  make(chan cluster.Message, bulkInboxLength),
+		proposals:  proposals{incoming: l.requests},
+		discovery:  discovery{contacts: map[cluster.NodeID]*contact{}},
+		complaints: rate.Sometimes{Interval: 10 * time.Second},
+	}
+	for topic, inbox := range d.inboxes() {
+		config.Transport.Handle(topic, func(m cluster.Message) {
+			select {
+			case inbox <- m:
+			default:
+			}
+		})
+	}
+	return d
+}
+
+func (d *driver) inboxes() map[cluster.Topic]chan cluster.Message {
+	return map[cluster.Topic]chan cluster.Message{
+		cluster.TopicDiscovery: d.greetings, cluster.TopicLedger: d.inbox, cluster.TopicLedgerBulk: d.bulkInbox,
+	}
+}
+
+// run returns why the ledger stopped, and any error in stopping.
+func (d *driver) run(closing <-chan context.Context) (reason, err error) {
+	ticker := time.NewTicker(d.config.Tuning.tick())
+	defer ticker.Stop()
+	// leaving is set by Close, and ends when the hand-over is given up.
+	var leaving context.Context
+	var giveUp <-chan struct{}
+	step := d.tick
+	for {
+		if err := d.turn(step); err != nil {
+			d.log.Error("the ledger has stopped", "error", err)
+			d.fault = err
+			return err, d.shut(true)
+		}
+		if leaving != nil && (leaving.Err() != nil || d.seat == nil || !d.seat.handingOver()) {
+			return ErrClosed, d.shut(true)
+		}
+		select {
+		case m := <-d.greetings:
+			step = func() error { return d.receiveGreeting(m) }
+		case m := <-d.inbox:
+			step = func() error { return d.receiveWaiting(m) }
+		case m := <-d.bulkInbox:
+			step = func() error { return d.receiveEnvelope(m) }
+		case r := <-d.proposals.accepting():
+			step = func() error { d.proposals.accept(r); return nil }
+		case <-d.monitor.Changed():
+			step = d.observe
+		case <-ticker.C:
+			step = d.tick
+		case <-d.seat.alarm():
+			step = d.observe
+		case <-giveUp:
+			step = d.observe
+		case ctx := <-closing:
+			if ctx.Err() != nil {
+				return ErrClosed, d.shut(false)
+			}
+			var cancel context.CancelFunc
+			leaving, cancel = context.WithTimeout(ctx, handOverLimit)
+			defer cancel()
+			giveUp, step = leaving.Done(), d.resign
+		}
+	}
+}
+
+// turn takes one step and does all that follows from it. It returns only errors
+// that are final. Any other closes the journal, to be opened again later.
+func (d *driver) turn(step func() error) error {
+	d.clock.advance(time.Now())
+	err := d.guard(step)
+	if err == nil && d.seat != nil {
+		err = d.guard(d.seat.advance)
+	}
+	var rewound rewoundError
+	if errors.As(err, &rewound) {
+		err = d.guard(func() error { return d.startOver(rewound.why, true) })
+	}
+	if final(err) {
+		return err
+	}
+	if err != nil {
+		d.fail(err)
+	}
+	d.publish()
+	d.proposals.deliver()
+	return nil
+}
+
+// guard turns a panic into an error. Raft panics on what it takes for impossible,
+// and the cure is the same as for a disk error: start again from what is synced.
+func (d *driver) guard(step func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("internal error: %v", cause)
+		}
+	}()
+	return step()
+}
+
+func (d *driver) fail(cause error) {
+	d.complaints.Do(func() { d.log.Error("the ledger has failed, and will be opened again", "error", cause) })
+	_ = d.release() // the files are read afresh, so nothing rests on how they closed
+	if d.clock.now > d.retryAt+2*maxBackoff {
+		d.backoff = 0
+	}
+	d.fault, d.retryAt = cause, d.clock.now+d.backoff
+	d.backoff = min(2*d.backoff+d.config.Tuning.tick(), maxBackoff)
+}
+
+// release gives up the seat and the journal.
+func (d *driver) release() (err error) {
+	if d.seat != nil {
+		d.seat.election.timer.Stop()
+	}
+	if d.journal != nil {
+		err = d.journal.Close()
+	}
+	d.seat, d.journal = nil, nil
+	return err
+}
+
+func (d *driver) shut(gracefully bool) error {
+	for topic := range d.inboxes() {
+		d.config.Transport.Handle(topic, nil)
+	}
+	d.monitor.Close(gracefully)
+	var err error
+	if gracefully && d.fault == nil && d.seat != nil {
+		err = d.seat.saveCommit()
+	}
+	err = errors.Join(err, d.release())
+	n := *d.board.read()
+	n.view.Connected, n.view.Waiting = false, ErrClosed.Error()
+	if d.fault != nil {
+		n.view.Waiting = d.fault.Error()
+	}
+	d.board.post(n)
+	return err
+}
+
+func (d *driver) tick() error {
+	if d.journal == nil {
+		if d.clock.now < d.retryAt {
+			return d.observe()
+		}
+		if err := d.open(); err != nil {
+			return err
+		}
+	}
+	if d.seat != nil {
+		d.seat.tick()
+	}
+	d.proposals.forgetAbandoned()
+	return errors.Join(d.observe(), d.discover())
+}
+
+func (d *driver) observe() error {
+	d.peers = d.monitor.Peers()
+	if d.seat != nil {
+		d.seat.observe()
+	}
+	return nil
+}
+
+func (d *driver) resign() error {
+	if d.seat != nil {
+		d.seat.resigning = true
+	}
+	return d.observe()
+}
+
+// receiveWaiting takes m and those behind it, so that they share one sync.
+func (d *driver) receiveWaiting(m cluster.Message) error {
+	err := d.receiveEnvelope(m)
+	for waiting := len(d.inbox); waiting > 0 && err == nil; waiting-- {
+		err = d.receiveEnvelope(<-d.inbox)
+	}
+	return err
+}
+
+// peer returns the zero Peer for a node that is not watched.
+func (d *driver) peer(node cluster.NodeID) liveness.Peer {
+	for _, p := range d.peers {
+		if p.Node == node {
+			return p
+		}
+	}
+	return liveness.Peer{}
+}
+
+func (d *driver) refuse(from cluster.NodeID, cause error) {
+	d.complaints.Do(func() { d.log.Warn("refusing a ledger message", "peer", from, "error", cause) })
+}
+
+// clock leaves out the time during which the driver was paused or stuck on the
+// disk, so that nobody else is found wanting for it.
+type clock struct {
+	now  time.Duration
+	step time.Duration
+	last time.Time
+}
+
+func (c *clock) advance(now time.Time) {
+	c.now += min(now.Sub(c.last), c.step)
+	c.last = now
+}

@@ -1,0 +1,130 @@
+package csl
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl/internal/journal"
+	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/ledger"
+)
+
+// Damage is one place where a ledger's files are not as they were written.
+type Damage struct {
+	Path   string
+	Offset int64
+	What   string
+}
+
+// Inspection describes the ledger in a stopped node's folder, as of its last readable
+// entry. For a node that has not joined a cluster it has little but the name.
+type Inspection struct {
+	Node       cluster.NodeID
+	Cluster    cluster.ID
+	Members    []cluster.NodeID
+	Partitions []cluster.Assignment
+	Queues     []Queue
+	Damage     []Damage
+	// SetAside lists the folders of earlier ledgers that the node ceased to trust.
+	SetAside []string
+}
+
+// Entry is a ledger's snapshot, or one entry of its log, in words.
+type Entry struct {
+	// Path and Offset locate the record that holds an entry. A snapshot's offset is zero.
+	Path        string
+	Offset      int64
+	Index, Term uint64
+	// Committed is set if the node had recorded that a majority holds the entry.
+	Committed bool
+	Text      string
+}
+
+// Verify checks every byte of the ledger in a stopped node's folder, and changes
+// nothing. Damage is no error. The error matches fs.ErrNotExist if there is no ledger.
+func Verify(disk vfs.FS, dir string) (Inspection, error) {
+	folder := journal.Folder{Disk: disk, Dir: dir}
+	found, err := readCurrent(folder)
+	if err != nil {
+		return Inspection{}, err
+	}
+	in := Inspection{Node: found.Identity.Node, Cluster: found.Identity.Cluster}
+	for _, damage := range found.Damage {
+		in.Damage = append(in.Damage, Damage(damage))
+	}
+	if in.SetAside, err = folder.Aside(); err != nil || found.Snapshot.Index == 0 {
+		return in, err
+	}
+	state, err := replay(found.Contents)
+	if err != nil {
+		return in, fmt.Errorf("%s: %w", found.Path, err)
+	}
+	in.Members, in.Partitions, in.Queues = state.Names(), state.Assignments(), slices.Collect(Catalog{state.Catalog}.All())
+	return in, nil
+}
+
+// Dump returns the snapshot and the readable entries of the ledger in a stopped node's
+// folder, and changes nothing. Verify says whether they are all there.
+func Dump(disk vfs.FS, dir string) ([]Entry, error) {
+	found, err := readCurrent(journal.Folder{Disk: disk, Dir: dir})
+	if err != nil || found.Snapshot.Index == 0 {
+		return nil, err
+	}
+	state, err := replay(journal.Contents{Snapshot: found.Snapshot})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", found.Path, err)
+	}
+	entries := []Entry{{
+		Path: found.Path, Index: found.Snapshot.Index, Term: found.Snapshot.Term, Committed: true,
+		Text: fmt.Sprintf("snapshot members=%s partitions=%d queues=%d",
+			strings.Join(texts(state.Names()), ","), len(state.Partitions), state.Catalog.Len()),
+	}}
+	for i, e := range found.Entries {
+		entries = append(entries, Entry{
+			Path: found.Path, Offset: found.Offsets[i], Index: e.GetIndex(), Term: e.GetTerm(),
+			Committed: e.GetIndex() <= found.Promise.Commit, Text: describe(decodeEntry(e)),
+		})
+	}
+	return entries, nil
+}
+
+func describe(batch ledger.Batch, err error) string {
+	if err != nil {
+		return "unreadable: " + err.Error()
+	}
+	if len(batch.Commands) == 0 {
+		return "new leader"
+	}
+	commands := make([]string, len(batch.Commands))
+	for i, c := range batch.Commands {
+		commands[i] = c.String()
+	}
+	return strings.Join(commands, "; ")
+}
+
+func readCurrent(folder journal.Folder) (*journal.Reading, error) {
+	dir, err := folder.Current()
+	if err != nil {
+		return nil, err
+	}
+	return journal.Read(folder.Disk, dir)
+}
+
+// replay applies every entry. Those past the commit index may have been committed too.
+func replay(contents journal.Contents) (*ledger.State, error) {
+	state, err := ledger.DecodeState(contents.Snapshot.State)
+	if err != nil {
+		return nil, asFormat(err)
+	}
+	for _, e := range contents.Entries {
+		batch, err := decodeEntry(e)
+		if errors.Is(err, ErrFormat) {
+			return nil, err
+		}
+		_, _ = state.ApplyBatch(batch) // what fails here failed on every node
+	}
+	return state, nil
+}

@@ -1,0 +1,124 @@
+package journal
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+// The folders in a node's folder.
+const (
+	currentName = "ledger"
+	// draftName is a journal that is being made, and successorName one that is
+	// complete and is yet to take the current one's place.
+	draftName     = "ledger.draft"
+	successorName = "ledger.new"
+	asidePrefix   = "ledger.old-"
+)
+
+// keepAside bounds the journals that Prune leaves.
+const keepAside = 3
+
+// Folder is a node's folder, seen as the home of its journal and of those that
+// it has set aside.
+type Folder struct {
+	Disk vfs.FS
+	Dir  string
+}
+
+// Current returns where the journal in force is, or would be.
+func (f Folder) Current() (string, error) {
+	names, err := f.Disk.List(f.Dir)
+	if slices.Contains(names, successorName) {
+		return f.path(successorName), nil
+	}
+	return f.path(currentName), err
+}
+
+// Aside returns where the journals that were set aside are, the newest first.
+func (f Folder) Aside() ([]string, error) {
+	numbers, err := f.asideNumbers()
+	var dirs []string
+	for _, number := range slices.Backward(numbers) {
+		dirs = append(dirs, f.asidePath(number))
+	}
+	return dirs, err
+}
+
+// Replace atomically puts a new journal in force, and sets any other aside.
+func (f Folder) Replace(contents Contents) error {
+	if err := f.Tidy(); err != nil {
+		return err
+	}
+	if err := f.Disk.Mkdir(f.path(draftName)); err != nil {
+		return err
+	}
+	if err := create(f.Disk, f.path(draftName), contents); err != nil {
+		return err
+	}
+	if err := f.rename(f.path(draftName), f.path(successorName)); err != nil {
+		return err
+	}
+	return f.Tidy()
+}
+
+// Tidy makes the folder, and finishes or undoes a Replace that was interrupted.
+func (f Folder) Tidy() error {
+	if err := vfs.MkdirAll(f.Disk, f.Dir); err != nil {
+		return err
+	}
+	if err := f.Disk.RemoveAll(f.path(draftName)); err != nil {
+		return err
+	}
+	names, err := f.Disk.List(f.Dir)
+	if err != nil || !slices.Contains(names, successorName) {
+		return err
+	}
+	if slices.Contains(names, currentName) {
+		numbers, err := f.asideNumbers()
+		if err != nil {
+			return err
+		}
+		if err := f.rename(f.path(currentName), f.asidePath(slices.Max(append(numbers, 0))+1)); err != nil {
+			return err
+		}
+	}
+	return f.rename(f.path(successorName), f.path(currentName))
+}
+
+// Prune deletes all but the newest few of the journals that were set aside.
+func (f Folder) Prune() error {
+	dirs, err := f.Aside()
+	for i := keepAside; i < len(dirs) && err == nil; i++ {
+		err = f.Disk.RemoveAll(dirs[i])
+	}
+	return err
+}
+
+func (f Folder) rename(from, to string) error {
+	if err := f.Disk.Rename(from, to); err != nil {
+		return err
+	}
+	return f.Disk.SyncDir(f.Dir)
+}
+
+func (f Folder) path(name string) string { return filepath.Join(f.Dir, name) }
+
+func (f Folder) asidePath(number int) string { return f.path(fmt.Sprint(asidePrefix, number)) }
+
+func (f Folder) asideNumbers() ([]int, error) {
+	names, err := f.Disk.List(f.Dir)
+	var numbers []int
+	for _, name := range names {
+		number, err := strconv.Atoi(strings.TrimPrefix(name, asidePrefix))
+		if err == nil && number > 0 && f.path(name) == f.asidePath(number) {
+			numbers = append(numbers, number)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, err
+}

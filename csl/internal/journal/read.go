@@ -1,0 +1,182 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast/holdfast/csl/internal/cslpb"
+	"github.com/holdfast/holdfast/filestore/vfs"
+)
+
+// Damage is one place where a journal is not as it was written.
+type Damage struct {
+	Path   string
+	Offset int64
+	What   string
+}
+
+func (d Damage) String() string { return fmt.Sprintf("%s, offset %d: %s", d.Path, d.Offset, d.What) }
+
+// Reading is what a journal's folder was found to hold.
+type Reading struct {
+	// Contents go as far as the log is readable.
+	Contents
+	// Damage lists all that is wrong. Unless Lost is set, opening repairs it.
+	Damage []Damage
+	// Lost is set when the journal may have forgotten something that it acknowledged.
+	Lost bool
+	// Path is the log's, and Offsets says where in it each of Entries was saved.
+	Path    string
+	Offsets []int64
+
+	dir  string
+	mark mark
+	// good is where the last good record ends, and unmarked what lies between the
+	// mark and there.
+	good     end
+	unmarked []byte
+	// torn is set when bad bytes follow the last good record.
+	torn bool
+}
+
+// Read reads the journal in dir, and changes nothing. Damage is no error. The error
+// matches fs.ErrNotExist if the folder is missing or empty.
+func Read(disk vfs.FS, dir string) (*Reading, error) {
+	names, err := disk.List(dir)
+	if err == nil && len(names) == 0 {
+		err = fmt.Errorf("%s is empty: %w", dir, fs.ErrNotExist)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r := &Reading{dir: dir}
+	slots, err := r.readMark(disk)
+	if err != nil {
+		return nil, err
+	}
+	generation := r.mark.generation
+	if slots == 0 {
+		r.Lost = true
+	}
+	if slots == 0 || !slices.Contains(names, logName(generation)) {
+		if slots > 0 {
+			r.lose(filepath.Join(dir, logName(generation)), 0, "the log is missing")
+		}
+		// Whatever log there is may still serve a recovery.
+		if generation = newestGeneration(names); generation == 0 {
+			return r, nil
+		}
+	}
+	r.Path = filepath.Join(dir, logName(generation))
+	log, err := vfs.ReadFile(disk, r.Path, maxLog)
+	if errors.Is(err, vfs.ErrTooLarge) {
+		r.lose(r.Path, maxLog, "the log is longer than any that Holdfast writes")
+		return r, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := r.readLog(log); err != nil {
+		return nil, fmt.Errorf("%s: %w", r.Path, err)
+	}
+	if slots == 1 && r.torn && !r.Lost {
+		// The other slot may have been the newer, and have vouched for these bytes.
+		r.lose(r.Path, r.good.length, "the last record fails its checksum")
+	}
+	return r, nil
+}
+
+func (r *Reading) lose(path string, offset int64, what string) {
+	r.Damage, r.Lost = append(r.Damage, Damage{path, offset, what}), true
+}
+
+// readMark finds the newest slot, and counts the readable ones.
+func (r *Reading) readMark(disk vfs.FS) (slots int, err error) {
+	path := filepath.Join(r.dir, markName)
+	data, err := vfs.ReadFile(disk, path, maxMark)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, vfs.ErrTooLarge) {
+		r.lose(path, 0, "the mark is missing, or is some other file")
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	for _, offset := range [...]int{0, slotSpacing} {
+		m, err := decodeMark(data[min(offset, len(data)):])
+		if errors.Is(err, errBadBlock) {
+			r.Damage = append(r.Damage, Damage{path, int64(offset), "a slot of the mark is damaged"})
+			continue
+		}
+		if err != nil {
+			return 0, fmt.Errorf("%s: %w", path, err)
+		}
+		if slots++; m.serial >= r.mark.serial {
+			r.mark = m
+		}
+	}
+	return slots, nil
+}
+
+func (r *Reading) readLog(log []byte) error {
+	if _, err := unseal(log, logMagic, headerSize); errors.Is(err, errBadBlock) {
+		r.lose(r.Path, 0, "the header is damaged")
+	} else if err != nil {
+		return err
+	}
+	if len(log) < headerSize {
+		return nil
+	}
+	marked := r.readRecords(log)
+	r.torn = r.good.length < int64(len(log))
+	switch {
+	case marked:
+		r.unmarked = log[r.mark.length:r.good.length]
+	case r.good.length >= r.mark.length && r.Lost:
+	case r.good.length >= r.mark.length:
+		r.lose(r.Path, 0, "the log does not belong with its mark")
+	case r.torn:
+		r.lose(r.Path, r.good.length, "a record is damaged or cut short")
+	default:
+		r.lose(r.Path, r.good.length, fmt.Sprintf("the log ends here, but was synced through offset %d", r.mark.length))
+	}
+	return nil
+}
+
+// readRecords reads as far as it can, and reports whether it came by the mark.
+func (r *Reading) readRecords(log []byte) (marked bool) {
+	r.good = end{length: headerSize}
+	var identity cslpb.Identity
+	if !r.good.readRecord(log, &identity) {
+		return false
+	}
+	r.Identity = identityOf(&identity)
+	var snapshot cslpb.Snapshot
+	if !r.good.readRecord(log, &snapshot) {
+		return false
+	}
+	r.Snapshot = Snapshot{Index: snapshot.Index, Term: snapshot.Term, State: snapshot.State}
+	for {
+		var save cslpb.Save
+		next := r.good
+		if !next.readRecord(log, &save) || !r.replay(&save) {
+			return marked
+		}
+		r.Offsets = append(r.Offsets[:len(r.Entries)-len(save.Entries)], slices.Repeat([]int64{r.good.length}, len(save.Entries))...)
+		r.good, marked = next, marked || next == r.mark.end
+	}
+}
+
+func newestGeneration(names []string) (newest uint64) {
+	for _, name := range names {
+		generation, err := strconv.ParseUint(strings.TrimPrefix(name, "log-"), 10, 64)
+		if err == nil && name == logName(generation) {
+			newest = max(newest, generation)
+		}
+	}
+	return newest
+}

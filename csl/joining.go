@@ -1,0 +1,132 @@
+package csl
+
+import (
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl/internal/cslpb"
+	"github.com/holdfast/holdfast/csl/internal/journal"
+	"github.com/holdfast/holdfast/internal/ledger"
+)
+
+// A node gets its seat in three steps. The ledger comes to hold its incarnation, by
+// founding or by a Join. It hears so in a greeting, and binds its transport. Then it
+// asks that member for a snapshot, and stores it together with its Raft ID.
+
+// blank reports whether the node has never been in a cluster.
+func (d *driver) blank() bool {
+	return d.identity.RaftID == 0 && !d.identity.Veteran && !d.config.HasStores
+}
+
+// tryFounding founds the cluster if that is this node's job and all are blank.
+func (d *driver) tryFounding() error {
+	if d.seat != nil || !d.blank() || d.config.Members[0].Node != d.config.Node {
+		return nil
+	}
+	incarnations := map[cluster.NodeID]ledger.Incarnation{d.config.Node: d.identity.Incarnation}
+	for _, m := range d.config.Members[1:] {
+		g := d.recentGreeting(m.Node)
+		if !g.GetBlank() || !d.sameMembers(g.Members) {
+			return nil
+		}
+		incarnations[m.Node] = ledger.Incarnation(g.Incarnation)
+	}
+	state, err := ledger.Found(d.config.founding(cluster.ID(randomID()), incarnations))
+	if err != nil {
+		return err
+	}
+	encoded, err := state.Encode()
+	if err != nil {
+		return err
+	}
+	if err := d.takeSeat(state, journal.Snapshot{Index: 1, Term: 1, State: encoded}); err != nil {
+		return err
+	}
+	d.log.Info("founded the cluster", "cluster", state.Cluster.String(), "partitions", len(state.Partitions), "replicas", state.Replicas)
+	return d.discover()
+}
+
+// seekSeat acts on a greeting, for a node that has no seat.
+func (d *driver) seekSeat(from cluster.NodeID, g *cslpb.Greeting) error {
+	switch record := g.Record; {
+	case record == nil:
+		return d.tryFounding()
+	case ledger.Incarnation(record.Incarnation) != d.identity.Incarnation:
+		return nil
+	case record.Started:
+		return rewoundError{"this node has run in the cluster since its folder was in this state"}
+	case d.clock.now >= d.discovery.askAgainAt:
+		d.discovery.askAgainAt = d.clock.now + 2*d.config.Tuning.tick()
+		d.config.Transport.Bind(cluster.ID(g.Cluster))
+		ask := d.greeting(from, false)
+		ask.WantsSnapshot = true
+		d.sendMessage(from, cluster.TopicDiscovery, ask)
+	}
+	return nil
+}
+
+// receiveWelcome takes the seat that a first snapshot gives this very journal.
+func (d *driver) receiveWelcome(from cluster.NodeID, welcome *cslpb.Snapshot) error {
+	state, err := ledger.DecodeState(welcome.State)
+	if err != nil {
+		d.refuse(from, err)
+		return nil
+	}
+	m, _ := state.Member(d.config.Node)
+	if m.Incarnation != d.identity.Incarnation || m.RaftID == 0 || m.Run != 0 {
+		return nil
+	}
+	if err := d.takeSeat(state, journal.Snapshot{Index: welcome.Index, Term: welcome.Term, State: welcome.State}); err != nil {
+		return err
+	}
+	d.log.Info("joined the cluster", "cluster", state.Cluster.String())
+	return nil
+}
+
+// receiveNewcomer acts on the greeting of a node that has no seat.
+func (s *seat) receiveNewcomer(node cluster.NodeID, g *cslpb.Greeting) error {
+	d := s.driver
+	m, member := s.state.Member(node)
+	switch c := d.discovery.contacts[node]; {
+	case !member:
+	case m.Incarnation != ledger.Incarnation(g.Incarnation):
+		s.placement.due = true
+	case g.WantsSnapshot && d.clock.now >= c.welcomeAgainAt:
+		snapshot, err := s.snapshot()
+		if err != nil {
+			return err
+		}
+		c.welcomeAgainAt = d.clock.now + d.timeToSend(len(snapshot.State))
+		d.sendMessage(node, cluster.TopicLedgerBulk, &cslpb.Envelope{
+			Version: protocolVersion,
+			Welcome: &cslpb.Snapshot{Index: snapshot.Index, Term: snapshot.Term, State: snapshot.State},
+		})
+	}
+	return nil
+}
+
+// timeToSend is how long to wait before a snapshot is taken for lost.
+func (d *driver) timeToSend(bytes int) time.Duration {
+	const slowLink = 4 << 20 // bytes a second
+	return d.config.Tuning.Silence + time.Duration(bytes)*time.Second/slowLink
+}
+
+// applicant returns the Join for a member that asks for a new Raft ID, if one does.
+// It must name the ID that it replaces, so a late greeting unseats nobody. Nor does
+// a second process that was given a running member's name.
+func (s *seat) applicant() (ledger.Command, bool) {
+	for _, m := range s.state.Members {
+		g := s.driver.recentGreeting(m.Node)
+		if g == nil || g.Replaces == nil || s.driver.taken(m.Node, cluster.RunID(g.Run)) {
+			continue
+		}
+		join := ledger.Command{
+			Kind: ledger.Join, Node: m.Node, RaftID: ledger.RaftID(*g.Replaces),
+			Incarnation: ledger.Incarnation(g.Incarnation), Rewound: g.Rewound, Reason: "it has no ledger",
+		}
+		if trial := *s.state; trial.Apply(join) == nil {
+			return join, true
+		}
+	}
+	return ledger.Command{}, false
+}

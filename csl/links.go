@@ -1,0 +1,119 @@
+package csl
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl/internal/cslpb"
+	"github.com/holdfast/holdfast/internal/ledger"
+)
+
+// link is what has been learnt from one peer's consensus messages.
+type link struct {
+	id ledger.RaftID
+	// furthest is the highest serial that the peer's mark has been seen to reach.
+	furthest *cslpb.Sighting
+	// snapshotDue is when the snapshot on its way to the peer is taken for lost.
+	snapshotDue time.Duration
+}
+
+// nameOf finds a peer by its Raft ID. One that joined after this copy's last entry
+// is known only from its messages.
+func (s *seat) nameOf(id ledger.RaftID) cluster.NodeID {
+	if m, ok := s.state.MemberByRaftID(id); ok {
+		return m.Node
+	}
+	for node, l := range s.links {
+		if l.id == id {
+			return node
+		}
+	}
+	return ""
+}
+
+func (s *seat) linkTo(node cluster.NodeID, id ledger.RaftID) *link {
+	l := s.links[node]
+	if l == nil || l.id != id {
+		if len(s.links) >= maxContacts {
+			maps.DeleteFunc(s.links, func(node cluster.NodeID, _ *link) bool {
+				_, member := s.state.Member(node)
+				return !member
+			})
+		}
+		l = &link{id: id}
+		s.links[node] = l
+	}
+	return l
+}
+
+func (s *seat) send(m *raftpb.Message) {
+	d, id := s.driver, ledger.RaftID(m.GetTo())
+	node := s.nameOf(id)
+	if node == "" {
+		return
+	}
+	message, err := proto.Marshal(m)
+	if err != nil {
+		panic(err) // it holds no text, and nothing else can fail
+	}
+	l, topic := s.linkTo(node, id), cluster.TopicLedger
+	if m.GetType() == raftpb.MsgSnap {
+		topic, l.snapshotDue = cluster.TopicLedgerBulk, d.clock.now+d.timeToSend(len(message))
+	}
+	if member, ok := s.state.MemberByRaftID(id); ok && member.Starts > l.furthest.GetSerial() {
+		l.furthest = &cslpb.Sighting{Run: uint64(member.Run), Serial: member.Starts}
+	}
+	d.sendMessage(node, topic, &cslpb.Envelope{
+		Version: protocolVersion, Raft: message, Receiver: l.furthest,
+		Sender: &cslpb.Sighting{Run: uint64(d.runID), Serial: d.journal.Serial()},
+	})
+}
+
+func (d *driver) receiveEnvelope(m cluster.Message) error {
+	envelope, message, err := decodeEnvelope(m.Payload)
+	switch {
+	case err != nil:
+		d.refuse(m.From, err)
+	case d.seat != nil && message != nil:
+		return d.seat.receive(m.From, envelope, message)
+	case d.seat == nil && d.journal != nil && message == nil:
+		return d.receiveWelcome(m.From, envelope.Welcome)
+	}
+	return nil
+}
+
+func (s *seat) receive(from cluster.NodeID, envelope *cslpb.Envelope, m *raftpb.Message) error {
+	id := ledger.RaftID(m.GetFrom())
+	member, _ := s.state.Member(from)
+	if ledger.RaftID(m.GetTo()) != s.id || id != member.RaftID && id < s.state.NextRaftID {
+		return nil // to or from a Raft ID that has been retired
+	}
+	if err := s.checkMemory(from, envelope.Receiver, m); err != nil {
+		return err
+	}
+	if l := s.linkTo(from, id); envelope.Sender.GetSerial() > l.furthest.GetSerial() {
+		l.furthest = envelope.Sender
+	}
+	s.election.hear(s, m)
+	// Raft refuses only what is late or misdirected, and senders try again.
+	_ = s.raft.Step(m)
+	return nil
+}
+
+// checkMemory finds a journal that has gone back in time, before Raft can vote or
+// count a vote with it. Each message says how far its sender has seen this node get.
+func (s *seat) checkMemory(from cluster.NodeID, seen *cslpb.Sighting, m *raftpb.Message) error {
+	switch d := s.driver; {
+	case seen.GetSerial() >= d.opened && cluster.RunID(seen.GetRun()) != d.runID:
+		return rewoundError{fmt.Sprintf("it has gone back in time: %s has seen a later state of it", from)}
+	case m.GetType() == raftpb.MsgHeartbeat && m.GetCommit() > s.lastIndex():
+		return rewoundError{fmt.Sprintf("it has gone back in time: it ends at entry %d, but has acknowledged entry %d to %s",
+			s.lastIndex(), m.GetCommit(), from)}
+	}
+	return nil
+}
