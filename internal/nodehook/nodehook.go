@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/natsserver"
 	"github.com/holdfast/holdfast/storagemgr"
@@ -19,6 +20,9 @@ type Hooks struct {
 	WrapTransport func(cluster.Transport) cluster.Transport
 	// WrapMachine stands between each replica and its queues.
 	WrapMachine func(cluster.PartitionID, storagemgr.StateMachine) storagemgr.StateMachine
+	// Ledger and Storage tune those parts.
+	Ledger  csl.Tuning
+	Storage storagemgr.Tuning
 
 	// Server is an embedded NATS server to share with other nodes in the process.
 	// It remains the caller's to close. Members then need no addresses.
@@ -32,6 +36,8 @@ type Hooks struct {
 
 // Parts are the insides of a running node.
 type Parts struct {
+	Ledger  *csl.Ledger
+	Manager *storagemgr.Manager
 	// Kill stops the node as a crash would look to everyone else: its connections
 	// go first, and nothing is handed over. It returns once the node has let go of
 	// its folder and ports. A later Close does nothing.

@@ -1,0 +1,75 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/holdfast/holdfast/broker/internal/metrics"
+	"github.com/holdfast/holdfast/broker/internal/web"
+	"github.com/holdfast/holdfast/internal/natsserver"
+)
+
+// listenHTTP takes the port early, so that a taken one stops a node before it has
+// told its peers anything. Requests wait until serveHTTP.
+func (n *Node) listenHTTP() error {
+	if n.config.HTTP == "" {
+		return nil
+	}
+	listener, err := net.Listen("tcp", n.config.HTTP)
+	if err != nil {
+		return natsserver.ListenError("HTTP", "--http", n.config.HTTP, err)
+	}
+	n.listener = listener
+	return nil
+}
+
+func (n *Node) serveHTTP() {
+	scrape := n.metrics.Register(cmp.Or(n.config.Hooks.Metrics, prometheus.NewRegistry()), n.sample)
+	if n.listener == nil {
+		return
+	}
+	n.http = &http.Server{
+		Handler: web.Handler(web.Config{
+			Ready: n.Ready, Degraded: n.manager.Degraded, Status: n.status, Transitions: n.journal.Recent,
+			Queues: n.queues.List, Metrics: scrape, Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
+		}),
+		ReadTimeout: 10 * time.Second,
+		// A profile extends this by its own length.
+		WriteTimeout:   time.Minute,
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 64 << 10,
+		ErrorLog:       slog.NewLogLogger(n.logger.Handler(), slog.LevelWarn),
+	}
+	n.routines.Go(func() {
+		if err := n.http.Serve(n.listener); !errors.Is(err, http.ErrServerClosed) {
+			n.logger.Error("no longer serving HTTP", "error", err)
+		}
+	})
+}
+
+func (n *Node) closeHTTP() error {
+	switch {
+	case n.http != nil:
+		return n.http.Close()
+	case n.listener != nil:
+		return n.listener.Close()
+	}
+	return nil
+}
+
+func (n *Node) sample() metrics.Sample {
+	free, err := n.config.Hooks.FS.Free(n.config.Dir)
+	if err != nil {
+		free = -1
+	}
+	return metrics.Sample{
+		Available: n.Ready() == nil, Status: n.status(), DiskFree: free,
+		Replicas: n.manager.Stats(), Queues: n.queues.Stats(), Peers: n.transport.Stats(),
+	}
+}

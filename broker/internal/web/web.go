@@ -1,0 +1,136 @@
+// Package web is a node's HTTP side: health checks, metrics, profiles and the
+// read-only status page. Nothing here changes the cluster.
+package web
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"embed"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"time"
+
+	"github.com/holdfast/holdfast/broker/internal/health"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+//go:embed assets
+var assets embed.FS
+
+// Config says what there is to show.
+type Config struct {
+	// Ready returns why the node is not available, or nil.
+	Ready func() error
+	// Degraded lists what is amiss with a node that is available.
+	Degraded    func() []string
+	Status      func() wire.Status
+	Transitions func() []health.Transition
+	Queues      func(context.Context, wire.ListRequest) (wire.QueueList, error)
+	Metrics     http.Handler
+	// Password, if set, guards all but the health checks.
+	Password  string
+	Profiling bool
+}
+
+const (
+	queuesPerPage = 50
+	queuesTimeout = 3 * time.Second
+	// maxListings bounds the work that open pages ask of the primaries.
+	maxListings = 8
+)
+
+// Handler serves everything.
+func Handler(config Config) http.Handler {
+	guarded := http.NewServeMux()
+	for path, file := range map[string]string{"/{$}": "page.html", "/page.css": "page.css", "/page.js": "page.js"} {
+		guarded.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+			http.ServeFileFS(w, r, assets, "assets/"+file)
+		})
+	}
+	guarded.Handle("GET /metrics", config.Metrics)
+	guarded.HandleFunc("GET /status.json", config.serveStatus)
+	guarded.Handle("GET /queues.json", atMost(maxListings, config.serveQueues))
+	if config.Profiling {
+		// Not cmdline: the URL in --nats may hold a password.
+		guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
+		guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		guarded.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
+
+	all := http.NewServeMux()
+	all.Handle("/", guard(config.Password, guarded))
+	all.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	all.HandleFunc("GET /readyz", config.serveReady)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		all.ServeHTTP(w, r)
+	})
+}
+
+func (c Config) serveReady(w http.ResponseWriter, _ *http.Request) {
+	if err := c.Ready(); err != nil {
+		http.Error(w, "not available: "+err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "available")
+	for _, problem := range c.Degraded() {
+		fmt.Fprintln(w, "degraded:", problem)
+	}
+}
+
+func (c Config) serveStatus(w http.ResponseWriter, _ *http.Request) {
+	writeJSON(w, struct {
+		wire.Status
+		Transitions []health.Transition `json:"transitions"`
+	}{c.Status(), c.Transitions()})
+}
+
+func (c Config) serveQueues(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), queuesTimeout)
+	defer cancel()
+	list, err := c.Queues(ctx, wire.ListRequest{After: r.URL.Query().Get("after"), Limit: queuesPerPage})
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	writeJSON(w, list)
+}
+
+func writeJSON(w http.ResponseWriter, shape any) {
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintf(w, "%s\n", wire.Encode(shape))
+}
+
+func atMost(limit int, handler http.HandlerFunc) http.HandlerFunc {
+	places := make(chan struct{}, limit)
+	return func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case places <- struct{}{}:
+			defer func() { <-places }()
+			handler(w, r)
+		default:
+			http.Error(w, "too many requests at once", http.StatusTooManyRequests)
+		}
+	}
+}
+
+// guard asks for the password by basic authentication, under any user name.
+func guard(password string, next http.Handler) http.Handler {
+	if password == "" {
+		return next
+	}
+	want := sha256.Sum256([]byte(password))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, given, _ := r.BasicAuth()
+		if got := sha256.Sum256([]byte(given)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			w.Header().Set("WWW-Authenticate", `Basic realm="holdfast", charset="UTF-8"`)
+			http.Error(w, "give the password in this node's --http-password-file, with any user name", http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
