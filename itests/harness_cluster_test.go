@@ -38,6 +38,7 @@ type Cluster struct {
 type setup struct {
 	memDisks bool
 	natsFile string
+	external string
 	changes  []func(*broker.Config)
 }
 
@@ -62,6 +63,9 @@ func MemDisks() Option { return func(s *setup) { s.memDisks = true } }
 
 // NATSConfig gives the embedded servers a configuration, such as "max_payload: 65536".
 func NATSConfig(text string) Option { return func(s *setup) { s.natsFile = text } }
+
+// ExternalNATS has the nodes, and their users, use a NATS that the test runs.
+func ExternalNATS(url string) Option { return func(s *setup) { s.external = url } }
 
 // Start founds a cluster, and waits until every node is available.
 func Start(t testing.TB, size int, options ...Option) *Cluster {
@@ -110,6 +114,9 @@ func (c *Cluster) Add() *Node {
 	name := fmt.Sprintf("n%d", len(c.Nodes)+1)
 	n := &Node{cluster: c, Name: cluster.NodeID(name), Dir: filepath.Join(c.dir, name)}
 	require.NoError(c.t, c.ports.Addresses(&n.listen, &n.HTTP, &n.Peer))
+	if c.setup.external != "" {
+		n.Peer = ""
+	}
 	if c.setup.memDisks {
 		n.Mem, n.Dir = vfs.NewMem(uint64(len(c.Nodes))), "/"+name
 	}

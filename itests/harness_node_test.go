@@ -1,6 +1,7 @@
 package itests
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"sync/atomic"
@@ -76,7 +77,7 @@ func (n *Node) Start() (err error) {
 	}
 	config := broker.Config{
 		Name: n.Name, Members: n.members, Dir: n.Dir, Listen: n.listen, HTTP: n.HTTP,
-		Partitions: 1, Reserve: 2 << 20, Logger: c.log.logger(),
+		NATS: c.setup.external, Partitions: 1, Reserve: 2 << 20, Logger: c.log.logger(),
 		Hooks: &nodehook.Hooks{
 			FS: vfs.Intercept(disk, func(op vfs.Op) error {
 				if f := n.onDisk.get(); f != nil {
@@ -141,7 +142,7 @@ func (n *Node) crash(fault func(*vfs.Mem)) {
 func (n *Node) Running() bool { return n.run.Load() != nil }
 
 // URL is where clients connect.
-func (n *Node) URL() string { return "nats://" + n.listen }
+func (n *Node) URL() string { return cmp.Or(n.cluster.setup.external, "nats://"+n.listen) }
 
 // Ready returns nil if the node is available, and otherwise why not.
 func (n *Node) Ready() error {

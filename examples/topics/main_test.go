@@ -1,0 +1,50 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Another module cannot import internal packages, so this also shows that the public
+// API is enough.
+func TestRunsFromAnotherModule(t *testing.T) {
+	const module = "github.com/holdfast/holdfast"
+	root, err := filepath.Abs("../..")
+	require.NoError(t, err)
+	dir := t.TempDir()
+	for _, path := range []string{"main.go", "../../go.mod", "../../go.sum"} {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.NotContains(t, string(text), module+"/broker")
+		if filepath.Base(path) == "go.mod" {
+			// It starts from our own versions, so that nothing has to be downloaded.
+			text = fmt.Appendf(nil, "%s\nrequire %s v0.0.0\nreplace %[2]s => %q\n",
+				strings.Replace(string(text), module, "example.com/topics", 1), module, root)
+		}
+		require.NoError(t, os.WriteFile(filepath.Join(dir, filepath.Base(path)), text, 0o600))
+	}
+
+	run := exec.CommandContext(t.Context(), "go", "run", ".")
+	run.Dir = dir
+	output, err := run.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	first, second := lines[0][:1], lines[len(lines)-1][:1]
+	require.NotEqual(t, first, second)
+	require.Equal(t, []string{
+		first + ` stored "rain" as entry 1 of weather`,
+		first + ` stored "wind" as entry 2 of weather`,
+		first + " has crashed",
+		second + ` stored "sun" as entry 3 of weather`,
+		second + " replays 1: weather rain",
+		second + " replays 2: weather wind",
+		second + " replays 3: weather sun",
+	}, lines)
+}

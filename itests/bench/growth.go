@@ -1,0 +1,208 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// growthWorkloads measure Holdfast against itself. Each runs once.
+func growthWorkloads() []workload {
+	workloads := []workload{
+		{name: "backlog", run: largeBacklog, figures: []figure{
+			{name: "128 queues, 512 B: put rate up to 2 million unread", unit: perSecond},
+			{name: "Put rate from 18 to 20 million", unit: perSecond},
+			{name: "Restart after kill -9, with 2 million", unit: seconds},
+			{name: "With 20 million", unit: seconds},
+			{name: "Memory per node with 20 million, as they are put", unit: mib},
+			{name: "The same after the restart", unit: mib},
+		}},
+		{name: "queues-10", run: idleQueues(10), figures: idleFigures("10")},
+		{name: "queues-10000", run: idleQueues(10_000), figures: idleFigures("10,000")},
+		{name: "endurance", run: endurance, figures: []figure{
+			{name: "Ten minutes of 4 KiB puts and confirms: rate in the second minute", unit: perSecond},
+			{name: "Rate in the tenth", unit: perSecond},
+			{name: "Memory per node in the second minute", unit: mib},
+			{name: "Memory in the tenth", unit: mib},
+			{name: "Passed through, while one old message stayed unconfirmed", unit: " GiB"},
+			{name: "Most disk that a node used at any time", unit: mib},
+		}},
+		{name: "saturation", run: saturation, figures: []figure{
+			{name: "Five minutes with every core saturated: put rate", unit: perSecond},
+			{name: "Leases that changed"},
+		}},
+	}
+	for i := range workloads {
+		workloads[i].once = true
+	}
+	return workloads
+}
+
+func largeBacklog(_ *bench, s system) ([]float64, error) {
+	const tenth = 2_000_000
+	queues := queueNames(128)
+	return connected(s, queues, func(conn *nats.Conn) ([]float64, error) {
+		var errs []error
+		note := func(value float64, err error) float64 {
+			errs = append(errs, err)
+			return value
+		}
+		put := func(count int) (float64, error) {
+			began := time.Now()
+			_, err := pipeline(conn, queues, 512, upTo(count))
+			return rate(count, began), err
+		}
+		firstRate, firstRestart := note(put(tenth)), note(restart(s, conn))
+		note(put(8 * tenth))
+		lastRate, loaded := note(put(tenth)), note(memory(s))
+		lastRestart, rested := note(restart(s, conn)), note(restingMemory(s))
+		errs = append(errs, checkStored(s, conn, 10*tenth, queues...))
+		return []float64{firstRate, lastRate, firstRestart, lastRestart, loaded, rested}, errors.Join(errs...)
+	})
+}
+
+func idleFigures(count string) []figure {
+	return []figure{
+		{name: count + " queues: idle traffic between nodes", unit: " B/s"},
+		{name: "Idle CPU of all three", unit: cores},
+		{name: "Gap after kill -9 of a primary that leads the ledger", unit: ms},
+	}
+}
+
+var sentBytes = regexp.MustCompile(`(?m)^holdfast_peer_sent_bytes_total\S* (\S+)$`)
+
+func peerTraffic(s system) (total float64, err error) {
+	for _, n := range s.nodes() {
+		metrics, err := get(n.http + "/metrics")
+		match := sentBytes.FindSubmatch(metrics)
+		if match == nil {
+			return 0, errors.Join(err, errors.New("no metric of peer traffic"))
+		}
+		bytes, err := strconv.ParseFloat(string(match[1]), 64)
+		if err != nil {
+			return 0, err
+		}
+		total += bytes
+	}
+	return total, nil
+}
+
+func idleQueues(count int) measurement {
+	return func(_ *bench, s system) ([]float64, error) {
+		return connected(s, queueNames(count), func(conn *nats.Conn) ([]float64, error) {
+			idle, idleErr := idleCores(s)
+			const length = 3 * time.Second
+			before, beforeErr := peerTraffic(s)
+			time.Sleep(length)
+			after, afterErr := peerTraffic(s)
+			gap, err := gapAfter(s, conn, syscall.SIGKILL, true)
+			return []float64{(after - before) / length.Seconds(), idle, gap}, errors.Join(idleErr, beforeErr, afterErr, err)
+		})
+	}
+}
+
+// churn puts and confirms for the given time, with at most 16 MiB unconfirmed, and
+// returns how many messages passed through.
+func churn(s system, conn *nats.Conn, queues []string, size int, length time.Duration) (total int, err error) {
+	each := (16 << 20) / size / len(queues)
+	for began := time.Now(); time.Since(began) < length; total += each * len(queues) {
+		if _, err := pipeline(conn, queues, size, upTo(each*len(queues))); err != nil {
+			return 0, err
+		}
+		for _, queue := range queues {
+			if err := s.consume(conn, queue, each, 1000); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return total, nil
+}
+
+func endurance(_ *bench, s system) ([]float64, error) {
+	const size = 4 << 10
+	return connected(s, queueNames(1), func(conn *nats.Conn) ([]float64, error) {
+		// The old message is in the same partition, in a queue that nobody reads.
+		old, err := putBeside(conn, theQueue)
+		if err != nil {
+			return nil, err
+		}
+		var rates, residents []float64
+		var passed, disk float64
+		for range 10 {
+			count, began := 0, time.Now()
+			for time.Since(began) < time.Minute {
+				more, err := churn(s, conn, queueNames(1), size, time.Second)
+				if err != nil {
+					return nil, err
+				}
+				count += more
+				for _, n := range s.(*holdfast).cluster.Nodes {
+					used, err := n.DiskUse()
+					if err != nil {
+						return nil, err
+					}
+					disk = max(disk, float64(used)/(1<<20))
+				}
+			}
+			resident, err := memory(s)
+			if err != nil {
+				return nil, err
+			}
+			rates, residents, passed = append(rates, rate(count, began)), append(residents, resident), passed+float64(count)*size/(1<<30)
+			fmt.Fprintf(os.Stderr, "  minute %d: %.0f/s, %.0f MiB of memory, %.0f MiB of disk\n", len(rates), rate(count, began), resident, disk)
+		}
+		return []float64{rates[1], rates[9], residents[1], residents[9], passed, disk}, s.consume(conn, old, 1, 1)
+	})
+}
+
+// putBeside puts one message in a new queue on the same partition as another.
+func putBeside(conn *nats.Conn, queue string) (string, error) {
+	wanted, err := admin[wire.QueueInfo](conn, wire.OpQueueInfo, "", queue)
+	for i := 0; err == nil && i < 100; i++ {
+		var info wire.QueueInfo
+		if info, err = admin[wire.QueueInfo](conn, wire.OpQueueCreate, "{}", fmt.Sprint("old", i)); err == nil && info.Partition == wanted.Partition {
+			_, err = pipeline(conn, []string{info.Name}, 1<<10, upTo(1))
+			return info.Name, err
+		}
+	}
+	return "", cmp.Or(err, errors.New("no queue came to share the partition"))
+}
+
+func saturation(_ *bench, s system) ([]float64, error) {
+	const length = 5 * time.Minute
+	queues := queueNames(4)
+	return connected(s, queues, func(conn *nats.Conn) ([]float64, error) {
+		before, err := admin[wire.Status](conn, wire.OpStatus, "")
+		if err != nil {
+			return nil, err
+		}
+		// Each spinner has a thread to itself, so the system's scheduler is what is tested.
+		spinners := 2 * runtime.NumCPU()
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(spinners + runtime.NumCPU()))
+		began := time.Now()
+		for range spinners {
+			go func() {
+				for time.Since(began) < length {
+					runtime.KeepAlive(began)
+				}
+			}()
+		}
+		count, churnErr := churn(s, conn, queues, 1<<10, length)
+		after, err := admin[wire.Status](conn, wire.OpStatus, "")
+		changed := 0.0
+		for i, partition := range after.Partitions {
+			changed += float64(partition.Lease - before.Partitions[i].Lease)
+		}
+		return []float64{rate(count, began), changed}, errors.Join(churnErr, err)
+	})
+}

@@ -1,0 +1,236 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+const (
+	perSecond = "/s"
+	ms        = " ms"
+	seconds   = " s"
+	mib       = " MiB"
+	cores     = " cores"
+
+	warmUp = 500 * time.Millisecond
+	// theQueue is the one queue of a workload that has one.
+	theQueue = "q0"
+)
+
+func comparisons() []workload {
+	return []workload{
+		{name: "pipelined-1KiB", run: pipelined(1 << 10), figures: []figure{{"Pipelined 1 KiB puts", perSecond, 1.8}}},
+		{name: "callers", run: manyCallers, figures: []figure{{"128 callers, each on its own queue, 1 KiB", perSecond, 5}}},
+		{name: "pipelined-128B", run: pipelined(128), figures: []figure{{"Pipelined 128 B puts", perSecond, 1.7}}},
+		{name: "pipelined-64KiB", run: pipelined(64 << 10), figures: []figure{{"Pipelined 64 KiB puts", perSecond, 1.6}}},
+		{name: "latency", run: oneCaller, figures: []figure{{"One put at a time, median", ms, 0.75}, {"One put at a time, p99", ms, 0.25}}},
+		{name: "consume", run: consuming, figures: []figure{{"Fetch and confirm 1 KiB, in batches of 1,000", perSecond, 1.5}}},
+		{name: "batched", run: batched, figures: []figure{{"Batched 128 B puts, each with its own client", perSecond, 6}}},
+		{name: "gap-kill", syncedOnly: true, run: failover(1, syscall.SIGKILL, false), figures: []figure{{"Gap after kill -9 of the primary", ms, 0.03}}},
+		{name: "gap-kill-leader", syncedOnly: true, run: failover(1, syscall.SIGKILL, true), figures: []figure{{"The same, when it leads the ledger too", ms, 0.03}}},
+		{name: "gap-freeze", syncedOnly: true, run: failover(1, syscall.SIGSTOP, true), figures: []figure{{"The same after SIGSTOP", ms, 0.2}}},
+		{name: "gap-term", syncedOnly: true, run: failover(1, syscall.SIGTERM, true), figures: []figure{{"The same after SIGTERM", ms, 1}}},
+		{name: "queues", once: true, syncedOnly: true, run: manyQueues, figures: []figure{
+			{"1,000 queues: time to create", seconds, 0.1}, {"1,000 queues: idle CPU of all three", cores, 0.1}, {"1,000 queues: memory per node", mib, 0.25},
+		}},
+		{name: "backlog", once: true, syncedOnly: true, run: backlog, figures: []figure{
+			{"2 million unread 512 B: restart after kill -9", seconds, 0.2}, {"2 million unread: refill of a wiped node", seconds, 0.5}, {"2 million unread: memory per node", mib, 1.5},
+		}},
+	}
+}
+
+type measurement = func(*bench, system) ([]float64, error)
+
+// connected runs a measurement with a connection to the leader of the first queue.
+func connected(s system, queues []string, measure func(*nats.Conn) ([]float64, error)) ([]float64, error) {
+	conn, err := prepare(s, queues...)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return measure(conn)
+}
+
+func rate(count int, since time.Time) float64 { return float64(count) / time.Since(since).Seconds() }
+
+func pipelined(size int) measurement {
+	return func(b *bench, s system) ([]float64, error) {
+		queues := queueNames(1)
+		return connected(s, queues, func(conn *nats.Conn) ([]float64, error) {
+			warm, err := pipeline(conn, queues, size, during(warmUp))
+			if err != nil {
+				return nil, err
+			}
+			defer b.profile(s, fmt.Sprint("pipelined-", size), b.length)()
+			began := time.Now()
+			count, err := pipeline(conn, queues, size, during(b.length))
+			return []float64{rate(count, began)}, errors.Join(err, checkStored(s, conn, warm+count, theQueue))
+		})
+	}
+}
+
+// waiting returns the rate of callers that wait for each put, and what each put took.
+func (b *bench) waiting(s system, count int) (perSecond float64, took []float64, err error) {
+	queues := queueNames(count)
+	_, err = connected(s, queues, func(conn *nats.Conn) ([]float64, error) {
+		warm, err := callers(conn, queues, 1<<10, warmUp)
+		if err != nil {
+			return nil, err
+		}
+		defer b.profile(s, fmt.Sprint("callers-", count), b.length)()
+		took, err = callers(conn, queues, 1<<10, b.length)
+		return nil, errors.Join(err, checkStored(s, conn, len(warm)+len(took), queues...))
+	})
+	// Each caller is always in a put, so this is the time from the first to the last.
+	var total float64
+	for _, t := range took {
+		total += t / 1000
+	}
+	return float64(len(took)) / (total / float64(count)), took, err
+}
+
+func manyCallers(b *bench, s system) ([]float64, error) {
+	perSecond, _, err := b.waiting(s, 128)
+	return []float64{perSecond}, err
+}
+
+func oneCaller(b *bench, s system) ([]float64, error) {
+	_, took, err := b.waiting(s, 1)
+	if err != nil {
+		return nil, err
+	}
+	return []float64{quantile(took, 0.5), quantile(took, 0.99)}, nil
+}
+
+func consuming(b *bench, s system) ([]float64, error) {
+	const count = 200_000
+	return connected(s, queueNames(1), func(conn *nats.Conn) ([]float64, error) {
+		if err := s.stream(conn, theQueue, count, bodies(1<<10)); err != nil {
+			return nil, err
+		}
+		defer b.profile(s, "consume", time.Second)()
+		began := time.Now()
+		err := s.consume(conn, theQueue, count, 1000)
+		return []float64{rate(count, began)}, err
+	})
+}
+
+func batched(b *bench, s system) ([]float64, error) {
+	const each = 100_000
+	return connected(s, queueNames(1), func(conn *nats.Conn) ([]float64, error) {
+		defer b.profile(s, "batched", b.length)()
+		count, next, began := 0, bodies(128), time.Now()
+		for ; time.Since(began) < b.length; count += each {
+			if err := s.stream(conn, theQueue, each, next); err != nil {
+				return nil, err
+			}
+		}
+		return []float64{rate(count, began)}, checkStored(s, conn, count, theQueue)
+	})
+}
+
+func failover(queues int, signal syscall.Signal, leadsAll bool) measurement {
+	return func(_ *bench, s system) ([]float64, error) {
+		return connected(s, queueNames(queues), func(conn *nats.Conn) ([]float64, error) {
+			gap, err := gapAfter(s, conn, signal, leadsAll)
+			return []float64{gap}, err
+		})
+	}
+}
+
+// gapAfter signals the leader of the queue, while a client of another node puts to it.
+func gapAfter(s system, conn *nats.Conn, signal syscall.Signal, leadsAll bool) (float64, error) {
+	if leadsAll {
+		if err := until(func() error { return s.concentrate(conn, theQueue) }); err != nil {
+			return 0, err
+		}
+	}
+	victim, err := leaderOf(s, conn, theQueue)
+	if err != nil {
+		return 0, err
+	}
+	survivor, err := connect(s.nodes()[(slices.Index(s.nodes(), victim)+1)%len(s.nodes())])
+	if err != nil {
+		return 0, err
+	}
+	defer survivor.Close()
+	gap, acknowledged, err := longestGap(survivor, theQueue, func() { victim.Signal(signal) })
+	if err != nil {
+		return 0, err
+	}
+	victim.Kill()
+	return milliseconds(gap), checkStored(s, survivor, acknowledged, theQueue)
+}
+
+func manyQueues(_ *bench, s system) ([]float64, error) {
+	began := time.Now()
+	return connected(s, queueNames(1000), func(*nats.Conn) ([]float64, error) {
+		created := time.Since(began).Seconds()
+		idle, idleErr := idleCores(s)
+		resident, err := memory(s)
+		return []float64{created, idle, resident}, errors.Join(idleErr, err)
+	})
+}
+
+func backlog(_ *bench, s system) ([]float64, error) {
+	const count = 2_000_000
+	return connected(s, queueNames(1), func(conn *nats.Conn) ([]float64, error) {
+		if _, err := pipeline(conn, queueNames(1), 512, upTo(count)); err != nil {
+			return nil, err
+		}
+		restarted, err := restart(s, conn)
+		if err != nil {
+			return nil, err
+		}
+		resident, err := restingMemory(s)
+		if err != nil {
+			return nil, err
+		}
+		refilled, err := refill(s, conn)
+		return []float64{restarted, refilled, resident}, errors.Join(err, checkStored(s, conn, count, theQueue))
+	})
+}
+
+func restingMemory(s system) (float64, error) {
+	time.Sleep(10 * time.Second)
+	return memory(s)
+}
+
+// restart kills every node, and returns the seconds until all are ready and a put works.
+func restart(s system, conn *nats.Conn) (float64, error) {
+	for _, n := range s.nodes() {
+		n.Kill()
+	}
+	began := time.Now()
+	if err := startAll(s); err != nil {
+		return 0, err
+	}
+	err := until(func() error {
+		_, err := callers(conn, queueNames(1), 512, time.Millisecond)
+		return err
+	})
+	return time.Since(began).Seconds(), err
+}
+
+// refill wipes a node that does not lead the queue, and returns the seconds until it
+// has everything again.
+func refill(s system, conn *nats.Conn) (float64, error) {
+	leader, err := leaderOf(s, conn, theQueue)
+	if err != nil {
+		return 0, err
+	}
+	wiped := s.nodes()[(slices.Index(s.nodes(), leader)+1)%len(s.nodes())]
+	wiped.Kill()
+	if err := os.RemoveAll(wiped.dir); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	err = startAll(s)
+	return time.Since(began).Seconds(), err
+}
