@@ -42,9 +42,10 @@ func MustDrop(a cluster.Assignment, node cluster.NodeID, store cluster.StoreID) 
 }
 
 // Finished reports whether the core has stopped or been dropped, and has no more
-// tasks to give.
+// tasks to give. A stop does not wait for a drop that has failed: the next start does it.
 func (c *Core) Finished() bool {
-	return c.state == cluster.Dropped || c.state == cluster.Offline && !c.life.held && !c.life.dropping
+	settled := !c.life.dropping || c.life.stopping && c.idle(DiskLane)
+	return c.state == cluster.Dropped || c.state == cluster.Offline && !c.life.held && settled
 }
 
 // lifeTrigger turns the ledger's word and the store's condition into a role.

@@ -23,7 +23,7 @@ type Machine interface {
 	SetRole(active bool, lease cluster.LeaseID)
 
 	// Resume starts whatever else uses the store or the state: the embedder's
-	// services and readers. Pause stops all that, and waits for it.
+	// services and readers. Pause stops all that, if it runs, and waits for it.
 	Resume()
 	Pause()
 	// Discard is the last call. The machine is paused.
@@ -181,11 +181,10 @@ func (w *Worker) heal(lease cluster.LeaseID, use func(*filestore.Healer) error) 
 	return use(healer)
 }
 
-// install runs with the lanes dry. It stops everything else, and starts it again
-// whatever the outcome.
+// install runs with the lanes dry, and stops everything else. After a failure the state
+// may be old and the files new, so the services resume only with the next opening.
 func (w *Worker) install(lease cluster.LeaseID) error {
 	w.machine.Pause()
-	defer w.machine.Resume()
 	w.releaseLoans()
 	if err := w.heal(lease, func(healer *filestore.Healer) error { return healer.Install(w.staging) }); err != nil {
 		return fmt.Errorf("install a snapshot: %w", err)
@@ -194,5 +193,6 @@ func (w *Worker) install(lease cluster.LeaseID) error {
 	if err := w.store.ReadCheckpoint(w.machine.Restore); err != nil {
 		return fmt.Errorf("restore a snapshot: %w", err)
 	}
+	w.machine.Resume()
 	return nil
 }
