@@ -37,6 +37,11 @@ func Execute(ctx context.Context, root *cobra.Command) int {
 	root.InitDefaultCompletionCmd()
 	started := false
 	prepare(root, &started)
+	// Cobra would take the word after a flag that it does not know yet for its value.
+	if root.Flags().Lookup("json") == nil {
+		root.Flags().Bool("json", false, "")
+		root.Flags().Lookup("json").Hidden = true
+	}
 
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {

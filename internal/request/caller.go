@@ -22,12 +22,17 @@ type Caller struct {
 	Patience time.Duration
 }
 
-const (
-	// repeatAfter is the silence after which a request that may be repeated is.
-	repeatAfter = 2 * time.Second
-	// glance is how often a waiting request looks for a refusal by NATS.
-	glance = 100 * time.Millisecond
-)
+// glance is how often a waiting request looks for a refusal by NATS.
+const glance = 100 * time.Millisecond
+
+// repeatAfter is the silence after which a request that may be repeated is.
+func repeatAfter(op wire.Op) time.Duration {
+	if op == wire.OpRestorePage {
+		// A first page starts its queue afresh, so the earlier copy must be over.
+		return 11 * time.Second
+	}
+	return 2 * time.Second
+}
 
 // repeatable reports whether doing op twice has the effect and the reply of doing it once.
 func repeatable(op wire.Op) bool {
@@ -94,7 +99,7 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 		if now := time.Now(); !now.Before(next) && (unanswered == 0 || repeatable(op)) {
 			if trouble = Publish(c.Conn, subject, inbox.Subject, body); trouble == nil {
 				unanswered++
-				next, trouble = now.Add(repeatAfter), Silence(subject)
+				next, trouble = now.Add(repeatAfter(op)), Silence(subject)
 			} else if next = now.Add(glance); !Passing(trouble) {
 				return nil, giveUp(trouble)
 			}

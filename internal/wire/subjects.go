@@ -110,10 +110,10 @@ func (p Prefix) join(tokens ...string) string { return string(p) + "." + strings
 // Cut returns what follows the prefix and its dot, and whether subject is under the prefix.
 func (p Prefix) Cut(subject string) (rest string, ok bool) {
 	rest, ok = strings.CutPrefix(subject, string(p))
-	if !ok {
+	if !ok || !strings.HasPrefix(rest, ".") {
 		return "", false
 	}
-	return strings.CutPrefix(rest, ".")
+	return rest[1:], true
 }
 
 // ParseAdmin splits an admin subject. The operation may be one that does not exist.
