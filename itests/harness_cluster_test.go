@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker"
@@ -38,6 +39,7 @@ type Cluster struct {
 type setup struct {
 	memDisks bool
 	natsFile string
+	login    []nats.Option
 	external string
 	changes  []func(*broker.Config)
 }
@@ -67,6 +69,9 @@ func NATSConfig(text string) Option { return func(s *setup) { s.natsFile = text 
 // ExternalNATS has the nodes, and their users, use a NATS that the test runs.
 func ExternalNATS(url string) Option { return func(s *setup) { s.external = url } }
 
+// Login gives the users' connection its credentials.
+func Login(options ...nats.Option) Option { return func(s *setup) { s.login = options } }
+
 // Start founds a cluster, and waits until every node is available.
 func Start(t testing.TB, size int, options ...Option) *Cluster {
 	t.Helper()
@@ -90,7 +95,7 @@ func Start(t testing.TB, size int, options ...Option) *Cluster {
 	}
 	c.Start(c.Nodes...)
 	c.AwaitAvailable(c.Nodes...)
-	c.Conn = Connect(t, c.URLs())
+	c.Conn = Connect(t, c.URLs(), c.setup.login...)
 	return c
 }
 

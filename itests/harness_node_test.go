@@ -2,9 +2,11 @@ package itests
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/cluster"
@@ -104,7 +106,15 @@ func (n *Node) Start() (err error) {
 	for _, change := range c.setup.changes {
 		change(&config)
 	}
-	if started.node, err = broker.Start(config); err == nil {
+	// A process that another test is starting holds a copy of every socket, those of this
+	// node's last run too, from its fork until its exec.
+	Eventually(c.t, func() error {
+		if started.node, err = broker.Start(config); errors.Is(err, syscall.EADDRINUSE) {
+			return err
+		}
+		return nil
+	})
+	if err == nil {
 		n.run.Store(started)
 	}
 	return err

@@ -206,6 +206,9 @@ func (u *Users) send(ctx context.Context, queue, body string, put *Put) error {
 	if err == nil {
 		err = cmp.Or(wire.ReplyError(answer.Data), json.Unmarshal(answer.Data, put))
 	}
+	if err == nil && put.Seq == 0 {
+		u.t.Errorf("a put to %s was answered with %q", queue, answer.Data)
+	}
 	refusal, _ := errors.AsType[*wire.Error](err)
 	switch {
 	case err == nil:

@@ -19,7 +19,8 @@ import (
 type StateMachine interface {
 	// Apply applies one committed record. Every replica sees the same records in
 	// the same order. The reply goes to the record's appender, if that is this
-	// node, and need stay valid only until the next call.
+	// node, and need stay valid only until the next call. Give it whatever the
+	// role: an append can be committed by the next primary, after this one's end.
 	Apply(record Record) (reply []byte)
 
 	// OldestNeeded returns the lowest Address.Frame that the state still refers
