@@ -22,6 +22,25 @@ type link struct {
 	snapshotDue time.Duration
 }
 
+func (l *link) see(sighting *cslpb.Sighting) {
+	if sighting.GetSerial() > l.furthest.GetSerial() {
+		l.furthest = sighting
+	}
+}
+
+// seeStarts notes the starts in a log that has just been read. Each shows how far its
+// node had come, whether or not it is known to be committed.
+func (s *seat) seeStarts(entries []*raftpb.Entry) {
+	for _, entry := range entries {
+		batch, _ := decodeEntry(entry) // applying it will tell what is wrong
+		for _, c := range batch.Commands {
+			if c.Kind == ledger.Start {
+				s.linkTo(c.Node, c.RaftID).see(&cslpb.Sighting{Run: uint64(c.Run), Serial: c.Starts})
+			}
+		}
+	}
+}
+
 // nameOf finds a peer by its Raft ID. One that joined after this copy's last entry
 // is known only from its messages.
 func (s *seat) nameOf(id ledger.RaftID) cluster.NodeID {
@@ -65,8 +84,8 @@ func (s *seat) send(m *raftpb.Message) {
 	if m.GetType() == raftpb.MsgSnap {
 		topic, l.snapshotDue = cluster.TopicLedgerBulk, d.clock.now+d.timeToSend(len(message))
 	}
-	if member, ok := s.state.MemberByRaftID(id); ok && member.Starts > l.furthest.GetSerial() {
-		l.furthest = &cslpb.Sighting{Run: uint64(member.Run), Serial: member.Starts}
+	if member, ok := s.state.MemberByRaftID(id); ok {
+		l.see(&cslpb.Sighting{Run: uint64(member.Run), Serial: member.Starts})
 	}
 	d.sendMessage(node, topic, &cslpb.Envelope{
 		Version: protocolVersion, Raft: message, Receiver: l.furthest,
@@ -96,9 +115,7 @@ func (s *seat) receive(from cluster.NodeID, envelope *cslpb.Envelope, m *raftpb.
 	if err := s.checkMemory(from, envelope.Receiver, m); err != nil {
 		return err
 	}
-	if l := s.linkTo(from, id); envelope.Sender.GetSerial() > l.furthest.GetSerial() {
-		l.furthest = envelope.Sender
-	}
+	s.linkTo(from, id).see(envelope.Sender)
 	s.election.hear(s, m)
 	// Raft refuses only what is late or misdirected, and senders try again.
 	_ = s.raft.Step(m)

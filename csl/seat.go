@@ -75,6 +75,7 @@ func newSeat(d *driver, contents journal.Contents) (*seat, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.seeStarts(contents.Entries)
 	s.watchMembers()
 	return s, nil
 }
