@@ -163,8 +163,11 @@ func (a *assessment) replica(p cluster.Assignment, r cluster.Replica, commit clu
 	whole := report.Lease == p.Lease && report.CaughtUp && !report.Lost && report.Holes == 0
 	learning := r.Seat == cluster.Learner && report.State != cluster.Failed
 	if listed := r.Node == p.Primary && a.outage(p) != ""; !whole && !learning && !listed {
-		a.replicas = append(a.replicas, fmt.Sprintf("partition %d: the replica on %s is %s (%s)",
-			p.Partition, r.Node, status.State, cmp.Or(report.Waiting, "catching up")))
+		trouble := fmt.Sprintf("is %s (%s)", status.State, cmp.Or(report.Waiting, "catching up"))
+		if status.State == cluster.Unknown.String() && report.Waiting == "" {
+			trouble = fmt.Sprintf("has not taken up lease %d", p.Lease)
+		}
+		a.replicas = append(a.replicas, fmt.Sprintf("partition %d: the replica on %s %s", p.Partition, r.Node, trouble))
 	}
 	return status
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -29,7 +30,7 @@ type Journal struct {
 	transitions []Transition
 }
 
-// Observe notes what has changed since the previous call.
+// Observe notes what has changed since the previous call. It keeps status.
 func (j *Journal) Observe(status wire.Status, now time.Time) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -97,10 +98,13 @@ func comparePartition(before, after wire.PartitionStatus, note noter) {
 	if after.Lease != before.Lease {
 		note(id, after.Primary, "is named primary in lease %d", after.Lease)
 	}
-	for _, r := range after.Replicas {
+	for at, r := range after.Replicas {
 		switch i := slices.IndexFunc(before.Replicas, func(old wire.ReplicaStatus) bool { return old.Node == r.Node }); {
 		case i < 0:
 			note(id, r.Node, "is given a replica")
+		case r.State == cluster.Unknown.String():
+			// Its report has not come yet. Compare that, when it does, with the last.
+			after.Replicas[at].State = before.Replicas[i].State
 		case before.Replicas[i].State != r.State:
 			note(id, r.Node, "%s → %s", before.Replicas[i].State, r.State)
 		}

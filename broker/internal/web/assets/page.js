@@ -41,7 +41,9 @@ const worstLag = new Map();
 function replicaCell(partition, node) {
   const replica = partition.replicas?.find((r) => r.node === node.name);
   const key = `${partition.id}/${node.name}`;
-  if (!replica || !node.alive || !replica.lag) worstLag.delete(key);
+  // A replica that has not reported has no lag worth showing.
+  const lag = node.alive && replica && replica.state !== "Unknown" ? replica.lag : 0;
+  if (!lag) worstLag.delete(key);
   if (!replica) return element("td");
 
   const state = node.alive ? replica.state : "Down";
@@ -50,12 +52,12 @@ function replicaCell(partition, node) {
   if (!node.alive) return cell;
 
   cell.append(note(replica.seat, replica.lost && "lost data", replica.holes && `${number.format(replica.holes)} damaged`,
-    replica.lag && `${number.format(replica.lag)} frames behind`, replica.waiting));
-  const healing = replica.state !== "PrimaryActive" && replica.state !== "ReplicaHealed";
-  if (replica.lag && (healing || replica.seat || replica.lag > 100 || worstLag.has(key))) {
-    const worst = Math.max(replica.lag, worstLag.get(key) ?? 0);
+    lag && `${number.format(lag)} ${lag === 1 ? "frame" : "frames"} behind`, replica.waiting));
+  const healing = state === "ReplicaHealing" || state === "PrimaryCatchingUp";
+  if (lag && state !== "Failed" && (healing || replica.seat || lag > 100 || worstLag.has(key))) {
+    const worst = Math.max(lag, worstLag.get(key) ?? 0);
     worstLag.set(key, worst);
-    cell.append(element("progress", { max: worst, value: worst - replica.lag }));
+    cell.append(element("progress", { max: worst, value: worst - lag }));
   }
   return cell;
 }
@@ -95,11 +97,11 @@ function graph(values) {
   const shape = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
   const [svg, line] = [shape("svg"), shape("polyline")];
   const peak = Math.max(1, ...values);
-  svg.setAttribute("viewBox", `0 -5 ${samples} 110`);
+  svg.setAttribute("viewBox", `0 -5 ${Math.max(values.length - 1, 1)} 110`);
   svg.setAttribute("preserveAspectRatio", "none");
   svg.setAttribute("role", "img");
   svg.setAttribute("aria-label", `peak ${Math.max(0, ...values)}`);
-  line.setAttribute("points", values.map((value, i) => `${samples - values.length + i},${100 - 100 * value / peak}`).join(" "));
+  line.setAttribute("points", values.map((value, i) => `${i},${100 - 100 * value / peak}`).join(" "));
   svg.append(line);
   return svg;
 }

@@ -1,0 +1,97 @@
+package health
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl"
+)
+
+// well is three nodes and one partition, which a leads in lease 2.
+func well() *Facts {
+	f := &Facts{Node: "a", Ledger: csl.Status{Cluster: 1, Leader: "a"}}
+	assignment := cluster.Assignment{Lease: 2, Primary: "a"}
+	for _, node := range []cluster.NodeID{"a", "b", "c"} {
+		report := cluster.ReplicaReport{Lease: 2, State: cluster.ReplicaHealed, CaughtUp: true, Last: cluster.Position{Lease: 2, Index: 9}, Commit: 9}
+		f.Ledger.Members = append(f.Ledger.Members, csl.MemberStatus{
+			Member: csl.Member{Node: node}, Joined: true, Alive: true,
+			Report: cluster.NodeReport{Available: true, Replicas: []cluster.ReplicaReport{report}},
+		})
+		assignment.Replicas = append(assignment.Replicas, cluster.Replica{Node: node})
+	}
+	f.Ledger.Partitions = []csl.PartitionStatus{{Assignment: assignment}}
+	f.report(0).State = cluster.PrimaryActive
+	return f
+}
+
+func (f *Facts) report(member int) *cluster.ReplicaReport {
+	return &f.Ledger.Members[member].Report.Replicas[0]
+}
+
+func TestEachTroubleIsOneProblem(t *testing.T) {
+	require.True(t, Assess(*well()).Healthy)
+	for problem, spoil := range map[string]func(*Facts){
+		"a is not available: founding":                     func(f *Facts) { f.Ledger, f.Waiting = csl.Status{}, errors.New("founding") },
+		"the ledger has no leader":                         func(f *Facts) { f.Ledger.Leader = "" },
+		"refusing node z":                                  func(f *Facts) { f.Strangers = []string{"refusing node z"} },
+		"c is down":                                        func(f *Facts) { f.Ledger.Members[2].Alive = false },
+		"c is stopping":                                    func(f *Facts) { f.Ledger.Members[2].Report.Stopping = true },
+		"c has been added":                                 func(f *Facts) { f.Ledger.Members[2].Joined = false },
+		"the disk of c":                                    func(f *Facts) { f.Ledger.Members[2].Report.Full = true },
+		"no puts: its primary, a, has not taken up":        func(f *Facts) { f.report(0).Lease = 1 },
+		"no puts: its primary, a, makes no progress":       func(f *Facts) { f.report(0).Stalled = true },
+		"its primary, a, is PrimaryGathering (for b)":      func(f *Facts) { f.report(0).State, f.report(0).Waiting = cluster.PrimaryGathering, "for b" },
+		"the replica on a is PrimaryActive (frame 3 rots)": func(f *Facts) { f.report(0).Holes, f.report(0).Waiting = 1, "frame 3 rots" },
+		"the replica on b has not taken up lease 2":        func(f *Facts) { f.report(1).Lease = 1 },
+		"the replica on b is ReplicaHealed (catching up)":  func(f *Facts) { f.report(1).Lost = true },
+	} {
+		facts := well()
+		spoil(facts)
+		status := Assess(*facts)
+		require.False(t, status.Healthy, problem)
+		require.Len(t, status.Problems, 1, problem)
+		require.Contains(t, status.Problems[0], problem)
+	}
+}
+
+func TestMoveShowsItsProgressAndIsNoProblem(t *testing.T) {
+	facts := well()
+	p := &facts.Ledger.Partitions[0]
+	p.MoveFrom, p.MoveTo, p.Replicas[2].Seat = "b", "c", cluster.Learner
+	*facts.report(2) = cluster.ReplicaReport{Lease: 2, State: cluster.ReplicaHealing, Last: cluster.Position{Lease: 1, Index: 4}}
+	status := Assess(*facts)
+	require.Empty(t, status.Problems)
+	require.Equal(t, "copying", status.Partitions[0].Move.Step)
+	require.Equal(t, uint64(5), status.Partitions[0].Replicas[2].Lag)
+
+	p.Replicas[2].Seat = cluster.Joining
+	require.Equal(t, "switching", Assess(*facts).Partitions[0].Move.Step)
+}
+
+func TestJournalTellsOfAFailoverAndIsBounded(t *testing.T) {
+	var journal Journal
+	facts := well()
+	observe := func() { journal.Observe(Assess(*facts), time.Now()) }
+	observe()
+	facts.Ledger.Members[0].Alive = false
+	facts.Ledger.Partitions[0].Lease, facts.Ledger.Partitions[0].Primary = 3, "b"
+	observe()
+	facts.report(1).Lease, facts.report(1).State = 3, cluster.PrimaryActive
+	observe()
+
+	var told []string
+	for _, transition := range journal.Recent() {
+		told = append(told, transition.Node+" "+transition.What)
+	}
+	require.Equal(t, []string{"b ReplicaHealed → PrimaryActive", "a PrimaryActive → Offline", "b is named primary in lease 3", "a is down"}, told)
+
+	for range 2 * maxTransitions {
+		facts.Ledger.Partitions[0].Lease++
+		observe()
+	}
+	require.Len(t, journal.Recent(), maxTransitions)
+}

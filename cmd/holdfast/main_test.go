@@ -1,0 +1,96 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/holdfast/holdfast/internal/cli"
+	"github.com/holdfast/holdfast/internal/config"
+)
+
+func run(t *testing.T, args ...string) (output string, status int) {
+	var printed strings.Builder
+	root := rootCommand()
+	root.SetArgs(args)
+	root.SetOut(&printed)
+	root.SetErr(&printed)
+	status = cli.Execute(t.Context(), root)
+	return printed.String(), status
+}
+
+func TestEveryCommandHasAnExample(t *testing.T) {
+	var visit func(*cobra.Command)
+	visit = func(command *cobra.Command) {
+		require.Contains(t, command.Example, "holdfast ", command.CommandPath())
+		for _, child := range command.Commands() {
+			visit(child)
+		}
+	}
+	visit(rootCommand())
+}
+
+func TestVersionNamesThePeerProtocol(t *testing.T) {
+	output, status := run(t, "version", "--json")
+	require.Zero(t, status)
+	var printed version
+	require.NoError(t, json.Unmarshal([]byte(output), &printed))
+	require.Equal(t, 1, printed.PeerProtocol)
+	require.NotEmpty(t, printed.Version)
+}
+
+func TestFlagsAreCompleted(t *testing.T) {
+	output, _ := run(t, "__complete", "node", "--log-")
+	require.Contains(t, output, "--log-level")
+}
+
+func TestConfigCheckPrintsTheResultAndTouchesNothing(t *testing.T) {
+	dir := t.TempDir()
+	file := filepath.Join(dir, "node.yaml")
+	require.NoError(t, os.WriteFile(file, []byte("name: n1\nmembers: n1\ndir: data\n"), 0o600))
+	t.Setenv("HOLDFAST_RESERVE", "1 GiB")
+	output, status := run(t, "config", "check", file)
+	require.Zero(t, status, output)
+	require.Contains(t, output, "name: n1 # from the file\n")
+	require.Contains(t, output, "reserve: 1GiB # from HOLDFAST_RESERVE\n")
+	require.NoDirExists(t, filepath.Join(dir, "data"))
+
+	output, status = run(t, "config", "check", file, "--replicas", "3")
+	require.Equal(t, 1, status)
+	require.Contains(t, output, "--replicas is 3")
+}
+
+func TestEverySettingIsInTheManual(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/configuration.md")
+	require.NoError(t, err)
+	config.NewNode().Flags.VisitAll(func(flag *pflag.Flag) { require.Contains(t, string(manual), "`"+flag.Name+"`") })
+}
+
+// The check binds and dials none of the file's addresses.
+func TestComposeFileGivesEachNodeValidSettings(t *testing.T) {
+	data, err := os.ReadFile("../../deploy/compose.yaml")
+	require.NoError(t, err)
+	var compose struct {
+		Services map[string]struct {
+			Command     []string
+			Environment map[string]string
+		}
+	}
+	require.NoError(t, yaml.Unmarshal(data, &compose))
+	require.Len(t, compose.Services, 3)
+	t.Setenv("HOLDFAST_DIR", "/data")
+	for _, service := range compose.Services {
+		for name, value := range service.Environment {
+			t.Setenv(name, value)
+		}
+		output, status := run(t, append([]string{"config", "check"}, service.Command[1:]...)...)
+		require.Zero(t, status, output)
+	}
+}
