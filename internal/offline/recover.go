@@ -77,7 +77,7 @@ func recoverCommand() *cobra.Command {
 		},
 	}
 	command.Flags().StringSliceVar(&survivors, "survivors", nil, "the other nodes whose folders are still there")
-	command.Flags().BoolVar(&yes, "yes", false, "do not ask first")
+	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	return command
 }
 
@@ -94,7 +94,7 @@ func checkOwner(dir string, user int) error {
 }
 
 func ask(ctx context.Context, in io.Reader, out io.Writer) error {
-	fmt.Fprint(out, "Type yes to go on: ")
+	fmt.Fprint(out, "Go ahead? [y/N] ")
 	answer := make(chan string, 1)
 	go func() {
 		lines := bufio.NewScanner(in)
@@ -108,7 +108,8 @@ func ask(ctx context.Context, in io.Reader, out io.Writer) error {
 		}
 	case <-ctx.Done():
 	}
-	return errors.New("not confirmed, and nothing has changed; answer yes, or pass --yes")
+	fmt.Fprintln(out)
+	return errors.New("nothing was changed; answer yes, or add --yes, to go ahead")
 }
 
 func (r recovery) run() error {
@@ -164,7 +165,7 @@ func (r recovery) salvage(found nodeFindings, plan csl.Recovery) error {
 	}
 	for _, store := range found.Partitions {
 		foreign := store.verdict.Identity.Store != 0 && store.verdict.Identity.Cluster != recovered.Cluster
-		if !store.ours || foreign || len(otherHolders(found, store.Partition, plan)) > 0 {
+		if !store.ours || foreign || len(store.losses()) == 0 || len(otherHolders(found, store.Partition, plan)) > 0 {
 			continue
 		}
 		options := filestore.Options{FS: r.folder.disk, Dir: r.folder.store(store.Partition), Cluster: recovered.Cluster, Partition: store.Partition}
