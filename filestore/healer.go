@@ -68,10 +68,18 @@ func (h *Healer) Finish() error {
 		return ErrNotHealed
 	}
 	state.Identity.Healed, state.Identity.Torn = h.lease, false
+	return inOrder(s.SyncMark, h.DiscardDamaged, func() error { return s.setIdentity(state.Identity) })
+}
+
+// DiscardDamaged deletes the log that Open set aside because it could not be used,
+// if there is one. It is otherwise kept until Finish.
+func (h *Healer) DiscardDamaged() error {
+	if !h.open() {
+		return ErrClosed
+	}
+	o := h.store.options
 	return inOrder(
-		s.SyncMark,
-		func() error { return s.options.FS.RemoveAll(filepath.Join(s.options.Dir, damagedName)) },
-		func() error { return s.options.FS.SyncDir(s.options.Dir) },
-		func() error { return s.setIdentity(state.Identity) },
+		func() error { return o.FS.RemoveAll(filepath.Join(o.Dir, damagedName)) },
+		func() error { return o.FS.SyncDir(o.Dir) },
 	)
 }

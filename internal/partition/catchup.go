@@ -17,6 +17,8 @@ type catchUp struct {
 	pull   pull
 	// inbox holds frames of the target that are yet to be written.
 	inbox []filestore.Frame
+	// madeRoom is set once a ruined log has been asked to give way to this one.
+	madeRoom bool
 }
 
 // matched returns the last frame that the log shares with the target. What is
@@ -95,6 +97,10 @@ func framesOf(log filestore.History, frames []filestore.Frame) []filestore.Frame
 // made on any weaker evidence could drop a frame that this replica acknowledged,
 // and a crash before the rest arrived would lose it.
 func (c *Core) healTask() Task {
+	if c.mustMakeRoom() {
+		c.term.catchUp.madeRoom = true
+		return &MakeRoom{Lease: c.term.lease}
+	}
 	frames := c.term.catchUp.inbox
 	c.term.catchUp.inbox = nil
 	for len(frames) > 0 && c.log.History.Holds(frames[0].Position()) {
@@ -108,10 +114,17 @@ func (c *Core) healTask() Task {
 		c.cache = cache{}
 		return &Heal{Lease: c.term.lease, Cut: conflict, Frames: frames}
 	}
-	if c.holdsLeaseStart() && (c.lost() || c.log.Identity.Torn) {
+	if c.holdsLeaseStart() && !c.recordedWhole() {
 		return &FinishHealing{Lease: c.term.lease}
 	}
 	return nil
+}
+
+// mustMakeRoom reports whether a log that was set aside may be keeping its replacement
+// off the disk. A plan shows that the primary has every frame, so it is of no more use.
+func (c *Core) mustMakeRoom() bool {
+	up := &c.term.catchUp
+	return c.state == cluster.ReplicaHealing && up.source != "" && !up.madeRoom && c.log.Identity.Healed == 0 && c.room != filestore.Plenty
 }
 
 func (t *Heal) done(c *Core) {
@@ -122,3 +135,4 @@ func (t *Heal) done(c *Core) {
 }
 
 func (*FinishHealing) done(*Core) {}
+func (*MakeRoom) done(*Core)      {}

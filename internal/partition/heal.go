@@ -26,8 +26,13 @@ func (c *Core) holdsLeaseStart() bool {
 	return c.leaseStartSynced() && c.vouched(c.log.History.Last.Index) >= c.term.start
 }
 
-// healed also needs the store to have recorded that it is whole.
-func (c *Core) healed() bool { return c.holdsLeaseStart() && !c.lost() && !c.log.Identity.Torn }
+func (c *Core) healed() bool { return c.holdsLeaseStart() && c.recordedWhole() }
+
+// recordedWhole reports whether the store says that it has healed, since it took its
+// ID and since it was last lost or torn.
+func (c *Core) recordedWhole() bool {
+	return c.log.Identity.Healed != 0 && !c.lost() && !c.log.Identity.Torn
+}
 
 // offerPlans tells each replica once, unasked. It is told again whenever it answers.
 func (c *Core) offerPlans() {
@@ -41,9 +46,13 @@ func (c *Core) offerPlans() {
 	}
 }
 
+// sendPlan gives the primary's own history, and not that of the log which it adopted.
+// That one may not reach back to frames which the primary still has, and the replica
+// would ask for a snapshot that is no help to it.
 func (c *Core) sendPlan(p *peer) {
 	p.planned = true
-	c.send(p.node, Plan{History: c.term.catchUp.target, First: c.firstFor(p), Commit: c.commit, Urgent: c.urgent(p.node)})
+	history := filestore.History{Starts: c.log.History.Starts, Last: cluster.Position{Lease: c.term.lease, Index: c.term.start}}
+	c.send(p.node, Plan{History: history, First: c.firstFor(p), Commit: c.commit, Urgent: c.urgent(p.node)})
 }
 
 // startLease commits everything so far once a majority has healed. The primary is

@@ -117,12 +117,21 @@ func (c *Core) waiting() string {
 			return why
 		}
 	}
-	if len(c.log.Holes) > 0 && c.life.open {
-		return fmt.Sprintf("frame %d is damaged (%d in all): waiting for a good copy from %s",
-			c.log.Holes[0].First, c.log.Holes.Count(), names(c.others()))
+	if len(c.log.Holes) == 0 || !c.life.open {
+		return ""
 	}
-	return ""
+	damage := fmt.Sprintf("frame %d is damaged (%d in all)", c.log.Holes[0].First, c.log.Holes.Count())
+	if len(c.others()) == 0 {
+		return damage + noOtherCopy
+	}
+	return damage + ": waiting for a good copy from " + names(c.others())
 }
+
+// These end a reason that no amount of waiting takes away.
+const (
+	wayOut      = "; see holdfast recover"
+	noOtherCopy = ", and there is no other copy" + wayOut
+)
 
 func (c *Core) waitingForRole() string {
 	switch {
@@ -151,7 +160,7 @@ func (c *Core) waitingForAnswers() string {
 	why := "waiting for " + c.peerNames(func(p *peer) bool { return p.answer == nil }) + " to say where its log ends"
 	switch {
 	case len(lost) == len(c.assignment.Replicas) || len(lost) > 0 && c.allAnswered():
-		return "too few intact copies are left: " + names(lost) + " lost data"
+		return "too few intact copies are left: " + names(lost) + " lost data" + wayOut
 	case len(lost) > 0:
 		return why + ", because " + names(lost) + " lost data"
 	case lead.awaitingUntorn:
@@ -170,6 +179,9 @@ func (c *Core) allAnswered() bool {
 }
 
 func (c *Core) waitingForFrame(index cluster.Index) string {
+	if len(c.others()) == 0 {
+		return fmt.Sprintf("frame %d is damaged", index) + noOtherCopy
+	}
 	if c.allAnswered() {
 		return fmt.Sprintf("waiting for a good copy of frame %d from %s", index, names(c.others()))
 	}

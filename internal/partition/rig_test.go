@@ -154,6 +154,8 @@ func (r *rig) perform(task Task) {
 		write(t.Frames)
 	case *SetGate:
 		t.Receipt = r.store.History.Last
+	case *FinishHealing:
+		r.store.Identity.Healed = t.Lease
 	case *Renew:
 		r.store.Identity.Store += 100
 	case *Apply:

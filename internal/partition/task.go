@@ -64,6 +64,9 @@ type (
 	// FinishHealing records that the store is no longer lost or torn.
 	FinishHealing struct{ Lease cluster.LeaseID }
 
+	// MakeRoom deletes what is left of a log that could not be opened.
+	MakeRoom struct{ Lease cluster.LeaseID }
+
 	// Examine finds the holes around a frame that could not be read.
 	Examine struct{ Frame cluster.Index }
 

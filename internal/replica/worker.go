@@ -120,6 +120,8 @@ func (w *Worker) write(task partition.Task) (err error) {
 		})
 	case *partition.FinishHealing:
 		return w.heal(t.Lease, (*filestore.Healer).Finish)
+	case *partition.MakeRoom:
+		return w.heal(t.Lease, (*filestore.Healer).DiscardDamaged)
 	case *partition.Examine:
 		return w.store.Examine(t.Frame)
 	case *partition.Repair:

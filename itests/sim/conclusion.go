@@ -108,11 +108,11 @@ func (w *world) whole() bool {
 		if report.Lease != p.Lease || !report.CaughtUp || report.Lost || report.Holes > 0 || report.Last != w.oracle.committed.Last {
 			return false
 		}
-		if n.process.pausedUntil > w.now || !n.deliver(m.messages) {
-			return false
-		}
 	}
-	return true
+	return !slices.ContainsFunc(p.Replicas, func(record cluster.Replica) bool {
+		n := w.node(record.Node)
+		return n.process.pausedUntil > w.now || !n.deliver(n.machine().messages)
+	})
 }
 
 func (w *world) tidy() bool {
@@ -125,7 +125,7 @@ func (w *world) tidy() bool {
 			}
 		}
 		// A store's folder holds its identity and one log.
-		if member && (n.core() == nil || len(n.process.shell.lent) > 0 || len(slices.DeleteFunc(n.folders(storeDir), func(s string) bool { return s == "damaged" || s == "identity.tmp" })) != 2) {
+		if member && (n.core() == nil || len(n.process.shell.lent) > 0 || len(n.folders(storeDir)) != 2) {
 			return false
 		}
 	}

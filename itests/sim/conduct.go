@@ -106,8 +106,8 @@ func (s *shell) checkAfter(j *job, done partition.Done) {
 		clear(s.requested)
 	case *partition.Install:
 		clear(s.lent)
-		if s.machine.broken = done.Err != nil; s.machine.paused {
-			w.violate("services left paused: %s, after an install that ended with %v", s.node.id, done.Err)
+		if s.machine.paused != (done.Err != nil) {
+			w.violate("services misused: paused is %t on %s, after an install that ended with %v", s.machine.paused, s.node.id, done.Err)
 		}
 	}
 }
@@ -118,7 +118,7 @@ func (s *shell) checkResult(task partition.Task) {
 	case *partition.Open:
 		if t.Recovery.Lost != "" {
 			w.tally["stores found lost"]++
-			if !s.node.harmed && w.oracle.copies[s.node.index].log.Identity.Store != 0 {
+			if !s.node.harmed {
 				w.violate("lost with no damage: %s: %s", s.node.id, t.Recovery.Lost)
 			}
 		}
@@ -148,6 +148,10 @@ func (s *shell) checkResult(task partition.Task) {
 			w.violate("snapshot unasked: %s", s.node.id)
 		case t.Manifest.History.Last.Index < applied:
 			w.violate("snapshot not flushed: %s lends %v, but had applied %d", s.node.id, t.Manifest.History.Last, applied)
+		}
+	case *partition.Stage:
+		if t.Rejected {
+			w.tally["snapshots rejected"]++
 		}
 	case *partition.Release:
 		delete(s.lent, t.ID)

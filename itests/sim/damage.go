@@ -29,6 +29,7 @@ func (w *world) harm(n *node) bool {
 			smallest = len(p.Replicas) - 1
 		}
 	}
+	smallest = min(smallest, w.mix.replicas) // the planner takes away what is to spare
 	if harmed := w.countHarmed(); !n.harmed && harmed >= smallest/2 {
 		if !w.mix.reckless {
 			return false

@@ -1,12 +1,14 @@
 package sim
 
 import (
+	"path"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/partition"
 )
 
@@ -156,4 +158,41 @@ func TestFullReplicaThatCommitsNeedStopsPuts(t *testing.T) {
 
 	c.boot()
 	s.until("a takes puts", a.core().HasRoom)
+}
+
+// ruinLog leaves a node with a log that cannot be opened, and is set aside.
+func (s *scene) ruinLog(n *node) {
+	n.kill()
+	n.harmed, n.everHarmed = true, true
+	require.NoError(s.t, n.disk.RemoveAll(storeDir+"/log-000001/checkpoint"))
+	for _, file := range n.disk.Files() {
+		if path.Ext(file.Path) == ".segment" {
+			require.NoError(s.t, n.disk.RemoveAll(file.Path))
+			return
+		}
+	}
+}
+
+func TestRuinedLogGivesUpItsRoomToTheHealing(t *testing.T) {
+	s := newScene(t, func(m *mix) { m.maxBody = 900 })
+	s.commit(60)
+	s.until("all are whole", s.whole)
+	s.ruinLog(s.b)
+	require.NoError(t, s.b.disk.RemoveAll(nodeDir+"/reserve"))
+	s.b.disk.SetCapacity(s.b.disk.Used() + reserveSize)
+	s.b.boot()
+	s.until("all are whole", s.whole)
+}
+
+func TestRuinedLogOfAStoreThatNeverServedIsNotKept(t *testing.T) {
+	s := newScene(t, withSpare)
+	d := s.nodes[3]
+	d.unheardUntil = forever
+	require.True(t, s.ledger.order(ledger.Command{Kind: ledger.BeginMove, Move: ledger.Move{From: s.c.id, To: d.id}}))
+	s.until("d has a store", func() bool { return d.machine() != nil })
+	s.ruinLog(d)
+	d.unheardUntil = 0
+	d.boot()
+	s.reaches(d, cluster.ReplicaHealed)
+	require.NotContains(t, d.folders(storeDir), "damaged")
 }

@@ -16,9 +16,11 @@ type fault struct {
 
 func (f fault) String() string { return f.name }
 
+func isolation() fault { return fault{"isolate", func(w *world, n *node) { n.isolate(w.outage()) }} }
+
 func allFaults() []fault {
 	return []fault{
-		{"isolate", func(w *world, n *node) { n.isolate(w.outage()) }},
+		isolation(),
 		{"cut off", (*world).cutOff},
 		{"split", (*world).split},
 		{"cut one way", (*world).cutOneWay},

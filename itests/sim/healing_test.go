@@ -62,6 +62,29 @@ func TestFarBehindReplicaIsMadePrimary(t *testing.T) {
 	}
 }
 
+func TestPrimarySuppliesFramesThatTheLogItAdoptedHadReclaimed(t *testing.T) {
+	s := newScene(t)
+	a, b, c := s.a, s.b, s.c
+	a.kill()
+	defer c.machine().store.Hold()()
+	for range 2 {
+		s.promote(b)
+		s.commit(40)
+	}
+	require.True(t, b.confirm(0))
+	s.until("b has forgotten the earlier leases", func() bool { return len(b.machine().store.State().History.Starts) == 1 })
+	c.isolate(forever)
+	s.offer(b)
+	s.name(c)
+	s.reaches(b, cluster.ReplicaHealing)
+	s.network.mend()
+	s.untilActive()
+
+	a.boot()
+	s.until("all are whole", s.whole)
+	require.Zero(t, a.core().Counts().SnapshotsInstalled)
+}
+
 func TestOldHealingRepliesCountForNothing(t *testing.T) {
 	s := newScene(t)
 	a, b, c := s.a, s.b, s.c

@@ -51,8 +51,6 @@ type machine struct {
 	active            bool
 	lease             cluster.LeaseID
 	paused, discarded bool
-	// broken is set after a failed install, which leaves the store unfit to read.
-	broken bool
 }
 
 type message struct {
@@ -147,7 +145,7 @@ func (m *machine) read(messages []message) cluster.Index {
 	if damage, ok := errors.AsType[*filestore.Damage](err); ok && m.node.everHarmed {
 		return damage.Frame
 	}
-	if err != nil && !m.broken {
+	if err != nil {
 		m.w.violate("unreadable message: %s: %v", m.node.id, err)
 	}
 	return 0

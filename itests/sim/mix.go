@@ -117,11 +117,7 @@ func drawMix(d dice) mix {
 	m.maxBody = pick(d, 0, 100, 100, 900)
 	m.backlog = pick(d, 0, 3, 20, 1000)
 
-	if d.chance(12) {
-		m.cramp()
-	}
-
-	m.duration = pick(d, 400*ms, 800*ms)
+	m.duration = pick(d, 400*ms, 800*ms, 800*ms)
 	m.faultEvery = pick(d, 8*ms, 25*ms, 80*ms)
 	m.outage = pick(d, 40*ms, 200*ms, 600*ms)
 	share := pick[percent](d, 15, 30, 70)
@@ -137,6 +133,12 @@ func drawMix(d dice) mix {
 	m.ambush = pick[percent](d, 0, 5, 25)
 	m.reckless, m.limp, m.blackout = d.chance(5), d.chance(30), d.chance(20)
 	m.audit = pick[percent](d, 0, 3)
+	switch d.IntN(8) {
+	case 0:
+		m.cramp()
+	case 1:
+		m.churn()
+	}
 	return m
 }
 
@@ -145,4 +147,13 @@ func drawMix(d dice) mix {
 func (m *mix) cramp() {
 	m.diskSize, m.segmentSize = 2*reserveSize+8<<10, min(m.segmentSize, 1<<10)
 	m.putEvery, m.maxBody, m.backlog = 4*ms, 500, 200
+}
+
+// churn reclaims the log as fast as it is written, so that any absence ends in a
+// snapshot, and one of many parts.
+func (m *mix) churn() {
+	m.segmentSize, m.tuning.Chunk, m.tuning.Retain, m.tuning.CheckpointEvery = 512, 64, 1, 512
+	m.putEvery, m.maxBody, m.backlog = 4*ms, 100, 20
+	m.faultEvery, m.ambush = 80*ms, 10
+	m.faults = append(m.faults, isolation(), isolation())
 }

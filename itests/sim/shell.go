@@ -149,7 +149,8 @@ func (s *shell) perform(j *job) {
 	}
 	s.checkAfter(j, done)
 	switch j.Task.(type) {
-	case *partition.Heal, *partition.Install, *partition.Renew, *partition.Lend, *partition.Close:
+	case *partition.Heal, *partition.Install, *partition.Renew, *partition.Close, *partition.Repair,
+		*partition.Lend, *partition.ReadChunk, *partition.Stage:
 		w.ambush(s.node)
 	}
 	w.at(w.now+w.upTo(w.mix.taskTime), p, func() { s.step(done) })
