@@ -27,12 +27,19 @@ func (s *State) OldestNeeded() (cluster.Index, bool) {
 	return s.oldest, true
 }
 
-// Stored is about how much of the log the kept messages need.
-func (s *State) Stored() (bytes int64) {
+// Turnover changes whenever messages are removed, and not when they are put or carried.
+type Turnover struct {
+	removed uint64
+	queues  int
+}
+
+// Turnover returns the state's present Turnover.
+func (s *State) Turnover() Turnover {
+	t := Turnover{queues: len(s.queues)}
 	for _, q := range s.queues {
-		bytes += q.backlog.stored
+		t.removed += uint64(q.backlog.next-1) - uint64(q.backlog.messages)
 	}
-	return bytes
+	return t
 }
 
 // Occupancy estimates how much of each extent the kept messages need. It looks at
@@ -100,7 +107,8 @@ func (s *State) applyCarry(d *decoder, record storagemgr.Record) {
 	for d.more() {
 		seq := d.seq()
 		to := Location{record.Address, uint32(len(record.Data) - len(d.rest))}
-		if d.message(&Message{}); d.failed || q == nil {
+		var m Message
+		if d.message(&m); d.failed || q == nil {
 			continue
 		}
 		c := q.backlog.chunk(seq.chunk())
@@ -113,7 +121,7 @@ func (s *State) applyCarry(d *decoder, record storagemgr.Record) {
 		moved = c
 		e := &q.unpacker.unpack(c)[seq.slot()]
 		q.backlog.count(e, -1)
-		e.Location = to
+		e.Location, e.subject = to, uint32(len(m.Subject))
 		q.backlog.count(e, 1)
 	}
 	if moved != nil {

@@ -13,7 +13,9 @@ type entry struct {
 	key   Key
 	// size counts the body and the headers.
 	size uint32
-	slot uint8
+	// subject is the length of the subject of a message that shares its record.
+	subject uint32
+	slot    uint8
 }
 
 // due is the earliest time for the message's first delivery.
@@ -24,10 +26,10 @@ func (e *entry) due() Instant {
 	return (e.time + e.delay).instant()
 }
 
-// overhead is what a record of one message holds besides size.
+// overhead is what the log holds for the message besides size, as far as is known.
 func (e *entry) overhead() uint32 {
 	if e.Part != 0 {
-		return 0
+		return e.subject
 	}
 	return e.Length - e.size
 }
@@ -36,7 +38,7 @@ func (e *entry) overhead() uint32 {
 func (e *entry) stored() int64 {
 	const ownRecord = 32
 	if e.Part != 0 {
-		return int64(e.size) + ownRecord
+		return int64(e.size) + int64(e.subject) + ownRecord
 	}
 	return int64(e.Length) + storagemgr.RecordOverhead
 }
@@ -165,8 +167,8 @@ func (d *decoder) entry(e *entry) {
 	if flags&entryOverhead != 0 {
 		overhead = d.tally()
 	}
-	if e.Part == 0 {
-		e.Length = e.size + overhead
+	if e.subject = overhead; e.Part == 0 {
+		e.Length, e.subject = e.size+overhead, 0
 	}
 	if flags&entryTime != 0 {
 		e.time += millis(d.signed())

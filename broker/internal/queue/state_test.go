@@ -254,3 +254,18 @@ func TestABackupCarriesEachGroupsPosition(t *testing.T) {
 	require.Equal(t, Result{Outcome: Duplicate, Number: 5}, to.putMessage("id", Message{}))
 	require.Equal(t, Result{Number: 9}, to.putMessage("", Message{}))
 }
+
+// A carry that took more room than it was thought to need would be repeated for ever.
+func TestOccupancyCoversWhatACarryWrites(t *testing.T) {
+	r := newRig(t, nil)
+	for range 300 {
+		r.putMessage("", Message{Key: 1, Subject: make([]byte, 500)})
+	}
+	var written int64
+	for _, record := range r.carryRecords(r.next.Frame) {
+		r.commit(record)
+		written += int64(len(record))
+	}
+	r.restart()
+	require.InEpsilon(t, written, r.replica.Occupancy([]storagemgr.Extent{{Last: r.next.Frame}})[0], 0.05)
+}

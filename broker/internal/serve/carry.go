@@ -3,19 +3,14 @@ package serve
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
-	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
 const (
 	upkeepPeriod = 250 * time.Millisecond
-	// carrySlack is how many of the largest extent a carry must free, beyond what it
-	// writes, to be worth making.
-	carrySlack = 2
 	// carryStride is how many bytes of messages are on their way forward at once, and
 	// carryRecord about how many share a record.
 	carryStride = 2 << 20
@@ -25,17 +20,8 @@ const (
 // porter carries old messages to the end of the log, so that its front can be reclaimed.
 type porter struct {
 	*term
-	reader reader
-	// front is the first extent that was still needed at the last look.
-	front cluster.Index
-	// hopeless is what the log was like when a carry last turned out not to pay.
-	hopeless survey
-}
-
-type survey struct {
-	front        cluster.Index
-	extents      int
-	stored, gain int64
+	reader  reader
+	planner planner
 }
 
 func (t *term) upkeep(ctx context.Context) {
@@ -64,44 +50,12 @@ func (p *porter) plan() (chosen []storagemgr.Extent) {
 	if len(extents) < 2 {
 		return nil
 	}
-	extents = extents[:len(extents)-1] // the last is still being written
-	cramped := p.cramped.Swap(false)
+	p.planner.cramped = p.cramped.Swap(false) || p.planner.cramped
 	_ = p.locked(func(state *queue.State) error { // after the term there is nothing to plan
-		oldest, needed := state.OldestNeeded()
-		first := slices.IndexFunc(extents, func(e storagemgr.Extent) bool { return e.Last >= oldest })
-		if !needed || first < 0 {
-			return nil
-		}
-		// While the front moves by itself, consumers are doing this work for nothing.
-		pinned, was := extents[first:], p.front
-		if p.front = pinned[0].Last; p.front != was {
-			return nil
-		}
-		now := survey{front: p.front, extents: len(pinned), stored: state.Stored(), gain: 1}
-		if !cramped {
-			now.gain = carrySlack * slices.MaxFunc(pinned, func(a, b storagemgr.Extent) int { return int(a.Bytes - b.Bytes) }).Bytes
-		}
-		if now != p.hopeless {
-			if chosen = worthCarrying(pinned, state.Occupancy(pinned), now.gain); chosen == nil {
-				p.hopeless = now
-			}
-		}
+		chosen = p.planner.plan(state, extents[:len(extents)-1])
 		return nil
 	})
 	return chosen
-}
-
-// worthCarrying returns the front of the log whose emptying gains most, if that is
-// enough. The gain is what would be freed for good, less what would be written. So no
-// more is ever carried than is freed, and the log stays within about twice its live data.
-func worthCarrying(extents []storagemgr.Extent, occupied []int64, enough int64) (front []storagemgr.Extent) {
-	var gain int64
-	for i, extent := range extents {
-		if gain += extent.Bytes - 2*occupied[i]; gain >= enough {
-			front, enough = extents[:i+1], gain
-		}
-	}
-	return front
 }
 
 // empty carries forward every kept message up to the end of an extent.
