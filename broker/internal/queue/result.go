@@ -60,9 +60,12 @@ func (r Result) Append(buffer []byte) []byte {
 }
 
 // ReadResult decodes what Result.Append wrote. The result points into encoded.
-func ReadResult(encoded []byte) Result {
+func ReadResult(encoded []byte) (Result, error) {
 	d := decoder{rest: encoded}
 	r := Result{Outcome: Outcome(d.byte()), Number: d.number()}
+	if d.failed || r.Outcome > OutOfOrder {
+		return Result{}, ErrMalformed
+	}
 	r.Reply = d.rest
-	return r
+	return r, nil
 }

@@ -17,6 +17,8 @@ var (
 		"the disks that hold the queue are full; consume or purge messages, or add space, and puts will resume")
 	errUnknown = wire.Errorf(wire.CodeOutcomeUnknown,
 		"a majority of the replicas did not answer in time, so this may yet take effect; repeat a put with the same %s", wire.HeaderID)
+	errNoResult = wire.Errorf(wire.CodeInternal,
+		"the request was committed, but its result is unreadable; repeat a put with the same %s", wire.HeaderID)
 	errDamaged = wire.Errorf(wire.CodeDamaged,
 		"this node's copy of a message is damaged and is being repaired; try again in a moment")
 )

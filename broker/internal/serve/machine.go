@@ -51,12 +51,10 @@ func (m *machine) Apply(record storagemgr.Record) []byte {
 		// To skip it would fork the state; a panic fails this replica alone.
 		panic(err)
 	}
-	if m.term == nil {
-		return nil
-	}
-	if m.term.primary.Stirred() {
+	if m.term != nil && m.term.primary.Stirred() {
 		signal(m.term.stirred)
 	}
+	// An append can outlast its term: the next primary may be the one to commit it.
 	m.result = result.Append(m.result[:0])
 	return m.result
 }

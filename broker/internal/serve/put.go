@@ -111,13 +111,17 @@ func (in *intake) put(to *route, m *nats.Msg, now queue.Instant) error {
 	})
 	t, reply, size := in.term, m.Reply, len(m.Data)
 	return t.replica.AppendAsync(storagemgr.Growing, in.record, func(result []byte, err error) {
-		t.answerPut(to, reply, size, queue.ReadResult(result), err)
+		t.answerPut(to, reply, size, result, err)
 	})
 }
 
-func (t *term) answerPut(to *route, reply string, size int, result queue.Result, err error) {
+func (t *term) answerPut(to *route, reply string, size int, encoded []byte, err error) {
+	result, err := resultOf(encoded, err)
 	if err == nil {
 		err = outcomeError(result, to.name)
+	}
+	if err == nil && result.Number == 0 {
+		err = errNoResult
 	}
 	if err != nil {
 		t.refusePut(reply, err)
@@ -160,13 +164,17 @@ func (in *intake) putBatch(to *route, m *nats.Msg, now queue.Instant) error {
 	}
 	t, reply, count := in.term, m.Reply, batch.Count
 	return t.replica.AppendAsync(class, in.record, func(result []byte, err error) {
-		t.answerBatch(to, reply, count, size, queue.ReadResult(result), err)
+		t.answerBatch(to, reply, count, size, result, err)
 	})
 }
 
-func (t *term) answerBatch(to *route, reply string, count, size int, result queue.Result, err error) {
+func (t *term) answerBatch(to *route, reply string, count, size int, encoded []byte, err error) {
+	result, err := resultOf(encoded, err)
 	if err == nil {
 		err = outcomeError(result, to.name)
+	}
+	if err == nil && len(result.Reply) == 0 {
+		err = errNoResult
 	}
 	if err != nil {
 		t.refusePut(reply, err)

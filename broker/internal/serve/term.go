@@ -130,6 +130,18 @@ func (t *term) locked(use func(state *queue.State) error) error {
 	return use(t.machine.state)
 }
 
+// resultOf reads what the callback of an append is given.
+func resultOf(reply []byte, err error) (queue.Result, error) {
+	if err != nil {
+		return queue.Result{}, err
+	}
+	result, err := queue.ReadResult(reply)
+	if err != nil {
+		return queue.Result{}, errNoResult
+	}
+	return result, nil
+}
+
 // commit appends records, and waits for them all. It returns the result of the last,
 // or else the first error, or the first result that says that a record was refused.
 func (t *term) commit(ctx context.Context, class storagemgr.Class, records ...[]byte) (queue.Result, error) {
@@ -139,7 +151,7 @@ func (t *term) commit(ctx context.Context, class storagemgr.Class, records ...[]
 	}
 	answers := make(chan answer, len(records))
 	done := func(reply []byte, err error) {
-		result := queue.ReadResult(reply)
+		result, err := resultOf(reply, err)
 		answers <- answer{queue.Result{Outcome: result.Outcome, Number: result.Number}, err}
 	}
 	for i, record := range records {
