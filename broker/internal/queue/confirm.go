@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -16,16 +17,16 @@ const (
 	ReasonLimit      = "max_deliveries: the limit was lowered"
 )
 
-// Attempt tells one delivery of a message from the others. It holds the low bits
-// of the lease, the delivery's count, and the serial of its parcel. The serial is
+// Attempt tells one delivery of a message from the others. It holds its
+// primary's tag, the delivery's count, and the serial of its parcel. The serial is
 // exact but dies with the primary; a successor goes by the count.
 type Attempt uint64
 
 func (p *Primary) attempt(t try) Attempt {
-	return Attempt(uint16(p.lease))<<48 | Attempt(min(t.count, math.MaxUint16))<<32 | Attempt(t.serial)
+	return Attempt(p.tag)<<48 | Attempt(min(t.count, math.MaxUint16))<<32 | Attempt(t.serial)
 }
 
-func (a Attempt) lease() uint16  { return uint16(a >> 48) }
+func (a Attempt) tag() uint16    { return uint16(a >> 48) }
 func (a Attempt) count() uint32  { return uint32(uint16(a >> 32)) }
 func (a Attempt) serial() uint32 { return uint32(a) }
 
@@ -37,7 +38,7 @@ func (d *dispatcher) current(seq Seq, attempt Attempt) (t try, flying, current b
 		}
 		t = d.history(seq)
 	}
-	if ours := attempt.lease() == uint16(d.primary.lease); ours || t.serial != 0 {
+	if ours := attempt.tag() == d.primary.tag; ours || t.serial != 0 {
 		return t, flying, ours && t.serial != 0 && attempt.serial() == t.serial
 	}
 	// The attempt may be one that the last primary did not live to record.
@@ -77,20 +78,23 @@ func (c Consumer) Confirm(word wire.Confirm, now Instant) (taken bool) {
 	}
 	t, flying, current := d.current(seq, attempt)
 	if !current || flying && t.answered {
-		// A repeated +TERM is answered, in case the first answer was lost.
-		repeat := word.Action == wire.ActionTerm && (current || d.group.notes[seq].standing == dead)
-		if repeat {
+		// A repeated +TERM is answered, in case the first answer was lost. So may the
+		// first record have been.
+		switch {
+		case word.Action != wire.ActionTerm:
+			return false
+		case current:
+			d.record(seq, note{standing: dead, count: t.count, time: now, reason: reasonOf(word)})
+		case d.group.notes[seq].standing == dead:
 			d.primary.Flush()
+		default:
+			return false
 		}
-		return repeat
+		return true
 	}
 	switch word.Action {
 	case wire.ActionTerm:
-		reason := ReasonTerminated
-		if word.Reason != "" {
-			reason = strings.ToValidUTF8(word.Reason, "\ufffd")
-		}
-		d.kill(seq, t, reason, now)
+		d.kill(seq, t, reasonOf(word), now)
 	case wire.ActionNak:
 		wait := word.Delay
 		if wait == 0 {
@@ -110,6 +114,10 @@ func (c Consumer) Confirm(word wire.Confirm, now Instant) (taken bool) {
 		return false
 	}
 	return true
+}
+
+func reasonOf(term wire.Confirm) string {
+	return cmp.Or(strings.ToValidUTF8(term.Reason, "\ufffd"), ReasonTerminated)
 }
 
 // Bounce takes back, uncounted, the deliveries from first to last of the parcel

@@ -141,6 +141,7 @@ func (l *laggard) commitFirst(t *rapid.T, count int) {
 	for _, p := range l.pending[:count] {
 		l.commit(p.record)
 		for _, parcel := range p.counted {
+			l.primary.Sending(parcel, l.now)
 			l.send(t, parcel)
 		}
 	}

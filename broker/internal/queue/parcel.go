@@ -17,7 +17,7 @@ type Parcel struct {
 	Deliveries []Delivery
 	// Counted is set if the deliveries count toward a limit. Then the parcel may be
 	// sent only once its Step's record is committed, so that no failover gives a
-	// message more deliveries than the limit allows.
+	// message more deliveries than the limit allows. Call Sending first.
 	Counted bool
 	// Err says that the queue or the group is gone.
 	Err error
@@ -97,6 +97,10 @@ func (d *dispatcher) choose(fetch Fetch, now Instant) (chosen []Delivery) {
 	}
 	p.serial = max(p.serial+1, 1)
 	deadline := now.Add(g.AckWait)
+	until := deadline
+	if g.MaxDeliveries > 0 {
+		until = deadline.Add(holdTime) // a slow commit must not use up a delivery; see Sending
+	}
 	var size int64
 	for len(chosen) < fetch.Batch && len(d.flights) < g.MaxUnconfirmed {
 		// The allowance limits the search, and not what is found.
@@ -119,6 +123,8 @@ func (d *dispatcher) choose(fetch Fetch, now Instant) (chosen []Delivery) {
 		d.ready.pop()
 		p.effort--
 		switch {
+		case e != nil && !flying && past.until > now: // the clock has been set back
+			d.delayed.push(turn{past.until, seq})
 		case !offered:
 		case g.spent(past.count): // the limit has been lowered
 			d.kill(seq, past, ReasonLimit, now)
@@ -126,7 +132,7 @@ func (d *dispatcher) choose(fetch Fetch, now Instant) (chosen []Delivery) {
 			if chosen == nil {
 				chosen = make([]Delivery, 0, min(int64(fetch.Batch), int64(g.MaxUnconfirmed), g.owedCount, 4*chunkSpan))
 			}
-			t := try{count: max(past.count+1, past.count), serial: p.serial, until: deadline}
+			t := try{count: max(past.count+1, past.count), serial: p.serial, until: until}
 			chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t)})
 			size += int64(e.size)
 			d.fly(seq, t)
@@ -135,6 +141,21 @@ func (d *dispatcher) choose(fetch Fetch, now Instant) (chosen []Delivery) {
 	}
 	p.bytes -= size
 	return chosen
+}
+
+// Sending starts the ack_wait of a Counted parcel, whose record has been committed.
+func (p *Primary) Sending(parcel Parcel, now Instant) {
+	d, err := p.find(parcel.Queue, parcel.GroupName)
+	if err != nil || d.group.ID != parcel.Group {
+		return
+	}
+	for _, delivery := range parcel.Deliveries {
+		if t := d.flights[delivery.Seq]; t.serial == delivery.Attempt.serial() && !t.answered {
+			t.until = now.Add(d.group.AckWait)
+			d.fly(delivery.Seq, t)
+		}
+	}
+	d.rouse()
 }
 
 // How a group waits for a message that cannot be read. A repair is usually quick,

@@ -29,7 +29,7 @@ const (
 // log to change, in case the record was not stored.
 const recheck = 100 * time.Millisecond
 
-// Primary delivers a State's messages during one lease. It keeps what a successor
+// Primary delivers a State's messages from Lead to Resign. It keeps what a successor
 // can do without or work out again: the waiting fetches, exact deadlines, and each
 // group's place in the backlog.
 //
@@ -38,7 +38,8 @@ const recheck = 100 * time.Millisecond
 // when their records are applied.
 type Primary struct {
 	state *State
-	lease cluster.LeaseID
+	// tag tells this Primary's attempts from those of recent others.
+	tag uint16
 	// serial numbers the parcels.
 	serial uint32
 
@@ -58,7 +59,13 @@ type Primary struct {
 
 // Lead makes s the primary's state, until Resign.
 func (s *State) Lead(lease cluster.LeaseID) *Primary {
-	p := &Primary{state: s, lease: lease}
+	// A primary that has gone passive may resume in the same lease. The stride keeps
+	// its new tag clear of the neighbouring leases'.
+	const stride = 257
+	if s.resumptions++; lease != s.led {
+		s.led, s.resumptions = lease, 0
+	}
+	p := &Primary{state: s, tag: uint16(lease) + stride*s.resumptions}
 	s.primary = p
 	for _, q := range s.queues {
 		p.redefined(q, nil)
@@ -66,7 +73,7 @@ func (s *State) Lead(lease cluster.LeaseID) *Primary {
 	return p
 }
 
-// Resign ends the lease, and returns the fetches that are still to be answered.
+// Resign ends the Primary, and returns the fetches that are still to be answered.
 // Only Leading may be called after it.
 func (p *Primary) Resign() (unanswered []Fetch) {
 	for _, parcel := range p.parcels {

@@ -77,6 +77,11 @@ func (r *rig) settle() (parcels []Parcel) {
 		parcels = append(parcels, work.Parcels...)
 		if work.Record != nil {
 			r.commit(work.Record)
+			for _, parcel := range work.Parcels {
+				if parcel.Counted {
+					r.primary.Sending(parcel, r.now)
+				}
+			}
 		} else if work.Next > r.now {
 			return parcels
 		}

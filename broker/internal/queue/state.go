@@ -36,6 +36,9 @@ type State struct {
 	selections  []selection
 	outcomes    []wire.Outcome
 	primary     *Primary
+	// led is the lease of the latest Lead, and resumptions how many came before it in that lease.
+	led         cluster.LeaseID
+	resumptions uint16
 }
 
 // NewState returns the state of an empty log.

@@ -64,13 +64,7 @@ func (t *term) consume(ctx context.Context) {
 			return
 		}
 		for _, c := range d.takeCleared() {
-			for _, parcel := range c.parcels {
-				if c.err == nil {
-					d.courier.deliver(parcel)
-				} else {
-					d.courier.recall(parcel, 0, clientError(c.err))
-				}
-			}
+			d.sendCleared(c)
 		}
 		if next := d.round(first); next < due {
 			due = next
@@ -155,6 +149,25 @@ func (d *desk) clear(c clearance) {
 	}
 	for _, parcel := range c.parcels {
 		d.server.endFetch(parcel.Fetch, errMoved)
+	}
+}
+
+func (d *desk) sendCleared(c clearance) {
+	if c.err != nil {
+		for _, parcel := range c.parcels {
+			d.courier.recall(parcel, 0, clientError(c.err))
+		}
+		return
+	}
+	_ = d.locked(func(*queue.State) error { // after the term, the log's deadlines hold
+		now := queue.At(time.Now())
+		for _, parcel := range c.parcels {
+			d.primary.Sending(parcel, now)
+		}
+		return nil
+	})
+	for _, parcel := range c.parcels {
+		d.courier.deliver(parcel)
 	}
 }
 
