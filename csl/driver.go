@@ -10,8 +10,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/cluster/liveness"
 	"github.com/holdfast/holdfast/csl/internal/journal"
+	"github.com/holdfast/holdfast/csl/internal/liveness"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/cluster/liveness"
+	"github.com/holdfast/holdfast/csl/internal/liveness"
 )
 
 // Ledger is one node's copy of the ledger, and its part in keeping it. Its methods

@@ -8,7 +8,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
-	"github.com/holdfast/holdfast/cluster/liveness"
+	"github.com/holdfast/holdfast/csl/internal/liveness"
 	"github.com/holdfast/holdfast/internal/ledger"
 )
 

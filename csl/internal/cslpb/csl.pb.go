@@ -552,10 +552,13 @@ type Envelope struct {
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// How far the sender's mark has come, and the furthest that the sender has
 	// known the receiver's to be.
-	Sender        *Sighting `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
-	Receiver      *Sighting `protobuf:"bytes,3,opt,name=receiver,proto3" json:"receiver,omitempty"`
-	Raft          []byte    `protobuf:"bytes,4,opt,name=raft,proto3" json:"raft,omitempty"`
-	Welcome       *Snapshot `protobuf:"bytes,5,opt,name=welcome,proto3" json:"welcome,omitempty"`
+	Sender   *Sighting `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
+	Receiver *Sighting `protobuf:"bytes,3,opt,name=receiver,proto3" json:"receiver,omitempty"`
+	Raft     []byte    `protobuf:"bytes,4,opt,name=raft,proto3" json:"raft,omitempty"`
+	Welcome  *Snapshot `protobuf:"bytes,5,opt,name=welcome,proto3" json:"welcome,omitempty"`
+	// With a pre-vote or its answer: the last entry that the sender has applied.
+	AppliedIndex  uint64 `protobuf:"varint,6,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
+	AppliedTerm   uint64 `protobuf:"varint,7,opt,name=applied_term,json=appliedTerm,proto3" json:"applied_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -623,6 +626,20 @@ func (x *Envelope) GetWelcome() *Snapshot {
 		return x.Welcome
 	}
 	return nil
+}
+
+func (x *Envelope) GetAppliedIndex() uint64 {
+	if x != nil {
+		return x.AppliedIndex
+	}
+	return 0
+}
+
+func (x *Envelope) GetAppliedTerm() uint64 {
+	if x != nil {
+		return x.AppliedTerm
+	}
+	return 0
 }
 
 type Sighting struct {
@@ -728,13 +745,15 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	"\rfirst_raft_id\x18\x04 \x01(\x04R\vfirstRaftId\x12 \n" +
 	"\vincarnation\x18\x05 \x01(\x06R\vincarnation\x12\x18\n" +
 	"\astarted\x18\x06 \x01(\bR\astarted\x12\x14\n" +
-	"\x05taken\x18\a \x01(\bR\x05taken\"\xce\x01\n" +
+	"\x05taken\x18\a \x01(\bR\x05taken\"\x96\x02\n" +
 	"\bEnvelope\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12.\n" +
 	"\x06sender\x18\x02 \x01(\v2\x16.holdfast.csl.SightingR\x06sender\x122\n" +
 	"\breceiver\x18\x03 \x01(\v2\x16.holdfast.csl.SightingR\breceiver\x12\x12\n" +
 	"\x04raft\x18\x04 \x01(\fR\x04raft\x120\n" +
-	"\awelcome\x18\x05 \x01(\v2\x16.holdfast.csl.SnapshotR\awelcome\"4\n" +
+	"\awelcome\x18\x05 \x01(\v2\x16.holdfast.csl.SnapshotR\awelcome\x12#\n" +
+	"\rapplied_index\x18\x06 \x01(\x04R\fappliedIndex\x12!\n" +
+	"\fapplied_term\x18\a \x01(\x04R\vappliedTerm\"4\n" +
 	"\bSighting\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serialB6Z4github.com/holdfast/holdfast/csl/internal/cslpbb\x06proto3"

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/cluster/liveness/internal/heartbeatpb"
+	"github.com/holdfast/holdfast/csl/internal/liveness/heartbeatpb"
 )
 
 const (

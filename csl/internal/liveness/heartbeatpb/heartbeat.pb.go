@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: holdfast/cluster/liveness/internal/heartbeatpb/heartbeat.proto
+// source: holdfast/csl/internal/liveness/heartbeatpb/heartbeat.proto
 
 package heartbeatpb
 
@@ -42,7 +42,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[0]
+	mi := &file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -54,7 +54,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[0]
+	mi := &file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -67,7 +67,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescGZIP(), []int{0}
+	return file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Heartbeat) GetVersion() uint32 {
@@ -139,7 +139,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[1]
+	mi := &file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -151,7 +151,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[1]
+	mi := &file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -164,7 +164,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescGZIP(), []int{1}
+	return file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Report) GetAvailable() bool {
@@ -224,7 +224,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[2]
+	mi := &file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -236,7 +236,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[2]
+	mi := &file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -249,7 +249,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescGZIP(), []int{2}
+	return file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Replica) GetPartition() uint32 {
@@ -360,7 +360,7 @@ type Gone struct {
 
 func (x *Gone) Reset() {
 	*x = Gone{}
-	mi := &file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[3]
+	mi := &file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -372,7 +372,7 @@ func (x *Gone) String() string {
 func (*Gone) ProtoMessage() {}
 
 func (x *Gone) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[3]
+	mi := &file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -385,7 +385,7 @@ func (x *Gone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gone.ProtoReflect.Descriptor instead.
 func (*Gone) Descriptor() ([]byte, []int) {
-	return file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescGZIP(), []int{3}
+	return file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Gone) GetPartition() uint32 {
@@ -402,11 +402,11 @@ func (x *Gone) GetStore() uint64 {
 	return 0
 }
 
-var File_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto protoreflect.FileDescriptor
+var File_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto protoreflect.FileDescriptor
 
-const file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDesc = "" +
+const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = "" +
 	"\n" +
-	">holdfast/cluster/liveness/internal/heartbeatpb/heartbeat.proto\x12\x12holdfast.heartbeat\"\xef\x01\n" +
+	":holdfast/csl/internal/liveness/heartbeatpb/heartbeat.proto\x12\x12holdfast.heartbeat\"\xef\x01\n" +
 	"\tHeartbeat\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12\x16\n" +
@@ -443,28 +443,28 @@ const file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDes
 	"\awaiting\x18\x0e \x01(\fR\awaiting\":\n" +
 	"\x04Gone\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12\x14\n" +
-	"\x05store\x18\x02 \x01(\x06R\x05storeBIZGgithub.com/holdfast/holdfast/cluster/liveness/internal/heartbeatpbb\x06proto3"
+	"\x05store\x18\x02 \x01(\x06R\x05storeBEZCgithub.com/holdfast/holdfast/csl/internal/liveness/heartbeatpbb\x06proto3"
 
 var (
-	file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescOnce sync.Once
-	file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescData []byte
+	file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescOnce sync.Once
+	file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescData []byte
 )
 
-func file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescGZIP() []byte {
-	file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescOnce.Do(func() {
-		file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDesc), len(file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDesc)))
+func file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescGZIP() []byte {
+	file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescOnce.Do(func() {
+		file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc), len(file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc)))
 	})
-	return file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDescData
+	return file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDescData
 }
 
-var file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
-var file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_goTypes = []any{
+var file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_goTypes = []any{
 	(*Heartbeat)(nil), // 0: holdfast.heartbeat.Heartbeat
 	(*Report)(nil),    // 1: holdfast.heartbeat.Report
 	(*Replica)(nil),   // 2: holdfast.heartbeat.Replica
 	(*Gone)(nil),      // 3: holdfast.heartbeat.Gone
 }
-var file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_depIdxs = []int32{
+var file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_depIdxs = []int32{
 	2, // 0: holdfast.heartbeat.Report.replicas:type_name -> holdfast.heartbeat.Replica
 	3, // 1: holdfast.heartbeat.Report.gone:type_name -> holdfast.heartbeat.Gone
 	2, // [2:2] is the sub-list for method output_type
@@ -474,27 +474,27 @@ var file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_depIdxs 
 	0, // [0:2] is the sub-list for field type_name
 }
 
-func init() { file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_init() }
-func file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_init() {
-	if File_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto != nil {
+func init() { file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_init() }
+func file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_init() {
+	if File_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto != nil {
 		return
 	}
-	file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes[0].OneofWrappers = []any{}
+	file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDesc), len(file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc), len(file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_goTypes,
-		DependencyIndexes: file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_depIdxs,
-		MessageInfos:      file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_msgTypes,
+		GoTypes:           file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_goTypes,
+		DependencyIndexes: file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_depIdxs,
+		MessageInfos:      file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_msgTypes,
 	}.Build()
-	File_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto = out.File
-	file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_goTypes = nil
-	file_holdfast_cluster_liveness_internal_heartbeatpb_heartbeat_proto_depIdxs = nil
+	File_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto = out.File
+	file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_goTypes = nil
+	file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_depIdxs = nil
 }
