@@ -97,13 +97,16 @@ func checkCheckpoint(f vfs.File, size int64) (checkpointHeader, int64, error) {
 // WriteCheckpoint durably replaces the checkpoint with a state that includes the
 // frames through p, and refers to none older than needed.
 func (s *Store) WriteCheckpoint(p cluster.Position, needed cluster.Index, state io.WriterTo) error {
-	now := s.State()
+	l, now := s.current.Load(), s.State()
+	if l.isClosed() {
+		return ErrClosed
+	}
 	if !now.History.Holds(p) || p.Index < now.Checkpoint.Index {
 		return fmt.Errorf("%w: cannot checkpoint at %v a log that is synced through %v and checkpointed at %v",
 			ErrOutOfOrder, p, now.History.Last, now.Checkpoint)
 	}
 	header := checkpointHeader{history: now.History.through(p.Index), needed: min(max(needed, now.Needed), p.Index+1)}
-	return s.current.Load().writeCheckpoint(header, state)
+	return l.writeCheckpoint(header, state)
 }
 
 func (l *log) writeCheckpoint(header checkpointHeader, state io.WriterTo) error {
@@ -158,6 +161,9 @@ func (s *Store) ReadCheckpoint(restore func(io.Reader) error) error {
 // peer that is a little behind then needs no snapshot.
 func (s *Store) Reclaim(wanted cluster.Index, spare int64) error {
 	l := s.current.Load()
+	if l.isClosed() {
+		return ErrClosed
+	}
 	l.mu.Lock()
 	count := 0
 	if l.holds == 0 {

@@ -62,9 +62,8 @@ func FuzzSegmentName(f *testing.F) {
 	})
 }
 
-// fuzzFile replaces one file of a small store. Whatever it holds, the store is
-// refused by name or opens, and then can be read, scrubbed and written to.
-func fuzzFile(f *testing.F, part string, reseal func(r *rig, b []byte)) {
+// smallStore returns a closed store of two leases and a checkpoint.
+func smallStore(f *testing.F) *rig {
 	written := blankRig(f, vfs.NewMem(1), 1)
 	written.options.SegmentSize = 256
 	written.open()
@@ -74,6 +73,13 @@ func fuzzFile(f *testing.F, part string, reseal func(r *rig, b []byte)) {
 	}
 	written.checkpoint(3, 2)
 	written.close()
+	return written
+}
+
+// fuzzFile replaces one file of a small store. Whatever it holds, the store is
+// refused by name or opens, and then can be read, scrubbed and written to.
+func fuzzFile(f *testing.F, part string, reseal func(r *rig, b []byte)) {
+	written := smallStore(f)
 	path := slices.Max(written.paths(part))
 	f.Add([]byte(written.contents()[path]), true)
 
@@ -120,20 +126,83 @@ func FuzzMark(f *testing.F) {
 }
 
 func FuzzCheckpoint(f *testing.F) {
-	fuzzFile(f, checkpointName, func(_ *rig, b []byte) {
-		resealBlock(b)
-		if len(b) < blockHeaderSize {
-			return
-		}
-		if start, end := blockHeaderSize+int(le.Uint32(b[12:]))+checksumSize, len(b)-checksumSize; start <= end {
-			le.PutUint32(b[end:], checksum(b[start:end]))
-		}
-	})
+	fuzzFile(f, checkpointName, func(_ *rig, b []byte) { resealCheckpoint(b) })
+}
+
+func resealCheckpoint(b []byte) {
+	resealBlock(b)
+	if len(b) < blockHeaderSize {
+		return
+	}
+	if start, end := blockHeaderSize+int(le.Uint32(b[12:]))+checksumSize, len(b)-checksumSize; start <= end {
+		le.PutUint32(b[end:], checksum(b[start:end]))
+	}
 }
 
 func FuzzSegment(f *testing.F) {
 	fuzzFile(f, ".segment", func(r *rig, b []byte) {
 		resealBlock(b)
 		resealFrames(b[min(len(b), framesOffset):], r.store.current.Load().tail().salt)
+	})
+}
+
+// FuzzSalvage replaces a segment whose frames were all synced.
+func FuzzSalvage(f *testing.F) {
+	written := smallStore(f)
+	path, _ := written.locate(2)
+	whole := []byte(written.contents()[path])
+	f.Add(whole)
+	f.Add(slices.Concat(whole[:120], make([]byte, 50), whole[170:]))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		r := blankRig(t, written.mem.Clone(1), 2)
+		require.NoError(t, vfs.WriteFile(r.mem, path, b))
+		if err := Salvage(r.options); !errors.Is(err, ErrFormat) {
+			require.NoError(t, err)
+			verdict, err := Verify(r.mem, testDir, nil)
+			require.NoError(t, err)
+			require.Empty(t, verdict.Holes)
+		}
+	})
+}
+
+// FuzzSnapshot offers a store any checkpoint file and any frames. It installs them
+// or keeps what it had, and either way opens again intact.
+func FuzzSnapshot(f *testing.F) {
+	written := smallStore(f)
+	within := written.model.through(6)
+	within.checkpoint, within.needed = within.last(), 4
+	for _, theirs := range []model{within, written.model.ahead(5, 3, 1, 6)} {
+		peer := peerWith(f, theirs)
+		f.Add([]byte(peer.contents()[peer.path(checkpointName)]), []byte(slices.Concat(theirs.frames[theirs.needed-1:]...)))
+	}
+
+	f.Fuzz(func(t *testing.T, file, log []byte) {
+		file, log = bytes.Clone(file), bytes.Clone(log)
+		resealCheckpoint(file)
+		resealFrames(log, 0)
+		r := blankRig(t, written.mem.Clone(1), 2)
+		r.open()
+		staging, err := r.store.Stage()
+		require.NoError(t, err)
+		require.NoError(t, staging.AppendCheckpoint(file))
+		// The sender's manifest says whatever its file does.
+		header, _ := verifyCheckpoint(r.mem, staging.checkpointPath())
+		want := header.history.Last
+		if staging.VerifyCheckpoint(Manifest{History: header.history, Needed: header.needed}) == nil {
+			frames, _ := ParseFrames(log)
+			if err := staging.AppendFrames(frames); err != nil {
+				require.ErrorIs(t, err, ErrOutOfOrder)
+			}
+		}
+		r.lease = 3
+		r.heal(func(h *Healer) { err = h.Install(staging) })
+		if errors.Is(err, ErrOutOfOrder) {
+			want = written.model.checkpoint
+		} else {
+			require.NoError(t, err)
+		}
+		r.reopen()
+		require.False(t, r.recovery.Renewed)
+		require.Equal(t, want, r.store.State().Checkpoint)
 	})
 }

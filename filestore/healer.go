@@ -78,8 +78,10 @@ func (h *Healer) DiscardDamaged() error {
 		return ErrClosed
 	}
 	o := h.store.options
-	return inOrder(
-		func() error { return o.FS.RemoveAll(filepath.Join(o.Dir, damagedName)) },
-		func() error { return o.FS.SyncDir(o.Dir) },
-	)
+	return h.store.write(func() error {
+		return inOrder(
+			func() error { return o.FS.RemoveAll(filepath.Join(o.Dir, damagedName)) },
+			func() error { return o.FS.SyncDir(o.Dir) },
+		)
+	})
 }

@@ -5,6 +5,11 @@ import "github.com/holdfast/holdfast/cluster"
 // Span is a run of frames, both ends included.
 type Span struct{ First, Last cluster.Index }
 
+// within returns the part of s that lies in bounds. It may end before it starts.
+func (s Span) within(bounds Span) Span {
+	return Span{max(s.First, bounds.First), min(s.Last, bounds.Last)}
+}
+
 // Holes lists a log's damaged frames, in order. Like History, it is a value.
 type Holes []Span
 

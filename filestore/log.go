@@ -305,6 +305,12 @@ func (l *log) openMark(serial uint64) error {
 	return l.mark.set(l.history())
 }
 
+func (l *log) isClosed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.closed
+}
+
 func (l *log) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 )
 
@@ -28,6 +29,9 @@ type mark struct {
 	file   vfs.File
 	serial uint64
 	slot   int64
+	// repairing spans the frames of a repair that is not yet synced. They are the
+	// only ones below the mark that may be readable and yet on no disk.
+	repairing Span
 	// block is what was last written, and dirty is set until that is synced.
 	block []byte
 	dirty bool
@@ -35,8 +39,9 @@ type mark struct {
 
 // markReading is what a mark file holds.
 type markReading struct {
-	serial uint64
-	synced History
+	serial    uint64
+	repairing Span
+	synced    History
 	// damage has an entry for each slot that could not be read.
 	damage []Damage
 }
@@ -58,10 +63,10 @@ func readMark(disk vfs.FS, path string) (markReading, error) {
 	}
 	defer closeQuietly(f)
 	for _, offset := range [...]int64{0, markSlotSpacing} {
-		words, err := readBlock(f, offset, offset+sectorSize, markMagic, 3)
+		words, err := readBlock(f, offset, offset+sectorSize, markMagic, 5)
 		var synced History
 		if err == nil {
-			synced, err = historyFromWords(words[1:])
+			synced, err = historyFromWords(words[3:])
 		}
 		switch {
 		case errors.Is(err, errBadBlock):
@@ -70,6 +75,7 @@ func readMark(disk vfs.FS, path string) (markReading, error) {
 			return reading, fmt.Errorf("%s: %w", path, err)
 		case words[0] >= reading.serial:
 			reading.serial, reading.synced = words[0], synced
+			reading.repairing = Span{cluster.Index(words[1]), cluster.Index(words[2])}
 		}
 	}
 	return reading, nil
@@ -79,7 +85,8 @@ func readMark(disk vfs.FS, path string) (markReading, error) {
 func (m *mark) write(synced History) error {
 	synced.Starts = synced.Starts[max(0, len(synced.Starts)-markStarts):]
 	m.serial++
-	m.block, m.dirty = encodeBlock(markMagic, append([]uint64{m.serial}, synced.words()...)...), true
+	words := append([]uint64{m.serial, uint64(m.repairing.First), uint64(m.repairing.Last)}, synced.words()...)
+	m.block, m.dirty = encodeBlock(markMagic, words...), true
 	return m.writeSlot()
 }
 

@@ -3,9 +3,6 @@ package filestore
 import (
 	"errors"
 	"path/filepath"
-
-	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/filestore/vfs"
 )
 
 // mend makes the folder durably say what the survey found in it.
@@ -21,7 +18,8 @@ func (v *survey) mend() error {
 		func() error { return l.fs.SyncDir(l.dir) },
 		func() error { return l.removeSegments(v.unneeded) },
 		func() error { return l.fs.RemoveAll(filepath.Join(l.dir, newCheckpointName)) },
-		func() error { return l.rewriteAfter(v.synced) },
+		v.rewriteRepaired,
+		v.rewriteUnmarked,
 		func() error { return l.openMark(v.mark.serial) },
 		l.erase,
 		v.rewriteBlocks,
@@ -47,36 +45,60 @@ func (v *survey) rewriteBlocks() error {
 	return nil
 }
 
-// rewriteAfter writes the frames after index over themselves, and syncs them.
-// That they can be read proves nothing: after a failed sync the cache may hold
-// pages that it will never write.
-func (l *log) rewriteAfter(index cluster.Index) error {
-	for index < l.written.Last.Index {
-		s, last, err := l.pin(index + 1)
-		if err != nil {
-			return err
-		}
-		err = rewrite(s.file, s.endThrough(index), s.endThrough(last))
-		l.unpin(s)
-		if err != nil {
-			return err
-		}
-		index = last
+// rewriteUnmarked makes durable the frames that were found past the mark.
+func (v *survey) rewriteUnmarked() error {
+	l := v.log
+	gone, err := l.rewrite(Span{v.synced + 1, l.written.Last.Index})
+	if err == nil && len(gone) > 0 {
+		return &Damage{Path: l.dir, Frame: gone[0].First, What: "frames that were never synced vanished while the log was opened"}
 	}
-	return nil
+	return err
 }
 
-func rewrite(f vfs.File, offset, end int64) error {
-	buffer := make([]byte, min(end-offset, scanWindow))
-	for offset < end {
-		b := buffer[:min(end-offset, scanWindow)]
-		if err := readFull(f, b, offset); err != nil {
-			return err
-		}
-		if _, err := f.WriteAt(b, offset); err != nil {
-			return err
-		}
-		offset += int64(len(b))
+// rewriteRepaired makes durable what an interrupted repair had written.
+func (v *survey) rewriteRepaired() error {
+	l := v.log
+	gone, err := l.rewrite(v.mark.repairing.within(Span{l.segments[0].first, l.written.Last.Index}))
+	for _, hole := range gone {
+		l.holes = l.holes.replace(hole, Holes{hole})
 	}
-	return f.Sync()
+	return err
+}
+
+// rewrite writes a span's whole frames over themselves and syncs them, and returns
+// the rest. That a frame can be read proves nothing: after a failed sync the cache
+// may hold pages that it will never write, and may drop at any moment.
+func (l *log) rewrite(span Span) (gone Holes, err error) {
+	for span.First <= span.Last {
+		s, last, err := l.pin(span.First)
+		if err != nil {
+			return nil, err
+		}
+		gone, err = s.rewrite(Span{span.First, min(span.Last, last)}, gone)
+		l.unpin(s)
+		if err != nil {
+			return nil, err
+		}
+		span.First = last + 1
+	}
+	return gone, nil
+}
+
+// rewrite does that within a pinned segment, and adds to gone. It writes the very
+// bytes that it has checked.
+func (s *segment) rewrite(span Span, gone Holes) (Holes, error) {
+	if s.file == nil {
+		return gone.plus(span), nil
+	}
+	var writeErr error
+	_, err := scanSegment(s.file, s, scanBounds{synced: span.Last, last: span.Last}, func(seen sighting) {
+		if index := seen.frame.Index(); seen.whole && index >= span.First && writeErr == nil {
+			_, writeErr = s.file.WriteAt(seen.frame, seen.offset)
+			gone, span.First = gone.plus(Span{span.First, index - 1}), index+1
+		}
+	})
+	if err := errors.Join(err, writeErr); err != nil {
+		return nil, err
+	}
+	return gone.plus(span), s.file.Sync()
 }

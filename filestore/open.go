@@ -141,9 +141,9 @@ func (s *Store) survey(after *Store) (*survey, error) {
 	if l.written.Last.Index < known.History.Last.Index && s.identity.Store == known.Identity.Store {
 		v.lose(fmt.Sprintf("its log ends at %v, but was synced through %v", l.written.Last, known.History.Last))
 	}
-	// A repair whose sync failed can be read, and is on no disk.
+	// Holes stay known, those in segments that were not read too, and a repair that failed fills none.
 	for _, hole := range known.Holes {
-		if hole = (Span{max(hole.First, l.segments[0].first), min(hole.Last, l.written.Last.Index)}); hole.First <= hole.Last {
+		if hole = hole.within(Span{l.segments[0].first, l.written.Last.Index}); hole.First <= hole.Last {
 			l.holes = l.holes.replace(hole, Holes{hole})
 		}
 	}
@@ -154,12 +154,16 @@ func (s *Store) logDir(generation int) string {
 	return filepath.Join(s.options.Dir, fmt.Sprintf(logNameFormat, generation))
 }
 
+func parseLogName(name string) (generation int, ok bool) {
+	_, err := fmt.Sscanf(name, "log-%d", &generation)
+	return generation, err == nil && name == fmt.Sprintf(logNameFormat, generation)
+}
+
 func listGenerations(disk vfs.FS, dir string) ([]int, error) {
 	names, err := disk.List(dir)
 	var generations []int
 	for _, name := range names {
-		var n int
-		if _, err := fmt.Sscanf(name, "log-%d", &n); err == nil && name == fmt.Sprintf(logNameFormat, n) {
+		if n, ok := parseLogName(name); ok {
 			generations = append(generations, n)
 		}
 	}
@@ -196,7 +200,7 @@ func (s *Store) startEmpty(setAside bool) (*survey, error) {
 			return nil, err
 		}
 	}
-	staging, err := s.Stage()
+	staging, err := s.stage()
 	if err != nil {
 		return nil, err
 	}

@@ -244,6 +244,29 @@ func TestOneSyncFailsAndItsPagesAreDroppedThenARestartAndAPowerCut(t *testing.T)
 	r.audit()
 }
 
+func TestDroppedPagesThatVanishWhileTheStoreOpensAreNotVouchedFor(t *testing.T) {
+	failed := withFailedSync(t)
+	for n := 1; ; n++ {
+		r, left := failed.fork(0), n
+		r.hook = func(vfs.Op) error {
+			if left--; left == 0 {
+				r.mem.EvictCache()
+			}
+			return nil
+		}
+		store, _, err := Open(r.options)
+		if r.hook, r.store = nil, store; err != nil {
+			require.ErrorAs(t, err, new(*Damage))
+			r.open()
+		}
+		r.settle()
+		r.goesOn()
+		if left > 0 {
+			return
+		}
+	}
+}
+
 func TestAStoreThatShrankSinceItFailedIsLostWhateverItsMarkSays(t *testing.T) {
 	r := newRig(t)
 	r.append(third)

@@ -56,16 +56,32 @@ func (s *Store) Repair(frames []Frame) error {
 	frames = slices.DeleteFunc(slices.Clone(frames), func(frame Frame) bool {
 		return !state.Holes.Contains(frame.Index()) || !state.History.Holds(frame.Position())
 	})
-	return s.write(func() error {
-		for len(frames) > 0 {
-			count, err := l.repairSegment(frames, state.Needed)
-			if err != nil {
-				return err
-			}
-			frames = frames[count:]
-		}
+	return s.write(func() error { return l.repair(frames, state.Needed) })
+}
+
+// repair announces the frames in the mark before it writes them, so that whoever
+// opens the log after a kill or a failed sync does not trust them for being readable.
+func (l *log) repair(frames []Frame, needed cluster.Index) error {
+	if len(frames) == 0 {
 		return nil
-	})
+	}
+	span := Span{First: maxIndex}
+	for _, frame := range frames {
+		span = Span{min(span.First, frame.Index()), max(span.Last, frame.Index())}
+	}
+	l.mark.repairing = span
+	if err := inOrder(func() error { return l.mark.write(l.history()) }, l.mark.sync); err != nil {
+		return err
+	}
+	for len(frames) > 0 {
+		count, err := l.repairSegment(frames, needed)
+		if err != nil {
+			return err
+		}
+		frames = frames[count:]
+	}
+	l.mark.repairing = Span{}
+	return l.mark.write(l.history())
 }
 
 // repairSegment deals with the frames that share the first one's segment, and

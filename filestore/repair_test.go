@@ -58,9 +58,12 @@ func TestAHoleIsFilledOnlyByTheFrameThatWasThere(t *testing.T) {
 	astray := r.model.through(1).with(2, third).with(2, third)
 	require.NoError(t, r.store.Repair(astray.frames))
 	require.Equal(t, Holes{{3, 3}}, r.holes())
+	require.Equal(t, before, r.contents())
 
 	require.ErrorContains(t, r.store.Repair(r.model.through(2).with(1, third+1).frames), "does not fit")
-	require.Equal(t, before, r.contents())
+	for _, path := range r.paths(".segment") {
+		require.Equal(t, before[path], r.contents()[path])
+	}
 }
 
 func TestFramesInAHoleAreNamedAcrossLeases(t *testing.T) {
@@ -289,4 +292,52 @@ func TestARepairWhoseSyncFailedLeavesTheHole(t *testing.T) {
 	r.repair()
 	r.mem.EvictCache()
 	r.audit()
+}
+
+// A repair can be read as soon as it is written, and lies below the mark.
+func TestAnUnsyncedRepairIsNeverTakenForAWholeFrame(t *testing.T) {
+	damaged := newRig(t)
+	damaged.fill(12)
+	damaged.checkpoint(8, 1)
+	damaged.close()
+	damaged.flip(3, inPayload)
+	damaged.flip(9, inHeader)
+	damaged.removeSegment(6)
+
+	// onlyKnownHolesOutlast checks that a frame is in a hole, or survives a power cut.
+	onlyKnownHolesOutlast := func(r *rig) {
+		r.scrub()
+		known := r.holes()
+		r.mem.PowerCutLosingAll()
+		r.open()
+		for _, index := range r.auditBytes() {
+			require.True(t, known.Contains(index), "frame %d was taken for whole", index)
+		}
+	}
+	for n := 1; ; n++ {
+		r, left := damaged.fork(0), n
+		r.open()
+		r.scrub()
+		var killed *rig
+		r.hook = func(op vfs.Op) error {
+			if changesDisk(op) {
+				if left--; left == 0 {
+					killed = r.fork(0)
+					return errInjected
+				}
+			}
+			return nil
+		}
+		if attempt(r.repair) {
+			require.Greater(t, n, 6)
+			return
+		}
+		for _, restarted := range []*rig{killed, r.fork(0)} {
+			restarted.open()
+			onlyKnownHolesOutlast(restarted)
+		}
+		r.reopenAfterFailure()
+		require.NoError(t, r.store.Examine(9))
+		onlyKnownHolesOutlast(r)
+	}
 }

@@ -66,6 +66,13 @@ type Staging struct {
 // Stage starts to receive a snapshot. Any earlier Staging must have been
 // installed or discarded.
 func (s *Store) Stage() (*Staging, error) {
+	if s.current.Load().isClosed() {
+		return nil, ErrClosed
+	}
+	return s.stage()
+}
+
+func (s *Store) stage() (*Staging, error) {
 	o := s.options
 	dir := filepath.Join(o.Dir, stagingName)
 	err := inOrder(

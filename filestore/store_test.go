@@ -2,6 +2,7 @@ package filestore
 
 import (
 	"bytes"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -139,6 +140,49 @@ func TestAClosedStoreRefusesEverything(t *testing.T) {
 	require.NoError(t, r.store.Close())
 }
 
+// The folder may have been opened again by then.
+func TestAClosedStoreLeavesItsFolderAlone(t *testing.T) {
+	r := newRig(t)
+	r.fill(9)
+	r.checkpoint(8, 8)
+	r.close()
+	r.hook = func(op vfs.Op) error {
+		require.False(t, changesDisk(op), "%v", op)
+		return nil
+	}
+	require.ErrorIs(t, r.store.WriteCheckpoint(r.model.last(), 9, nil), ErrClosed)
+	require.ErrorIs(t, r.store.Reclaim(maxIndex, 0), ErrClosed)
+	_, err := r.store.Stage()
+	require.ErrorIs(t, err, ErrClosed)
+	r.heal(func(h *Healer) { require.ErrorIs(t, h.DiscardDamaged(), ErrClosed) })
+}
+
+func TestAFolderThatHoldsWhatIsNotUnderstoodIsNotEmpty(t *testing.T) {
+	blank := blankRig(t, vfs.NewMem(1), 1)
+	atEveryChange(blank, (*rig).open, func() {
+		if _, err := blank.mem.List(testDir); err == nil {
+			require.True(t, Empty(blank.mem, testDir))
+		}
+	})
+	for _, name := range []string{damagedName, fmt.Sprintf(abandonedNameFormat, 1), "notes"} {
+		r := blank.fork(0)
+		require.NoError(t, r.mem.Mkdir(filepath.Join(testDir, name)))
+		require.False(t, Empty(r.mem, testDir), name)
+	}
+
+	require.NoError(t, blank.mem.RemoveAll(blank.path("")))
+	blank.raiseVersion(filepath.Join(testDir, identityName))
+	require.False(t, Empty(blank.mem, testDir))
+}
+
+// raiseVersion makes a file one of the next format.
+func (r *rig) raiseVersion(path string) {
+	data := []byte(r.contents()[path])
+	le.PutUint32(data[8:], formatVersion+1)
+	resealBlock(data)
+	r.overwrite(path, 0, data)
+}
+
 func TestAnotherClustersOrPartitionsFolderIsRefusedUntouched(t *testing.T) {
 	r := newRig(t)
 	r.close()
@@ -159,11 +203,9 @@ func TestAFileOfALaterFormatIsRefusedByNameUntouched(t *testing.T) {
 	written := newRig(t)
 	written.fill(5)
 	written.close()
-	for path, data := range written.contents() {
+	for path := range written.contents() {
 		r := written.fork(1)
-		block := []byte(data[:blockHeaderSize+le.Uint32([]byte(data[12:]))])
-		le.PutUint32(block[8:], formatVersion+1)
-		r.overwrite(path, 0, le.AppendUint32(block, checksum(block)))
+		r.raiseVersion(path)
 		before := r.contents()
 
 		_, _, openErr := Open(r.options)

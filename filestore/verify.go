@@ -3,6 +3,7 @@ package filestore
 import (
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
@@ -82,12 +83,17 @@ func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 // store was never written to, or its creation was cut short.
 func Empty(disk vfs.FS, dir string) bool {
 	names, err := disk.List(dir)
-	if err != nil || slices.Contains(names, damagedName) {
+	if err != nil {
 		return false
 	}
-	if generations, err := listGenerations(disk, dir); err == nil && len(generations) == 0 {
-		return true
+	hasLog := false
+	for _, name := range names {
+		_, isLog := parseLogName(name)
+		if !isLog && name != stagingName && !strings.HasPrefix(name, identityName) {
+			return false
+		}
+		hasLog = hasLog || isLog
 	}
 	verdict, err := Verify(disk, dir, nil)
-	return err == nil && verdict.Lost == "" && verdict.Last.Index == 0
+	return err == nil && (!hasLog || verdict.Lost == "" && verdict.Last.Index == 0)
 }
