@@ -34,8 +34,8 @@ type browser struct {
 type fields map[string]any
 
 func openBrowser(t *testing.T, url string) *browser {
-	profile, err := os.MkdirTemp("", "holdfast-browser-")
-	require.NoError(t, err)
+	// Chromium's helpers may write there after it has quit, so it outlasts the test.
+	profile := filepath.Join(runDir, "browser")
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -57,8 +57,6 @@ func openBrowser(t *testing.T, url string) *browser {
 		require.NoError(t, cmp.Or(requests.Close(), replies.Close()))
 		defer time.AfterFunc(Patience, func() { _ = command.Process.Kill() }).Stop()
 		_ = command.Wait()
-		// Its helpers may still be writing there.
-		_ = os.RemoveAll(profile)
 	})
 
 	b := &browser{t: t, requests: requests, pipe: replies, replies: bufio.NewReader(replies)}

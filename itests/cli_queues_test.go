@@ -139,7 +139,8 @@ func TestCommands(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, work.Start())
 		lines := bufio.NewScanner(output)
-		require.True(t, lines.Scan() && lines.Scan(), "two jobs start")
+		require.True(t, lines.Scan(), "one job starts")
+		require.True(t, lines.Scan(), "and another beside it")
 		require.NoError(t, work.Process.Signal(syscall.SIGTERM))
 
 		require.Equal(t, "c\n", sh.run("get slow --wait 2s"), "the running jobs keep their messages")

@@ -13,23 +13,23 @@ import (
 	"github.com/holdfast/holdfast/itests/internal/procs"
 )
 
-// binaryDir lasts for the whole run, so that the command is built once.
-var binaryDir string
+// runDir lasts for the whole run, so that the command is built once.
+var runDir string
 
 func TestMain(m *testing.M) {
 	var err error
-	if binaryDir, err = os.MkdirTemp("", "holdfast-itests-"); err != nil {
+	if runDir, err = os.MkdirTemp("", "holdfast-itests-"); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	code := m.Run()
-	if err := os.RemoveAll(binaryDir); err != nil {
+	if err := os.RemoveAll(runDir); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 	}
 	os.Exit(code)
 }
 
-var build = sync.OnceValues(func() (string, error) { return procs.Build(procs.Holdfast, binaryDir) })
+var build = sync.OnceValues(func() (string, error) { return procs.Build(procs.Holdfast, runDir) })
 
 // Binary returns the path of the holdfast command.
 func Binary(t testing.TB) string {
