@@ -74,7 +74,7 @@ func readBlock(f io.ReaderAt, offset, limit int64, kind magic, minWords int) ([]
 	}
 	if version := le.Uint32(b[8:]); version != formatVersion {
 		return nil, fmt.Errorf("%w: version %d, and this build reads version %d; run a newer Holdfast",
-			ErrFormat, version, formatVersion)
+			errFormat, version, formatVersion)
 	}
 	if length%wordSize != 0 || length < int64(minWords)*wordSize {
 		return nil, errBadBlock

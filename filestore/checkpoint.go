@@ -99,7 +99,7 @@ func checkCheckpoint(f vfs.File, size int64) (checkpointHeader, int64, error) {
 func (s *Store) WriteCheckpoint(p cluster.Position, needed cluster.Index, state io.WriterTo) error {
 	l, now := s.current.Load(), s.State()
 	if l.isClosed() {
-		return ErrClosed
+		return errClosed
 	}
 	if !now.History.Holds(p) || p.Index < now.Checkpoint.Index {
 		return fmt.Errorf("%w: cannot checkpoint at %v a log that is synced through %v and checkpointed at %v",
@@ -162,7 +162,7 @@ func (s *Store) ReadCheckpoint(restore func(io.Reader) error) error {
 func (s *Store) Reclaim(wanted cluster.Index, spare int64) error {
 	l := s.current.Load()
 	if l.isClosed() {
-		return ErrClosed
+		return errClosed
 	}
 	l.mu.Lock()
 	count := 0

@@ -55,7 +55,7 @@ func (r *rig) harms() (harms []harm) {
 		add("all zeros", 0, func(m *vfs.Mem) error { return m.ZeroRange(file.Path, 0, file.Size) })
 		for offset := range file.Size {
 			inField := offset%4 == 0 && slices.ContainsFunc(append(headers[file.Path], 0), func(start int64) bool {
-				return offset >= start && offset < start+frameHeaderSize+RecordOverhead
+				return offset >= start && offset < start+frameHeaderSize+recordOverhead
 			})
 			sparse := offset%256 == 0 || offset == file.Size-1
 			if inField || sparse || *everyByte {

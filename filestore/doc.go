@@ -8,6 +8,7 @@
 //	    checkpoint               the state machine, and the oldest frame that it needs
 //	    FIRSTINDEX-SALT.segment  frames, back to back, in a preallocated file
 //	staging/                     a snapshot being received; never opened as a log
+//	damaged/                     a log that could not be opened, until the copy heals
 //
 // Numbers are little-endian and checksums are CRC-32C. Every file begins with a
 // block, which names its kind and format version:
@@ -25,5 +26,5 @@
 // like a frame cannot pass for one.
 //
 // The disk is assumed to write a 512-byte sector atomically, and never to damage
-// synced bytes by tearing a later write.
+// synced bytes by tearing a later write. docs/file-format.md has the rest.
 package filestore

@@ -9,10 +9,10 @@ import (
 
 const (
 	frameHeaderSize = 40
-	// RecordOverhead is how many bytes a frame adds to each record.
-	RecordOverhead = 8
-	// MaxPayload bounds a frame's records, with their overhead.
-	MaxPayload = 66 << 20
+	// recordOverhead is how many bytes a frame adds to each record.
+	recordOverhead = 8
+	// maxPayload bounds a frame's records, with their overhead.
+	maxPayload = 66 << 20
 
 	// givenUp is a bit that only Salvage sets. In a frame's count of records it says
 	// that some may be gone, and in a record's length that this is where they were.
@@ -43,7 +43,7 @@ func (f Frame) Records() iter.Seq2[uint32, []byte] {
 	return func(yield func(uint32, []byte) bool) {
 		payload := f[frameHeaderSize:]
 		for offset := 0; offset < len(payload); {
-			start, length := offset+RecordOverhead, le.Uint32(payload[offset:])
+			start, length := offset+recordOverhead, le.Uint32(payload[offset:])
 			end := start + int(length&^givenUp)
 			if length&givenUp == 0 && !yield(uint32(offset), payload[start:end:end]) {
 				return
@@ -59,7 +59,7 @@ func (f Frame) size() int { return frameHeaderSize + int(le.Uint32(f[4:])) }
 func (f Frame) headerValid(salt uint32) bool {
 	position := f.Position()
 	return le.Uint32(f)^salt == checksum(f[4:frameHeaderSize]) &&
-		le.Uint32(f[4:]) <= MaxPayload &&
+		le.Uint32(f[4:]) <= maxPayload &&
 		position.Index != 0 && position.Lease != 0 && position.Lease >= f.Previous().Lease
 }
 
@@ -70,14 +70,14 @@ func (f Frame) payloadValid() bool {
 		return false
 	}
 	for records := le.Uint32(f[12:]) &^ givenUp; records > 0; records-- {
-		if len(payload) < RecordOverhead {
+		if len(payload) < recordOverhead {
 			return false
 		}
 		length := int(le.Uint32(payload) &^ givenUp)
-		if length > len(payload)-RecordOverhead {
+		if length > len(payload)-recordOverhead {
 			return false
 		}
-		payload = payload[RecordOverhead+length:]
+		payload = payload[recordOverhead+length:]
 	}
 	return len(payload) == 0
 }
@@ -93,8 +93,8 @@ func recordChecksum(data []byte, index cluster.Index, offset uint32) uint32 {
 
 // recordValid reports whether b starts with the record that belongs at an address.
 func recordValid(b []byte, at Address) bool {
-	return int64(len(b)) >= RecordOverhead+int64(at.Length) && le.Uint32(b) == at.Length &&
-		le.Uint32(b[4:]) == recordChecksum(b[RecordOverhead:][:at.Length], at.Frame, at.Offset)
+	return int64(len(b)) >= recordOverhead+int64(at.Length) && le.Uint32(b) == at.Length &&
+		le.Uint32(b[4:]) == recordChecksum(b[recordOverhead:][:at.Length], at.Frame, at.Offset)
 }
 
 // ParseFrames checks and splits frames that lie back to back. They share b's memory.
@@ -126,17 +126,17 @@ func NewBatch(room int) Batch {
 	return Batch{bytes: make([]byte, frameHeaderSize, frameHeaderSize+room)}
 }
 
-// Add copies a record in. The caller keeps Size within MaxPayload.
+// Add copies a record in. The caller keeps Size within 66 MiB.
 func (b *Batch) Add(record []byte) {
 	if b.bytes == nil {
-		*b = NewBatch(RecordOverhead + len(record))
+		*b = NewBatch(recordOverhead + len(record))
 	}
 	b.bytes = le.AppendUint64(b.bytes, uint64(len(record))) // the checksum's half is filled by Seal
 	b.bytes = append(b.bytes, record...)
 	b.records++
 }
 
-// Size returns the length of the payload so far.
+// Size returns the length of the payload so far: the records, and 8 bytes for each.
 func (b *Batch) Size() int { return max(0, len(b.bytes)-frameHeaderSize) }
 
 // Seal turns the batch into the frame that follows previous in the given lease.

@@ -46,7 +46,7 @@ func FuzzParseFrames(f *testing.F) {
 		for _, frame := range frames {
 			require.Positive(t, frame.Position().Compare(frame.Previous()))
 			for offset, data := range frame.Records() {
-				require.LessOrEqual(t, frameHeaderSize+int(offset)+RecordOverhead+len(data), len(frame))
+				require.LessOrEqual(t, frameHeaderSize+int(offset)+recordOverhead+len(data), len(frame))
 			}
 		}
 	})
@@ -91,7 +91,7 @@ func fuzzFile(f *testing.F, part string, reseal func(r *rig, b []byte)) {
 		require.NoError(t, vfs.WriteFile(r.mem, path, b))
 		_, verifyErr := Verify(r.mem, testDir, nil)
 		store, _, err := Open(r.options)
-		if errors.Is(err, ErrFormat) || errors.Is(err, ErrForeign) {
+		if errors.Is(err, errFormat) || errors.Is(err, errForeign) {
 			return
 		}
 		require.NoError(t, errors.Join(verifyErr, err))
@@ -156,7 +156,7 @@ func FuzzSalvage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		r := blankRig(t, written.mem.Clone(1), 2)
 		require.NoError(t, vfs.WriteFile(r.mem, path, b))
-		if err := Salvage(r.options); !errors.Is(err, ErrFormat) {
+		if err := Salvage(r.options); !errors.Is(err, errFormat) {
 			require.NoError(t, err)
 			verdict, err := Verify(r.mem, testDir, nil)
 			require.NoError(t, err)

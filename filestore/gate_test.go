@@ -47,38 +47,38 @@ func TestARestartForgetsThePrimaryButNotItsLease(t *testing.T) {
 	r.reopen()
 	r.refuses(primary, 2)
 	_, err := r.store.Heal(1)
-	require.ErrorIs(t, err, ErrStaleLease)
+	require.ErrorIs(t, err, errStaleLease)
 }
 
 func TestAPrimaryIsNotSetBeforeTheStoreHasHealedInItsLease(t *testing.T) {
 	r := newRig(t)
 	r.store.ClearActivePrimary()
-	require.ErrorIs(t, r.store.SetActivePrimary("n2", 2), ErrNotHealed)
+	require.ErrorIs(t, r.store.SetActivePrimary("n2", 2), errNotHealed)
 	r.refuses("n2", 2)
 	r.lease = 2
-	r.heal(func(h *Healer) { require.ErrorIs(t, h.Finish(), ErrNotHealed) })
+	r.heal(func(h *Healer) { require.ErrorIs(t, h.Finish(), errNotHealed) })
 }
 
 func TestHealingForANewLeaseShutsOutTheOldPrimaryForGood(t *testing.T) {
 	r := newRig(t)
 	r.lease = 2
 	r.heal(func(*Healer) {})
-	require.ErrorIs(t, r.store.SetActivePrimary(primary, 1), ErrStaleLease)
+	require.ErrorIs(t, r.store.SetActivePrimary(primary, 1), errStaleLease)
 	r.refuses(primary, 1)
 	_, err := r.store.Heal(1)
-	require.ErrorIs(t, err, ErrStaleLease)
+	require.ErrorIs(t, err, errStaleLease)
 }
 
 func TestTheHealerAndAPrimaryExcludeEachOther(t *testing.T) {
 	r := newRig(t)
 	_, err := r.store.Heal(2)
-	require.ErrorIs(t, err, ErrInUse)
+	require.ErrorIs(t, err, errInUse)
 
 	var closed *Healer
 	r.heal(func(h *Healer) {
-		require.ErrorIs(t, r.store.SetActivePrimary(primary, 1), ErrInUse)
+		require.ErrorIs(t, r.store.SetActivePrimary(primary, 1), errInUse)
 		_, err := r.store.Heal(2)
-		require.ErrorIs(t, err, ErrInUse)
+		require.ErrorIs(t, err, errInUse)
 		r.refuses(primary, 1)
 		closed = h
 	})
@@ -86,10 +86,10 @@ func TestTheHealerAndAPrimaryExcludeEachOther(t *testing.T) {
 	require.NoError(t, r.store.SetActivePrimary(primary, 1))
 	staging, err := r.store.Stage()
 	require.NoError(t, err)
-	require.ErrorIs(t, closed.Append(r.model.with(1).frames[1:]), ErrClosed)
-	require.ErrorIs(t, closed.Cut(cluster.Position{}), ErrClosed)
-	require.ErrorIs(t, closed.Finish(), ErrClosed)
-	require.ErrorIs(t, closed.Install(staging), ErrClosed)
+	require.ErrorIs(t, closed.Append(r.model.with(1).frames[1:]), errClosed)
+	require.ErrorIs(t, closed.Cut(cluster.Position{}), errClosed)
+	require.ErrorIs(t, closed.Finish(), errClosed)
+	require.ErrorIs(t, closed.Install(staging), errClosed)
 	r.audit()
 }
 

@@ -18,9 +18,9 @@ type Healer struct {
 func (s *Store) Heal(lease cluster.LeaseID) (*Healer, error) {
 	switch {
 	case s.primary != "" || s.healer != nil:
-		return nil, ErrInUse
+		return nil, errInUse
 	case lease < s.fence:
-		return nil, ErrStaleLease
+		return nil, errStaleLease
 	}
 	s.fence, s.healer = lease, &Healer{store: s, lease: lease}
 	return s.healer, nil
@@ -38,7 +38,7 @@ func (h *Healer) open() bool { return h.store.healer == h }
 // Cut durably removes every frame after the one at p.
 func (h *Healer) Cut(p cluster.Position) error {
 	if !h.open() {
-		return ErrClosed
+		return errClosed
 	}
 	state := h.store.State()
 	if !state.History.Holds(p) || p.Index < state.Checkpoint.Index {
@@ -51,7 +51,7 @@ func (h *Healer) Cut(p cluster.Position) error {
 // Append writes and syncs frames of the healer's lease or of earlier ones.
 func (h *Healer) Append(frames []Frame) error {
 	if !h.open() {
-		return ErrClosed
+		return errClosed
 	}
 	return h.store.append(h.lease, frames)
 }
@@ -60,12 +60,12 @@ func (h *Healer) Append(frames []Frame) error {
 // therefore neither lost nor torn.
 func (h *Healer) Finish() error {
 	if !h.open() {
-		return ErrClosed
+		return errClosed
 	}
 	s := h.store
 	state := s.State()
 	if state.History.Last.Lease != h.lease {
-		return ErrNotHealed
+		return errNotHealed
 	}
 	state.Identity.Healed, state.Identity.Torn = h.lease, false
 	return inOrder(s.SyncMark, h.DiscardDamaged, func() error { return s.setIdentity(state.Identity) })
@@ -75,7 +75,7 @@ func (h *Healer) Finish() error {
 // if there is one. It is otherwise kept until Finish.
 func (h *Healer) DiscardDamaged() error {
 	if !h.open() {
-		return ErrClosed
+		return errClosed
 	}
 	o := h.store.options
 	return h.store.write(func() error {

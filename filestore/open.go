@@ -83,7 +83,7 @@ func (s *Store) open(after *Store) (Recovery, error) {
 	case err != nil:
 		return Recovery{}, err
 	case s.identity.Cluster != o.Cluster || s.identity.Partition != o.Partition:
-		return Recovery{}, fmt.Errorf("%w: it is partition %d of cluster %v", ErrForeign, s.identity.Partition, s.identity.Cluster)
+		return Recovery{}, fmt.Errorf("%w: it is partition %d of cluster %v", errForeign, s.identity.Partition, s.identity.Cluster)
 	}
 
 	var v *survey

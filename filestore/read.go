@@ -135,7 +135,7 @@ func (r *recordReader) readRun(addresses []Address, each func(int, []byte) error
 		if !recordValid(record, address) {
 			return i + 1, l.readFromFrame(address, func(data []byte) error { return each(i, data) })
 		}
-		if err := each(i, record[RecordOverhead:][:address.Length:address.Length]); err != nil {
+		if err := each(i, record[recordOverhead:][:address.Length:address.Length]); err != nil {
 			return 0, err
 		}
 	}
@@ -150,7 +150,7 @@ func (r *recordReader) plan(seg *segment, addresses []Address) (file vfs.File, e
 	for i, address := range addresses {
 		frame := seg.placeOf(address.Frame)
 		offset := frame.offset + frameHeaderSize + int64(address.Offset)
-		next := offset + RecordOverhead + int64(address.Length)
+		next := offset + recordOverhead + int64(address.Length)
 		if next > frame.end() || i > 0 && (offset < end || offset > end+maxRecordGap || next-r.offsets[0] > maxRecordRun) {
 			break
 		}

@@ -269,7 +269,7 @@ func (r *rig) locate(index cluster.Index) (path string, offset int64) {
 // Where in a frame flip strikes.
 const (
 	inHeader  = 17
-	inPayload = frameHeaderSize + RecordOverhead
+	inPayload = frameHeaderSize + recordOverhead
 )
 
 func (r *rig) flip(index cluster.Index, within int64) {

@@ -70,7 +70,7 @@ func (l *log) rebuild(hole Span, history History) ([]Frame, error) {
 	for index, stop := hole.First, offset+salvageBatch; index <= min(hole.Last, last) && offset < stop; index++ {
 		// Without a header, a frame's length is known only if the next has one.
 		room := seg.placeOf(index)
-		if next := seg.placeOf(index + 1); room.size == 0 && next.size != 0 && next.offset-offset <= MaxPayload {
+		if next := seg.placeOf(index + 1); room.size == 0 && next.size != 0 && next.offset-offset <= maxPayload {
 			room = place{offset, int32(next.offset - offset)}
 		}
 		var frame Frame
@@ -97,14 +97,14 @@ func leadingRecords(f vfs.File, offset int64, index cluster.Index) (frame Frame,
 	frame = make(Frame, frameHeaderSize)
 	for ; f != nil; records++ {
 		at := Address{Frame: index, Offset: uint32(len(frame) - frameHeaderSize)}
-		record := make([]byte, RecordOverhead)
+		record := make([]byte, recordOverhead)
 		if err = readFull(f, record, offset+int64(len(frame))); err != nil {
 			break
 		}
-		if at.Length = le.Uint32(record); int64(at.Offset)+RecordOverhead+int64(at.Length) > MaxPayload {
+		if at.Length = le.Uint32(record); int64(at.Offset)+recordOverhead+int64(at.Length) > maxPayload {
 			break
 		}
-		record = make([]byte, RecordOverhead+at.Length)
+		record = make([]byte, recordOverhead+at.Length)
 		if err = readFull(f, record, offset+int64(len(frame))); err != nil || !recordValid(record, at) {
 			break
 		}
@@ -125,7 +125,7 @@ func scatteredRecords(f vfs.File, room place, index cluster.Index) (frame Frame,
 	}
 	payload, budget := frame[frameHeaderSize:], int64(searchBudget)
 	good := func(offset int) bool {
-		if offset+RecordOverhead > len(payload) {
+		if offset+recordOverhead > len(payload) {
 			return false
 		}
 		length := le.Uint32(payload[offset:])
@@ -136,15 +136,15 @@ func scatteredRecords(f vfs.File, room place, index cluster.Index) (frame Frame,
 		return recordValid(payload[offset:], Address{Frame: index, Offset: uint32(offset), Length: length})
 	}
 	offset := 0
-	for ; offset+RecordOverhead <= len(payload); records++ {
-		end := offset + RecordOverhead
+	for ; offset+recordOverhead <= len(payload); records++ {
+		end := offset + recordOverhead
 		if good(offset) {
 			end += int(le.Uint32(payload[offset:]))
 		} else {
 			for end < len(payload) && !good(end) {
 				end++
 			}
-			le.PutUint32(payload[offset:], uint32(end-offset-RecordOverhead)|givenUp)
+			le.PutUint32(payload[offset:], uint32(end-offset-recordOverhead)|givenUp)
 		}
 		offset = end
 	}

@@ -114,7 +114,7 @@ func (l *log) pin(index cluster.Index) (*segment, cluster.Index, error) {
 	switch {
 	case l.closed:
 		l.mu.Unlock()
-		return nil, 0, ErrClosed
+		return nil, 0, errClosed
 	case index < l.segments[0].first:
 		l.mu.Unlock()
 		return nil, 0, ErrReclaimed

@@ -67,7 +67,7 @@ type Staging struct {
 // installed or discarded.
 func (s *Store) Stage() (*Staging, error) {
 	if s.current.Load().isClosed() {
-		return nil, ErrClosed
+		return nil, errClosed
 	}
 	return s.stage()
 }
@@ -154,19 +154,19 @@ func (st *Staging) AppendFrames(frames []Frame) error {
 	return st.write(func() error { return inOrder(st.startLog, func() error { return st.log.append(frames) }) })
 }
 
-// Close releases the staged files, and leaves them for the next Open to remove.
-func (st *Staging) Close() {
+// close releases the staged files, and leaves them for the next Open to remove.
+func (st *Staging) close() {
 	if st.file != nil {
 		closeQuietly(st.file)
 		st.file = nil
 	}
-	st.failure = ErrClosed
+	st.failure = errClosed
 	st.log.close()
 }
 
 // Discard removes what was received.
 func (st *Staging) Discard() error {
-	st.Close()
+	st.close()
 	return st.log.fs.RemoveAll(st.log.dir)
 }
 
@@ -177,9 +177,9 @@ func (st *Staging) Discard() error {
 // every frame after it. Any other log has no committed frame that the snapshot
 // lacks, and is replaced whole.
 func (h *Healer) Install(st *Staging) error {
-	defer st.Close()
+	defer st.close()
 	if !h.open() {
-		return ErrClosed
+		return errClosed
 	}
 	s, p := h.store, st.log.checkpoint.history.Last
 	state := s.State()

@@ -105,11 +105,11 @@ func (s *Store) write(change func() error) error {
 func (s *Store) SetActivePrimary(node cluster.NodeID, lease cluster.LeaseID) error {
 	switch {
 	case s.healer != nil:
-		return ErrInUse
+		return errInUse
 	case lease < s.fence:
-		return ErrStaleLease
+		return errStaleLease
 	case s.current.Load().history().Last.Lease != lease || lease == 0:
-		return ErrNotHealed
+		return errNotHealed
 	}
 	s.primary, s.fence = node, lease
 	return nil
@@ -166,7 +166,7 @@ func (s *Store) Close() error {
 	if s.failure == nil {
 		err = s.current.Load().mark.syncBoth()
 	}
-	s.failure, s.primary = ErrClosed, ""
+	s.failure, s.primary = errClosed, ""
 	s.current.Load().close()
 	return err
 }

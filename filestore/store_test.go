@@ -134,9 +134,9 @@ func TestAClosedStoreRefusesEverything(t *testing.T) {
 	r := newRig(t)
 	r.close()
 	require.Error(t, r.store.Append(primary, 1, r.model.with(1).frames[1:]))
-	require.ErrorIs(t, r.store.Renew(), ErrClosed)
+	require.ErrorIs(t, r.store.Renew(), errClosed)
 	_, err := r.store.ReadFrames(Span{1, 1}, 0)
-	require.ErrorIs(t, err, ErrClosed)
+	require.ErrorIs(t, err, errClosed)
 	require.NoError(t, r.store.Close())
 }
 
@@ -150,11 +150,11 @@ func TestAClosedStoreLeavesItsFolderAlone(t *testing.T) {
 		require.False(t, changesDisk(op), "%v", op)
 		return nil
 	}
-	require.ErrorIs(t, r.store.WriteCheckpoint(r.model.last(), 9, nil), ErrClosed)
-	require.ErrorIs(t, r.store.Reclaim(maxIndex, 0), ErrClosed)
+	require.ErrorIs(t, r.store.WriteCheckpoint(r.model.last(), 9, nil), errClosed)
+	require.ErrorIs(t, r.store.Reclaim(maxIndex, 0), errClosed)
 	_, err := r.store.Stage()
-	require.ErrorIs(t, err, ErrClosed)
-	r.heal(func(h *Healer) { require.ErrorIs(t, h.DiscardDamaged(), ErrClosed) })
+	require.ErrorIs(t, err, errClosed)
+	r.heal(func(h *Healer) { require.ErrorIs(t, h.DiscardDamaged(), errClosed) })
 }
 
 func TestAFolderThatHoldsWhatIsNotUnderstoodIsNotEmpty(t *testing.T) {
@@ -192,7 +192,7 @@ func TestAnotherClustersOrPartitionsFolderIsRefusedUntouched(t *testing.T) {
 	otherPartition.Partition++
 	for _, options := range []Options{otherCluster, otherPartition} {
 		_, _, err := Open(options)
-		require.ErrorIs(t, err, ErrForeign)
+		require.ErrorIs(t, err, errForeign)
 		require.ErrorContains(t, err, testDir)
 		require.ErrorContains(t, err, "partition 3 of cluster 00000000000000c1")
 	}
@@ -211,7 +211,7 @@ func TestAFileOfALaterFormatIsRefusedByNameUntouched(t *testing.T) {
 		_, _, openErr := Open(r.options)
 		_, verifyErr := Verify(r.mem, testDir, nil)
 		for _, err := range []error{openErr, verifyErr} {
-			require.ErrorIs(t, err, ErrFormat)
+			require.ErrorIs(t, err, errFormat)
 			require.ErrorContains(t, err, path)
 			require.ErrorContains(t, err, "version 2")
 		}
