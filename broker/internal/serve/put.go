@@ -32,6 +32,7 @@ type intake struct {
 
 func (t *term) takePuts(ctx context.Context) {
 	in := &intake{term: t, finder: routeFinder{routes: &t.routes}}
+	defer t.server.valve.watch(t.puts)()
 	var checked time.Time
 	for {
 		select {
@@ -45,6 +46,7 @@ func (t *term) takePuts(ctx context.Context) {
 			for range len(t.puts) {
 				in.take(<-t.puts, queue.At(time.Now()))
 			}
+			t.server.valve.ease()
 			if cap(in.record) > keptScratch {
 				in.record = nil
 			}

@@ -16,6 +16,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,8 @@ type Config struct {
 	Node cluster.NodeID
 	// Conn reaches the clients. It must echo, since a node also calls itself.
 	Conn *nats.Conn
+	// Valve is the one that was fitted to Conn, if any.
+	Valve *Valve
 	// Prefix is wire.DefaultPrefix if empty.
 	Prefix wire.Prefix
 	Ledger Ledger
@@ -47,6 +50,7 @@ type Config struct {
 type Server struct {
 	node   cluster.NodeID
 	conn   *nats.Conn
+	valve  *Valve
 	prefix wire.Prefix
 	ledger Ledger
 	log    *slog.Logger
@@ -73,7 +77,7 @@ func New(config Config) (*Server, error) {
 	}
 	s := &Server{
 		node: config.Node, conn: config.Conn, prefix: config.Prefix, ledger: config.Ledger, log: config.Logger,
-		terms: map[*term]struct{}{},
+		valve: cmp.Or(config.Valve, NewValve()), terms: map[*term]struct{}{},
 	}
 	if s.prefix == "" {
 		s.prefix = wire.DefaultPrefix

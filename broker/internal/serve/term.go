@@ -18,7 +18,8 @@ import (
 )
 
 // inboxLength is how many puts, and how many fetches and confirms, may wait for a
-// term's goroutines. NATS drops the next, as it would for any slow subscriber.
+// term's goroutines. NATS drops the next, as it would for any slow subscriber. The
+// Valve keeps puts well short of that.
 const inboxLength = 64 << 10
 
 // term is one spell of a replica as the active primary.
