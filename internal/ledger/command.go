@@ -13,9 +13,9 @@ var (
 	ErrNotFound    = errors.New("not found")
 	ErrConflict    = errors.New("changed meanwhile")
 	ErrQueueExists = errors.New("queue exists")
-	// ErrRepeated answers a batch that was applied before, or that comes from a
+	// errRepeated answers a batch that was applied before, or that comes from a
 	// run that has been superseded.
-	ErrRepeated = errors.New("batch is out of date")
+	errRepeated = errors.New("batch is out of date")
 	// ErrRewound answers a Start whose number the ledger has already seen from
 	// another run. If that run is not an earlier one, its folder went back in time.
 	ErrRewound = errors.New("a later start is on record")
@@ -200,12 +200,12 @@ type Outcome struct {
 	Err   error
 }
 
-// ApplyBatch carries out each command in turn, unless the batch is ErrRepeated.
+// ApplyBatch carries out each command in turn, unless the batch is errRepeated.
 func (s *State) ApplyBatch(b Batch) ([]Outcome, error) {
 	if b.Serial != 0 {
 		m, ok := s.Member(b.Node)
 		if !ok || m.Run != b.Run || b.Serial <= m.Serial {
-			return nil, ErrRepeated
+			return nil, errRepeated
 		}
 		m.Serial = b.Serial
 		s.putMember(m)

@@ -204,9 +204,22 @@ func (s *State) decodePartition(in *ledgerpb.Partition) error {
 	for _, r := range in.Retired {
 		p.Retired = append(p.Retired, cluster.Retired{Node: cluster.NodeID(r.Node), Store: cluster.StoreID(r.Store)})
 	}
-	if p.Lease == 0 || p.mayLead(p.Primary) != nil || p.Moving() && len(p.Replicas) < 2 {
+	if p.Lease == 0 || p.mayLead(p.Primary) != nil || !p.seatsFitMove() {
 		return errors.New("its lease, primary or move is impossible")
 	}
 	s.Partitions = append(s.Partitions, p)
 	return nil
+}
+
+// seatsFitMove reports whether the seats are those of one of the move's steps.
+func (p Partition) seatsFitMove() bool {
+	from, to := p.Move.From, p.Move.To
+	if p.Moving() && (from == to || len(p.Replicas) < 2 || from != "" && !p.holds(from) || to != "" && !p.holds(to)) {
+		return false
+	}
+	seats := map[cluster.NodeID]cluster.Seat{to: cluster.Learner}
+	if p.Joint() {
+		seats[from], seats[to] = cluster.Leaving, cluster.Joining
+	}
+	return !slices.ContainsFunc(p.Replicas, func(r cluster.Replica) bool { return r.Seat != seats[r.Node] })
 }

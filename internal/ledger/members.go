@@ -126,7 +126,7 @@ func (s *State) busy(except cluster.NodeID) error {
 		case m.Node == except:
 		case m.Standing == Removing:
 			return refuse("one change at a time: %s is being removed; wait for that, or abort it", m.Node)
-		case m.Standing == Draining && s.Held(m.Node) > 0:
+		case m.Standing == Draining && s.held(m.Node) > 0:
 			return refuse("one change at a time: %s is draining; wait for that, or abort it", m.Node)
 		}
 	}
@@ -180,7 +180,7 @@ func (s *State) keep(m *Member) error {
 }
 
 func (s *State) expel(m Member) error {
-	if m.Standing != Removing || m.Voter || s.Held(m.Node) > 0 {
+	if m.Standing != Removing || m.Voter || s.held(m.Node) > 0 {
 		return fmt.Errorf("the removal of %s has %w", m.Node, ErrConflict)
 	}
 	s.Members = slices.DeleteFunc(slices.Clone(s.Members), func(other Member) bool { return other.Node == m.Node })

@@ -85,11 +85,13 @@ func (r *round) emptiestHost(p Partition, urgent bool) cluster.NodeID {
 
 func (r *round) continueMove(p Partition) {
 	to := p.Move.To
-	stranded := to != "" && (!r.running(to) || r.full(to) && !r.caughtUp(p, to))
+	// An abort discards the newcomer's copy, so the old set must be able to do without it.
+	abortable := r.viable(p.aborted())
+	stranded := !r.viable(p) || to != "" && (!r.running(to) || r.full(to) && !r.caughtUp(p, to))
 	switch {
-	case r.partitions[p.Partition].stranded.exceeds(stranded, r.now, r.Timings.steady()):
-		r.propose(p, Command{Kind: AbortMove, Reason: "the new replica's node is down or full"})
-	case r.report(p, to).Failures >= relocateAfter && r.active(p):
+	case r.partitions[p.Partition].stranded.exceeds(stranded && abortable, r.now, r.Timings.steady()):
+		r.propose(p, Command{Kind: AbortMove, Reason: "a replica of the new set is down, lost or full"})
+	case r.report(p, to).Failures >= relocateAfter && abortable:
 		r.shun(to)
 		r.propose(p, Command{Kind: AbortMove, Reason: "the new replica keeps failing"})
 	case !r.active(p) || to != "" && !r.ready(p.seated(), to) || !r.survives(p, p.Move):
@@ -107,6 +109,13 @@ func (p Partition) seated() Partition {
 	p = p.clone()
 	p.joinSets()
 	p.Lease = lease
+	return p
+}
+
+// aborted returns p as it would be with its old set alone.
+func (p Partition) aborted() Partition {
+	p = p.clone()
+	p.abortMove()
 	return p
 }
 

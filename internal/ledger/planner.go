@@ -15,7 +15,7 @@ type Timings struct {
 	// Default 2 s.
 	Patience time.Duration
 	// Steady is how long no node must have come or gone before rebalancing starts.
-	// It is also how long a move waits for a newcomer that has died. Default 30 s.
+	// It is also how long a move waits for a new set that cannot go on. Default 30 s.
 	Steady time.Duration
 }
 
@@ -49,7 +49,7 @@ type partitionMemory struct {
 	lease cluster.LeaseID
 	// These time conditions within the lease.
 	troubled, handingOver, serving stopwatch
-	// stranded times a move whose newcomer is gone.
+	// stranded times a move whose new set cannot go on.
 	stranded stopwatch
 	// replacements counts the live primaries replaced since one last served well.
 	replacements int
@@ -213,7 +213,7 @@ func (r *round) planSeats() {
 	}
 	for _, m := range r.Members {
 		gone := r.members[m.Node].gone
-		emptied := m.Standing == Removing && r.Held(m.Node) == 0
+		emptied := m.Standing == Removing && r.held(m.Node) == 0
 		switch {
 		case m.Voter && !r.quorumWithout(m.Node):
 			continue

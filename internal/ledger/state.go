@@ -222,8 +222,8 @@ func (s *State) Assignments() []cluster.Assignment {
 	return assignments
 }
 
-// Held counts the partitions in which node has a replica.
-func (s *State) Held(node cluster.NodeID) int {
+// held counts the partitions in which node has a replica.
+func (s *State) held(node cluster.NodeID) int {
 	count := 0
 	for _, p := range s.Partitions {
 		if p.holds(node) {
