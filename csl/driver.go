@@ -44,7 +44,7 @@ type driver struct {
 
 	journal  *journal.Journal
 	identity journal.Identity
-	// opened is the journal's serial when this run first held its seat. Any other
+	// opened is past every serial that the journal had before this run. Any other
 	// run that has been seen to get as far was undone by a rollback.
 	opened uint64
 	seat   *seat

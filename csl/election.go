@@ -1,6 +1,8 @@
 package csl
 
 import (
+	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -138,6 +140,30 @@ func (s *seat) campaignInTurn(rank int, newTerm bool) {
 		e.campaignAt = now + 2*beat + turn
 	}
 	e.timer.Reset(e.campaignAt - now)
+}
+
+// missedChangeOfVoters reports whether a peer has applied a change of voters that this
+// node holds, but does not know to be committed. In Raft only a leader would tell it.
+// Yet if its log is the longest, and it counts by the old voters, none may be elected.
+func (s *seat) missedChangeOfVoters(applied, appliedTerm uint64) bool {
+	if applied <= s.promise.Commit || s.leading() {
+		return false
+	}
+	if term, err := s.entries.Term(applied); err != nil || term != appliedTerm {
+		return false
+	}
+	entries, _ := s.entries.Entries(s.promise.Commit+1, applied+1, math.MaxUint64) // they are all there
+	return slices.ContainsFunc(entries, func(e *raftpb.Entry) bool { return e.GetType() == raftpb.EntryConfChange })
+}
+
+// commitThrough ends this seat and opens the next, since a restart is the only other
+// way in which Raft takes a commit index.
+func (s *seat) commitThrough(index uint64) error {
+	s.promise.Commit = index
+	if err := errors.Join(s.saveCommit(), s.driver.release()); err != nil {
+		return err
+	}
+	return s.driver.open()
 }
 
 // abdicate starts handing the leadership to the staying voter with the longest log.

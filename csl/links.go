@@ -1,8 +1,10 @@
 package csl
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -16,16 +18,22 @@ import (
 // link is what has been learnt from one peer's consensus messages.
 type link struct {
 	id ledger.RaftID
-	// furthest is the highest serial that the peer's mark has been seen to reach.
-	furthest *cslpb.Sighting
+	// furthest holds the highest serials that the peer's mark has been seen to reach,
+	// in the two runs that got furthest. With only one, a run that began on an old
+	// copy of the folder could displace the evidence against it.
+	furthest []*cslpb.Sighting
 	// snapshotDue is when the snapshot on its way to the peer is taken for lost.
 	snapshotDue time.Duration
 }
 
 func (l *link) see(sighting *cslpb.Sighting) {
-	if sighting.GetSerial() > l.furthest.GetSerial() {
-		l.furthest = sighting
+	if sighting.GetRun() == 0 {
+		return
 	}
+	l.furthest = append(l.furthest, sighting)
+	slices.SortStableFunc(l.furthest, func(a, b *cslpb.Sighting) int { return cmp.Compare(b.Serial, a.Serial) })
+	l.furthest = slices.CompactFunc(l.furthest, func(a, b *cslpb.Sighting) bool { return a.Run == b.Run })
+	l.furthest = l.furthest[:min(len(l.furthest), 2)]
 }
 
 // seeStarts notes the starts in a log that has just been read. Each shows how far its
@@ -87,10 +95,14 @@ func (s *seat) send(m *raftpb.Message) {
 	if member, ok := s.state.MemberByRaftID(id); ok {
 		l.see(&cslpb.Sighting{Run: uint64(member.Run), Serial: member.Starts})
 	}
-	d.sendMessage(node, topic, &cslpb.Envelope{
+	envelope := &cslpb.Envelope{
 		Version: protocolVersion, Raft: message, Receiver: l.furthest,
 		Sender: &cslpb.Sighting{Run: uint64(d.runID), Serial: d.journal.Serial()},
-	})
+	}
+	if m.GetType() == raftpb.MsgPreVote || m.GetType() == raftpb.MsgPreVoteResp {
+		envelope.AppliedIndex, envelope.AppliedTerm = s.applied, s.appliedTerm
+	}
+	d.sendMessage(node, topic, envelope)
 }
 
 func (d *driver) receiveEnvelope(m cluster.Message) error {
@@ -116,6 +128,9 @@ func (s *seat) receive(from cluster.NodeID, envelope *cslpb.Envelope, m *raftpb.
 		return err
 	}
 	s.linkTo(from, id).see(envelope.Sender)
+	if s.missedChangeOfVoters(envelope.AppliedIndex, envelope.AppliedTerm) {
+		return s.commitThrough(envelope.AppliedIndex)
+	}
 	s.election.hear(s, m)
 	// Raft refuses only what is late or misdirected, and senders try again.
 	_ = s.raft.Step(m)
@@ -124,9 +139,12 @@ func (s *seat) receive(from cluster.NodeID, envelope *cslpb.Envelope, m *raftpb.
 
 // checkMemory finds a journal that has gone back in time, before Raft can vote or
 // count a vote with it. Each message says how far its sender has seen this node get.
-func (s *seat) checkMemory(from cluster.NodeID, seen *cslpb.Sighting, m *raftpb.Message) error {
-	switch d := s.driver; {
-	case seen.GetSerial() >= d.opened && cluster.RunID(seen.GetRun()) != d.runID:
+func (s *seat) checkMemory(from cluster.NodeID, seen []*cslpb.Sighting, m *raftpb.Message) error {
+	undone := func(at *cslpb.Sighting) bool {
+		return at.Serial >= s.driver.opened && cluster.RunID(at.Run) != s.driver.runID
+	}
+	switch {
+	case slices.ContainsFunc(seen, undone):
 		return rewoundError{fmt.Sprintf("it has gone back in time: %s has seen a later state of it", from)}
 	case m.GetType() == raftpb.MsgHeartbeat && m.GetCommit() > s.lastIndex():
 		return rewoundError{fmt.Sprintf("it has gone back in time: it ends at entry %d, but has acknowledged entry %d to %s",

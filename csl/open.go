@@ -111,7 +111,7 @@ func (d *driver) takeSeat(state *ledger.State, snapshot journal.Snapshot) error 
 
 func (d *driver) sit(contents journal.Contents) (err error) {
 	if contents.Identity != d.identity {
-		d.identity, d.opened = contents.Identity, d.journal.Serial()
+		d.identity, d.opened = contents.Identity, d.journal.Opened()
 	}
 	d.config.Transport.Bind(d.identity.Cluster)
 	d.discovery.greetUntil = d.clock.now + 3*d.config.Tuning.Silence

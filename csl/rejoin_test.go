@@ -2,6 +2,7 @@ package csl
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -9,9 +10,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/memnet"
 )
 
@@ -305,4 +308,89 @@ func TestPowerCutAtEveryDiskOperationOfANode(t *testing.T) {
 			})
 		}
 	}
+}
+
+// No heartbeat tells of the missing entry, because the leader has stepped down.
+func TestFolderThatWentBackByOneWriteIsFoundOut(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, r *rig) {
+		r.found()
+		leader, victim := r.nodes[r.leader()], r.follower()
+		absent := r.others(leader.name, victim)[0]
+		r.kill(absent)
+		r.settle()
+		old, backup := leader.raftID(victim), copyOf(r.nodes[victim])
+		r.create(leader.name, "orders")
+		r.kill(victim)
+		r.await("the leader to step down", func() bool { return leader.Status().Leader == "" })
+		r.nodes[victim] = backup
+		// It is heard before it hears anything, and by then its new run is further on.
+		r.network.Block(leader.name, victim)
+		r.start(victim)
+		r.holds("it is cut off", 5*time.Second, func() bool { return leader.Status().Leader == "" })
+		r.network.Heal()
+		r.holds("its vote elects nobody", 5*time.Second, func() bool { return leader.Status().Leader == "" })
+		r.start(absent)
+		r.settle()
+		require.Greater(t, leader.raftID(victim), old)
+		require.Equal(t, 4, r.replaced(victim))
+	})
+}
+
+// raftIn returns the consensus message in a packet, or nil.
+func raftIn(p memnet.Packet) *raftpb.Message {
+	if p.Topic != cluster.TopicLedger {
+		return nil
+	}
+	_, m, _ := decodeEnvelope(p.Payload)
+	return m
+}
+
+// The newcomer knows that it has a vote, but has the shorter log. The other survivor
+// has the longer, and does not know that the newcomer's vote counts.
+func TestLeaderDiesWhenOnlyTheNewVoterKnowsOfItsVote(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, r *rig) {
+		r.found()
+		leader, newcomer := r.nodes[r.leader()], r.follower()
+		other := r.others(leader.name, newcomer)[0]
+		r.kill(newcomer)
+		r.wipe(newcomer)
+		r.settle()
+
+		var promotion atomic.Uint64
+		var sentMore, deaf atomic.Bool
+		leader.filter.Outgoing(func(p memnet.Packet) memnet.Verdict {
+			more := false
+			for _, e := range raftIn(p).GetEntries() {
+				if batch, _ := decodeEntry(e); len(batch.Commands) == 1 && batch.Commands[0].Kind == ledger.Promote {
+					promotion.Store(e.GetIndex())
+				}
+				more = promotion.Load() != 0 && e.GetIndex() > promotion.Load()
+			}
+			if p.To == newcomer && more || p.To == other && deaf.Load() {
+				return memnet.Drop
+			}
+			sentMore.CompareAndSwap(false, more)
+			return memnet.Pass
+		})
+		leader.filter.Incoming(func(p memnet.Packet) memnet.Verdict {
+			if at := promotion.Load(); at != 0 && p.From == other && raftIn(p).GetIndex() >= at {
+				return memnet.Hold
+			}
+			return memnet.Pass
+		})
+		r.start(newcomer)
+		r.await("the promotion", func() bool { return promotion.Load() != 0 })
+		_, err := leader.CreateQueue(r.within(200*time.Millisecond), "orders", nil, 0)
+		require.ErrorIs(t, err, ErrUnavailable)
+		require.True(t, sentMore.Load())
+		deaf.Store(true)
+		leader.filter.Release(nil)
+		r.await("the newcomer to hear of its vote", func() bool {
+			entries, _ := Dump(r.nodes[newcomer].disk, nodeDir)
+			return slices.ContainsFunc(entries, func(e Entry) bool { return e.Index == promotion.Load() && e.Committed })
+		})
+		r.kill(leader.name)
+		r.settle()
+		r.requireQueues("orders")
+	})
 }

@@ -551,11 +551,11 @@ type Envelope struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// How far the sender's mark has come, and the furthest that the sender has
-	// known the receiver's to be.
-	Sender   *Sighting `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
-	Receiver *Sighting `protobuf:"bytes,3,opt,name=receiver,proto3" json:"receiver,omitempty"`
-	Raft     []byte    `protobuf:"bytes,4,opt,name=raft,proto3" json:"raft,omitempty"`
-	Welcome  *Snapshot `protobuf:"bytes,5,opt,name=welcome,proto3" json:"welcome,omitempty"`
+	// known the receiver's to be, in up to two of its runs.
+	Sender   *Sighting   `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
+	Receiver []*Sighting `protobuf:"bytes,3,rep,name=receiver,proto3" json:"receiver,omitempty"`
+	Raft     []byte      `protobuf:"bytes,4,opt,name=raft,proto3" json:"raft,omitempty"`
+	Welcome  *Snapshot   `protobuf:"bytes,5,opt,name=welcome,proto3" json:"welcome,omitempty"`
 	// With a pre-vote or its answer: the last entry that the sender has applied.
 	AppliedIndex  uint64 `protobuf:"varint,6,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	AppliedTerm   uint64 `protobuf:"varint,7,opt,name=applied_term,json=appliedTerm,proto3" json:"applied_term,omitempty"`
@@ -607,7 +607,7 @@ func (x *Envelope) GetSender() *Sighting {
 	return nil
 }
 
-func (x *Envelope) GetReceiver() *Sighting {
+func (x *Envelope) GetReceiver() []*Sighting {
 	if x != nil {
 		return x.Receiver
 	}
@@ -749,7 +749,7 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	"\bEnvelope\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12.\n" +
 	"\x06sender\x18\x02 \x01(\v2\x16.holdfast.csl.SightingR\x06sender\x122\n" +
-	"\breceiver\x18\x03 \x01(\v2\x16.holdfast.csl.SightingR\breceiver\x12\x12\n" +
+	"\breceiver\x18\x03 \x03(\v2\x16.holdfast.csl.SightingR\breceiver\x12\x12\n" +
 	"\x04raft\x18\x04 \x01(\fR\x04raft\x120\n" +
 	"\awelcome\x18\x05 \x01(\v2\x16.holdfast.csl.SnapshotR\awelcome\x12#\n" +
 	"\rapplied_index\x18\x06 \x01(\x04R\fappliedIndex\x12!\n" +

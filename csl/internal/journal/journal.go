@@ -19,7 +19,8 @@ type Journal struct {
 	log, markFile vfs.File
 	mark          mark
 	// base is the log's length before its first Save.
-	base int64
+	base   int64
+	opened uint64
 }
 
 // Open opens the journal that was read, which must not be Lost. What was read may
@@ -28,7 +29,10 @@ func (r *Reading) Open(disk vfs.FS) (*Journal, error) {
 	if r.Lost {
 		return nil, fmt.Errorf("the ledger is damaged: %s", r.Damage[0])
 	}
-	j := &Journal{disk: disk, dir: r.dir, mark: r.mark, base: int64(len(r.Snapshot.State))}
+	j := &Journal{disk: disk, dir: r.dir, mark: r.mark, base: int64(len(r.Snapshot.State)), opened: r.mark.serial + 1}
+	if r.slots == 1 {
+		j.opened++ // the damaged slot may have been the newer
+	}
 	if err := j.resume(r); err != nil {
 		return nil, errors.Join(err, j.Close())
 	}
@@ -67,6 +71,9 @@ func create(disk vfs.FS, dir string, contents Contents) (err error) {
 
 // Serial grows with every write, and every opening.
 func (j *Journal) Serial() uint64 { return j.mark.serial }
+
+// Opened is the lowest serial that the journal cannot have had before it was opened.
+func (j *Journal) Opened() uint64 { return j.opened }
 
 // Overgrown reports whether the log has outgrown its snapshot by more than slack bytes.
 func (j *Journal) Overgrown(slack int64) bool { return j.mark.length > 2*j.base+slack }

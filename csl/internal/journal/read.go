@@ -36,6 +36,8 @@ type Reading struct {
 
 	dir  string
 	mark mark
+	// slots counts the mark's readable slots.
+	slots int
 	// good is where the last good record ends, and unmarked what lies between the
 	// mark and there.
 	good     end
@@ -55,16 +57,15 @@ func Read(disk vfs.FS, dir string) (*Reading, error) {
 		return nil, err
 	}
 	r := &Reading{dir: dir}
-	slots, err := r.readMark(disk)
-	if err != nil {
+	if r.slots, err = r.readMark(disk); err != nil {
 		return nil, err
 	}
 	generation := r.mark.generation
-	if slots == 0 {
+	if r.slots == 0 {
 		r.Lost = true
 	}
-	if slots == 0 || !slices.Contains(names, logName(generation)) {
-		if slots > 0 {
+	if r.slots == 0 || !slices.Contains(names, logName(generation)) {
+		if r.slots > 0 {
 			r.lose(filepath.Join(dir, logName(generation)), 0, "the log is missing")
 		}
 		// Whatever log there is may still serve a recovery.
@@ -84,7 +85,7 @@ func Read(disk vfs.FS, dir string) (*Reading, error) {
 	if err := r.readLog(log); err != nil {
 		return nil, fmt.Errorf("%s: %w", r.Path, err)
 	}
-	if slots == 1 && r.torn && !r.Lost {
+	if r.slots == 1 && r.torn && !r.Lost {
 		// The other slot may have been the newer, and have vouched for these bytes.
 		r.lose(r.Path, r.good.length, "the last record fails its checksum")
 	}
