@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/broker"
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/memnet"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -217,4 +221,35 @@ func TestWhatIsTakenAtTheLimitOfMaxPayloadIsReplicatedAndDelivered(t *testing.T)
 			c.AwaitWhole(0)
 		})
 	}
+}
+
+func TestALedgerSnapshotLargerThanMaxPayloadReachesANode(t *testing.T) {
+	t.Parallel()
+	const maxPayload, queues = 64 << 10, 24
+	c := Start(t, 3, NATSConfig(fmt.Sprint("max_payload: ", maxPayload)),
+		Configure(func(config *broker.Config) { config.Hooks.Ledger.CompactAfter = 8 }))
+	c.CreateQueue("orders", "")
+	absent := c.Replicas("orders")[0]
+	c.Kill(absent)
+	for i := range queues {
+		var subjects []string
+		for j := range 32 {
+			subjects = append(subjects, fmt.Sprintf(`"s%d.%0240d"`, i, j))
+		}
+		c.CreateQueue(fmt.Sprint("wide", i), `{"subjects":[`+strings.Join(subjects, ",")+`]}`)
+	}
+	var large atomic.Bool
+	absent.OnReceive(func(p memnet.Packet) memnet.Verdict {
+		if p.Topic == cluster.TopicLedgerBulk && len(p.Payload) > maxPayload {
+			large.Store(true)
+		}
+		return memnet.Pass
+	})
+	c.Start(absent)
+	c.AwaitAvailable(absent)
+	require.True(t, large.Load(), "the node caught up without a large snapshot")
+
+	c.transfer(0, absent)
+	c.Put("wide0", "to a queue that its primary knows from the snapshot")
+	c.Audit()
 }
