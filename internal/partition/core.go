@@ -89,9 +89,11 @@ type term struct {
 	// progress is when the replica last got nearer to what it waits for.
 	progress time.Duration
 
-	catchUp  catchUp
-	intake   *intake
-	requests []request
+	catchUp catchUp
+	intake  *intake
+	// unanswered is the latest intake that ran out of time before its first chunk.
+	unanswered *intake
+	requests   []request
 	// start is the index of the frame that starts the lease, once that is known.
 	start cluster.Index
 

@@ -29,10 +29,17 @@ type intake struct {
 }
 
 func (c *Core) beginIntake(source cluster.NodeID) {
-	if c.term.intake == nil {
-		c.term.intake = &intake{id: SnapshotID(c.random() | 1), source: source, progress: c.now}
-		c.term.catchUp.inbox, c.term.catchUp.pull = nil, pull{}
+	if c.term.intake != nil {
+		return
 	}
+	id := SnapshotID(c.random() | 1)
+	// The source may still be writing the checkpoint for the last request. A new one
+	// would need a later checkpoint, which would take as long again.
+	if last := c.term.unanswered; last != nil && last.source == source {
+		id = last.id
+	}
+	c.term.intake, c.term.unanswered = &intake{id: id, source: source, progress: c.now}, nil
+	c.term.catchUp.inbox, c.term.catchUp.pull = nil, pull{}
 }
 
 // dropIntake ends the intake, done or not. Whatever it staged is removed later.
@@ -45,9 +52,17 @@ func (c *Core) dropIntake() {
 
 func (c *Core) pullSnapshot() {
 	in := c.term.intake
-	switch {
-	case in == nil || exclusive(c.lanes[DiskLane].task):
-	case c.now-in.progress > c.tuning.snapshotTimeout(), in.manifest != nil && in.manifest.History.Last.Index <= c.applied:
+	if in == nil || exclusive(c.lanes[DiskLane].task) {
+		return
+	}
+	// The source is not to blame for the time that staging takes. The watchdog bounds that.
+	if _, staging := c.lanes[BackgroundLane].task.(*Stage); staging {
+		in.progress = c.now
+	}
+	switch late := c.now-in.progress > c.tuning.snapshotTimeout(); {
+	case late && in.manifest == nil:
+		c.term.intake, c.term.unanswered = nil, in
+	case late, in.manifest != nil && in.manifest.History.Last.Index <= c.applied:
 		c.dropIntake()
 	case in.pending != nil:
 	case in.manifest == nil || in.offset < in.manifest.Size:

@@ -64,6 +64,10 @@ func (c *Core) dispatch() {
 	}
 	if task != nil {
 		c.startAlone(task)
+		// The other lanes may take longer to run dry than the mark can wait.
+		if c.life.open && c.idle(DiskLane) {
+			c.start(DiskLane, c.markTask())
+		}
 		return
 	}
 	if !c.life.open {
@@ -139,9 +143,8 @@ func (c *Core) diskTask() Task {
 // urgentDiskTask puts the rare tasks first, so that a stream of frames cannot
 // starve them.
 func (c *Core) urgentDiskTask() Task {
-	if c.markDue != 0 && c.now >= c.markDue {
-		c.markDue = 0
-		return &SyncMark{}
+	if task := c.markTask(); task != nil {
+		return task
 	}
 	if task := c.repairTask(); task != nil {
 		return task
@@ -196,6 +199,14 @@ func (c *Core) wrote() {
 	if c.markDue == 0 {
 		c.markDue = c.now + c.tuning.Upkeep/2
 	}
+}
+
+func (c *Core) markTask() Task {
+	if c.markDue == 0 || c.now < c.markDue {
+		return nil
+	}
+	c.markDue = 0
+	return &SyncMark{}
 }
 
 func (*SyncMark) done(*Core) {}

@@ -21,7 +21,8 @@ type loan struct {
 	manifest *filestore.Manifest
 	// wanted is the request to answer next.
 	wanted *SnapshotRequest
-	ended  bool
+	// sent is set once the last of the checkpoint has gone out.
+	sent, ended bool
 }
 
 func (c *Core) loanTo(node cluster.NodeID) *loan {
@@ -63,6 +64,11 @@ func (c *Core) flushWanted() bool {
 	return slices.ContainsFunc(c.loans, func(l *loan) bool { return !l.ended && l.through > c.upkeep.checkpointed })
 }
 
+// sendingCheckpoint reports whether a peer is yet to get all of a snapshot's checkpoint.
+func (c *Core) sendingCheckpoint() bool {
+	return slices.ContainsFunc(c.loans, func(l *loan) bool { return !l.ended && !l.sent })
+}
+
 func (c *Core) loanTask() Task {
 	for i, l := range c.loans {
 		switch {
@@ -95,6 +101,7 @@ func (t *ReadChunk) done(c *Core) {
 		return
 	}
 	c.spend(len(t.Data))
+	l.sent = t.Offset+int64(len(t.Data)) >= l.manifest.Size
 	if c.state == cluster.PrimaryReplicating {
 		c.term.progress = c.now
 	}

@@ -90,6 +90,9 @@ func (c *Core) onReceipt(from cluster.NodeID, m Receipt) {
 	if p == nil || c.state != cluster.PrimaryActive || m.Synced > m.Received || m.Received > c.last.Index {
 		return
 	}
+	if m.Synced > p.match && c.waitsForBacklog(p) {
+		c.term.progress = c.now
+	}
 	p.heard, p.room, p.match = c.now, m.Room, max(p.match, m.Synced)
 	// The frames that were already on their way each find the same gap. Going back
 	// once for them all is enough.
@@ -105,6 +108,12 @@ func (c *Core) onReceipt(from cluster.NodeID, m Receipt) {
 	}
 	c.advanceCommit()
 	c.trimCache()
+}
+
+// waitsForBacklog reports whether all that holds up the next commit is the peer's
+// copying of frames that are already committed.
+func (c *Core) waitsForBacklog(p *peer) bool {
+	return p.match < c.commit && c.applied == c.commit && c.log.History.Last.Index > c.commit && c.urgent(p.node)
 }
 
 // advanceCommit commits the highest frame that a majority has synced. The commit is

@@ -51,3 +51,27 @@ func TestCoreDoesNotLeadInALeaseThatItsProcessHasSpent(t *testing.T) {
 	r.assign(func(a *cluster.Assignment) { a.Lease++ })
 	require.Equal(t, cluster.PrimaryGathering, r.State())
 }
+
+func TestPrimaryIsNotStalledWhileTheReplicaThatItNeedsCopiesItsBacklog(t *testing.T) {
+	r := rigIn(t, cluster.PrimaryActive)
+	const committed = 20
+	for r.Last().Index < committed {
+		r.step(Proposed{})
+		r.hear(Receipt{Synced: r.Last().Index, Received: r.Last().Index})
+	}
+	r.step(Proposed{})
+
+	// From here on b is silent, and c has a long way to go.
+	fromC := func(synced cluster.Index) {
+		r.wait(time.Second)
+		r.step(Received{From: "c", Envelope: Envelope{Lease: rigLease, Message: Receipt{Synced: synced, Received: synced}}})
+	}
+	for synced := range cluster.Index(10) {
+		fromC(synced + 1)
+		require.False(t, r.Report().Stalled, "with c at frame %d", synced+1)
+	}
+	for range 4 {
+		fromC(10)
+	}
+	require.True(t, r.Report().Stalled, "c has stopped")
+}

@@ -158,6 +158,8 @@ func (r *rig) perform(task Task) {
 		r.store.Identity.Healed = t.Lease
 	case *Renew:
 		r.store.Identity.Store += 100
+	case *Read:
+		t.Frames = []filestore.Frame{emptyFrame(rigLease, cluster.Position{Lease: rigLease, Index: t.Span.First - 1})}
 	case *Apply:
 		if len(t.Frames) == 0 {
 			t.Frames = []filestore.Frame{emptyFrame(rigLease, cluster.Position{Index: t.Span.First - 1})}

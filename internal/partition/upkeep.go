@@ -42,7 +42,9 @@ func (c *Core) captureTask() Task {
 	if u.saving || c.now < u.saveDue || c.state == cluster.Offline || c.applied == u.checkpointed && !u.rewrite {
 		return nil
 	}
-	if u.rewrite || u.worthwhile || c.flushWanted() || u.unsaved >= max(c.tuning.CheckpointEvery, 4*c.log.CheckpointSize) {
+	// One that can wait does so for a snapshot's chunks, which share its lane.
+	timely := u.worthwhile || u.unsaved >= max(c.tuning.CheckpointEvery, 4*c.log.CheckpointSize)
+	if u.rewrite || c.flushWanted() || timely && !c.sendingCheckpoint() {
 		position, _ := c.log.History.At(c.applied)
 		u.saving, u.worthwhile, u.unsaved = true, false, 0
 		return &Capture{Position: position}

@@ -202,3 +202,42 @@ func TestReplicaThatKeepsFailingIsMoved(t *testing.T) {
 		return !member
 	})
 }
+
+// A large state takes longer to write, or to verify, than either end waits for the other.
+func TestSnapshotOfAStateThatIsSlowToSaveCompletes(t *testing.T) {
+	for name, story := range map[string]struct {
+		slow   func(partition.Task) bool
+		loaded bool
+	}{
+		"the sender's checkpoints, under load": {loaded: true, slow: func(task partition.Task) bool {
+			_, saving := task.(*partition.Checkpoint)
+			return saving
+		}},
+		"the receiver's verifying": {slow: func(task partition.Task) bool {
+			stage, ok := task.(*partition.Stage)
+			return ok && stage.Verify != nil
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t, func(m *mix) { m.backlog = 30 })
+			s.trace = nil
+			s.c.isolate(forever)
+			s.reclaimPast(s.c)
+			if story.loaded {
+				s.startLoad()
+			}
+			s.network.mend()
+
+			slowed := map[*job]bool{}
+			s.until("c has installed a snapshot", func() bool {
+				for _, n := range s.nodes {
+					if j := n.process.shell.waiting[partition.BackgroundLane]; j != nil && story.slow(j.Task) && !slowed[j] {
+						slowed[j], n.stalledUntil[partition.BackgroundLane] = true, s.now+7*s.mix.tuning.Patience
+					}
+				}
+				return s.c.core().Counts().SnapshotsInstalled > 0
+			})
+			require.NotEmpty(t, slowed)
+		})
+	}
+}
