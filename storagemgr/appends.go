@@ -1,8 +1,10 @@
 package storagemgr
 
 import (
+	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -30,6 +32,8 @@ type appends struct {
 	queued []*batch
 	// flying have been proposed, oldest first.
 	flying []*batch
+	// applying is the one whose frame the state machine was given last.
+	applying *batch
 	// lastSize is that of the batch proposed last: a guess at the next one's.
 	lastSize int
 }
@@ -44,6 +48,26 @@ type batch struct {
 	// expires is by the runner's clock, and set at the first tick after began.
 	expires  time.Duration
 	position cluster.Position
+	// claimed counts the waiters that somebody has undertaken to tell, once the batch
+	// is being applied. The runner takes them from a state machine that is stuck.
+	claimed atomic.Int64
+}
+
+// claimNext returns the waiter for the record just applied, unless it has been told.
+func (b *batch) claimNext() func([]byte, error) {
+	if i := b.claimed.Add(1) - 1; i < int64(len(b.waiters)) {
+		return b.waiters[i]
+	}
+	return nil
+}
+
+// claimRest gives up on the records that have yet to be applied.
+func (b *batch) claimRest() []failure {
+	count := int64(len(b.waiters))
+	if i := b.claimed.Swap(count); i < count {
+		return []failure{{b.waiters[i:], ErrOutcomeUnknown}}
+	}
+	return nil
 }
 
 // failure is bad news for some appenders.
@@ -135,14 +159,15 @@ func (a *appends) inFlight() int64 {
 // settle is told of each committed frame, and returns the batch that it was made
 // from, if that is here. Batches outlast a change of primary, because the next one
 // may commit them. One from an earlier lease than a committed frame's never will be.
-func (a *appends) settle(committed cluster.Position) (own batch, failures []failure) {
+func (a *appends) settle(committed cluster.Position) (own *batch, failures []failure) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.applying = nil
 	for len(a.flying) > 0 {
 		b := a.flying[0]
 		switch {
 		case b.position == committed:
-			own = *b
+			own, a.applying = b, b
 		case b.position.Lease != 0 && b.position.Lease < committed.Lease:
 			failures = append(failures, failure{b.waiters, ErrNotPrimary})
 		default:
@@ -182,10 +207,13 @@ func (a *appends) admit(admission admission) []failure {
 
 // abandon gives up on the proposed batches, when frames will no longer be applied
 // one by one from where they left off.
-func (a *appends) abandon() []failure {
+func (a *appends) abandon() (failures []failure) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.discard(&a.flying, ErrOutcomeUnknown)
+	if a.applying != nil {
+		failures = a.applying.claimRest()
+	}
+	return append(failures, a.discard(&a.flying, ErrOutcomeUnknown)...)
 }
 
 // expire tells the appenders who have waited too long. Their batches go on, and
@@ -193,12 +221,16 @@ func (a *appends) abandon() []failure {
 func (a *appends) expire(now, timeout time.Duration) (failures []failure) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	overdue := func(b *batch) bool {
+		b.expires = cmp.Or(b.expires, now+timeout)
+		return now >= b.expires
+	}
+	if a.applying != nil && overdue(a.applying) {
+		failures, a.applying = a.applying.claimRest(), nil
+	}
 	for _, batches := range [...][]*batch{a.flying, a.queued} {
 		for _, b := range batches {
-			switch {
-			case b.expires == 0:
-				b.expires = now + timeout
-			case now >= b.expires && slices.ContainsFunc(b.waiters, func(w func([]byte, error)) bool { return w != nil }):
+			if overdue(b) && slices.ContainsFunc(b.waiters, func(w func([]byte, error)) bool { return w != nil }) {
 				// The slice keeps its length, because a queued batch may still grow.
 				failures = append(failures, failure{b.waiters, ErrOutcomeUnknown})
 				b.waiters, b.expires = make([]func([]byte, error), len(b.waiters)), now+timeout

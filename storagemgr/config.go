@@ -89,7 +89,7 @@ type Tuning struct {
 	// AppendTimeout is how long an append waits for its outcome. 10 s.
 	AppendTimeout time.Duration
 	// Patience is how long a primary goes without progress before it asks to be
-	// replaced. 3 s.
+	// replaced. Below a second, an idle primary may ask too. 3 s.
 	Patience time.Duration
 	// Watchdog is how long one write, or one call of the state machine, may take
 	// before the replica fails. Work that grows with the data gets ten times as long. 20 s.

@@ -1,9 +1,11 @@
 package storagemgr_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -82,11 +84,11 @@ func TestAStoreWhoseWorkerIsDeadIsDroppedDirectly(t *testing.T) {
 	r.audit(0)
 }
 
-func TestAStuckWorkerCannotTouchALaterCopy(t *testing.T) {
-	t.Parallel()
-	r := start(t, storagetest.Config{Nodes: 4, Tuning: storagemgr.Tuning{Watchdog: 2 * time.Second}})
+// dropStuckReplica moves a replica whose state machine is stuck to the spare node.
+func (r *rig) dropStuckReplica() (victim, spare *storagetest.Node, stuck *barrier) {
+	r.t.Helper()
 	_, replicas, spares := r.roles(0)
-	victim, spare, stuck := replicas[0], spares[0], r.barrier()
+	victim, spare, stuck = replicas[0], spares[0], r.barrier()
 	r.onApply.Store(new(func(m *tally) {
 		if m.node == victim.Name() {
 			stuck.wait()
@@ -97,13 +99,25 @@ func TestAStuckWorkerCannotTouchALaterCopy(t *testing.T) {
 	r.startMove(0, victim, spare)
 	r.awaitMoved(0, victim, spare)
 	r.awaitDropped(0, victim)
+	return victim, spare, stuck
+}
 
+func TestAStuckWorkerCannotTouchALaterCopy(t *testing.T) {
+	t.Parallel()
+	r := start(t, storagetest.Config{Nodes: 4, Tuning: storagemgr.Tuning{Watchdog: 2 * time.Second}})
+	victim, spare, stuck := r.dropStuckReplica()
 	old := r.machine(victim, 0)
 	r.startMove(0, spare, victim)
 	r.fill(0, 50, 100)
 	require.Same(t, old, r.machine(victim, 0), "a new copy was opened beside the old worker")
 	stuck.lift()
-	r.awaitMoved(0, spare, victim)
+	r.eventually(func() error {
+		if _, held := assignment(victim, 0).Replica(spare.Name()); !held {
+			return nil
+		}
+		// The ledger may have given the move up meanwhile.
+		return errors.Join(victim.Ledger().MoveReplica(t.Context(), 0, spare.Name(), victim.Name()), errors.New("the move is not done"))
+	})
 	r.awaitDropped(0, spare)
 	r.audit(0)
 }
@@ -188,4 +202,37 @@ func TestDataThatTheLedgerDoesNotKnowIsSetAside(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "kept", string(kept))
 	require.Contains(t, strings.Join(n.Manager().Degraded(), "\n"), storeDir(7)+".unknown-1")
+}
+
+func TestAMoveToANodeWhoseOldWorkerIsStillStuckIsGivenUp(t *testing.T) {
+	t.Parallel()
+	r := start(t, storagetest.Config{Nodes: 4, Tuning: storagemgr.Tuning{Watchdog: 2 * time.Second}})
+	victim, spare, _ := r.dropStuckReplica()
+	r.startMove(0, spare, victim)
+	r.eventually(func() error {
+		why := strings.Join(victim.Manager().Degraded(), "\n")
+		return unless(strings.Contains(why, "earlier copy"), "the node says %q", why)
+	})
+	r.awaitMoved(0, victim, victim)
+	r.audit(0)
+}
+
+func TestADroppedFolderThatCannotBeDeletedHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+	r := start(t, storagetest.Config{Nodes: 4})
+	_, _, spares := r.roles(0)
+	n, leftover := spares[0], storeDir(0)+".dropped"
+	require.NoError(t, n.Stop(t.Context()))
+	require.NoError(t, vfs.MkdirAll(n.Disk(), leftover))
+	r.onDisk.Store(new(func(_ cluster.NodeID, op vfs.Op) error {
+		if strings.HasPrefix(op.Path, leftover) {
+			return syscall.EIO
+		}
+		return nil
+	}))
+	r.awaitAvailable(n)
+	require.NotEmpty(t, folders(t, n))
+
+	r.onDisk.Store(nil)
+	r.awaitDropped(0, n)
 }

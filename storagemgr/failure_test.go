@@ -155,3 +155,31 @@ func TestAServiceOrAWorkerThatPanicsFailsItsReplicaWhichHeals(t *testing.T) {
 	r.audit(0)
 	require.Greater(t, assignment(primary, 0).Lease, lease)
 }
+
+func TestAppendersAreNotKeptWaitingByAStuckStateMachine(t *testing.T) {
+	t.Parallel()
+	for name, tuning := range map[string]storagemgr.Tuning{
+		"their time runs out": {AppendTimeout: 500 * time.Millisecond, Watchdog: 10 * patience},
+		"the replica fails":   {AppendTimeout: 10 * patience, Watchdog: 2 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := start(t, storagetest.Config{Nodes: 1, Tuning: tuning})
+			_, replica := r.primary(0)
+			cure := faults["its state machine stalls"](r, func(replicaID) bool { return true })
+			const count = 3
+			outcomes := make(chan error, 2*count)
+			for range count {
+				require.NoError(t, replica.AppendAsync(storagemgr.Growing, nil, func(_ []byte, err error) { outcomes <- err }))
+			}
+			r.eventually(func() error { return unless(len(outcomes) == count, "%d appenders have been told", len(outcomes)) })
+
+			cure()
+			r.audit(0)
+			require.Len(t, outcomes, count, "an appender was told twice")
+			for range count {
+				require.ErrorIs(t, <-outcomes, storagemgr.ErrOutcomeUnknown)
+			}
+		})
+	}
+}

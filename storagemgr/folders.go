@@ -52,7 +52,7 @@ func partitionNamed(name string) (cluster.PartitionID, bool) {
 }
 
 // sweep finishes the drops that a crash cut short, and sets aside the stores that
-// the ledger does not know. It returns the partitions that are left, and every
+// the ledger does not know. It returns the partitions that have a folder left, and every
 // folder that has ever been set aside.
 func (f folders) sweep(view cluster.View) (found []cluster.PartitionID, setAside []string, err error) {
 	if err := vfs.MkdirAll(f.disk, f.dir); err != nil {
@@ -69,7 +69,13 @@ func (f folders) sweep(view cluster.View) (found []cluster.PartitionID, setAside
 			path, err = replica.SetAside(f.disk, path)
 			setAside = append(setAside, path)
 		case strings.HasSuffix(name, replica.DroppedSuffix):
-			err = errors.Join(f.disk.RemoveAll(path), f.disk.SyncDir(f.dir))
+			// What will not go is left to its partition's next drop, and holds up no other.
+			if errors.Join(f.disk.RemoveAll(path), f.disk.SyncDir(f.dir)) == nil {
+				continue
+			}
+			if id, isStore = partitionNamed(strings.TrimSuffix(name, replica.DroppedSuffix)); isStore {
+				found = append(found, id)
+			}
 		case strings.Contains(name, ".unknown-"):
 			setAside = append(setAside, path)
 		}

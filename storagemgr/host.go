@@ -29,28 +29,20 @@ func (h *host) Apply(frame filestore.Frame) {
 	r := h.runner
 	own, failures := r.appends.settle(frame.Position())
 	r.fail(failures)
-	waiters, records := own.waiters, uint64(0)
-	// Some are left only if the machine panics.
-	defer func() {
-		if len(waiters) > 0 {
-			r.fail([]failure{{waiters, ErrOutcomeUnknown}})
-		}
-	}()
-	index := frame.Index()
+	index, records := frame.Index(), uint64(0)
 	for offset, data := range frame.Records() {
 		reply := h.StateMachine.Apply(Record{Address: Address{Frame: index, Offset: offset, Length: uint32(len(data))}, Data: data})
 		records++
-		if len(waiters) == 0 {
+		if own == nil {
 			continue
 		}
-		done := waiters[0]
-		if waiters = waiters[1:]; done != nil {
+		if done := own.claimNext(); done != nil {
 			done(reply, nil)
 		}
 	}
 	r.records.Add(records)
 	r.bytes.Add(uint64(len(frame)))
-	if observe := r.manager.config.Observer.Committed; observe != nil && own.waiters != nil {
+	if observe := r.manager.config.Observer.Committed; observe != nil && own != nil {
 		observe(r.id, time.Since(own.began))
 	}
 }

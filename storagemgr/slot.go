@@ -31,6 +31,20 @@ type drop struct {
 	retryAt  time.Time
 	// busy is set while the manager is removing the folder, and removed once it has.
 	busy, removed bool
+
+	// obstructions counts the times that a new copy could not be opened because of this
+	// one. The ledger takes them for failures, and so puts that copy elsewhere.
+	obstructions uint32
+	obstructedAt time.Time
+}
+
+func (d *drop) obstruct(wanted bool, every time.Duration) {
+	switch now := time.Now(); {
+	case !wanted:
+		d.obstructions = 0
+	case now.Sub(d.obstructedAt) >= every:
+		d.obstructions, d.obstructedAt = d.obstructions+1, now
+	}
 }
 
 // tend brings a slot into line with the ledger.
@@ -58,6 +72,7 @@ func (m *Manager) tend(s *slot, a cluster.Assignment) {
 	}
 	switch {
 	case s.drop != nil:
+		s.drop.obstruct(!leaving, m.config.Tuning.core().Watchdog/2)
 		m.dropDirectly(s)
 	case !leaving && s.runner == nil:
 		s.occupied, s.runner = true, m.startRunner(s.assigned)
@@ -101,7 +116,16 @@ func (m *Manager) dropDirectly(s *slot) {
 
 // report returns the word of the slot's replica, unless that is on its way out.
 func (s *slot) report() (cluster.ReplicaReport, bool) {
-	if s.runner == nil || s.drop != nil {
+	switch a := s.assigned.Assignment; {
+	case s.drop != nil && s.drop.obstructions > 0:
+		return cluster.ReplicaReport{
+			Partition: a.Partition,
+			Lease:     a.Lease,
+			State:     cluster.Failed,
+			Failures:  s.drop.obstructions,
+			Waiting:   "failed: an earlier copy has not closed, because its disk or its state machine is stuck",
+		}, true
+	case s.runner == nil || s.drop != nil:
 		return cluster.ReplicaReport{}, false
 	}
 	return s.runner.status().report, true
