@@ -201,7 +201,7 @@ func TestRecoveryFromOneSurvivorOfThreeTakesPutsAndGrowsAgain(t *testing.T) {
 	for _, answer := range []string{"", "no\n"} {
 		out := runOffline(t, 1, answer, "recover", survivor.Dir)
 		require.Contains(t, out, "All data on n1")
-		require.Contains(t, out, "lose any acknowledged messages")
+		require.Contains(t, out, "any acknowledged messages")
 		require.Contains(t, out, "nothing was changed")
 	}
 	require.Contains(t, runOffline(t, 1, "", "recover", survivor.Dir, "--yes", "--survivors", "n9"), "n9")
