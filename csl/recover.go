@@ -129,10 +129,26 @@ func (r Recovery) warnings(found *journal.Reading) []string {
 		warn(true, "This ledger is damaged (%s). What it recorded after that is lost.", found.Damage[0])
 	}
 	warn(found.Lost || len(r.Gone)+len(r.Survivors) > 0,
-		"The cluster goes on with the %d queues in the ledger of %s. A queue that it had not heard of is deleted, with its messages.", r.Queues, r.Node)
+		"The cluster goes on from the ledger of %s, which has %d %s. A queue that it had not heard of is deleted, with its messages.",
+		r.Node, r.Queues, plural("queue", r.Queues))
 	warn(len(r.Gone) > 0, "All data on %s is given up. Erase those folders before starting those nodes again.", list(r.Gone))
-	warn(len(r.AtRisk) > 0, "Partitions %v lose any acknowledged messages and confirms that reached no survivor.", r.AtRisk)
-	warn(len(r.Emptied) > 0, "Partitions %v have no surviving replica, and lose all their messages.", r.Emptied)
+	warn(len(r.AtRisk) > 0, "In %s, any acknowledged messages and confirms that reached no survivor are lost.", partitionList(r.AtRisk))
+	warn(len(r.Emptied) > 0, "No replica of %s survives, so every message there is lost.", partitionList(r.Emptied))
 	warn(true, "Each partition goes on from its longest surviving log. What that has lost stays lost, and sequence numbers may be used again.")
 	return warnings
+}
+
+func plural(noun string, count int) string {
+	if count == 1 {
+		return noun
+	}
+	return noun + "s"
+}
+
+func partitionList(partitions []cluster.PartitionID) string {
+	numbers := make([]string, len(partitions))
+	for i, p := range partitions {
+		numbers[i] = fmt.Sprint(p)
+	}
+	return plural("partition", len(numbers)) + " " + list(numbers)
 }
