@@ -123,6 +123,13 @@ func TestOutcomesAreJoinedIntoRuns(t *testing.T) {
 	}
 }
 
+func TestAPutIsNeverStoredWithoutASequenceNumber(t *testing.T) {
+	for _, duplicate := range []bool{false, true} {
+		_, err := DecodeOutcomes(AppendOutcomes(nil, []Outcome{{Count: 1, Duplicate: duplicate}}), 1)
+		require.ErrorIs(t, err, CodeBadRequest)
+	}
+}
+
 func TestDeliveryBatchRoundTrip(t *testing.T) {
 	data := sampleDeliveryBatch()
 	batch, err := DecodeDeliveryBatch(data)

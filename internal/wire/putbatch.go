@@ -182,7 +182,7 @@ func DecodeOutcomes(data []byte, count int) ([]Outcome, error) {
 		} else {
 			run.Refusal = Code(kind)
 		}
-		if run.Seq = r.uvarint(); run.Count == 0 {
+		if run.Seq = r.uvarint(); run.Count == 0 || run.Refusal == 0 && run.Seq == 0 {
 			r.fail()
 		}
 		count -= run.Count
