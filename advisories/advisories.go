@@ -75,11 +75,10 @@ func (t *Tracker) Update(assignment cluster.Assignment, healing bool) {
 	t.buffer = slices.DeleteFunc(t.buffer, t.judge)
 }
 
-// Offer takes an advisory from the network. It reports whether that is the
-// ledger's primary's latest word, new or repeated.
-func (t *Tracker) Offer(a Advisory) bool {
+// Offer takes an advisory from the network, new or repeated.
+func (t *Tracker) Offer(a Advisory) {
 	if t.judge(a) {
-		return a == t.standing
+		return
 	}
 	i := slices.IndexFunc(t.buffer, func(b Advisory) bool { return b.Node == a.Node })
 	switch {
@@ -88,10 +87,9 @@ func (t *Tracker) Offer(a Advisory) bool {
 	case a.newerThan(t.buffer[i]):
 		t.buffer[i] = a
 	default:
-		return false
+		return
 	}
 	t.counts.Buffered++
-	return false
 }
 
 // judge accepts or drops an advisory, or returns false if it is too soon to.

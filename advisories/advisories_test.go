@@ -31,21 +31,22 @@ func following(assignment cluster.Assignment, healing bool) *Tracker {
 
 func TestAnAdvisoryCountsOnlyFromTheLedgersPrimaryInItsLease(t *testing.T) {
 	tracker := following(led("a", 5), healed)
-	require.False(t, tracker.Offer(active("a", 4)))
-	require.False(t, tracker.Offer(active("b", 5)))
+	tracker.Offer(active("a", 4))
+	tracker.Offer(active("b", 5))
 	require.False(t, tracker.Active())
 	require.Equal(t, Counts{StaleLease: 1, WrongNode: 1}, tracker.Counts())
 
-	require.True(t, tracker.Offer(active("a", 5)))
+	tracker.Offer(active("a", 5))
 	require.True(t, tracker.Active())
 }
 
 func TestARepeatCountsAndALateActiveDoesNot(t *testing.T) {
 	tracker, first := following(led("a", 5), healed), active("a", 5)
-	require.True(t, tracker.Offer(first))
-	require.True(t, tracker.Offer(first))
-	require.True(t, tracker.Offer(first.Then(Passive)))
-	require.False(t, tracker.Offer(first))
+	tracker.Offer(first)
+	tracker.Offer(first)
+	require.True(t, tracker.Active())
+	tracker.Offer(first.Then(Passive))
+	tracker.Offer(first)
 	require.False(t, tracker.Active())
 }
 
@@ -80,7 +81,7 @@ func TestTheHighestSerialStandsInEveryOrderOfArrival(t *testing.T) {
 func TestAnAdvisoryAheadOfTheLedgerWaitsForItAndNamesNobody(t *testing.T) {
 	for primary, want := range map[cluster.NodeID]bool{"b": true, "c": false} {
 		tracker := following(led("a", 5), healed)
-		require.False(t, tracker.Offer(active("b", 6)))
+		tracker.Offer(active("b", 6))
 		require.False(t, tracker.Active())
 		tracker.Update(led(primary, 6), healed)
 		require.Equal(t, want, tracker.Active())
@@ -111,7 +112,7 @@ func TestTheBufferIsBoundedAndARepeatMakesUpForIt(t *testing.T) {
 	}
 	require.Len(t, tracker.buffer, maxSenders)
 	tracker.Update(led("b", 6), healed)
-	require.True(t, tracker.Offer(active("b", 6)))
+	tracker.Offer(active("b", 6))
 	require.True(t, tracker.Active())
 }
 

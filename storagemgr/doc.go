@@ -12,8 +12,14 @@
 //
 // Each replica has one goroutine that decides, and four that work: one writes the
 // log, one calls the state machine, one reads for peers, and one makes checkpoints
-// and snapshots. A fault on any of them stops that replica alone, which is then
-// opened again after a back-off.
+// and snapshots. The writer also builds, restores and discards the machine, while the
+// other three stand still. A fault on any of them stops that replica alone, which is
+// then opened again after a back-off.
+//
+// # Contexts
+//
+// A context that ends never takes an append back. It ends only the wait, with
+// [ErrOutcomeUnknown]; see [Replica.Append].
 //
 // # Buffers
 //
@@ -23,8 +29,9 @@
 //
 // # Memory
 //
-// Records stay on disk, so memory does not grow with the log. A replica holds at
-// most [Tuning.InFlight] bytes of appends that are not yet applied, a quarter as
-// much again for [Upkeep] records, 16 MiB of recent frames for its peers, and
-// 32 MiB of peers' messages. It also keeps 8 bytes for each frame of the log.
+// Records stay on disk, and a replica keeps only 8 bytes for each frame of its log.
+// Beyond that it holds at most [Tuning.InFlight] bytes of appends that are not yet
+// applied, a quarter as much again for [Upkeep] records, 16 MiB of recent frames for
+// its peers, and 32 MiB of peers' messages that wait their turn. Each of those bounds
+// can be passed by one frame, so that a record of any size gets through.
 package storagemgr

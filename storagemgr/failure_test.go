@@ -2,6 +2,7 @@ package storagemgr_test
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -180,6 +181,57 @@ func TestAppendersAreNotKeptWaitingByAStuckStateMachine(t *testing.T) {
 			for range count {
 				require.ErrorIs(t, <-outcomes, storagemgr.ErrOutcomeUnknown)
 			}
+		})
+	}
+}
+
+func TestAPrimaryWhoseOwnGoroutineIsStuckIsReplaced(t *testing.T) {
+	t.Parallel()
+	r := start(t, storagetest.Config{Tuning: storagemgr.Tuning{Watchdog: 2 * time.Second}})
+	_, replicas, _ := r.roles(0)
+	victim, stuck := replicas[0], r.barrier()
+	r.onTransition.Store(new(func(node cluster.NodeID, change storagemgr.Transition) {
+		if node == victim.Name() && change.To == cluster.PrimaryActive {
+			stuck.wait()
+		}
+	}))
+	r.eventually(func() error {
+		if stuck.isReached() == nil {
+			return nil
+		}
+		return errors.Join(victim.Ledger().TransferPrimary(t.Context(), 0, victim.Name()), stuck.isReached())
+	})
+
+	r.fill(0, 5, 100)
+	require.Equal(t, cluster.Failed, statsOf(victim, 0).State)
+	stuck.lift()
+	r.audit(0)
+}
+
+func TestOneOfTenPartitionsFailsOnEveryNodeAndTheOtherNineNeverNotice(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"its disk errs", "its state machine stalls"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := start(t, storagetest.Config{Partitions: 10, Tuning: storagemgr.Tuning{Watchdog: 2 * time.Second}})
+			before, _ := r.Nodes()[0].Ledger().Watch()
+			cure := faults[name](r, func(id replicaID) bool { return id.partition == 0 })
+			stop := r.load(0, 1, 10*time.Millisecond)
+			for _, n := range r.Nodes() {
+				r.await(n, 0, hasFailed)
+			}
+			stop()
+
+			for id := cluster.PartitionID(1); id < 10; id++ {
+				r.audit(id)
+				for _, n := range r.Nodes() {
+					require.NoError(t, n.Manager().Available())
+					require.Zero(t, statsOf(n, id).Faults, "partition %d noticed", id)
+					require.Equal(t, before.Partitions[id].Lease, assignment(n, id).Lease, "partition %d noticed", id)
+				}
+			}
+			cure()
+			r.audit(0)
 		})
 	}
 }

@@ -9,10 +9,12 @@ import (
 // StateMachine is the embedder's side of one replica. Its state must be a
 // function of the records applied to it and of nothing else.
 //
-// The manager calls its methods one at a time, from one goroutine per replica.
-// They may call Replica.AppendAsync and Replica.Read, but must not wait for an
-// append. A panic in one, or a call that does not return, fails that replica
-// alone: the machine is discarded, and a new one is built from the disk.
+// The manager calls its methods one at a time, on the replica's own goroutines and
+// never on a caller's. Each call happens before the next, so the machine needs a lock
+// only against its own services and readers. The methods may call
+// Replica.AppendAsync and Replica.Read, but must not wait for an append. A panic in
+// one, or a call that does not return, fails that replica alone: the machine is
+// discarded, and a new one is built from the disk.
 //
 // A machine that is also an io.Closer is closed when it is discarded, for whatever
 // reason, after its services have ended.

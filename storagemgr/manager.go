@@ -26,9 +26,10 @@ const (
 // Manager runs the replicas that the ledger gives one node. Its methods are safe
 // for concurrent use.
 type Manager struct {
-	config  Config
-	node    cluster.NodeID
-	folders folders
+	config   Config
+	node     cluster.NodeID
+	folders  folders
+	watchdog time.Duration
 
 	poked      signal
 	stop       chan struct{}
@@ -36,7 +37,8 @@ type Manager struct {
 	closeOnce  func() error
 	complaints rate.Sometimes
 
-	mu sync.Mutex
+	mu    sync.Mutex
+	clock clock
 	// view is the ledger as far as the slots have been told of it. It stays empty
 	// until this run has started and the folder has been swept.
 	view cluster.View
@@ -63,6 +65,8 @@ func Open(config Config) (*Manager, error) {
 		config:     config,
 		node:       config.Transport.Self(),
 		folders:    newFolders(config.FS, config.Dir),
+		watchdog:   config.Tuning.core().Watchdog,
+		clock:      clock{read: time.Now()},
 		poked:      newSignal(),
 		stop:       make(chan struct{}),
 		complaints: rate.Sometimes{Interval: 10 * time.Second},
@@ -131,12 +135,16 @@ func (m *Manager) reconcile(view cluster.View, peers []cluster.Peer) cluster.Nod
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.view = view
+	elapsed := m.clock.advance()
 	report := cluster.NodeReport{Stopping: m.gate.stopping, Full: m.room != filestore.Plenty}
 	for _, a := range view.Partitions {
 		if int(a.Partition) == len(m.slots) {
 			m.slots = append(m.slots, &slot{occupied: slices.Contains(m.found, a.Partition)})
 		}
 		s := m.slots[a.Partition]
+		if s.runner != nil {
+			s.runner.age(elapsed)
+		}
 		m.tend(s, a)
 		if replica, ok := s.report(); ok {
 			report.Replicas = append(report.Replicas, replica)

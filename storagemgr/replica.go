@@ -74,10 +74,10 @@ func (r *Replica) Append(ctx context.Context, class Class, record []byte) ([]byt
 	}
 }
 
-// Read shows each the data of the record at each address, in order, once it has
-// passed its checksum. The data is valid only during the call. Records that lie
-// close together are fetched by one read of the disk. Read stops at the first error,
-// its own or each's.
+// Read calls each, on the caller's goroutine, with the data of the record at every
+// address, in order, once it has passed its checksum. The data is valid only during
+// the call, and a snapshot or a close waits for it. Records that lie close together are
+// fetched by one read of the disk. Read stops at the first error, its own or each's.
 func (r *Replica) Read(addresses []Address, each func(i int, data []byte) error) error {
 	if !r.readers.enter() {
 		return ErrClosed

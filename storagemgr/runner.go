@@ -54,16 +54,18 @@ type told struct {
 	leave    bool
 }
 
-// clock is time as a replica knows it. It passes over a pause of the whole process,
+// clock is time as a replica, or the manager, knows it. It passes over a pause of the whole process,
 // so that a thawed node does not blame its disk and its peers for the silence.
 type clock struct {
 	now  time.Duration
 	read time.Time
 }
 
-func (c *clock) advance() {
+func (c *clock) advance() (elapsed time.Duration) {
 	read := time.Now()
-	c.now, c.read = c.now+min(read.Sub(c.read), 5*tick), read
+	elapsed = min(read.Sub(c.read), 5*tick)
+	c.now, c.read = c.now+elapsed, read
+	return elapsed
 }
 
 func (m *Manager) startRunner(assigned partition.Assigned) *runner {

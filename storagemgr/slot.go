@@ -64,7 +64,7 @@ func (m *Manager) tend(s *slot, a cluster.Assignment) {
 	}
 	order, leaving := partition.MustDrop(a, m.node, 0)
 	if leaving && s.occupied && s.drop == nil {
-		s.drop = &drop{retired: order.Retired, deadline: time.Now().Add(m.config.Tuning.core().Watchdog)}
+		s.drop = &drop{retired: order.Retired, deadline: time.Now().Add(m.watchdog)}
 		if s.runner != nil {
 			// It queues behind the role changes that came before it.
 			s.runner.mailbox.post(order)
@@ -72,7 +72,7 @@ func (m *Manager) tend(s *slot, a cluster.Assignment) {
 	}
 	switch {
 	case s.drop != nil:
-		s.drop.obstruct(!leaving, m.config.Tuning.core().Watchdog/2)
+		s.drop.obstruct(!leaving, m.watchdog/2)
 		m.dropDirectly(s)
 	case !leaving && s.runner == nil:
 		s.occupied, s.runner = true, m.startRunner(s.assigned)

@@ -2,6 +2,7 @@ package storagemgr
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -22,12 +23,28 @@ type status struct {
 	applied cluster.Index
 	// dead is set while the runner has no core.
 	dead bool
+	// age is how long ago it was said, by the manager's clock.
+	age time.Duration
 }
 
+// status does not take a silent runner at its last word. A core watches its lanes, but
+// cannot see that its own goroutine is stuck.
 func (r *runner) status() status {
 	r.mu.Lock()
+	s := r.published
+	r.mu.Unlock()
+	if watchdog := r.manager.watchdog; s.age > watchdog {
+		s.report.State, s.report.CaughtUp = cluster.Failed, false
+		s.report.Failures += uint32(s.age / watchdog)
+		s.report.Waiting = fmt.Sprintf("failed: no sign of life for %v", s.age.Truncate(watchdog))
+	}
+	return s
+}
+
+func (r *runner) age(elapsed time.Duration) {
+	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.published
+	r.published.age += elapsed
 }
 
 func (r *runner) publish() {
