@@ -139,7 +139,7 @@ func TestARecordRepairedWhileItIsReadIsReturned(t *testing.T) {
 	r.flip(2, inPayload)
 	r.scrub()
 	reads := 0
-	r.hook = func(op vfs.Op) error {
+	r.hook = func(vfs.Op) error {
 		if reads++; reads == 2 {
 			r.repair()
 		}
