@@ -25,6 +25,8 @@ const (
 type Valve struct {
 	// eased is signalled when an inbox has been emptied, or is gone.
 	eased chan struct{}
+	// patience is valvePatience, except in tests.
+	patience time.Duration
 
 	mu      sync.Mutex
 	inboxes map[chan *nats.Msg]struct{}
@@ -32,7 +34,7 @@ type Valve struct {
 
 // NewValve returns a valve for one connection.
 func NewValve() *Valve {
-	return &Valve{eased: make(chan struct{}, 1), inboxes: map[chan *nats.Msg]struct{}{}}
+	return &Valve{eased: make(chan struct{}, 1), patience: valvePatience, inboxes: map[chan *nats.Msg]struct{}{}}
 }
 
 // Fit is the nats.Option that puts the valve on a connection. It must come last.
@@ -81,7 +83,7 @@ func (v *Valve) await() {
 	if !v.shut() {
 		return
 	}
-	for patience := time.After(valvePatience); v.shut(); {
+	for patience := time.After(v.patience); v.shut(); {
 		select {
 		case <-v.eased:
 		case <-patience:

@@ -11,7 +11,7 @@ import (
 
 func TestABurstWaitsInNATSUntilItsInboxHasRoom(t *testing.T) {
 	const patience = time.Minute
-	ns, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true})
+	ns, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, WriteDeadline: patience})
 	require.NoError(t, err)
 	ns.Start()
 	t.Cleanup(ns.Shutdown)
@@ -19,7 +19,9 @@ func TestABurstWaitsInNATSUntilItsInboxHasRoom(t *testing.T) {
 
 	for subject, options := range map[string][]nats.Option{"socket": nil, "process": {nats.InProcessServer(ns)}} {
 		t.Run(subject, func(t *testing.T) {
-			valve, inbox := NewValve(), make(chan *nats.Msg, inboxLength)
+			const room, burst = 2500, 15_000 // the room is a little over one stride
+			valve, inbox := NewValve(), make(chan *nats.Msg, room)
+			valve.patience = patience
 			defer valve.watch(inbox)()
 			conn, err := nats.Connect(ns.ClientURL(), append(options, valve.Fit)...)
 			require.NoError(t, err)
@@ -31,7 +33,6 @@ func TestABurstWaitsInNATSUntilItsInboxHasRoom(t *testing.T) {
 			publisher, err := nats.Connect(ns.ClientURL())
 			require.NoError(t, err)
 			defer publisher.Close()
-			const burst = inboxLength * 3 / 2
 			body := make([]byte, 128)
 			for range burst {
 				if err := publisher.Publish(subject, body); err != nil {
