@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
+	"github.com/holdfast/holdfast/broker/internal/serve"
 	"github.com/holdfast/holdfast/cluster/natsnet"
 	"github.com/holdfast/holdfast/internal/natsauth"
 	"github.com/holdfast/holdfast/internal/natsserver"
@@ -26,6 +27,8 @@ type network struct {
 	// server is nil unless this node runs it.
 	server                *natsserver.Server
 	control, bulk, queues *nats.Conn
+	// valve is on queues.
+	valve *serve.Valve
 	// url is where clients connect, with no credentials.
 	url    string
 	logger *slog.Logger
@@ -39,7 +42,7 @@ type network struct {
 }
 
 func openNetwork(config Config) (*network, error) {
-	n := &network{logger: config.Logger, complaints: rate.Sometimes{First: 1, Interval: complaintInterval}}
+	n := &network{valve: serve.NewValve(), logger: config.Logger, complaints: rate.Sometimes{First: 1, Interval: complaintInterval}}
 	connect := func(_ natsserver.Purpose, options ...nats.Option) (*nats.Conn, error) {
 		return nats.Connect(config.NATS, slices.Concat(config.NATSOptions, options)...)
 	}
@@ -57,8 +60,11 @@ func openNetwork(config Config) (*network, error) {
 	for purpose, conn := range map[natsserver.Purpose]**nats.Conn{
 		natsserver.Control: &n.control, natsserver.Bulk: &n.bulk, natsserver.Queues: &n.queues,
 	} {
-		name := fmt.Sprintf("holdfast %s %s", config.Name, purpose)
-		if *conn, err = connect(purpose, append(n.options(), nats.Name(name))...); err != nil {
+		options := append(n.options(), nats.Name(fmt.Sprintf("holdfast %s %s", config.Name, purpose)))
+		if purpose == natsserver.Queues {
+			options = append(options, n.valve.Fit)
+		}
+		if *conn, err = connect(purpose, options...); err != nil {
 			n.close()
 			return nil, fmt.Errorf("connect to NATS at %s: %w", n.url, err)
 		}

@@ -136,7 +136,9 @@ func (n *Node) openLedger() (err error) {
 
 func (n *Node) openQueues() (err error) {
 	c, prefix := n.config, wire.Prefix(n.config.Prefix)
-	n.queues, err = serve.New(serve.Config{Node: c.Name, Conn: n.network.queues, Prefix: prefix, Ledger: n.ledger, Logger: n.logger})
+	n.queues, err = serve.New(serve.Config{
+		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Prefix: prefix, Ledger: n.ledger, Logger: n.logger,
+	})
 	if err != nil {
 		return err
 	}
