@@ -20,17 +20,24 @@ import (
 // leaveBehind takes a replica down until the others have reclaimed the log that it needs.
 func (r *rig) leaveBehind(n *storagetest.Node) {
 	r.t.Helper()
-	last := statsOf(n, 0).Last.Index
 	require.NoError(r.t, n.PowerCut())
+	r.fill(0, 1, 1000)
+	primary, _ := r.primary(0)
+	recent := r.machine(primary, 0).current().Recent
+	missed := recent[len(recent)-1].Address.Frame
 	for _, other := range r.Nodes() {
+		// A snapshot is certain once a stretch that ends at or after a missed frame is gone.
+		var end cluster.Index
 		r.eventually(func() error {
 			if other == n {
 				return nil
 			}
-			r.fill(0, 20, 1000)
-			// A snapshot is certain once a whole segment after the replica's last frame is gone.
+			r.fill(0, 5, 1000)
 			extents := r.machine(other, 0).replica.Extents()
-			return unless(len(extents) > 0 && extents[0].Last > last+200, "%s still has %v", other.Name(), extents)
+			if end == 0 && len(extents) > 1 && extents[len(extents)-2].Last >= missed {
+				end = extents[len(extents)-2].Last
+			}
+			return unless(end != 0 && len(extents) > 0 && extents[0].Last > end, "%s still has %v", other.Name(), extents)
 		})
 	}
 }
