@@ -103,7 +103,7 @@ func (l *Load) consume(ctx context.Context, queue string) {
 	for ; ctx.Err() == nil; <-pace.C {
 		// What a fault makes of either shows in the history, and is judged by the audit.
 		if deliveries, _ := l.users.Fetch(queue, wire.DefaultGroup, 200, 100*time.Millisecond); len(deliveries) > 0 {
-			_ = l.users.Confirm(deliveries...)
+			_ = l.users.TryConfirm(deliveries...)
 		}
 	}
 }

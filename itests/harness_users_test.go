@@ -269,7 +269,12 @@ func (u *Users) Take(queue, group string, count int) (deliveries []Delivery) {
 }
 
 // Confirm confirms deliveries once each, and fails unless all are answered.
-func (u *Users) Confirm(deliveries ...Delivery) (err error) {
+func (u *Users) Confirm(deliveries ...Delivery) error { return u.confirm(Patience, deliveries) }
+
+// TryConfirm gives up soon, for a caller who expects faults and will try again.
+func (u *Users) TryConfirm(deliveries ...Delivery) error { return u.confirm(attempt, deliveries) }
+
+func (u *Users) confirm(patience time.Duration, deliveries []Delivery) (err error) {
 	prefix := u.Conn.NewInbox() + "."
 	inbox, err := u.Conn.SubscribeSync(prefix + "*")
 	if err != nil {
@@ -283,7 +288,7 @@ func (u *Users) Confirm(deliveries ...Delivery) (err error) {
 		}
 	}
 	for range deliveries {
-		answer, err := inbox.NextMsg(attempt)
+		answer, err := inbox.NextMsg(patience)
 		if err != nil {
 			return err
 		}
@@ -319,6 +324,6 @@ func (u *Users) Drain(queue, group string) (bodies []string) {
 		for _, d := range deliveries {
 			bodies = append(bodies, d.Body)
 		}
-		Eventually(u.t, func() error { return u.Confirm(deliveries...) })
+		Eventually(u.t, func() error { return u.TryConfirm(deliveries...) })
 	}
 }

@@ -169,7 +169,7 @@ func TestEveryTenthMessageIsNeverConfirmed(t *testing.T) {
 				killed = true
 			}
 		}
-		Eventually(t, func() error { return users.Confirm(confirm...) })
+		Eventually(t, func() error { return users.TryConfirm(confirm...) })
 		g := users.Info("q").Groups[0]
 		return Unless(g.Ready+g.InFlight == 0, "the group has %+v", g)
 	})

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -48,6 +48,7 @@ func TestNoNodeIsAvailableUntilEveryPrimaryIsActive(t *testing.T) {
 		Eventually(t, func() error {
 			why := n.Ready()
 			require.Error(t, why, "%s is available while a primary is not active", n.Name)
+			require.Error(t, n.Parts().Manager.Available(), "the storage manager must not rely on the broker's own check")
 			text := why.Error()
 			onlyLate := strings.Contains(text, "partition 2") && !strings.Contains(text, "partition 0") && !strings.Contains(text, "partition 1")
 			return Unless(onlyLate && !strings.Contains(text, "ledger"), "%s waits for more than the late primary: %v", n.Name, why)
@@ -73,9 +74,11 @@ func putAsSoonAsAvailable(t *testing.T, c *Cluster, users []*Users, queues []str
 	defer cancel()
 	for i, n := range c.Nodes {
 		go func() {
+			poll := time.NewTicker(time.Millisecond)
+			defer poll.Stop()
 			err := n.Ready()
 			for ; err != nil && ctx.Err() == nil; err = n.Ready() {
-				runtime.Gosched()
+				<-poll.C
 			}
 			for _, queue := range queues {
 				err = errors.Join(err, users[i].TryPut(queue, fmt.Sprint("through ", n.Name, " at ", c.history.now())))
