@@ -25,7 +25,7 @@ var chaosRuns = flag.Int("chaos-runs", 6, "how many random schedules of faults T
 func TestRandomFaults(t *testing.T) {
 	for seed := range *chaosRuns {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			simulate(t, 3+2*(seed%2), func(t *testing.T, r *rig) {
+			simulate(t, 3+2*(seed%2), func(_ *testing.T, r *rig) {
 				r.configure = func(c *Config) { c.Tuning.CompactAfter, c.Tuning.Steady = 24, 2*time.Second }
 				r.found()
 				c := &chaos{rig: r, random: rand.New(rand.NewPCG(uint64(seed), 0)), created: map[string]QueueID{}}

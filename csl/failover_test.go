@@ -104,7 +104,7 @@ func TestCutOffNodeSaysSoAndDisturbsNobodyOnItsReturn(t *testing.T) {
 
 func TestOutageOfTheWholeNetworkChangesNoLease(t *testing.T) {
 	for _, outage := range []time.Duration{time.Second, 10 * time.Second} {
-		simulate(t, 3, func(t *testing.T, r *rig) {
+		simulate(t, 3, func(_ *testing.T, r *rig) {
 			r.found()
 			before, late := r.any().view().Partitions, r.follower()
 			unchanged := func() bool {

@@ -20,8 +20,9 @@ import (
 
 const markPath = nodeDir + "/ledger/mark"
 
+// logFile returns the newest log. A power cut may have brought a deleted one back.
 func logFile(disk *vfs.Mem) vfs.FileInfo {
-	for _, file := range disk.Files() {
+	for _, file := range slices.Backward(disk.Files()) {
 		if strings.HasPrefix(file.Path, nodeDir+"/ledger/log-") {
 			return file
 		}
@@ -175,7 +176,7 @@ func TestFolderThatWentBackInTimeLosesItsVoteAndItsStores(t *testing.T) {
 
 // No leader is there to notice, and the old copy would elect a node that is behind.
 func TestFolderThatWentBackInTimeElectsNobody(t *testing.T) {
-	simulate(t, 3, func(t *testing.T, r *rig) {
+	simulate(t, 3, func(_ *testing.T, r *rig) {
 		r.found()
 		r.kill("n2")
 		backup := copyOf(r.nodes["n2"])
