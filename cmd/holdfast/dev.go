@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/internal/config"
 	"github.com/holdfast/holdfast/internal/devcluster"
+	"github.com/holdfast/holdfast/internal/gcpace"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -33,6 +34,7 @@ cluster does, and keep their data in --dir from one run to the next.`,
 			if err != nil {
 				return cli.UsageError{Err: err}
 			}
+			go gcpace.Run(command.Context())
 			nodes, err := devcluster.Start(resolved)
 			if err != nil {
 				return err

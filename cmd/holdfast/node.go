@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/internal/config"
+	"github.com/holdfast/holdfast/internal/gcpace"
 )
 
 // A stopping node has handOverTimeout to find successors, and stopTimeout in all.
@@ -41,6 +42,7 @@ On SIGTERM the node hands its partitions over and exits within ten seconds.`,
 			if err != nil {
 				return cli.UsageError{Err: err}
 			}
+			go gcpace.Run(command.Context())
 			node, err := broker.Start(checked)
 			if err != nil {
 				return err
