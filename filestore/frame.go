@@ -131,6 +131,10 @@ func (b *Batch) Add(record []byte) {
 	if b.bytes == nil {
 		*b = NewBatch(recordOverhead + len(record))
 	}
+	if need := len(b.bytes) + recordOverhead + len(record); need > cap(b.bytes) {
+		// Append would grow a large slice by only a quarter, and so copy it many times.
+		b.bytes = append(make([]byte, 0, max(need, 2*cap(b.bytes))), b.bytes...)
+	}
 	b.bytes = le.AppendUint64(b.bytes, uint64(len(record))) // the checksum's half is filled by Seal
 	b.bytes = append(b.bytes, record...)
 	b.records++

@@ -14,8 +14,14 @@ import (
 	"github.com/holdfast/holdfast/filestore/vfs"
 )
 
-// Payloads up to this size are copied, so that a batch of frames is one write.
-const coalesceLimit = 32 << 10
+const (
+	// Payloads up to this size are copied, so that a batch of frames is one write.
+	coalesceLimit = 32 << 10
+	// smallWrite is the size up to which writing zeros first costs less than it saves.
+	smallWrite = 4 << 10
+)
+
+var zeros [512 << 10]byte
 
 // log is one folder of segments, with its mark and checkpoint. It has one writer
 // and any number of readers. No lock is held across a write or a sync.
@@ -29,6 +35,8 @@ type log struct {
 	mark   mark
 	end    int64 // of the last frame in the last segment
 	buffer []byte
+	// filled is the first index of the segment that filled last, until it is uncached.
+	filled cluster.Index
 
 	mu         sync.Mutex
 	segments   []*segment // the last is always loaded
@@ -109,6 +117,9 @@ func (l *log) appendToTail(frames []Frame) error {
 	if err := l.writeFrames(s.file, s.salt, l.end, frames); err != nil {
 		return err
 	}
+	if err := l.prime(s, frames); err != nil {
+		return err
+	}
 	if err := s.file.Sync(); err != nil {
 		return err
 	}
@@ -121,6 +132,25 @@ func (l *log) appendToTail(frames []Frame) error {
 	}
 	s.size = max(s.size, l.end)
 	return nil
+}
+
+// prime writes zeros ahead of small frames. The first write to a preallocated block
+// changes the file's metadata, which would otherwise slow nearly every small sync.
+func (l *log) prime(s *segment, written []Frame) error {
+	end := l.end
+	for _, frame := range written {
+		end += int64(len(frame))
+	}
+	if end-l.end > smallWrite || end < s.primed || end >= l.segmentSize {
+		return nil
+	}
+	s.primed = min(end+int64(len(zeros)), l.segmentSize)
+	// The file must not grow for this: it is short only if the disk was full.
+	if size, err := s.file.Size(); err != nil || size < s.primed {
+		return err
+	}
+	_, err := s.file.WriteAt(zeros[:s.primed-end], end)
+	return err
 }
 
 // writeFrames writes frames back to back from offset, salting their headers.
@@ -171,9 +201,24 @@ func (l *log) roll() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.segments, l.end = append(l.segments, s), framesOffset
+	l.segments, l.end, l.filled = append(l.segments, s), framesOffset, previous.first
 	l.evict()
 	return nil
+}
+
+// uncache lets go of the system's copy of the segment that filled last.
+func (l *log) uncache() {
+	if l.filled == 0 {
+		return
+	}
+	s, _, err := l.pin(l.filled)
+	if l.filled = 0; err != nil {
+		return // it is gone already
+	}
+	defer l.unpin(s)
+	if s.file != nil {
+		s.file.Uncache()
+	}
 }
 
 func (l *log) createSegment(s *segment, previous predecessor) (vfs.File, error) {
@@ -234,7 +279,7 @@ func (l *log) erase() error {
 	l.holes = l.holes.replace(Span{index + 1, maxIndex}, nil)
 	l.end = s.endThrough(index)
 	s.places = s.places[:min(cluster.Index(len(s.places)), index+1-s.first)]
-	s.size = max(l.end, l.segmentSize)
+	s.size, s.primed = max(l.end, l.segmentSize), 0
 	// A frame whose place is unknown needs a segment after it to show that it existed.
 	endsInHole := index >= s.first && s.placeOf(index).size == 0
 	l.mu.Unlock()

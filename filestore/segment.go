@@ -40,6 +40,9 @@ type segment struct {
 	first cluster.Index
 	salt  uint32
 
+	// primed is how far zeros have been written. Only the log's writer uses it.
+	primed int64
+
 	// loading is held while the file is opened and scanned.
 	loading sync.Mutex
 

@@ -11,7 +11,7 @@ import (
 // Store is one copy of a partition.
 //
 // It has one writer, which calls Renew, SetActivePrimary, ClearActivePrimary,
-// Append, Receipt, SyncMark, Examine, Repair, Close and a Healer's methods. One
+// Append, Uncache, Receipt, SyncMark, Examine, Repair, Close and a Healer's methods. One
 // other goroutine may look after checkpoints, reclaiming, scrubbing and snapshots,
 // except during Close and Healer.Install. Any number may read.
 //
@@ -99,6 +99,10 @@ func (s *Store) write(change func() error) error {
 	}
 	return s.failure
 }
+
+// Uncache tells the store that what it has appended will not be read soon. Its memory
+// is then used again at once, and does not push out what other stores are reading.
+func (s *Store) Uncache() { s.current.Load().uncache() }
 
 // SetActivePrimary lets one node append in one lease. The caller has seen that
 // primary say that it is active; the store checks that it has healed in the lease.

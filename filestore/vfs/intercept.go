@@ -192,3 +192,5 @@ func (f *interceptedFile) dropWrites() {
 		file.dropWrites()
 	}
 }
+
+func (f *interceptedFile) Uncache() { f.file.Uncache() }

@@ -138,3 +138,5 @@ func (m *Mem) setSpace(node *inode, space int64) {
 	m.used += space - node.space
 	node.space = space
 }
+
+func (*memFile) Uncache() {}

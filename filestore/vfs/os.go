@@ -92,6 +92,9 @@ func (f *osFile) ReadAt(p []byte, offset int64) (int, error) { return f.file.Rea
 func (f *osFile) Sync() error                                { return control(OpSync, f.file, syncData) }
 func (f *osFile) Close() error                               { return f.file.Close() }
 
+// Uncache has no use for an error, since a hint that is not taken changes nothing.
+func (f *osFile) Uncache() { _ = control(OpRead, f.file, dropPages) }
+
 func (f *osFile) WriteAt(p []byte, offset int64) (int, error) {
 	f.resizing.RLock()
 	defer f.resizing.RUnlock()

@@ -19,3 +19,5 @@ func syncFolder(fd int) error { return syncData(fd) }
 func reserveSpace(int, int64) error { return errors.ErrUnsupported }
 
 func availableBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail * uint64(stat.Bsize)) }
+
+func dropPages(int) error { return errors.ErrUnsupported }

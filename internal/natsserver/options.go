@@ -37,6 +37,8 @@ func buildOptions(config Config) (*server.Options, map[Purpose]nkeys.KeyPair, er
 	// After a power cut the peers may still hold routes to the previous run.
 	options.ServerName = string(config.Node) + "-" + rand.Text()[:6]
 	options.NoSigs = true
+	// Every put has a reply subject of its own, so the cache would only ever miss.
+	options.NoSublistCache = true
 	options.NoSystemAccount = len(options.Accounts) == 0
 	if options.Host, options.Port, err = splitAddress("--listen", config.Listen); err != nil {
 		return nil, nil, err

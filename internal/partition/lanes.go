@@ -150,7 +150,7 @@ func (c *Core) urgentDiskTask() Task {
 		return task
 	}
 	if len(c.unwritten) > 0 {
-		task := &Write{Gate: c.gate, Frames: c.unwritten}
+		task := &Write{Gate: c.gate, Frames: c.unwritten, Unread: !c.state.Primary()}
 		c.unwritten = nil
 		return task
 	}

@@ -48,8 +48,10 @@ type (
 
 	// Write appends and syncs live frames.
 	Write struct {
-		Gate    Gate
-		Frames  []filestore.Frame
+		Gate   Gate
+		Frames []filestore.Frame
+		// Unread is set unless this is the primary, which alone serves readers.
+		Unread  bool
 		Receipt cluster.Position // result
 	}
 

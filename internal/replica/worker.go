@@ -108,6 +108,9 @@ func (w *Worker) write(task partition.Task) (err error) {
 		if err = w.store.Append(t.Gate.Node, t.Gate.Lease, t.Frames); err == nil {
 			t.Receipt, err = w.store.Receipt(t.Gate.Node, t.Gate.Lease)
 		}
+		if t.Unread {
+			w.store.Uncache()
+		}
 		return err
 	case *partition.Heal:
 		return w.heal(t.Lease, func(healer *filestore.Healer) error {
