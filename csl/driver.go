@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/journal"
 	"github.com/holdfast/holdfast/csl/internal/liveness"
+	"github.com/holdfast/holdfast/internal/metronome"
 )
 
 const (
@@ -89,7 +90,7 @@ func (d *driver) inboxes() map[cluster.Topic]chan cluster.Message {
 
 // run returns why the ledger stopped, and any error in stopping.
 func (d *driver) run(closing <-chan context.Context) (reason, err error) {
-	ticker := time.NewTicker(d.config.Tuning.tick())
+	ticker := metronome.New(d.config.Tuning.tick())
 	defer ticker.Stop()
 	// leaving is set by Close, and ends when the hand-over is given up.
 	var leaving context.Context

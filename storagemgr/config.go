@@ -78,7 +78,7 @@ type Tuning struct {
 	// is alive and behind, to spare it a snapshot. 128 MiB.
 	Retain int64
 	// CatchUpRate is how many bytes a second go to replicas that no commit waits
-	// for, beyond what is being committed. 128 MiB.
+	// for, beyond what is being committed. 256 MiB.
 	CatchUpRate int64
 	// ScrubRate is how many bytes a second each replica's scrubber reads. 2 MiB.
 	ScrubRate int64

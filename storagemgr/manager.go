@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/internal/metronome"
 	"github.com/holdfast/holdfast/internal/partition"
 )
 
@@ -86,7 +87,7 @@ func Open(config Config) (*Manager, error) {
 // run derives the node's work from the ledger, over and over, so that nothing is
 // left undone by a missed change or a failed attempt.
 func (m *Manager) run() {
-	ticker := time.NewTicker(tick)
+	ticker := metronome.New(tick)
 	defer ticker.Stop()
 	for swept := false; ; {
 		view, changed := m.config.Ledger.Watch()
@@ -187,7 +188,7 @@ func (m *Manager) complain(what string, err error) {
 // watchRoom has a goroutine to itself, because a stalled disk must not keep the
 // replicas from hearing the ledger.
 func (m *Manager) watchRoom() {
-	ticker := time.NewTicker(2 * tick)
+	ticker := metronome.New(2 * tick)
 	defer ticker.Stop()
 	for {
 		select {

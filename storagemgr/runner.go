@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/internal/metronome"
 	"github.com/holdfast/holdfast/internal/partition"
 	"github.com/holdfast/holdfast/internal/replica"
 )
@@ -106,7 +107,7 @@ func (r *runner) finished() bool {
 }
 
 func (r *runner) run() {
-	ticker := time.NewTicker(tick)
+	ticker := metronome.New(tick)
 	defer ticker.Stop()
 	for spent := cluster.LeaseID(0); ; spent = r.told.assigned.Assignment.Lease {
 		err := replica.Guard(func() error { r.serve(spent, ticker.C); return nil })

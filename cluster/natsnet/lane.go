@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/metronome"
 )
 
 // What follows a node's name in a subject, and is followed by the other node's.
@@ -95,7 +96,7 @@ func (l *lane) close() {
 
 func (l *lane) sendLoop() {
 	defer close(l.stopped)
-	ticker := time.NewTicker(probeInterval)
+	ticker := metronome.New(probeInterval)
 	defer ticker.Stop()
 	for {
 		select {

@@ -11,6 +11,8 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/metronome"
 )
 
 const (
@@ -31,7 +33,7 @@ func Run(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	ticker := time.NewTicker(interval)
+	ticker := metronome.New(interval)
 	defer ticker.Stop()
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	for p := (pacer{}); ctx.Err() == nil; <-ticker.C {

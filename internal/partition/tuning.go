@@ -10,7 +10,7 @@ import (
 type Tuning struct {
 	// Retry is how soon an unanswered question is asked again. 100 ms.
 	Retry time.Duration
-	// Repeat is how often advisories and receipts are repeated. 250 ms.
+	// Repeat is how often advisories and receipts are repeated. 500 ms.
 	Repeat time.Duration
 	// Patience is how long a primary goes without progress before it says so, or
 	// gives up on a log that nobody can supply. 3 s.
@@ -33,7 +33,7 @@ type Tuning struct {
 	// Chunk is how many bytes one message of catch-up or snapshot holds. 1 MiB.
 	Chunk int
 	// CatchUpRate is how many bytes a second, beyond what is being committed, go
-	// to replicas that no commit waits for. 128 MiB.
+	// to replicas that no commit waits for. 256 MiB.
 	CatchUpRate int64
 	// ScrubRate is how many bytes a second the scrubber reads. 2 MiB.
 	ScrubRate int64
@@ -48,7 +48,7 @@ type Tuning struct {
 func (t Tuning) WithDefaults() Tuning {
 	return Tuning{
 		Retry:           cmp.Or(t.Retry, 100*time.Millisecond),
-		Repeat:          cmp.Or(t.Repeat, 250*time.Millisecond),
+		Repeat:          cmp.Or(t.Repeat, 500*time.Millisecond),
 		Patience:        cmp.Or(t.Patience, 3*time.Second),
 		TornWait:        cmp.Or(t.TornWait, 5*time.Second),
 		Watchdog:        cmp.Or(t.Watchdog, 20*time.Second),
@@ -56,7 +56,7 @@ func (t Tuning) WithDefaults() Tuning {
 		Upkeep:          cmp.Or(t.Upkeep, time.Second),
 		Window:          cmp.Or(t.Window, 8<<20),
 		Chunk:           cmp.Or(t.Chunk, 1<<20),
-		CatchUpRate:     cmp.Or(t.CatchUpRate, 128<<20),
+		CatchUpRate:     cmp.Or(t.CatchUpRate, 256<<20),
 		ScrubRate:       cmp.Or(t.ScrubRate, 2<<20),
 		CheckpointEvery: cmp.Or(t.CheckpointEvery, 64<<20),
 		Retain:          cmp.Or(t.Retain, 128<<20),

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/metronome"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -26,7 +27,7 @@ type porter struct {
 
 func (t *term) upkeep(ctx context.Context) {
 	p := &porter{term: t, reader: reader{replica: t.replica}}
-	ticker := time.NewTicker(upkeepPeriod)
+	ticker := metronome.New(upkeepPeriod)
 	defer ticker.Stop()
 	for {
 		select {

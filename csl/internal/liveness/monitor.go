@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/metronome"
 )
 
 // The defaults of Config.
@@ -157,7 +158,7 @@ func (m *Monitor) Close(farewell bool) {
 
 func (m *Monitor) run() {
 	defer close(m.stopped)
-	ticker := time.NewTicker(m.config.Interval)
+	ticker := metronome.New(m.config.Interval)
 	defer ticker.Stop()
 	var retry <-chan time.Time
 	for {
