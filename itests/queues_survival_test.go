@@ -270,28 +270,24 @@ func TestADamagedBodyIsNeverDelivered(t *testing.T) {
 	requireRefusal(t, q.admin("queue.peek", "", nil), wire.CodeDamaged, "damaged")
 }
 
+// The first disk to fill may be the primary's, which then hands over.
 func TestAFullDiskPinnedByOneMessageIsFreedUnaided(t *testing.T) {
 	t.Parallel()
 	c := Start(t, 3, MemDisks())
-	old, q := newPlainQueue(t, c.Conn, ""), newPlainQueue(t, c.Conn, "")
-	old.put("old")
+	c.CreateQueue("old", "")
+	c.CreateQueue("busy", "")
+	c.Put("old", "pins the log")
 	for _, n := range c.Nodes {
 		n.Mem.SetCapacity(n.Mem.Used() + 2<<20)
 	}
-	body, stored := strings.Repeat("x", 20_000), 0
-	for ; ; stored++ {
-		require.Less(t, stored, 1000)
-		if _, err := q.tryPut(body); err != nil {
-			requireRefusal(t, err, wire.CodeNoRoom, "full")
-			break
-		}
-	}
-	for range stored {
-		q.say(q.next("default"), "+ACK")
-	}
+	tries := 0
 	Eventually(t, func() error {
-		_, err := q.tryPut(body)
-		return err
+		tries++
+		err := c.TryPut("busy", Body(fmt.Sprint(tries), 20_000))
+		return Unless(errors.Is(err, wire.CodeNoRoom), "put %d: %v", tries, err)
 	})
-	require.Equal(t, "old", string(old.next("default").Data))
+	require.NotEmpty(t, c.Drain("busy", "default"))
+	c.Put("busy", Body("room again", 20_000))
+	require.Equal(t, []string{"pins the log"}, c.Drain("old", "default"))
+	c.Audit()
 }

@@ -31,6 +31,7 @@ type Process struct {
 
 	cmd    *exec.Cmd
 	exited chan struct{}
+	frozen bool
 }
 
 // Start runs the command, unless it is running.
@@ -51,7 +52,7 @@ func (p *Process) Start() error {
 		_ = cmd.Wait() // Stop reads the outcome from ProcessState
 		close(exited)
 	}()
-	p.cmd, p.exited = cmd, exited
+	p.cmd, p.exited, p.frozen = cmd, exited, false
 	return nil
 }
 
@@ -80,11 +81,24 @@ func (p *Process) Kill() {
 	}
 }
 
-// Freeze stops the process with its connections open.
-func (p *Process) Freeze() { p.Signal(syscall.SIGSTOP) }
+// Freeze stops the process with its connections open. It returns when every thread
+// has stopped, which on a busy machine can be well after the signal.
+func (p *Process) Freeze() {
+	if p.frozen || !p.Running() {
+		return
+	}
+	p.frozen = true
+	p.Signal(syscall.SIGSTOP)
+	for err := error(syscall.EINTR); errors.Is(err, syscall.EINTR); {
+		_, err = syscall.Wait4(p.cmd.Process.Pid, nil, syscall.WUNTRACED, nil)
+	}
+}
 
 // Thaw undoes Freeze.
-func (p *Process) Thaw() { p.Signal(syscall.SIGCONT) }
+func (p *Process) Thaw() {
+	p.frozen = false
+	p.Signal(syscall.SIGCONT)
+}
 
 // Stop sends SIGTERM, and fails unless the process exits 0 within ten seconds.
 func (p *Process) Stop() error {
