@@ -245,7 +245,7 @@ func TestAPrimaryWhoseSyncFailsAfterSendingNeedsANewLease(t *testing.T) {
 
 	failOneSync(primary)
 	// The others may commit it before the primary fails, so either outcome is right.
-	_ = c.TryPut("orders", "sent, and not synced by the primary")
+	_ = c.BrieflyTryPut("orders", "sent, and not synced by the primary")
 	awaitReplica(primary, 0, func(s storagemgr.ReplicaStats) bool { return s.Faults == 1 && s.CaughtUp })
 	require.Greater(t, c.Assignment(0).Lease, lease)
 
@@ -282,7 +282,7 @@ func TestFullDisksRefusePutsLetConsumersDrainAndResume(t *testing.T) {
 		try := 0
 		Eventually(t, func() error {
 			try++
-			err := c.TryPut("orders", fmt.Sprint("no room at ", c.history.now()))
+			err := c.BrieflyTryPut("orders", fmt.Sprint("no room at ", c.history.now()))
 			return Unless(errors.Is(err, wire.CodeNoRoom), "try %d: %v", try, err)
 		})
 	}

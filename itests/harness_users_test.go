@@ -187,6 +187,13 @@ func (u *Users) PutAsync(queue, body string) *Put {
 // TryPut sends a message once, and waits.
 func (u *Users) TryPut(queue, body string) error { return u.PutAsync(queue, body).Wait() }
 
+// BrieflyTryPut gives up soon, as NATS drops a put that meets a change of primary.
+func (u *Users) BrieflyTryPut(queue, body string) error {
+	ctx, cancel := context.WithTimeout(u.t.Context(), attempt)
+	defer cancel()
+	return u.send(ctx, queue, body, new(Put))
+}
+
 // Put sends a message until it is acknowledged, and returns its sequence number.
 func (u *Users) Put(queue, body string) uint64 {
 	u.t.Helper()

@@ -283,7 +283,7 @@ func TestAFullDiskPinnedByOneMessageIsFreedUnaided(t *testing.T) {
 	tries := 0
 	Eventually(t, func() error {
 		tries++
-		err := c.TryPut("busy", Body(fmt.Sprint(tries), 20_000))
+		err := c.BrieflyTryPut("busy", Body(fmt.Sprint(tries), 20_000))
 		return Unless(errors.Is(err, wire.CodeNoRoom), "put %d: %v", tries, err)
 	})
 	require.NotEmpty(t, c.Drain("busy", "default"))
