@@ -17,8 +17,8 @@ import (
 const (
 	// Payloads up to this size are copied, so that a batch of frames is one write.
 	coalesceLimit = 32 << 10
-	// smallWrite is the size up to which writing zeros first costs less than it saves.
-	smallWrite = 4 << 10
+	// Writing zeros first costs less than it saves only while every write is small.
+	smallWrite, smallRun = 4 << 10, 16
 )
 
 var zeros [512 << 10]byte
@@ -35,6 +35,8 @@ type log struct {
 	mark   mark
 	end    int64 // of the last frame in the last segment
 	buffer []byte
+	// smallWrites counts those since the last large one.
+	smallWrites int
 	// filled is the first index of the segment that filled last, until it is uncached.
 	filled cluster.Index
 
@@ -141,7 +143,10 @@ func (l *log) prime(s *segment, written []Frame) error {
 	for _, frame := range written {
 		end += int64(len(frame))
 	}
-	if end-l.end > smallWrite || end < s.primed || end >= l.segmentSize {
+	if l.smallWrites++; end-l.end > smallWrite {
+		l.smallWrites = 0
+	}
+	if l.smallWrites < smallRun || end < s.primed || end >= l.segmentSize {
 		return nil
 	}
 	s.primed = min(end+int64(len(zeros)), l.segmentSize)

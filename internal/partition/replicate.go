@@ -13,13 +13,13 @@ func (c *Core) Accepting() bool {
 }
 
 // WantsBatch reports whether a Proposed event is welcome now. A batch that could
-// still grow is taken only when the disk is free, so that each sync carries all that
-// arrived during the last. A full one is sent ahead while the disk is busy.
+// still grow is taken only when the disk is free and the replicas are keeping up, so
+// that each sync carries all that arrived during the last. A full one is sent ahead.
 func (c *Core) WantsBatch(full bool) bool {
 	if c.state != cluster.PrimaryActive || !c.live() {
 		return false
 	}
-	return c.diskQuiet() || full && sizeOf(c.unwritten) < c.tuning.Window/2
+	return c.diskQuiet() && c.last.Index-c.commit < c.tuning.Uncommitted || full && sizeOf(c.unwritten) < c.tuning.Window/2
 }
 
 // HasRoom reports whether the primary's disk, and a majority's, can take new data.

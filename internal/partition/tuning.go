@@ -3,6 +3,8 @@ package partition
 import (
 	"cmp"
 	"time"
+
+	"github.com/holdfast/holdfast/cluster"
 )
 
 // Tuning holds a core's timings and bounds. A zero field takes its default.
@@ -30,6 +32,9 @@ type Tuning struct {
 
 	// Window is how many bytes may be on their way to one replica. 8 MiB.
 	Window int
+	// Uncommitted is how many frames may await their commit before only full batches
+	// join them. More would be smaller, and each costs every replica a sync. 3.
+	Uncommitted cluster.Index
 	// Chunk is how many bytes one message of catch-up or snapshot holds. 1 MiB.
 	Chunk int
 	// CatchUpRate is how many bytes a second, beyond what is being committed, go
@@ -55,6 +60,7 @@ func (t Tuning) WithDefaults() Tuning {
 		Backoff:         cmp.Or(t.Backoff, 250*time.Millisecond),
 		Upkeep:          cmp.Or(t.Upkeep, time.Second),
 		Window:          cmp.Or(t.Window, 8<<20),
+		Uncommitted:     cmp.Or(t.Uncommitted, 3),
 		Chunk:           cmp.Or(t.Chunk, 1<<20),
 		CatchUpRate:     cmp.Or(t.CatchUpRate, 256<<20),
 		ScrubRate:       cmp.Or(t.ScrubRate, 2<<20),

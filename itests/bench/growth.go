@@ -101,9 +101,10 @@ func idleQueues(count int) measurement {
 	return func(_ *bench, s system) ([]float64, error) {
 		return connected(s, queueNames(count), func(conn *nats.Conn) ([]float64, error) {
 			idle, idleErr := idleCores(s)
-			const length = 3 * time.Second
+			began := time.Now()
 			before, beforeErr := peerTraffic(s)
-			time.Sleep(length)
+			time.Sleep(5 * time.Second)
+			length := time.Since(began) // a scrape of many queues takes a while
 			after, afterErr := peerTraffic(s)
 			gap, err := gapAfter(s, conn, syscall.SIGKILL, true)
 			return []float64{(after - before) / length.Seconds(), idle, gap}, errors.Join(idleErr, beforeErr, afterErr, err)

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/partition"
 )
@@ -81,7 +82,7 @@ func calmMix(replicas int) mix {
 		tuning: partition.Tuning{
 			Retry: tick, Repeat: 25 * ms, Patience: 100 * ms, TornWait: 150 * ms, Watchdog: 200 * ms,
 			Backoff: 10 * ms, Upkeep: 50 * ms,
-			Window: 8 << 10, Chunk: 512, CheckpointEvery: 1 << 20, Retain: 1,
+			Window: 8 << 10, Uncommitted: 1000, Chunk: 512, CheckpointEvery: 1 << 20, Retain: 1,
 		},
 		timings:     ledger.Timings{Patience: 80 * ms, Steady: 300 * ms},
 		segmentSize: 2 << 10, diskSize: 1 << 30,
@@ -97,6 +98,7 @@ func drawMix(d dice) mix {
 	m.tuning.TornWait = pick(d, 10*ms, 150*ms)
 	m.tuning.Upkeep = pick(d, 10*ms, 40*ms, 100*ms)
 	m.tuning.Window = pick(d, 256, 2<<10, 64<<10)
+	m.tuning.Uncommitted = pick[cluster.Index](d, 3, 1000)
 	m.tuning.Chunk = pick(d, 64, 64, 512, 8<<10)
 	m.tuning.CatchUpRate = pick[int64](d, 100<<10, 100<<20)
 	m.tuning.CheckpointEvery = pick[int64](d, 512, 4<<10, 1<<20)
