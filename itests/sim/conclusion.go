@@ -12,6 +12,8 @@ import (
 // longest back-off.
 const recovery = 10 * time.Second
 
+const setAsideMark = ".unknown-"
+
 // conclude stops the faults, and requires a working, whole and tidy cluster.
 func (w *world) conclude() {
 	w.calm()
@@ -74,12 +76,28 @@ func (w *world) progress() {
 	before := w.lastMessage
 	w.await("no progress: no put is acknowledged", func() bool {
 		if n := w.primary(); w.oracle.acknowledged <= before && n.core() != nil && n.core().Applied() == n.core().Last().Index {
-			if m := n.machine(); !n.put() && m != nil && len(m.messages) > 0 && !n.core().HasRoom() {
+			switch m := n.machine(); {
+			case n.put() || m == nil || n.core().HasRoom():
+			case len(m.messages) > 0:
 				n.confirm(0)
+			case n.core().Accepting():
+				w.deleteSetAside()
 			}
 		}
 		return w.oracle.acknowledged > before
 	})
+}
+
+// deleteSetAside is the one thing that is left to an operator. A node never deletes a
+// store that it cannot identify, even if that is what fills its disk.
+func (w *world) deleteSetAside() {
+	for _, n := range w.nodes {
+		for _, name := range n.folders(storesDir) {
+			if strings.Contains(name, setAsideMark) && n.disk.RemoveAll(storesDir+"/"+name) == nil {
+				w.tally["set-aside stores deleted"]++
+			}
+		}
+	}
 }
 
 // await looks at the condition only now and then, since it may be dear.
@@ -120,7 +138,7 @@ func (w *world) tidy() bool {
 	for _, n := range w.nodes {
 		_, member := p.Replica(n.id)
 		for _, name := range n.folders(storesDir) {
-			if (name != storeName || !member) && !strings.Contains(name, ".unknown-") {
+			if (name != storeName || !member) && !strings.Contains(name, setAsideMark) {
 				return false
 			}
 		}
