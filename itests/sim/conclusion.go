@@ -12,8 +12,6 @@ import (
 // longest back-off.
 const recovery = 10 * time.Second
 
-const setAsideMark = ".unknown-"
-
 // conclude stops the faults, and requires a working, whole and tidy cluster.
 func (w *world) conclude() {
 	w.calm()
@@ -66,7 +64,10 @@ func (w *world) limp() {
 
 func (w *world) recover() {
 	w.progress()
-	w.await("not whole: a replica stays behind or damaged", w.whole)
+	w.await("not whole: a replica stays behind or damaged", func() bool {
+		w.addSpace()
+		return w.whole()
+	})
 }
 
 // progress requires a new put to be acknowledged. While the disks are full it confirms
@@ -86,18 +87,6 @@ func (w *world) progress() {
 		}
 		return w.oracle.acknowledged > before
 	})
-}
-
-// deleteSetAside is the one thing that is left to an operator. A node never deletes a
-// store that it cannot identify, even if that is what fills its disk.
-func (w *world) deleteSetAside() {
-	for _, n := range w.nodes {
-		for _, name := range n.folders(storesDir) {
-			if strings.Contains(name, setAsideMark) && n.disk.RemoveAll(storesDir+"/"+name) == nil {
-				w.tally["set-aside stores deleted"]++
-			}
-		}
-	}
 }
 
 // await looks at the condition only now and then, since it may be dear.

@@ -8,7 +8,7 @@
 // Each seed draws its own mix of faults, sizes and timings. While the faults run, an
 // oracle that sees every disk checks the promises at each step. Then the faults stop,
 // and the cluster must take puts again, make every replica whole and leave nothing
-// behind, with no operator.
+// behind. It has no operator, but for the two rare cases in operator.go.
 //
 //	go test ./itests/sim                                        the fixed seeds and the stories
 //	go test ./itests/sim -run Seeds -seeds 100000 -timeout 0    a soak; -from picks its first seed

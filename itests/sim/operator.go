@@ -1,0 +1,41 @@
+package sim
+
+import (
+	"strings"
+	"syscall"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// These are the two things that the manual leaves to an operator. Both need a disk
+// that is full and was damaged too.
+
+const setAsideMark = ".unknown-"
+
+// deleteSetAside frees the disks of the stores that their nodes could not identify,
+// and so would never delete.
+func (w *world) deleteSetAside() {
+	for _, n := range w.nodes {
+		for _, name := range n.folders(storesDir) {
+			if strings.Contains(name, setAsideMark) && n.disk.RemoveAll(storesDir+"/"+name) == nil {
+				w.tally["operator deleted a set-aside store"]++
+			}
+		}
+	}
+}
+
+// addSpace helps a replica that has used up its whole reserve behind a hole. It can
+// reclaim nothing until it has a snapshot, and has no room for one.
+func (w *world) addSpace() {
+	const hopeless = 5
+	for _, n := range w.nodes {
+		if n.core() == nil {
+			continue
+		}
+		r := n.core().Report()
+		if r.State == cluster.Failed && r.Holes > 0 && r.Failures >= hopeless && strings.Contains(r.Waiting, syscall.ENOSPC.Error()) {
+			n.disk.SetCapacity(w.mix.diskSize + reserveSize)
+			w.tally["operator added space"] = 1
+		}
+	}
+}
