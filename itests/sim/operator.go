@@ -2,9 +2,6 @@ package sim
 
 import (
 	"strings"
-	"syscall"
-
-	"github.com/holdfast/holdfast/cluster"
 )
 
 // These are the two things that the manual leaves to an operator. Both need a disk
@@ -27,13 +24,8 @@ func (w *world) deleteSetAside() {
 // addSpace helps a replica that has used up its whole reserve behind a hole. It can
 // reclaim nothing until it has a snapshot, and has no room for one.
 func (w *world) addSpace() {
-	const hopeless = 5
 	for _, n := range w.nodes {
-		if n.core() == nil {
-			continue
-		}
-		r := n.core().Report()
-		if r.State == cluster.Failed && r.Holes > 0 && r.Failures >= hopeless && strings.Contains(r.Waiting, syscall.ENOSPC.Error()) {
+		if n.outOfSpace() && n.core().Report().Holes > 0 {
 			n.disk.SetCapacity(w.mix.diskSize + reserveSize)
 			w.tally["operator added space"] = 1
 		}
