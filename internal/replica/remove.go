@@ -21,13 +21,17 @@ const DroppedSuffix = ".dropped"
 // where to. Either way it leaves in one rename, so no crash leaves half a store.
 func Remove(disk vfs.FS, dir string, retired []cluster.StoreID) (setAside string, err error) {
 	parent, dropped := filepath.Dir(dir), dir+DroppedSuffix
+	// An earlier attempt's rename may not be synced. Undone by a power cut, it would
+	// bring back a store that had been half deleted.
+	if err := vfs.MkdirAll(disk, parent); err != nil {
+		return "", err
+	}
 	if err := disk.RemoveAll(dropped); err != nil {
 		return "", err
 	}
 	names, err := disk.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		// An earlier attempt may have ended before its sync.
-		return "", vfs.MkdirAll(disk, parent)
+		return "", disk.SyncDir(parent)
 	}
 	if err != nil {
 		return "", err

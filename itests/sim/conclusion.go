@@ -68,6 +68,7 @@ func (w *world) recover() {
 	w.await("not whole: a replica stays behind or damaged", func() bool {
 		w.drainForSnapshot()
 		w.addSpace()
+		w.deleteSetAside()
 		return w.whole()
 	})
 }

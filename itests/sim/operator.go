@@ -2,6 +2,8 @@ package sim
 
 import (
 	"strings"
+
+	"github.com/holdfast/holdfast/filestore"
 )
 
 // These are the two things that the manual leaves to an operator. Both need a disk
@@ -9,10 +11,13 @@ import (
 
 const setAsideMark = ".unknown-"
 
-// deleteSetAside frees the disks of the stores that their nodes could not identify,
+// deleteSetAside frees full disks of the stores that their nodes could not identify,
 // and so would never delete.
 func (w *world) deleteSetAside() {
 	for _, n := range w.nodes {
+		if n.process == nil || n.process.room == filestore.Plenty {
+			continue
+		}
 		for _, name := range n.folders(storesDir) {
 			if strings.Contains(name, setAsideMark) && n.disk.RemoveAll(storesDir+"/"+name) == nil {
 				w.tally["operator deleted a set-aside store"]++
