@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/bytesize"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 	"github.com/holdfast/holdfast/internal/natsserver"
 	"github.com/holdfast/holdfast/internal/nodehook"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -106,8 +106,8 @@ func (c Config) Check() error {
 	switch {
 	case c.Dir == "":
 		return errors.New("--dir is missing: name a folder for this node's data")
-	case c.Partitions < 1 || c.Partitions > ledger.MaxPartitions:
-		return fmt.Errorf("--partitions is %d, and must be 1 to %d", c.Partitions, ledger.MaxPartitions)
+	case c.Partitions < 1 || c.Partitions > ledgerstate.MaxPartitions:
+		return fmt.Errorf("--partitions is %d, and must be 1 to %d", c.Partitions, ledgerstate.MaxPartitions)
 	case c.Replicas < 1 || c.Replicas > len(c.Members):
 		return fmt.Errorf("--replicas is %d, and must be 1 to %d, the number of members", c.Replicas, len(c.Members))
 	case c.Reserve != 0 && c.Reserve < minReserve:
@@ -134,8 +134,8 @@ func (c Config) checkMembers() error {
 		return errors.New("--name is missing: say which of --members this node is")
 	case len(c.Members) == 0:
 		return fmt.Errorf("--members is missing: list every node, as in %s=127.0.0.1:6221,n2=127.0.0.1:6222", c.Name)
-	case len(c.Members) > ledger.MaxMembers:
-		return fmt.Errorf("--members lists %d nodes, and the limit is %d", len(c.Members), ledger.MaxMembers)
+	case len(c.Members) > ledgerstate.MaxMembers:
+		return fmt.Errorf("--members lists %d nodes, and the limit is %d", len(c.Members), ledgerstate.MaxMembers)
 	}
 	for i, m := range c.Members {
 		if err := c.checkMember(m, c.Members[:i]); err != nil {

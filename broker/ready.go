@@ -8,7 +8,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/health"
 	"github.com/holdfast/holdfast/csl"
-	"github.com/holdfast/holdfast/internal/metronome"
+	"github.com/holdfast/holdfast/internal/timing"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -52,7 +52,7 @@ func (n *Node) status() wire.Status {
 // watch keeps the journal, logs why the node waits, and notices that the ledger has
 // given up.
 func (n *Node) watch() {
-	ticker := metronome.New(journalInterval)
+	ticker := timing.NewTicker(journalInterval)
 	defer ticker.Stop()
 	complainAt := time.Now().Add(waitingAfter)
 	for {

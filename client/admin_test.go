@@ -81,5 +81,5 @@ func TestNoServerCodeIsLinked(t *testing.T) {
 			ours = append(ours, own)
 		}
 	}
-	require.ElementsMatch(t, []string{"internal/wire", "internal/request", "client"}, ours)
+	require.ElementsMatch(t, []string{"internal/wire", "internal/request", "internal/wake", "client"}, ours)
 }

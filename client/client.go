@@ -111,11 +111,3 @@ func maxPayload(conn *nats.Conn) int64 {
 	}
 	return 1 << 20
 }
-
-// signal wakes whoever waits on a channel with room for one, and never blocks.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -26,7 +27,7 @@ type job struct {
 // desk passes jobs from a consumer's loop to its workers, in order, and back.
 type desk struct {
 	// finishing is signalled when finished has something.
-	finishing chan struct{}
+	finishing wake.Signal
 	workers   sync.WaitGroup
 
 	mu       sync.Mutex
@@ -37,7 +38,7 @@ type desk struct {
 }
 
 func openDesk(ctx context.Context, workers int, handler Handler) *desk {
-	d := &desk{finishing: make(chan struct{}, 1)}
+	d := &desk{finishing: wake.New()}
 	d.arrival.L = &d.mu
 	for range workers {
 		d.workers.Go(func() {
@@ -56,7 +57,7 @@ func (d *desk) next(ctx context.Context, done *job) *job {
 	defer d.mu.Unlock()
 	if done != nil {
 		if d.finished = append(d.finished, done); len(d.finished) == 1 {
-			signal(d.finishing)
+			d.finishing.Raise()
 		}
 	}
 	for len(d.waiting) == 0 && !d.closed {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -41,7 +42,7 @@ type Producer struct {
 	queue   string
 	options ProducerOptions
 	// wake tells the sender of a new batch.
-	wake chan struct{}
+	wake wake.Signal
 	// stream belongs to the running sender.
 	stream stream
 
@@ -76,7 +77,7 @@ func (c *Client) Producer(queue string, options ProducerOptions) (*Producer, err
 	options.MaxPendingBytes = cmp.Or(options.MaxPendingBytes, defaultPendingBytes)
 	return &Producer{
 		client: c, queue: queue, options: options,
-		wake: make(chan struct{}, 1), stream: newStream(), maxPayload: maxPayload(c.caller.Conn),
+		wake: wake.New(), stream: newStream(), maxPayload: maxPayload(c.caller.Conn),
 	}, nil
 }
 
@@ -150,7 +151,7 @@ func (p *Producer) batchWithRoom(size int) *batch {
 	p.unsent, p.newest = append(p.unsent, b), b
 	p.pendingBytes += len(b.data)
 	if p.sending {
-		signal(p.wake)
+		p.wake.Raise()
 	} else {
 		p.sending = true
 		go p.send()

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -218,9 +219,9 @@ func TestAMissingQueueIsToldFromOneBetweenPrimaries(t *testing.T) {
 	require.NotErrorIs(t, err, ErrOutcomeUnknown)
 	require.ErrorIs(t, r.Consume(t.Context(), "missing", confirmAll, ConsumeOptions{}), ErrNoQueue)
 
-	asked := make(chan struct{}, 1)
+	asked := wake.New()
 	r.serve("hf.admin.queue.info.q", func(*nats.Msg) []byte {
-		signal(asked)
+		asked.Raise()
 		return refuse(wire.CodeUnavailable)
 	})
 	put := putAll(t, r.producer(ProducerOptions{}), "a")[0]
@@ -254,8 +255,8 @@ func TestPatienceEndsInAnErrorThatSaysWhatIsKnown(t *testing.T) {
 
 func TestAPutInFlightIsInDoubtWhenItsCallerOrConnectionGoes(t *testing.T) {
 	r := newRig(t, nil)
-	arrived := make(chan struct{}, 1)
-	r.serve(putSubject, func(*nats.Msg) []byte { signal(arrived); return nil })
+	arrived := wake.New()
+	r.serve(putSubject, func(*nats.Msg) []byte { arrived.Raise(); return nil })
 	put := putAll(t, r.producer(ProducerOptions{}), "a")[0]
 	<-arrived
 

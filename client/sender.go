@@ -93,7 +93,7 @@ func (p *Producer) send() {
 	subscription, err := caller.Conn.ChanSubscribe(s.inbox+"*", replies)
 	if err == nil {
 		defer request.Unsubscribe(subscription)
-		subscription.SetClosedHandler(func(string) { signal(p.wake) })
+		subscription.SetClosedHandler(func(string) { p.wake.Raise() })
 		if err = s.run(subscription, replies); err == nil {
 			return
 		}

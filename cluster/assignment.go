@@ -101,6 +101,9 @@ type View struct {
 	Waiting string
 
 	Cluster ID
+	// Level is the feature level. Nothing of a higher one may be stored or sent. It is
+	// zero until Started.
+	Level   Level
 	Members []NodeID
 	// Partitions is indexed by PartitionID.
 	Partitions []Assignment

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // AddMember lets a new node join. Start it with an empty folder, and with Members
@@ -19,13 +19,13 @@ func (l *Ledger) AddMember(ctx context.Context, m Member) error {
 	if err := m.validate(); err != nil {
 		return err
 	}
-	_, err := l.administer(ctx, ledger.Command{Kind: ledger.AddMember, Node: m.Node, Address: m.Address})
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.AddMember, Node: m.Node, Address: m.Address})
 	return err
 }
 
 // DrainMember moves every replica off a member, and gives it no more.
 func (l *Ledger) DrainMember(ctx context.Context, node cluster.NodeID) error {
-	_, err := l.administer(ctx, ledger.Command{Kind: ledger.DrainMember, Node: node})
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.DrainMember, Node: node})
 	return err
 }
 
@@ -33,20 +33,20 @@ func (l *Ledger) DrainMember(ctx context.Context, node cluster.NodeID) error {
 // cluster. Its Ledger stops with ErrRemoved. If no other member can take a replica,
 // its partition is left with one fewer.
 func (l *Ledger) RemoveMember(ctx context.Context, node cluster.NodeID) error {
-	_, err := l.administer(ctx, ledger.Command{Kind: ledger.RemoveMember, Node: node})
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.RemoveMember, Node: node})
 	return err
 }
 
 // KeepMember aborts a member's drain or removal, and lets it hold replicas again.
 func (l *Ledger) KeepMember(ctx context.Context, node cluster.NodeID) error {
-	_, err := l.administer(ctx, ledger.Command{Kind: ledger.KeepMember, Node: node})
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.KeepMember, Node: node})
 	return err
 }
 
 // AddPartition adds a partition on the least loaded members. Queues never move, so
 // it fills with those that are created later.
 func (l *Ledger) AddPartition(ctx context.Context) (cluster.PartitionID, error) {
-	return l.administer(ctx, ledger.Command{Kind: ledger.AddPartition})
+	return l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.AddPartition})
 }
 
 // MoveReplica moves a partition's replica from one member to another. The old copy
@@ -56,46 +56,46 @@ func (l *Ledger) MoveReplica(ctx context.Context, partition cluster.PartitionID,
 	if err := errors.Join(Member{Node: from}.validate(), Member{Node: to}.validate()); err != nil {
 		return err
 	}
-	move := ledger.Move{From: from, To: to}
-	_, err := l.administer(ctx, ledger.Command{Kind: ledger.BeginMove, Partition: partition, Move: move, Chosen: true})
+	move := ledgerstate.Move{From: from, To: to}
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.BeginMove, Partition: partition, Move: move, Chosen: true})
 	return err
 }
 
 // AbortMove returns a moving partition to its old replicas. A move that a drain needs
 // begins again, unless KeepMember ends the drain.
 func (l *Ledger) AbortMove(ctx context.Context, partition cluster.PartitionID) error {
-	_, err := l.administer(ctx, ledger.Command{Kind: ledger.AbortMove, Partition: partition, Chosen: true})
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.AbortMove, Partition: partition, Chosen: true})
 	return err
 }
 
 // TransferPrimary has a partition's primary hand over to another of its replicas.
 // Automatic rebalancing leaves it there until the next AddMember or Rebalance.
 func (l *Ledger) TransferPrimary(ctx context.Context, partition cluster.PartitionID, to cluster.NodeID) error {
-	_, err := l.administer(ctx, ledger.Command{Kind: ledger.Transfer, Partition: partition, Node: to, Chosen: true})
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.Transfer, Partition: partition, Node: to, Chosen: true})
 	return err
 }
 
 // Rebalance evens out replicas and primaries now, without waiting for the cluster to
 // have been steady, and whatever operators chose before.
 func (l *Ledger) Rebalance(ctx context.Context) error {
-	_, err := l.administer(ctx, ledger.Command{Kind: ledger.Rebalance})
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.Rebalance})
 	return err
 }
 
 // administer vets c against the latest state and proposes it, again if that state
 // moves on in between. It returns the partition that c came to name.
-func (l *Ledger) administer(ctx context.Context, c ledger.Command) (cluster.PartitionID, error) {
+func (l *Ledger) administer(ctx context.Context, c ledgerstate.Command) (cluster.PartitionID, error) {
 	for {
 		if err := l.Barrier(ctx); err != nil {
 			return 0, err
 		}
 		state := l.board.read().state
-		if c.Kind == ledger.AddPartition {
+		if c.Kind == ledgerstate.AddPartition {
 			c.Partition = cluster.PartitionID(len(state.Partitions))
 		} else if c.Kind.OnPartition() && int(c.Partition) < len(state.Partitions) {
 			c.Lease = state.Partitions[c.Partition].Lease
 		}
-		if err := ledger.Vet(&state, nodesOf(l.monitor.Peers()), c); err != nil {
+		if err := ledgerstate.Vet(&state, nodesOf(l.monitor.Peers()), c); err != nil {
 			return 0, err
 		}
 		if err := l.submit(ctx, c).Err; !errors.Is(err, ErrConflict) {

@@ -5,13 +5,13 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // notice is all that the driver tells other goroutines. It never changes.
 type notice struct {
 	// state is empty until this run has started.
-	state         ledger.State
+	state         ledgerstate.State
 	view          cluster.View
 	alive         []cluster.NodeID
 	leader        cluster.NodeID

@@ -12,7 +12,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/liveness"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // Member names a node.
@@ -103,7 +103,7 @@ func (c Config) complete() (Config, error) {
 			return c, err
 		}
 	}
-	_, err := ledger.Found(c.founding(1, nil))
+	_, err := ledgerstate.Found(c.founding(1, nil))
 	return c, err
 }
 
@@ -125,10 +125,10 @@ func (c Config) names() []cluster.NodeID {
 	return names
 }
 
-func (c Config) founding(id cluster.ID, incarnations map[cluster.NodeID]ledger.Incarnation) ledger.Founding {
-	f := ledger.Founding{Cluster: id, Partitions: c.Partitions, Replicas: c.Replicas}
+func (c Config) founding(id cluster.ID, incarnations map[cluster.NodeID]ledgerstate.Incarnation) ledgerstate.Founding {
+	f := ledgerstate.Founding{Cluster: id, Partitions: c.Partitions, Replicas: c.Replicas}
 	for _, m := range c.Members {
-		f.Members = append(f.Members, ledger.Founder{Node: m.Node, Address: m.Address, Incarnation: incarnations[m.Node]})
+		f.Members = append(f.Members, ledgerstate.Founder{Node: m.Node, Address: m.Address, Incarnation: incarnations[m.Node]})
 	}
 	return f
 }

@@ -10,11 +10,11 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // maxContacts bounds the strangers remembered.
-const maxContacts = 2 * ledger.MaxMembers
+const maxContacts = 2 * ledgerstate.MaxMembers
 
 // discovery is what greetings have taught. Greetings pass between nodes whatever
 // their clusters, and a healthy cluster sends none.
@@ -50,7 +50,7 @@ func (d *driver) acquaintances() []cluster.NodeID {
 // recentGreeting returns node's answer to this run, or nil if there is none lately.
 func (d *driver) recentGreeting(node cluster.NodeID) *cslpb.Greeting {
 	c := d.discovery.contacts[node]
-	if c == nil || cluster.RunID(c.greeting.ToRun) != d.runID || d.clock.now-c.heardAt > 2*d.config.Tuning.Silence {
+	if c == nil || cluster.RunID(c.greeting.ToRun) != d.runID || d.clock.Now()-c.heardAt > 2*d.config.Tuning.Silence {
 		return nil
 	}
 	return c.greeting
@@ -74,7 +74,7 @@ func (d *driver) discover() error {
 }
 
 func (d *driver) doubtsItself() bool {
-	return !d.seat.connected() || !d.seat.started() || d.clock.now < d.discovery.greetUntil
+	return !d.seat.connected() || !d.seat.started() || d.clock.Now() < d.discovery.greetUntil
 }
 
 func (d *driver) greet(node cluster.NodeID, question bool) {
@@ -104,7 +104,7 @@ func (d *driver) greeting(to cluster.NodeID, question bool) *cslpb.Greeting {
 	return g
 }
 
-func recordOf(state *ledger.State, node cluster.NodeID) *cslpb.Record {
+func recordOf(state *ledgerstate.State, node cluster.NodeID) *cslpb.Record {
 	m, member := state.Member(node)
 	return &cslpb.Record{
 		NextRaftId: uint64(state.NextRaftID), Member: member, RaftId: uint64(m.RaftID),
@@ -127,7 +127,7 @@ func (d *driver) receiveGreeting(m cluster.Message) error {
 	if d.journal == nil || m.From == d.config.Node || m.From.Validate() != nil {
 		return nil
 	}
-	d.discovery.remember(m.From, g, d.clock.now)
+	d.discovery.remember(m.From, g, d.clock.Now())
 	answered := cluster.RunID(g.ToRun) == d.runID
 	if g.Question || !answered {
 		d.greet(m.From, false)

@@ -3,7 +3,6 @@ package csl
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -12,7 +11,8 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/journal"
 	"github.com/holdfast/holdfast/csl/internal/liveness"
-	"github.com/holdfast/holdfast/internal/metronome"
+	"github.com/holdfast/holdfast/internal/panics"
+	"github.com/holdfast/holdfast/internal/timing"
 )
 
 const (
@@ -36,7 +36,7 @@ type driver struct {
 	board   *board
 	// peers is the monitor's word as of its last change or the last tick.
 	peers []liveness.Peer
-	clock clock
+	clock timing.Clock
 
 	greetings, inbox, bulkInbox chan cluster.Message
 	proposals                   proposals
@@ -63,7 +63,7 @@ func newDriver(config Config, run cluster.RunID, l *Ledger) *driver {
 		folder:     journal.Folder{Disk: config.FS, Dir: config.Dir},
 		monitor:    l.monitor,
 		board:      l.board,
-		clock:      clock{step: 2 * config.Tuning.tick(), last: time.Now()},
+		clock:      timing.NewClock(2 * config.Tuning.tick()),
 		greetings:  make(chan cluster.Message, inboxLength),
 		inbox:      make(chan cluster.Message, inboxLength),
 		bulkInbox:  make(chan cluster.Message, bulkInboxLength),
@@ -90,7 +90,7 @@ func (d *driver) inboxes() map[cluster.Topic]chan cluster.Message {
 
 // run returns why the ledger stopped, and any error in stopping.
 func (d *driver) run(closing <-chan context.Context) (reason, err error) {
-	ticker := metronome.New(d.config.Tuning.tick())
+	ticker := timing.NewTicker(d.config.Tuning.tick())
 	defer ticker.Stop()
 	// leaving is set by Close, and ends when the hand-over is given up.
 	var leaving context.Context
@@ -135,16 +135,18 @@ func (d *driver) run(closing <-chan context.Context) (reason, err error) {
 }
 
 // turn takes one step and does all that follows from it. It returns only errors
-// that are final. Any other closes the journal, to be opened again later.
+// that are final. Any other closes the journal, to be opened again later. That goes
+// for a panic too: Raft panics on what it takes for impossible, and the cure is to
+// start again from what is synced.
 func (d *driver) turn(step func() error) error {
-	d.clock.advance(time.Now())
-	err := d.guard(step)
+	d.clock.Advance()
+	err := panics.Catch(step)
 	if err == nil && d.seat != nil {
-		err = d.guard(d.seat.advance)
+		err = panics.Catch(d.seat.advance)
 	}
 	var rewound rewoundError
 	if errors.As(err, &rewound) {
-		err = d.guard(func() error { return d.startOver(rewound.why, true) })
+		err = panics.Catch(func() error { return d.startOver(rewound.why, true) })
 	}
 	if final(err) {
 		return err
@@ -157,24 +159,13 @@ func (d *driver) turn(step func() error) error {
 	return nil
 }
 
-// guard turns a panic into an error. Raft panics on what it takes for impossible,
-// and the cure is the same as for a disk error: start again from what is synced.
-func (d *driver) guard(step func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("internal error: %v", cause)
-		}
-	}()
-	return step()
-}
-
 func (d *driver) fail(cause error) {
 	d.complaints.Do(func() { d.log.Error("the ledger has failed, and will be opened again", "error", cause) })
 	_ = d.release() // the files are read afresh, so nothing rests on how they closed
-	if d.clock.now > d.retryAt+2*maxBackoff {
+	if d.clock.Now() > d.retryAt+2*maxBackoff {
 		d.backoff = 0
 	}
-	d.fault, d.retryAt = cause, d.clock.now+d.backoff
+	d.fault, d.retryAt = cause, d.clock.Now()+d.backoff
 	d.backoff = min(2*d.backoff+d.config.Tuning.tick(), maxBackoff)
 }
 
@@ -211,7 +202,7 @@ func (d *driver) shut(gracefully bool) error {
 
 func (d *driver) tick() error {
 	if d.journal == nil {
-		if d.clock.now < d.retryAt {
+		if d.clock.Now() < d.retryAt {
 			return d.observe()
 		}
 		if err := d.open(); err != nil {
@@ -261,17 +252,4 @@ func (d *driver) peer(node cluster.NodeID) liveness.Peer {
 
 func (d *driver) refuse(from cluster.NodeID, cause error) {
 	d.complaints.Do(func() { d.log.Warn("refusing a ledger message", "peer", from, "error", cause) })
-}
-
-// clock leaves out the time during which the driver was paused or stuck on the
-// disk, so that nobody else is found wanting for it.
-type clock struct {
-	now  time.Duration
-	step time.Duration
-	last time.Time
-}
-
-func (c *clock) advance(now time.Time) {
-	c.now += min(now.Sub(c.last), c.step)
-	c.last = now
 }

@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // election starts elections as soon as the monitor finds the leader dead, instead of
@@ -19,7 +19,7 @@ import (
 type election struct {
 	timer *time.Timer
 	// leader and term are the last that elect saw.
-	leader ledger.RaftID
+	leader ledgerstate.RaftID
 	term   uint64
 	// ledAt is when this node last had word from a leader, or led a live majority.
 	ledAt time.Duration
@@ -46,7 +46,7 @@ func (s *seat) alarm() <-chan time.Time {
 	return s.election.timer.C
 }
 
-func (s *seat) leader() ledger.RaftID { return ledger.RaftID(s.raft.BasicStatus().Lead) }
+func (s *seat) leader() ledgerstate.RaftID { return ledgerstate.RaftID(s.raft.BasicStatus().Lead) }
 
 func (s *seat) leading() bool { return s.leader() == s.id }
 
@@ -54,18 +54,18 @@ func (s *seat) leaderName() cluster.NodeID { return s.nameOf(s.leader()) }
 
 // connected rides out the finding of a dead leader and the election of the next.
 func (s *seat) connected() bool {
-	return s.election.led && s.driver.clock.now-s.election.ledAt < 5*s.driver.config.Tuning.Silence
+	return s.election.led && s.driver.clock.Now()-s.election.ledAt < 5*s.driver.config.Tuning.Silence
 }
 
 // hear sees each message before Raft does.
 func (e *election) hear(s *seat, m *raftpb.Message) {
-	switch now := s.driver.clock.now; m.GetType() {
+	switch now := s.driver.clock.Now(); m.GetType() {
 	case raftpb.MsgApp, raftpb.MsgHeartbeat:
 		if m.GetTerm() >= s.promise.Term {
 			e.led, e.ledAt = true, now
 		}
 	case raftpb.MsgPreVote:
-		if ledger.RaftID(m.GetFrom()) == s.leader() && m.GetTerm() > s.promise.Term {
+		if ledgerstate.RaftID(m.GetFrom()) == s.leader() && m.GetTerm() > s.promise.Term {
 			_ = s.raft.ForgetLeader() // it has restarted, too quickly to be missed
 		}
 		e.plea, e.pleaAt = m, now
@@ -81,11 +81,11 @@ func (s *seat) forgetDeadLeader() {
 	if leader.Alive {
 		e.forgotten = 0
 	}
-	if leader.Alive || leader.Run == 0 || leader.Run == e.forgotten && d.clock.now-e.ledAt < 2*d.config.Tuning.tick() {
+	if leader.Alive || leader.Run == 0 || leader.Run == e.forgotten && d.clock.Now()-e.ledAt < 2*d.config.Tuning.tick() {
 		return
 	}
 	_ = s.raft.ForgetLeader() // never fails
-	if e.plea != nil && d.clock.now-e.pleaAt < d.config.Tuning.Silence {
+	if e.plea != nil && d.clock.Now()-e.pleaAt < d.config.Tuning.Silence {
 		_ = s.raft.Step(e.plea)
 	}
 	e.forgotten, e.plea = leader.Run, nil
@@ -108,7 +108,7 @@ func (s *seat) elect() {
 	begun := e.term != 0
 	e.leader, e.term = leader, s.promise.Term
 	if leader == s.id && quorum {
-		e.led, e.ledAt = true, d.clock.now
+		e.led, e.ledAt = true, d.clock.Now()
 	}
 	rank := slices.Index(voters, d.config.Node)
 	if leader != 0 || !quorum || rank < 0 {
@@ -125,7 +125,7 @@ func (s *seat) elect() {
 // seldom split. A new term means that votes are being synced, which gets more time
 // with each term that comes to nothing.
 func (s *seat) campaignInTurn(rank int, newTerm bool) {
-	e, now, beat := &s.election, s.driver.clock.now, s.driver.config.Tuning.Heartbeat
+	e, now, beat := &s.election, s.driver.clock.Now(), s.driver.config.Tuning.Heartbeat
 	turn := time.Duration(rank) * beat / 2
 	switch {
 	case newTerm:
@@ -173,7 +173,7 @@ func (s *seat) abdicate() {
 	}
 	var heir, longest uint64
 	s.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		m, _ := s.state.MemberByRaftID(ledger.RaftID(id))
+		m, _ := s.state.MemberByRaftID(ledgerstate.RaftID(id))
 		peer := s.driver.peer(m.Node)
 		if m.RaftID != s.id && m.Voter && peer.Fresh && !peer.Report.Stopping && p.Match > longest {
 			heir, longest = id, p.Match

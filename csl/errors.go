@@ -4,20 +4,20 @@ import (
 	"errors"
 
 	"github.com/holdfast/holdfast/csl/internal/journal"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // After these errors nothing has changed.
 var (
 	// ErrRefused means that a change is invalid, or unsafe just now. The error's
 	// text gives the reason.
-	ErrRefused = ledger.ErrRefused
+	ErrRefused = ledgerstate.ErrRefused
 	// ErrNotFound means that there is no such member, partition or queue.
-	ErrNotFound = ledger.ErrNotFound
+	ErrNotFound = ledgerstate.ErrNotFound
 	// ErrConflict means that what a change was based on has itself changed.
-	ErrConflict = ledger.ErrConflict
+	ErrConflict = ledgerstate.ErrConflict
 	// ErrQueueExists means that a queue's name is taken.
-	ErrQueueExists = ledger.ErrQueueExists
+	ErrQueueExists = ledgerstate.ErrQueueExists
 )
 
 // ErrUnavailable means that the ledger gave no answer in time. A change may have
@@ -47,7 +47,7 @@ func final(err error) bool {
 
 // asFormat makes an unknown version of a state or a batch match ErrFormat.
 func asFormat(err error) error {
-	if errors.Is(err, ledger.ErrVersion) {
+	if errors.Is(err, ledgerstate.ErrVersion) {
 		return errors.Join(ErrFormat, err)
 	}
 	return err

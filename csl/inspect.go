@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/journal"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // Damage is one place where a ledger's files are not as they were written.
@@ -91,7 +91,7 @@ func Dump(disk vfs.FS, dir string) ([]Entry, error) {
 	return entries, nil
 }
 
-func describe(batch ledger.Batch, err error) string {
+func describe(batch ledgerstate.Batch, err error) string {
 	if err != nil {
 		return "unreadable: " + err.Error()
 	}
@@ -114,8 +114,8 @@ func readCurrent(folder journal.Folder) (*journal.Reading, error) {
 }
 
 // replay applies every entry. Those past the commit index may have been committed too.
-func replay(contents journal.Contents) (*ledger.State, error) {
-	state, err := ledger.DecodeState(contents.Snapshot.State)
+func replay(contents journal.Contents) (*ledgerstate.State, error) {
+	state, err := ledgerstate.DecodeState(contents.Snapshot.State)
 	if err != nil {
 		return nil, asFormat(err)
 	}

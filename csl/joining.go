@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
 	"github.com/holdfast/holdfast/csl/internal/journal"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // A node gets its seat in three steps. The ledger comes to hold its incarnation, by
@@ -23,15 +23,15 @@ func (d *driver) tryFounding() error {
 	if d.seat != nil || !d.blank() || d.config.Members[0].Node != d.config.Node {
 		return nil
 	}
-	incarnations := map[cluster.NodeID]ledger.Incarnation{d.config.Node: d.identity.Incarnation}
+	incarnations := map[cluster.NodeID]ledgerstate.Incarnation{d.config.Node: d.identity.Incarnation}
 	for _, m := range d.config.Members[1:] {
 		g := d.recentGreeting(m.Node)
 		if !g.GetBlank() || !d.sameMembers(g.Members) {
 			return nil
 		}
-		incarnations[m.Node] = ledger.Incarnation(g.Incarnation)
+		incarnations[m.Node] = ledgerstate.Incarnation(g.Incarnation)
 	}
-	state, err := ledger.Found(d.config.founding(cluster.ID(randomID()), incarnations))
+	state, err := ledgerstate.Found(d.config.founding(cluster.ID(randomID()), incarnations))
 	if err != nil {
 		return err
 	}
@@ -51,12 +51,12 @@ func (d *driver) seekSeat(from cluster.NodeID, g *cslpb.Greeting) error {
 	switch record := g.Record; {
 	case record == nil:
 		return d.tryFounding()
-	case ledger.Incarnation(record.Incarnation) != d.identity.Incarnation:
+	case ledgerstate.Incarnation(record.Incarnation) != d.identity.Incarnation:
 		return nil
 	case record.Started:
 		return rewoundError{"this node has run in the cluster since its folder was in this state"}
-	case d.clock.now >= d.discovery.askAgainAt:
-		d.discovery.askAgainAt = d.clock.now + 2*d.config.Tuning.tick()
+	case d.clock.Now() >= d.discovery.askAgainAt:
+		d.discovery.askAgainAt = d.clock.Now() + 2*d.config.Tuning.tick()
 		d.config.Transport.Bind(cluster.ID(g.Cluster))
 		ask := d.greeting(from, false)
 		ask.WantsSnapshot = true
@@ -67,7 +67,7 @@ func (d *driver) seekSeat(from cluster.NodeID, g *cslpb.Greeting) error {
 
 // receiveWelcome takes the seat that a first snapshot gives this very journal.
 func (d *driver) receiveWelcome(from cluster.NodeID, welcome *cslpb.Snapshot) error {
-	state, err := ledger.DecodeState(welcome.State)
+	state, err := ledgerstate.DecodeState(welcome.State)
 	if err != nil {
 		d.refuse(from, err)
 		return nil
@@ -89,14 +89,14 @@ func (s *seat) receiveNewcomer(node cluster.NodeID, g *cslpb.Greeting) error {
 	m, member := s.state.Member(node)
 	switch c := d.discovery.contacts[node]; {
 	case !member:
-	case m.Incarnation != ledger.Incarnation(g.Incarnation):
+	case m.Incarnation != ledgerstate.Incarnation(g.Incarnation):
 		s.placement.due = true
-	case g.WantsSnapshot && d.clock.now >= c.welcomeAgainAt:
+	case g.WantsSnapshot && d.clock.Now() >= c.welcomeAgainAt:
 		snapshot, err := s.snapshot()
 		if err != nil {
 			return err
 		}
-		c.welcomeAgainAt = d.clock.now + d.timeToSend(len(snapshot.State))
+		c.welcomeAgainAt = d.clock.Now() + d.timeToSend(len(snapshot.State))
 		d.sendMessage(node, cluster.TopicLedgerBulk, &cslpb.Envelope{
 			Version: protocolVersion,
 			Welcome: &cslpb.Snapshot{Index: snapshot.Index, Term: snapshot.Term, State: snapshot.State},
@@ -114,19 +114,19 @@ func (d *driver) timeToSend(bytes int) time.Duration {
 // applicant returns the Join for a member that asks for a new Raft ID, if one does.
 // It must name the ID that it replaces, so a late greeting unseats nobody. Nor does
 // a second process that was given a running member's name.
-func (s *seat) applicant() (ledger.Command, bool) {
+func (s *seat) applicant() (ledgerstate.Command, bool) {
 	for _, m := range s.state.Members {
 		g := s.driver.recentGreeting(m.Node)
 		if g == nil || g.Replaces == nil || s.driver.taken(m.Node, cluster.RunID(g.Run)) {
 			continue
 		}
-		join := ledger.Command{
-			Kind: ledger.Join, Node: m.Node, RaftID: ledger.RaftID(*g.Replaces),
-			Incarnation: ledger.Incarnation(g.Incarnation), Rewound: g.Rewound, Reason: "it has no ledger",
+		join := ledgerstate.Command{
+			Kind: ledgerstate.Join, Node: m.Node, RaftID: ledgerstate.RaftID(*g.Replaces),
+			Incarnation: ledgerstate.Incarnation(g.Incarnation), Rewound: g.Rewound, Reason: "it has no ledger",
 		}
 		if trial := *s.state; trial.Apply(join) == nil {
 			return join, true
 		}
 	}
-	return ledger.Command{}, false
+	return ledgerstate.Command{}, false
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/liveness"
+	"github.com/holdfast/holdfast/internal/panics"
 )
 
 // Ledger is one node's copy of the ledger, and its part in keeping it. Its methods
@@ -47,7 +48,7 @@ func Open(config Config) (*Ledger, error) {
 		done:     make(chan struct{}),
 	}
 	d := newDriver(config, run, l)
-	if err := d.guard(d.open); err != nil {
+	if err := panics.Catch(d.open); err != nil {
 		_ = d.shut(false) // the first error is the one to tell
 		return nil, err
 	}

@@ -12,12 +12,12 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // link is what has been learnt from one peer's consensus messages.
 type link struct {
-	id ledger.RaftID
+	id ledgerstate.RaftID
 	// furthest holds the highest serials that the peer's mark has been seen to reach,
 	// in the two runs that got furthest. With only one, a run that began on an old
 	// copy of the folder could displace the evidence against it.
@@ -42,7 +42,7 @@ func (s *seat) seeStarts(entries []*raftpb.Entry) {
 	for _, entry := range entries {
 		batch, _ := decodeEntry(entry) // applying it will tell what is wrong
 		for _, c := range batch.Commands {
-			if c.Kind == ledger.Start {
+			if c.Kind == ledgerstate.Start {
 				s.linkTo(c.Node, c.RaftID).see(&cslpb.Sighting{Run: uint64(c.Run), Serial: c.Starts})
 			}
 		}
@@ -51,7 +51,7 @@ func (s *seat) seeStarts(entries []*raftpb.Entry) {
 
 // nameOf finds a peer by its Raft ID. One that joined after this copy's last entry
 // is known only from its messages.
-func (s *seat) nameOf(id ledger.RaftID) cluster.NodeID {
+func (s *seat) nameOf(id ledgerstate.RaftID) cluster.NodeID {
 	if m, ok := s.state.MemberByRaftID(id); ok {
 		return m.Node
 	}
@@ -63,7 +63,7 @@ func (s *seat) nameOf(id ledger.RaftID) cluster.NodeID {
 	return ""
 }
 
-func (s *seat) linkTo(node cluster.NodeID, id ledger.RaftID) *link {
+func (s *seat) linkTo(node cluster.NodeID, id ledgerstate.RaftID) *link {
 	l := s.links[node]
 	if l == nil || l.id != id {
 		if len(s.links) >= maxContacts {
@@ -79,7 +79,7 @@ func (s *seat) linkTo(node cluster.NodeID, id ledger.RaftID) *link {
 }
 
 func (s *seat) send(m *raftpb.Message) {
-	d, id := s.driver, ledger.RaftID(m.GetTo())
+	d, id := s.driver, ledgerstate.RaftID(m.GetTo())
 	node := s.nameOf(id)
 	if node == "" {
 		return
@@ -90,7 +90,7 @@ func (s *seat) send(m *raftpb.Message) {
 	}
 	l, topic := s.linkTo(node, id), cluster.TopicLedger
 	if m.GetType() == raftpb.MsgSnap {
-		topic, l.snapshotDue = cluster.TopicLedgerBulk, d.clock.now+d.timeToSend(len(message))
+		topic, l.snapshotDue = cluster.TopicLedgerBulk, d.clock.Now()+d.timeToSend(len(message))
 	}
 	if member, ok := s.state.MemberByRaftID(id); ok {
 		l.see(&cslpb.Sighting{Run: uint64(member.Run), Serial: member.Starts})
@@ -119,9 +119,9 @@ func (d *driver) receiveEnvelope(m cluster.Message) error {
 }
 
 func (s *seat) receive(from cluster.NodeID, envelope *cslpb.Envelope, m *raftpb.Message) error {
-	id := ledger.RaftID(m.GetFrom())
+	id := ledgerstate.RaftID(m.GetFrom())
 	member, _ := s.state.Member(from)
-	if ledger.RaftID(m.GetTo()) != s.id || id != member.RaftID && id < s.state.NextRaftID {
+	if ledgerstate.RaftID(m.GetTo()) != s.id || id != member.RaftID && id < s.state.NextRaftID {
 		return nil // to or from a Raft ID that has been retired
 	}
 	if err := s.checkMemory(from, envelope.Receiver, m); err != nil {

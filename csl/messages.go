@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 const (
@@ -93,7 +93,7 @@ func checkRaft(m *raftpb.Message) error {
 		_, err := decodeEntry(m.Entries[0])
 		return err
 	case raftpb.MsgSnap:
-		state, err := ledger.DecodeState(m.GetSnapshot().GetData())
+		state, err := ledgerstate.DecodeState(m.GetSnapshot().GetData())
 		if err != nil {
 			return err
 		}
@@ -105,30 +105,30 @@ func checkRaft(m *raftpb.Message) error {
 // decodeEntry returns an empty batch for the entry with which a leader begins. A
 // command that changes who takes part travels alone, as a configuration change, so
 // that Raft lets only one be under way.
-func decodeEntry(e *raftpb.Entry) (ledger.Batch, error) {
+func decodeEntry(e *raftpb.Entry) (ledgerstate.Batch, error) {
 	data, alone := e.GetData(), e.GetType() == raftpb.EntryConfChange
 	if alone {
 		var change raftpb.ConfChange
 		if err := proto.Unmarshal(data, &change); err != nil {
-			return ledger.Batch{}, err
+			return ledgerstate.Batch{}, err
 		}
 		data = change.Context
 	} else if len(data) == 0 {
-		return ledger.Batch{}, nil
+		return ledgerstate.Batch{}, nil
 	}
-	batch, err := ledger.DecodeBatch(data)
+	batch, err := ledgerstate.DecodeBatch(data)
 	if err != nil {
-		return ledger.Batch{}, asFormat(err)
+		return ledgerstate.Batch{}, asFormat(err)
 	}
-	reconfigures := slices.ContainsFunc(batch.Commands, func(c ledger.Command) bool { return c.Kind.Reconfigures() })
+	reconfigures := slices.ContainsFunc(batch.Commands, func(c ledgerstate.Command) bool { return c.Kind.Reconfigures() })
 	if reconfigures != alone || alone && len(batch.Commands) != 1 {
-		return ledger.Batch{}, errors.New("ledger entry: a change of voters must travel alone")
+		return ledgerstate.Batch{}, errors.New("ledger entry: a change of voters must travel alone")
 	}
 	return batch, nil
 }
 
 // confState is Raft's view of the members. It is derived, so the two cannot differ.
-func confState(state *ledger.State) *raftpb.ConfState {
+func confState(state *ledgerstate.State) *raftpb.ConfState {
 	conf := &raftpb.ConfState{AutoLeave: new(false)}
 	for _, m := range state.Members {
 		if m.Voter {

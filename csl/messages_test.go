@@ -10,7 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 	"github.com/holdfast/holdfast/internal/memnet"
 )
 
@@ -20,8 +20,8 @@ func marshal(t testing.TB, m proto.Message) []byte {
 	return data
 }
 
-func entryOf(t testing.TB, kind raftpb.EntryType, commands ...ledger.Command) *raftpb.Entry {
-	data, err := ledger.Batch{Node: "n2", Commands: commands}.Encode()
+func entryOf(t testing.TB, kind raftpb.EntryType, commands ...ledgerstate.Command) *raftpb.Entry {
+	data, err := ledgerstate.Batch{Node: "n2", Commands: commands}.Encode()
 	require.NoError(t, err)
 	if kind == raftpb.EntryConfChange {
 		data = marshal(t, &raftpb.ConfChange{Context: data})
@@ -36,7 +36,7 @@ func envelopeOf(t testing.TB, kind raftpb.MessageType, term uint64, m *raftpb.Me
 }
 
 func TestMalformedMessagesChangeNothing(t *testing.T) {
-	demote := ledger.Command{Kind: ledger.Demote, Node: "n3", RaftID: 3}
+	demote := ledgerstate.Command{Kind: ledgerstate.Demote, Node: "n3", RaftID: 3}
 	entries := func(e ...*raftpb.Entry) *raftpb.Message { return &raftpb.Message{Entries: e} }
 	payloads := map[string][]byte{
 		"empty":                     nil,
@@ -69,7 +69,7 @@ func TestMalformedMessagesChangeNothing(t *testing.T) {
 }
 
 func FuzzEnvelope(f *testing.F) {
-	state, err := ledger.Found(Config{Members: []Member{{Node: "n1"}, {Node: "n2"}}, Partitions: 1, Replicas: 2}.founding(1, nil))
+	state, err := ledgerstate.Found(Config{Members: []Member{{Node: "n1"}, {Node: "n2"}}, Partitions: 1, Replicas: 2}.founding(1, nil))
 	require.NoError(f, err)
 	encoded, err := state.Encode()
 	require.NoError(f, err)
@@ -78,8 +78,8 @@ func FuzzEnvelope(f *testing.F) {
 		Snapshot: &raftpb.Snapshot{Data: encoded, Metadata: &raftpb.SnapshotMetadata{ConfState: confState(state)}},
 	}))
 	for _, e := range []*raftpb.Entry{
-		entryOf(f, raftpb.EntryNormal, ledger.Command{Kind: ledger.CreateQueue, Queue: ledger.Queue{Name: "orders"}}),
-		entryOf(f, raftpb.EntryConfChange, ledger.Command{Kind: ledger.Demote, Node: "n2", RaftID: 2}),
+		entryOf(f, raftpb.EntryNormal, ledgerstate.Command{Kind: ledgerstate.CreateQueue, Queue: ledgerstate.Queue{Name: "orders"}}),
+		entryOf(f, raftpb.EntryConfChange, ledgerstate.Command{Kind: ledgerstate.Demote, Node: "n2", RaftID: 2}),
 	} {
 		f.Add(envelopeOf(f, raftpb.MsgApp, 2, &raftpb.Message{Index: new(uint64(1)), Entries: []*raftpb.Entry{e}}))
 		f.Add(envelopeOf(f, raftpb.MsgProp, 0, &raftpb.Message{Entries: []*raftpb.Entry{e}}))

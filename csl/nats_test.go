@@ -11,7 +11,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/cluster/natsnet"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // overNATS returns a rig whose nodes talk through a real server, in real time.
@@ -50,9 +50,9 @@ func TestSnapshotLargerThanMaxPayloadReachesALaggardAndANewcomer(t *testing.T) {
 			r := overNATS(t, maxPayload)
 			r.found()
 			r.kill("n3")
-			large := numbered("large", maxPayload/ledger.MaxSettings+1)
+			large := numbered("large", maxPayload/ledgerstate.MaxSettings+1)
 			for _, name := range large {
-				_, err := r.nodes["n1"].CreateQueue(r.ctx(), name, make([]byte, ledger.MaxSettings), 0)
+				_, err := r.nodes["n1"].CreateQueue(r.ctx(), name, make([]byte, ledgerstate.MaxSettings), 0)
 				require.NoError(t, err)
 			}
 			small := numbered("small", 5) // enough for the log to forget the large ones

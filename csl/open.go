@@ -6,7 +6,7 @@ import (
 	"io/fs"
 
 	"github.com/holdfast/holdfast/csl/internal/journal"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // rewoundError says that the journal is behind what this node once acknowledged.
@@ -65,7 +65,7 @@ func (d *driver) startOver(why string, rewound bool) error {
 }
 
 func (d *driver) replace(identity journal.Identity) error {
-	identity.Node, identity.Incarnation = d.config.Node, ledger.Incarnation(randomID())
+	identity.Node, identity.Incarnation = d.config.Node, ledgerstate.Incarnation(randomID())
 	if err := d.folder.Replace(journal.Contents{Identity: identity}); err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (d *driver) takeUp(found *journal.Reading) (err error) {
 }
 
 // takeSeat stores the seat that the cluster has given this node, and sits in it.
-func (d *driver) takeSeat(state *ledger.State, snapshot journal.Snapshot) error {
+func (d *driver) takeSeat(state *ledgerstate.State, snapshot journal.Snapshot) error {
 	m, _ := state.Member(d.config.Node)
 	contents := journal.Contents{
 		Identity: journal.Identity{Node: m.Node, Incarnation: m.Incarnation, Cluster: state.Cluster, RaftID: m.RaftID},
@@ -114,7 +114,7 @@ func (d *driver) sit(contents journal.Contents) (err error) {
 		d.identity, d.opened = contents.Identity, d.journal.Opened()
 	}
 	d.config.Transport.Bind(d.identity.Cluster)
-	d.discovery.greetUntil = d.clock.now + 3*d.config.Tuning.Silence
+	d.discovery.greetUntil = d.clock.Now() + 3*d.config.Tuning.Silence
 	d.seat, err = newSeat(d, contents)
 	return err
 }

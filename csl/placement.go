@@ -9,7 +9,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/holdfast/holdfast/csl/internal/liveness"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // maxLag is how many entries a member's copy may be behind and still be given a vote.
@@ -17,7 +17,7 @@ const maxLag = 64
 
 // placement runs the planner for one term's leader.
 type placement struct {
-	planner ledger.Planner
+	planner ledgerstate.Planner
 	// due is set when something has happened since the last plan.
 	due bool
 	// awaited is the last entry of the last plan. The next waits for it, so nothing
@@ -42,7 +42,7 @@ func (s *seat) noteEarshot() {
 	}
 	e, majority := &s.earshot, 2*fresh > len(voters)
 	if e.had && (e.lost || !majority) {
-		e.excusedUntil = s.driver.clock.now + s.driver.config.Tuning.Silence
+		e.excusedUntil = s.driver.clock.Now() + s.driver.config.Tuning.Silence
 	}
 	e.had, e.lost = e.had || majority, e.had && !majority
 }
@@ -54,8 +54,8 @@ func (s *seat) place() error {
 		return nil
 	}
 	p.due = false
-	p.planner.Timings = ledger.Timings{Patience: tuning.Patience, Steady: tuning.Steady}
-	commands := s.valid(p.planner.Plan(s.state, s.survey(), s.driver.clock.now))
+	p.planner.Timings = ledgerstate.Timings{Patience: tuning.Patience, Steady: tuning.Steady}
+	commands := s.valid(p.planner.Plan(s.state, s.survey(), s.driver.clock.Now()))
 
 	change, reconfigures := s.applicant()
 	if last := len(commands) - 1; last >= 0 && commands[last].Kind.Reconfigures() {
@@ -73,7 +73,7 @@ func (s *seat) place() error {
 	switch {
 	case !reconfigures:
 		return nil
-	case change.Kind == ledger.Demote && change.RaftID == s.id:
+	case change.Kind == ledgerstate.Demote && change.RaftID == s.id:
 		s.abdicate()
 		return nil
 	}
@@ -84,13 +84,13 @@ func (s *seat) place() error {
 func (s *seat) settled() bool { return s.leader() != 0 && s.appliedTerm == s.promise.Term }
 
 // valid leaves out commands that would change nothing, and so be planned for ever.
-func (s *seat) valid(commands []ledger.Command) []ledger.Command {
+func (s *seat) valid(commands []ledgerstate.Command) []ledgerstate.Command {
 	trial := *s.state
-	return slices.DeleteFunc(commands, func(c ledger.Command) bool { return trial.Apply(c) != nil })
+	return slices.DeleteFunc(commands, func(c ledgerstate.Command) bool { return trial.Apply(c) != nil })
 }
 
-func (s *seat) proposePlanned(commands ...ledger.Command) error {
-	data, err := ledger.Batch{Node: s.driver.config.Node, Commands: commands}.Encode()
+func (s *seat) proposePlanned(commands ...ledgerstate.Command) error {
+	data, err := ledgerstate.Batch{Node: s.driver.config.Node, Commands: commands}.Encode()
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (s *seat) proposePlanned(commands ...ledger.Command) error {
 	return nil
 }
 
-func (s *seat) logChange(c ledger.Command) {
+func (s *seat) logChange(c ledgerstate.Command) {
 	switch log := s.driver.log; {
 	case c.Reason == "":
 		log.Debug("changing the ledger", "change", c.String())
@@ -120,13 +120,13 @@ func (s *seat) logChange(c ledger.Command) {
 	}
 }
 
-func (s *seat) survey() []ledger.Node {
-	current := map[ledger.RaftID]bool{}
+func (s *seat) survey() []ledgerstate.Node {
+	current := map[ledgerstate.RaftID]bool{}
 	s.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		current[ledger.RaftID(id)] = p.State == tracker.StateReplicate && p.Match+maxLag >= s.applied
+		current[ledgerstate.RaftID(id)] = p.State == tracker.StateReplicate && p.Match+maxLag >= s.applied
 	})
 	d := s.driver
-	excused := d.clock.now < s.earshot.excusedUntil
+	excused := d.clock.Now() < s.earshot.excusedUntil
 	nodes := nodesOf(d.peers)
 	for i := range nodes {
 		m, _ := s.state.Member(nodes[i].Node)
@@ -136,10 +136,10 @@ func (s *seat) survey() []ledger.Node {
 	return nodes
 }
 
-func nodesOf(peers []liveness.Peer) []ledger.Node {
-	nodes := make([]ledger.Node, len(peers))
+func nodesOf(peers []liveness.Peer) []ledgerstate.Node {
+	nodes := make([]ledgerstate.Node, len(peers))
 	for i, p := range peers {
-		nodes[i] = ledger.Node{Node: p.Node, Alive: p.Alive, Unheard: p.Unheard, Run: p.Run, Report: p.Report}
+		nodes[i] = ledgerstate.Node{Node: p.Node, Alive: p.Alive, Unheard: p.Unheard, Run: p.Run, Report: p.Report}
 	}
 	return nodes
 }

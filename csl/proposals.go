@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/raft/v3"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // A batch takes what arrived while the last was under way, up to these bounds.
@@ -26,14 +26,14 @@ var errOutcomeLost = fmt.Errorf("%w: this node's copy was replaced while the cha
 // request is one caller's wait for a command, or with the zero command for a barrier.
 type request struct {
 	ctx     context.Context
-	command ledger.Command
-	outcome ledger.Outcome
+	command ledgerstate.Command
+	outcome ledgerstate.Outcome
 	done    chan struct{}
 }
 
 func (r *request) abandoned() bool { return r.ctx.Err() != nil }
 
-func (l *Ledger) submit(ctx context.Context, command ledger.Command) ledger.Outcome {
+func (l *Ledger) submit(ctx context.Context, command ledgerstate.Command) ledgerstate.Outcome {
 	r := &request{ctx: ctx, command: command, done: make(chan struct{})}
 	for requests := l.requests; ; {
 		select {
@@ -42,9 +42,9 @@ func (l *Ledger) submit(ctx context.Context, command ledger.Command) ledger.Outc
 		case <-r.done:
 			return r.outcome
 		case <-l.done:
-			return ledger.Outcome{Err: l.err}
+			return ledgerstate.Outcome{Err: l.err}
 		case <-ctx.Done():
-			return ledger.Outcome{Err: l.unavailable(ctx)}
+			return ledgerstate.Outcome{Err: l.unavailable(ctx)}
 		}
 	}
 }
@@ -56,10 +56,10 @@ type attempt struct {
 }
 
 func (a *attempt) due(d *driver) bool {
-	if d.clock.now < a.againAt {
+	if d.clock.Now() < a.againAt {
 		return false
 	}
-	a.againAt = d.clock.now + d.config.Tuning.Silence/2
+	a.againAt = d.clock.Now() + d.config.Tuning.Silence/2
 	return true
 }
 
@@ -128,7 +128,7 @@ func (p *proposals) deliver() {
 	p.finished = nil
 }
 
-func (p *proposals) noteApplied(serial uint64, outcomes []ledger.Outcome) {
+func (p *proposals) noteApplied(serial uint64, outcomes []ledgerstate.Outcome) {
 	if serial != p.batch.serial || len(outcomes) != len(p.batch.requests) {
 		return
 	}
@@ -182,8 +182,8 @@ func (s *seat) propose() error {
 	case !s.start.due(d):
 		return nil
 	}
-	start := ledger.Command{Kind: ledger.Start, Node: d.config.Node, Run: d.runID, Starts: d.opened, RaftID: s.id}
-	data, err := ledger.Batch{Node: d.config.Node, Commands: []ledger.Command{start}}.Encode()
+	start := ledgerstate.Command{Kind: ledgerstate.Start, Node: d.config.Node, Run: d.runID, Starts: d.opened, RaftID: s.id}
+	data, err := ledgerstate.Batch{Node: d.config.Node, Commands: []ledgerstate.Command{start}}.Encode()
 	if err == nil {
 		_ = s.raft.Propose(data)
 	}
@@ -204,7 +204,7 @@ func (s *seat) proposeBatch() (err error) {
 		return fits
 	})
 	if begun {
-		batch := ledger.Batch{Node: d.config.Node, Run: d.runID, Serial: p.batch.serial}
+		batch := ledgerstate.Batch{Node: d.config.Node, Run: d.runID, Serial: p.batch.serial}
 		for _, r := range p.batch.requests {
 			batch.Commands = append(batch.Commands, r.command)
 		}

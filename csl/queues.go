@@ -6,7 +6,7 @@ import (
 	"iter"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // QueueID tells a queue from every other that there has been, of any name. A later
@@ -31,14 +31,14 @@ type Queue struct {
 	Settings []byte
 }
 
-func queueOf(q ledger.Queue) Queue {
+func queueOf(q ledgerstate.Queue) Queue {
 	return Queue{Name: q.Name, ID: QueueID(q.ID), Partition: q.Partition, Revision: Revision(q.Revision), Settings: q.Settings}
 }
 
 // Catalog is the set of queues at one revision. It never changes, and is cheap to
 // copy and to keep. The zero Catalog is empty.
 type Catalog struct {
-	queues ledger.Catalog
+	queues ledgerstate.Catalog
 }
 
 // Revision is zero until the node has started. Such a catalog says nothing about
@@ -57,7 +57,7 @@ func (c Catalog) Get(name string) (Queue, bool) {
 // All yields the queues in order of name.
 func (c Catalog) All() iter.Seq[Queue] {
 	return func(yield func(Queue) bool) {
-		c.queues.All()(func(q ledger.Queue) bool { return yield(queueOf(q)) })
+		c.queues.All()(func(q ledgerstate.Queue) bool { return yield(queueOf(q)) })
 	}
 }
 
@@ -66,7 +66,7 @@ func (c Catalog) All() iter.Seq[Queue] {
 // at little more than those.
 func (c Catalog) Changes(since Catalog) iter.Seq2[Queue, bool] {
 	return func(yield func(Queue, bool) bool) {
-		c.queues.Changes(&since.queues)(func(q ledger.Queue, exists bool) bool { return yield(queueOf(q), exists) })
+		c.queues.Changes(&since.queues)(func(q ledgerstate.Queue, exists bool) bool { return yield(queueOf(q), exists) })
 	}
 }
 
@@ -79,7 +79,7 @@ func (l *Ledger) Catalog() (Catalog, <-chan struct{}) {
 
 // Barrier waits until this node's copy shows every change that was made, through any
 // node, before the call. It writes nothing.
-func (l *Ledger) Barrier(ctx context.Context) error { return l.submit(ctx, ledger.Command{}).Err }
+func (l *Ledger) Barrier(ctx context.Context) error { return l.submit(ctx, ledgerstate.Command{}).Err }
 
 // CreateQueue adds a queue. If the name is taken it returns that queue, with
 // ErrQueueExists. Concurrent calls share their syncs.
@@ -87,29 +87,29 @@ func (l *Ledger) Barrier(ctx context.Context) error { return l.submit(ctx, ledge
 // Unless ifCatalog is zero, it fails with ErrConflict when the catalog has gone past
 // that revision. That is for settings that were checked against other queues'.
 func (l *Ledger) CreateQueue(ctx context.Context, name string, settings []byte, ifCatalog Revision) (Queue, error) {
-	return l.changeQueue(ctx, ledger.CreateQueue, Queue{Name: name, Settings: settings}, ifCatalog)
+	return l.changeQueue(ctx, ledgerstate.CreateQueue, Queue{Name: name, Settings: settings}, ifCatalog)
 }
 
 // UpdateQueue gives a queue q.Settings. It fails with ErrNotFound unless q.ID still
 // exists, and with ErrConflict unless q.Revision is still its revision. ifCatalog is
 // as for CreateQueue.
 func (l *Ledger) UpdateQueue(ctx context.Context, q Queue, ifCatalog Revision) (Queue, error) {
-	return l.changeQueue(ctx, ledger.UpdateQueue, q, ifCatalog)
+	return l.changeQueue(ctx, ledgerstate.UpdateQueue, q, ifCatalog)
 }
 
 // DeleteQueue removes a queue. It fails with ErrNotFound unless q.ID still exists, so
 // it never removes a later queue of the same name.
 func (l *Ledger) DeleteQueue(ctx context.Context, q Queue) error {
-	_, err := l.changeQueue(ctx, ledger.DeleteQueue, Queue{Name: q.Name, ID: q.ID}, 0)
+	_, err := l.changeQueue(ctx, ledgerstate.DeleteQueue, Queue{Name: q.Name, ID: q.ID}, 0)
 	return err
 }
 
-func (l *Ledger) changeQueue(ctx context.Context, kind ledger.Kind, q Queue, ifCatalog Revision) (Queue, error) {
-	queue := ledger.Queue{Name: q.Name, ID: ledger.QueueID(q.ID), Revision: ledger.Revision(q.Revision), Settings: q.Settings}
+func (l *Ledger) changeQueue(ctx context.Context, kind ledgerstate.Kind, q Queue, ifCatalog Revision) (Queue, error) {
+	queue := ledgerstate.Queue{Name: q.Name, ID: ledgerstate.QueueID(q.ID), Revision: ledgerstate.Revision(q.Revision), Settings: q.Settings}
 	if err := queue.Validate(); err != nil {
 		return Queue{}, err
 	}
 	queue.Settings = bytes.Clone(queue.Settings) // the command may outlive the call
-	outcome := l.submit(ctx, ledger.Command{Kind: kind, Queue: queue, IfCatalog: ledger.Revision(ifCatalog)})
+	outcome := l.submit(ctx, ledgerstate.Command{Kind: kind, Queue: queue, IfCatalog: ledgerstate.Revision(ifCatalog)})
 	return queueOf(outcome.Queue), outcome.Err
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/journal"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // RecoverOptions says how to recover a cluster.
@@ -102,7 +102,7 @@ func salvage(folder journal.Folder) (*journal.Reading, error) {
 	return nil, fmt.Errorf("%w: %s holds no readable copy; recover on another node, or restore a backup into a new cluster", ErrDamaged, folder.Dir)
 }
 
-func storeRecovered(folder journal.Folder, old journal.Contents, state *ledger.State) error {
+func storeRecovered(folder journal.Folder, old journal.Contents, state *ledgerstate.State) error {
 	encoded, err := state.Encode()
 	if err != nil {
 		return err

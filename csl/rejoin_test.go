@@ -14,7 +14,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 	"github.com/holdfast/holdfast/internal/memnet"
 )
 
@@ -362,7 +362,7 @@ func TestLeaderDiesWhenOnlyTheNewVoterKnowsOfItsVote(t *testing.T) {
 		leader.filter.Outgoing(func(p memnet.Packet) memnet.Verdict {
 			more := false
 			for _, e := range raftIn(p).GetEntries() {
-				if batch, _ := decodeEntry(e); len(batch.Commands) == 1 && batch.Commands[0].Kind == ledger.Promote {
+				if batch, _ := decodeEntry(e); len(batch.Commands) == 1 && batch.Commands[0].Kind == ledgerstate.Promote {
 					promotion.Store(e.GetIndex())
 				}
 				more = promotion.Load() != 0 && e.GetIndex() > promotion.Load()

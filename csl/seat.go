@@ -10,7 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/journal"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // compactSlack is how far the log may outgrow its snapshot, in bytes.
@@ -20,13 +20,13 @@ const compactSlack = 4 << 20
 // journal to the closing. Only the driver calls it.
 type seat struct {
 	driver *driver
-	id     ledger.RaftID
+	id     ledgerstate.RaftID
 	raft   *raft.RawNode
 	// entries is the log since a little before the last snapshot.
 	entries *raft.MemoryStorage
 	ticks   int
 
-	state                *ledger.State
+	state                *ledgerstate.State
 	applied, appliedTerm uint64
 	// promise is Raft's hard state, whose commit may be ahead of savedCommit.
 	promise                journal.Promise
@@ -42,7 +42,7 @@ type seat struct {
 }
 
 func newSeat(d *driver, contents journal.Contents) (*seat, error) {
-	state, err := ledger.DecodeState(contents.Snapshot.State)
+	state, err := ledgerstate.DecodeState(contents.Snapshot.State)
 	if err != nil {
 		return nil, asFormat(err)
 	}
@@ -200,14 +200,14 @@ func (s *seat) apply(entry *raftpb.Entry) error {
 		s.driver.proposals.noteApplied(batch.Serial, outcomes)
 	}
 	for i, c := range batch.Commands {
-		s.placement.due = s.placement.due || c.Kind < ledger.CreateQueue
+		s.placement.due = s.placement.due || c.Kind < ledgerstate.CreateQueue
 		if outcomes[i].Err != nil {
-			if c.Run == s.driver.runID && errors.Is(outcomes[i].Err, ledger.ErrRewound) {
+			if c.Run == s.driver.runID && errors.Is(outcomes[i].Err, ledgerstate.ErrRewound) {
 				return rewoundError{"the ledger has a later start of this node on record"}
 			}
 			continue
 		}
-		if c.Kind == ledger.AddMember {
+		if c.Kind == ledgerstate.AddMember {
 			s.watchMembers()
 		}
 		if c.Kind.Reconfigures() {
@@ -219,11 +219,11 @@ func (s *seat) apply(entry *raftpb.Entry) error {
 
 // reconfigure tells Raft what has become of node. The commit index is synced first,
 // so that a restart never counts by a set of voters that this node has left behind.
-func (s *seat) reconfigure(before *ledger.State, node cluster.NodeID) error {
+func (s *seat) reconfigure(before *ledgerstate.State, node cluster.NodeID) error {
 	if err := s.saveCommit(); err != nil {
 		return err
 	}
-	change := func(kind raftpb.ConfChangeType, id ledger.RaftID) {
+	change := func(kind raftpb.ConfChangeType, id ledgerstate.RaftID) {
 		if id != 0 {
 			s.raft.ApplyConfChange(&raftpb.ConfChange{Type: &kind, NodeId: new(uint64(id))})
 		}

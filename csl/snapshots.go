@@ -7,7 +7,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/holdfast/holdfast/csl/internal/journal"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // storage gives Raft a snapshot of the present whenever it wants one. So none is
@@ -33,7 +33,7 @@ func (s *seat) snapshot() (journal.Snapshot, error) {
 
 // install replaces the state and the log with the leader's snapshot and what follows it.
 func (s *seat) install(snapshot *raftpb.Snapshot, entries []*raftpb.Entry) error {
-	state, err := ledger.DecodeState(snapshot.GetData())
+	state, err := ledgerstate.DecodeState(snapshot.GetData())
 	if err != nil {
 		return asFormat(err)
 	}
@@ -83,7 +83,7 @@ func (s *seat) lastIndex() uint64 {
 // arrived, the receiver's answer has long settled the matter.
 func (s *seat) expireSnapshots() {
 	for _, l := range s.links {
-		if l.snapshotDue != 0 && s.driver.clock.now >= l.snapshotDue {
+		if l.snapshotDue != 0 && s.driver.clock.Now() >= l.snapshotDue {
 			l.snapshotDue = 0
 			s.raft.ReportSnapshot(uint64(l.id), raft.SnapshotFailure)
 		}

@@ -2,7 +2,7 @@ package csl
 
 import (
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // Status is one node's knowledge of the cluster, for operators. Until the node has
@@ -58,7 +58,7 @@ func (l *Ledger) Status() Status {
 	for _, m := range n.state.Members {
 		status.Members = append(status.Members, MemberStatus{
 			Member: Member{Node: m.Node, Address: m.Address}, Joined: m.RaftID != 0, Voter: m.Voter,
-			Draining: m.Standing != ledger.Serving, Removing: m.Standing == ledger.Removing,
+			Draining: m.Standing != ledgerstate.Serving, Removing: m.Standing == ledgerstate.Removing,
 			Alive: peers[m.Node].Alive, Report: peers[m.Node].Report,
 		})
 	}

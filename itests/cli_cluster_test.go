@@ -11,7 +11,6 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/memnet"
-	"github.com/holdfast/holdfast/internal/partition"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -61,7 +60,7 @@ func TestCommandsGrowAndShrinkACluster(t *testing.T) {
 	c.AwaitWhole(0)
 
 	// The newcomer hears nothing of the partition, so the move stays under way.
-	newcomer.OnReceive(when(is[partition.Message], memnet.Drop))
+	newcomer.OnReceive(when(betweenReplicas, memnet.Drop))
 	var progress journal
 	waiting, interrupt := context.WithCancel(t.Context())
 	defer interrupt()

@@ -13,7 +13,6 @@ import (
 	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/memnet"
-	"github.com/holdfast/holdfast/internal/partition"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -40,18 +39,18 @@ func TestAPutCompletesWhenKilledReplicasReturnWithNoMoreTraffic(t *testing.T) {
 
 	// Each replica is kept healing until one ACTIVE has reached it, and gets no other.
 	for _, n := range replicas {
-		n.OnReceive(when(func(p memnet.Packet) bool { return is[partition.Advice](p) || is[partition.Plan](p) }, memnet.Hold))
+		n.OnReceive(when(func(p memnet.Packet) bool { return is[adviceMessage](p) || is[planMessage](p) }, memnet.Hold))
 	}
 	c.Start(replicas...)
 	for _, n := range replicas {
 		awaitReplica(n, 0, inState(cluster.ReplicaHealing))
-		advisory, err := n.Filter().Await(t.Context(), is[partition.Advice])
+		advisory, err := n.Filter().Await(t.Context(), is[adviceMessage])
 		require.NoError(t, err)
 		n.Filter().Inject(advisory)
 	}
 	require.True(t, put.Pending(), "it was acknowledged from one disk")
 	for _, n := range replicas {
-		n.OnReceive(when(is[partition.Advice], memnet.Drop))
+		n.OnReceive(when(is[adviceMessage], memnet.Drop))
 	}
 
 	require.NoError(t, put.Wait())
@@ -114,14 +113,13 @@ func TestAHealingReplicaKeepsTheLatestAdvisoryOfItsPrimary(t *testing.T) {
 	healing, bystander := replicas[0], replicas[1]
 	a := c.Assignment(0)
 	advise := func(from *Node, lease cluster.LeaseID, serial uint64, status advisories.Status) {
-		topic, parts := partition.Envelope{Lease: lease, Message: partition.Advice{Serial: serial, Status: status}}.Encode()
-		healing.Filter().Inject(memnet.Packet{From: from.Name, Cluster: primary.View().Cluster, Topic: topic, Payload: slices.Concat(parts...)})
+		healing.Filter().Inject(forgeAdvisory(from, lease, serial, status == advisories.Active))
 	}
 
 	for round, order := range [][]uint64{{1, 2, 3}, {1, 3, 2}, {2, 1, 3}, {2, 3, 1}, {3, 1, 2}, {3, 2, 1}} {
 		c.Kill(healing)
 		c.Put("orders", fmt.Sprint("missed ", round))
-		healing.OnReceive(when(func(p memnet.Packet) bool { return is[partition.Advice](p) || is[partition.Plan](p) }, memnet.Drop))
+		healing.OnReceive(when(func(p memnet.Packet) bool { return is[adviceMessage](p) || is[planMessage](p) }, memnet.Drop))
 		c.Start(healing)
 		awaitReplica(healing, 0, inState(cluster.ReplicaHealing))
 
@@ -130,7 +128,7 @@ func TestAHealingReplicaKeepsTheLatestAdvisoryOfItsPrimary(t *testing.T) {
 		for _, serial := range order {
 			advise(primary, a.Lease, serial, []advisories.Status{1: advisories.Active, 2: advisories.Passive, 3: advisories.Active}[serial])
 		}
-		healing.OnReceive(when(is[partition.Advice], memnet.Drop))
+		healing.OnReceive(when(is[adviceMessage], memnet.Drop))
 
 		// Only a replica whose store has an active primary can catch up.
 		awaitReplica(healing, 0, func(s storagemgr.ReplicaStats) bool { return s.CaughtUp })
@@ -150,23 +148,23 @@ func TestAStoreTakesNoFramesFromAPrimaryThatHasGonePassive(t *testing.T) {
 	c.AwaitWhole(0)
 
 	// The replica alone hears PASSIVE, and the primary's ACTIVE goes on being repeated.
-	topic, parts := partition.Envelope{Lease: c.Assignment(0).Lease, Message: partition.Advice{Serial: 99, Status: advisories.Passive}}.Encode()
-	replica.OnSend(when(is[partition.Standing], memnet.Hold))
-	replica.OnReceive(when(is[partition.Live], memnet.Hold))
+	passive := forgeAdvisory(primary, c.Assignment(0).Lease, 99, false)
+	replica.OnSend(when(is[standingMessage], memnet.Hold))
+	replica.OnReceive(when(is[liveMessage], memnet.Hold))
 	c.Put("orders", "late")
 	frames, err := replica.Filter().Await(t.Context(), func(p memnet.Packet) bool {
-		live, _, _ := messageOf[partition.Live](p)
-		return len(live.Frames) > 0
+		_, frames := split(p)
+		return is[liveMessage](p) && len(frames) > 0
 	})
 	require.NoError(t, err)
 	last := replica.Replica(0).Last
-	replica.Filter().Inject(memnet.Packet{From: primary.Name, Cluster: frames.Cluster, Topic: topic, Payload: slices.Concat(parts...)}, frames)
+	replica.Filter().Inject(passive, frames)
 
 	// Off the live path it repeats its healing reply, which says where its log ends.
 	for range 3 {
 		_, err := replica.Filter().Await(t.Context(), nil)
 		require.NoError(t, err)
-		Eventually(t, func() error { return Unless(len(replica.Filter().Take(is[partition.Standing])) > 0, "no reply") })
+		Eventually(t, func() error { return Unless(len(replica.Filter().Take(is[standingMessage])) > 0, "no reply") })
 	}
 	require.Equal(t, last, replica.Replica(0).Last)
 
@@ -211,7 +209,7 @@ func TestRepliesAndReceiptsOfAnOldLeaseCountForNothing(t *testing.T) {
 	c := Start(t, 3, Tuned(func(tuning *storagemgr.Tuning) { tuning.AppendTimeout, tuning.Patience = Patience, Patience }))
 	c.CreateQueue("orders", "")
 	primary, replicas := c.Primary("orders"), c.Replicas("orders")
-	answers := func(p memnet.Packet) bool { return is[partition.Receipt](p) || is[partition.Standing](p) }
+	answers := func(p memnet.Packet) bool { return is[receiptMessage](p) || is[standingMessage](p) }
 
 	// One replica's healing replies and receipts are kept, as well as delivered.
 	var mu sync.Mutex
@@ -231,7 +229,7 @@ func TestRepliesAndReceiptsOfAnOldLeaseCountForNothing(t *testing.T) {
 	mu.Lock()
 	old := slices.Clone(kept)
 	mu.Unlock()
-	require.True(t, slices.ContainsFunc(old, is[partition.Standing]) && slices.ContainsFunc(old, is[partition.Receipt]))
+	require.True(t, slices.ContainsFunc(old, is[standingMessage]) && slices.ContainsFunc(old, is[receiptMessage]))
 	c.transfer(0, primary)
 	c.AwaitWhole(0)
 
@@ -258,8 +256,8 @@ func TestThePrimaryChangesWhileAReplicaHeals(t *testing.T) {
 	const entry, advisory, frame = 0, 1, 2
 	kinds := []memnet.Match{
 		entry:    func(p memnet.Packet) bool { return p.Topic == cluster.TopicLedger },
-		advisory: is[partition.Advice],
-		frame:    func(p memnet.Packet) bool { return is[partition.Plan](p) || is[partition.Live](p) },
+		advisory: is[adviceMessage],
+		frame:    func(p memnet.Packet) bool { return is[planMessage](p) || is[liveMessage](p) },
 	}
 
 	for _, order := range [][]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {

@@ -15,25 +15,9 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/memnet"
-	"github.com/holdfast/holdfast/internal/partition"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
-
-// messageOf returns the partition message in a packet, if it holds one of that type.
-func messageOf[M partition.Message](p memnet.Packet) (message M, envelope partition.Envelope, ok bool) {
-	if p.Topic != cluster.TopicPartition && p.Topic != cluster.TopicPartitionBulk {
-		return message, envelope, false
-	}
-	envelope, err := partition.Decode(p.Payload)
-	message, ok = envelope.Message.(M)
-	return message, envelope, ok && err == nil
-}
-
-func is[M partition.Message](p memnet.Packet) bool {
-	_, _, ok := messageOf[M](p)
-	return ok
-}
 
 // when returns the rule that gives matching packets the verdict, and passes the rest.
 func when(match memnet.Match, verdict memnet.Verdict) memnet.Rule {

@@ -13,7 +13,6 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/memnet"
-	"github.com/holdfast/holdfast/internal/partition"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/itests/internal/procs"
 )
@@ -65,7 +64,7 @@ func TestMembershipChangesGoOneAtATimeAndUnsafeOnesAreRefused(t *testing.T) {
 
 	// The first removal cannot finish while no copy can be made.
 	for _, n := range c.Nodes {
-		n.OnReceive(when(is[partition.Plan], memnet.Drop))
+		n.OnReceive(when(is[planMessage], memnet.Drop))
 	}
 	first, second := c.Nodes[4], c.Nodes[3]
 	users.MustAdmin(wire.OpMemberRemove, member(first.Name), nil)
@@ -154,7 +153,7 @@ func TestAPartitionIsAddedAndAMoveAbortedOnline(t *testing.T) {
 	from := c.Replicas("orders")[0]
 	to := c.Except(append(c.Replicas("orders"), c.Primary("orders"))...)[0]
 
-	to.OnReceive(when(is[partition.Plan], memnet.Drop))
+	to.OnReceive(when(is[planMessage], memnet.Drop))
 	c.startMove(0, from, to)
 	awaitReplica(to, 0, inState(cluster.ReplicaHealing))
 	require.NoError(t, to.Ready(), "a learner withdrew its node's availability")

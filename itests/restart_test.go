@@ -18,7 +18,6 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/memnet"
-	"github.com/holdfast/holdfast/internal/partition"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -37,8 +36,7 @@ func TestNoNodeIsAvailableUntilEveryPrimaryIsActive(t *testing.T) {
 	const late = cluster.PartitionID(2)
 	for _, n := range c.Nodes {
 		n.OnSend(when(func(p memnet.Packet) bool {
-			_, envelope, ok := messageOf[partition.Standing](p)
-			return ok && envelope.Partition == late
+			return is[standingMessage](p) && partitionOf(p) == late
 		}, memnet.Drop))
 	}
 	c.Start(c.Nodes...)
@@ -168,7 +166,7 @@ func TestARetriedPutWhoseAcknowledgementWasLostIsStoredOnce(t *testing.T) {
 	users := c.Via(replicas[0].URL())
 
 	// The put reaches every disk, and the primary dies before it hears so.
-	primary.OnReceive(when(is[partition.Receipt], memnet.Drop))
+	primary.OnReceive(when(is[receiptMessage], memnet.Drop))
 	before := primary.Replica(0).Last.Index
 	unanswered := users.PutAsync("orders", "second")
 	for _, n := range replicas {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/internal/memnet"
-	"github.com/holdfast/holdfast/internal/partition"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/itests/internal/ports"
 	"github.com/holdfast/holdfast/itests/internal/procs"
@@ -43,8 +42,7 @@ func TestSecuredClusterIsAvailableOnlyWhenEveryPrimaryIsActive(t *testing.T) {
 
 	for _, n := range c.Nodes {
 		n.OnSend(when(func(p memnet.Packet) bool {
-			_, envelope, ok := messageOf[partition.Standing](p)
-			return ok && envelope.Partition == 2
+			return is[standingMessage](p) && partitionOf(p) == 2
 		}, memnet.Drop))
 	}
 	c.Start(c.Nodes...)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
-	"github.com/holdfast/holdfast/internal/partition"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
 const (
@@ -83,7 +83,7 @@ type admission struct {
 	leading, open, room bool
 }
 
-func admissionOf(core *partition.Core) admission {
+func admissionOf(core *fsm.Core) admission {
 	if core.State() != cluster.PrimaryActive {
 		return admission{}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/partition"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
 // Config says what a Manager works with.
@@ -99,8 +99,8 @@ type Tuning struct {
 	Upkeep time.Duration
 }
 
-func (t Tuning) core() partition.Tuning {
-	return partition.Tuning{
+func (t Tuning) core() fsm.Tuning {
+	return fsm.Tuning{
 		CheckpointEvery: t.CheckpointEvery,
 		Retain:          t.Retain,
 		CatchUpRate:     t.CatchUpRate,

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/replica"
+	"github.com/holdfast/holdfast/internal/panics"
 )
 
 // deaths counts the panics on a runner's own goroutine. A core cannot count those,
@@ -27,8 +27,8 @@ func (r *runner) outlive(cause error, ticks <-chan time.Time) bool {
 	r.logFailure(cause)
 	r.interrupt()
 	wait := deathBackoff << min(r.deaths.recent, 6)
-	r.deaths = deaths{recent: r.deaths.recent + 1, last: r.clock.now}
-	retryAt := r.clock.now + wait/2 + rand.N(wait/2)
+	r.deaths = deaths{recent: r.deaths.recent + 1, last: r.clock.Now()}
+	retryAt := r.clock.Now() + wait/2 + rand.N(wait/2)
 
 	for closed := false; ; r.await(ticks) {
 		for r.nextEvent() != nil {
@@ -45,11 +45,11 @@ func (r *runner) outlive(cause error, ticks <-chan time.Time) bool {
 		}})
 		if r.tasks == 0 && !closed {
 			closed = true
-			if err := replica.Guard(r.worker.Close); err != nil {
+			if err := panics.Catch(r.worker.Close); err != nil {
 				r.logFailure(err)
 			}
 		}
-		if closed && (r.told.leave || r.clock.now >= retryAt) {
+		if closed && (r.told.leave || r.clock.Now() >= retryAt) {
 			return !r.told.leave
 		}
 	}

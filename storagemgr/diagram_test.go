@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast/holdfast/internal/partition"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
 //go:generate go test -run TestTheManualShowsTheTransitionTable -update
@@ -23,8 +23,8 @@ func TestTheManualShowsTheTransitionTable(t *testing.T) {
 	require.True(t, found)
 	diagram, after, _ := strings.Cut(rest, closing)
 	if *update {
-		require.NoError(t, os.WriteFile(path, []byte(before+opening+partition.Diagram()+closing+after), 0o644))
+		require.NoError(t, os.WriteFile(path, []byte(before+opening+fsm.Diagram()+closing+after), 0o644))
 		return
 	}
-	require.Equal(t, partition.Diagram(), diagram, "run go generate ./storagemgr")
+	require.Equal(t, fsm.Diagram(), diagram, "run go generate ./storagemgr")
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/replica"
+	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
 // folders is the folder that holds a node's stores, each under its partition's number.
@@ -66,14 +66,14 @@ func (f folders) sweep(view cluster.View) (found []cluster.PartitionID, setAside
 		case isStore && f.known(id, view):
 			found = append(found, id)
 		case isStore:
-			path, err = replica.SetAside(f.disk, path)
+			path, err = worker.SetAside(f.disk, path)
 			setAside = append(setAside, path)
-		case strings.HasSuffix(name, replica.DroppedSuffix):
+		case strings.HasSuffix(name, worker.DroppedSuffix):
 			// What will not go is left to its partition's next drop, and holds up no other.
 			if errors.Join(f.disk.RemoveAll(path), f.disk.SyncDir(f.dir)) == nil {
 				continue
 			}
-			if id, isStore = partitionNamed(strings.TrimSuffix(name, replica.DroppedSuffix)); isStore {
+			if id, isStore = partitionNamed(strings.TrimSuffix(name, worker.DroppedSuffix)); isStore {
 				found = append(found, id)
 			}
 		case strings.Contains(name, ".unknown-"):

@@ -6,7 +6,8 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
-	"github.com/holdfast/holdfast/internal/replica"
+	"github.com/holdfast/holdfast/internal/panics"
+	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
 // host stands between a replica's worker and the embedder's state machine. It turns
@@ -18,7 +19,7 @@ type host struct {
 	role   Role
 }
 
-func (r *runner) newMachine(store *filestore.Store) replica.Machine {
+func (r *runner) newMachine(store *filestore.Store) worker.Machine {
 	handle := &Replica{runner: r, store: store, services: services{guard: r.guard}}
 	h := &host{StateMachine: r.manager.config.NewMachine(handle), runner: r, handle: handle}
 	r.current.Store(handle)
@@ -81,7 +82,7 @@ func (h *host) Discard() {
 		steps = append(steps, closer.Close)
 	}
 	for _, step := range steps {
-		if err := replica.Guard(step); err != nil {
+		if err := panics.Catch(step); err != nil {
 			h.runner.log.Error("the state machine failed as it was discarded", "error", err)
 		}
 	}

@@ -3,20 +3,9 @@ package storagemgr
 import (
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/partition"
+	"github.com/holdfast/holdfast/internal/wake"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
-
-// signal wakes one goroutine, once for any number of calls of raise.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
 
 const (
 	// maxMail bounds the bytes of peers' messages in a mailbox, where each counts
@@ -28,34 +17,34 @@ const (
 // mailbox is a replica's event queue. Everything that happens to a replica passes
 // through it, in order.
 type mailbox struct {
-	wake signal
+	wake wake.Signal
 
 	mu     sync.Mutex
-	events []partition.Event
+	events []fsm.Event
 	bytes  int
 }
 
 // post queues an event that must not be lost. These are few: each lane has one task
 // out, and the rest follow changes in the ledger or the disk.
-func (b *mailbox) post(event partition.Event) {
+func (b *mailbox) post(event fsm.Event) {
 	b.mu.Lock()
 	b.events = append(b.events, event)
 	b.mu.Unlock()
-	b.wake.raise()
+	b.wake.Raise()
 }
 
 // offer queues an event that will come again, unless the mailbox is full.
-func (b *mailbox) offer(event partition.Event, size int) {
+func (b *mailbox) offer(event fsm.Event, size int) {
 	b.mu.Lock()
 	if b.bytes < maxMail {
 		b.events, b.bytes = append(b.events, event), b.bytes+max(size, mailOverhead)
 	}
 	b.mu.Unlock()
-	b.wake.raise()
+	b.wake.Raise()
 }
 
 // take returns what is queued, and reuses the slice that it returned last time.
-func (b *mailbox) take(used []partition.Event) []partition.Event {
+func (b *mailbox) take(used []fsm.Event) []fsm.Event {
 	clear(used)
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -12,13 +12,17 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
-	"github.com/holdfast/holdfast/internal/metronome"
-	"github.com/holdfast/holdfast/internal/partition"
+	"github.com/holdfast/holdfast/internal/timing"
+	"github.com/holdfast/holdfast/internal/wake"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
 const (
 	// tick is how often timers, reports and the disk's room are looked at.
 	tick = 50 * time.Millisecond
+
+	// maxClockStep is the longest gap between ticks that is not taken for a pause.
+	maxClockStep = 5 * tick
 
 	handOverLimit = 3 * time.Second
 	stopLimit     = 5 * time.Second
@@ -32,14 +36,14 @@ type Manager struct {
 	folders  folders
 	watchdog time.Duration
 
-	poked      signal
+	poked      wake.Signal
 	stop       chan struct{}
 	routines   sync.WaitGroup
 	closeOnce  func() error
 	complaints rate.Sometimes
 
 	mu    sync.Mutex
-	clock clock
+	clock timing.Clock
 	// view is the ledger as far as the slots have been told of it. It stays empty
 	// until this run has started and the folder has been swept.
 	view cluster.View
@@ -67,8 +71,8 @@ func Open(config Config) (*Manager, error) {
 		node:       config.Transport.Self(),
 		folders:    newFolders(config.FS, config.Dir),
 		watchdog:   config.Tuning.core().Watchdog,
-		clock:      clock{read: time.Now()},
-		poked:      newSignal(),
+		clock:      timing.NewClock(maxClockStep),
+		poked:      wake.New(),
 		stop:       make(chan struct{}),
 		complaints: rate.Sometimes{Interval: 10 * time.Second},
 		gate:       gate{handedOver: make(chan struct{})},
@@ -87,7 +91,7 @@ func Open(config Config) (*Manager, error) {
 // run derives the node's work from the ledger, over and over, so that nothing is
 // left undone by a missed change or a failed attempt.
 func (m *Manager) run() {
-	ticker := metronome.New(tick)
+	ticker := timing.NewTicker(tick)
 	defer ticker.Stop()
 	for swept := false; ; {
 		view, changed := m.config.Ledger.Watch()
@@ -136,7 +140,7 @@ func (m *Manager) reconcile(view cluster.View, peers []cluster.Peer) cluster.Nod
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.view = view
-	elapsed := m.clock.advance()
+	elapsed := m.clock.Advance()
 	report := cluster.NodeReport{Stopping: m.gate.stopping, Full: m.room != filestore.Plenty}
 	for _, a := range view.Partitions {
 		if int(a.Partition) == len(m.slots) {
@@ -159,7 +163,7 @@ func (m *Manager) reconcile(view cluster.View, peers []cluster.Peer) cluster.Nod
 
 // receive runs on the transport's goroutines, which so bear the cost of checking frames.
 func (m *Manager) receive(message cluster.Message) {
-	envelope, err := partition.Decode(message.Payload)
+	envelope, err := fsm.Decode(message.Payload)
 	if err != nil {
 		m.complain("refused a peer's message", fmt.Errorf("from %s: %w", message.From, err))
 		return
@@ -173,11 +177,11 @@ func (m *Manager) receive(message cluster.Message) {
 	if advisory, ok := envelope.Advisory(message.From); ok {
 		was := s.advice.Active()
 		if s.advice.Offer(advisory); s.advice.Active() != was {
-			m.poked.raise()
+			m.poked.Raise()
 		}
 	}
 	if s.runner != nil {
-		s.runner.mailbox.offer(partition.Received{From: message.From, Envelope: envelope}, len(message.Payload))
+		s.runner.mailbox.offer(fsm.Received{From: message.From, Envelope: envelope}, len(message.Payload))
 	}
 }
 
@@ -188,7 +192,7 @@ func (m *Manager) complain(what string, err error) {
 // watchRoom has a goroutine to itself, because a stalled disk must not keep the
 // replicas from hearing the ledger.
 func (m *Manager) watchRoom() {
-	ticker := metronome.New(2 * tick)
+	ticker := timing.NewTicker(2 * tick)
 	defer ticker.Stop()
 	for {
 		select {
@@ -218,10 +222,10 @@ func (m *Manager) checkRoom() {
 	m.room = room
 	for _, s := range m.slots {
 		if s.runner != nil {
-			s.runner.mailbox.post(partition.RoomChanged{Room: room})
+			s.runner.mailbox.post(fsm.RoomChanged{Room: room})
 		}
 	}
-	m.poked.raise()
+	m.poked.Raise()
 }
 
 // Replica returns the node's replica of a partition, if it has one open.
@@ -243,7 +247,7 @@ func (m *Manager) Close(ctx context.Context) error {
 	m.mu.Lock()
 	m.gate.stopping, m.gate.available = true, false
 	m.mu.Unlock()
-	m.poked.raise()
+	m.poked.Raise()
 
 	ctx, cancel := context.WithTimeout(ctx, handOverLimit)
 	defer cancel()
@@ -260,7 +264,7 @@ func (m *Manager) shutDown() error {
 	var runners []*runner
 	for _, s := range m.slots {
 		if s.runner != nil {
-			s.runner.mailbox.post(partition.Stop{})
+			s.runner.mailbox.post(fsm.Stop{})
 			runners = append(runners, s.runner)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
-	"github.com/holdfast/holdfast/internal/partition"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
 // Replica is a state machine's handle on its log. It lasts as long as that machine:
@@ -46,7 +46,7 @@ func (r *Replica) AppendAsync(class Class, record []byte, done func(reply []byte
 	}
 	wake, err := r.runner.appends.add(class, record, done)
 	if wake {
-		r.runner.mailbox.wake.raise()
+		r.runner.mailbox.wake.Raise()
 	}
 	return err
 }
@@ -96,14 +96,14 @@ func (r *Replica) Read(addresses []Address, each func(i int, data []byte) error)
 		return callerErr
 	}
 	if damage, ok := errors.AsType[*filestore.Damage](err); ok {
-		r.runner.mailbox.offer(partition.DamageSeen{Frame: damage.Frame}, 0)
+		r.runner.mailbox.offer(fsm.DamageSeen{Frame: damage.Frame}, 0)
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	if errors.Is(err, filestore.ErrReclaimed) {
 		return ErrReclaimed
 	}
 	if _, failing := errors.AsType[*fs.PathError](err); failing {
-		r.runner.mailbox.offer(partition.Fault{Err: err}, 0)
+		r.runner.mailbox.offer(fsm.Fault{Err: err}, 0)
 	}
 	return err
 }

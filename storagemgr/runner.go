@@ -9,9 +9,11 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
-	"github.com/holdfast/holdfast/internal/metronome"
-	"github.com/holdfast/holdfast/internal/partition"
-	"github.com/holdfast/holdfast/internal/replica"
+	"github.com/holdfast/holdfast/internal/panics"
+	"github.com/holdfast/holdfast/internal/timing"
+	"github.com/holdfast/holdfast/internal/wake"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
 // runner is the shell around one replica's core. It feeds the core events, and
@@ -22,8 +24,8 @@ type runner struct {
 	log     *slog.Logger
 	mailbox mailbox
 	appends appends
-	worker  *replica.Worker
-	lanes   [partition.LaneCount]chan partition.Perform
+	worker  *worker.Worker
+	lanes   [fsm.LaneCount]chan fsm.Perform
 	// helpers are the lanes, and the goroutines that tell appenders of failures.
 	helpers sync.WaitGroup
 	done    chan struct{}
@@ -32,9 +34,9 @@ type runner struct {
 	records, bytes atomic.Uint64
 
 	// Only the runner's own goroutine uses these.
-	core   *partition.Core
-	clock  clock
-	events []partition.Event
+	core   *fsm.Core
+	clock  timing.Clock
+	events []fsm.Event
 	// next is the first of events that has not been looked at.
 	next int
 	told told
@@ -50,39 +52,25 @@ type runner struct {
 
 // told is the latest of what the manager has said, for a core that must be replaced.
 type told struct {
-	assigned partition.Assigned
+	assigned fsm.Assigned
 	room     filestore.Room
 	leave    bool
 }
 
-// clock is time as a replica, or the manager, knows it. It passes over a pause of the whole process,
-// so that a thawed node does not blame its disk and its peers for the silence.
-type clock struct {
-	now  time.Duration
-	read time.Time
-}
-
-func (c *clock) advance() (elapsed time.Duration) {
-	read := time.Now()
-	elapsed = min(read.Sub(c.read), 5*tick)
-	c.now, c.read = c.now+elapsed, read
-	return elapsed
-}
-
-func (m *Manager) startRunner(assigned partition.Assigned) *runner {
+func (m *Manager) startRunner(assigned fsm.Assigned) *runner {
 	id := assigned.Assignment.Partition
 	r := &runner{
 		manager:   m,
 		id:        id,
 		log:       m.config.Logger.With("partition", id),
-		mailbox:   mailbox{wake: newSignal()},
+		mailbox:   mailbox{wake: wake.New()},
 		done:      make(chan struct{}),
-		clock:     clock{read: time.Now()},
+		clock:     timing.NewClock(maxClockStep),
 		told:      told{assigned: assigned, room: m.room},
 		published: status{report: cluster.ReplicaReport{Partition: id}},
 	}
 	r.appends.limit = [...]int64{Growing: m.config.Tuning.InFlight, Upkeep: m.config.Tuning.InFlight / 4}
-	r.worker = replica.NewWorker(filestore.Options{
+	r.worker = worker.New(filestore.Options{
 		FS:          m.config.FS,
 		Dir:         m.folders.store(id),
 		Cluster:     m.view.Cluster,
@@ -90,7 +78,7 @@ func (m *Manager) startRunner(assigned partition.Assigned) *runner {
 		SegmentSize: m.config.Tuning.SegmentSize,
 	}, r.newMachine)
 	for lane := range r.lanes {
-		r.lanes[lane] = make(chan partition.Perform, 1)
+		r.lanes[lane] = make(chan fsm.Perform, 1)
 		r.helpers.Go(func() { r.work(r.lanes[lane]) })
 	}
 	go r.run()
@@ -107,10 +95,10 @@ func (r *runner) finished() bool {
 }
 
 func (r *runner) run() {
-	ticker := metronome.New(tick)
+	ticker := timing.NewTicker(tick)
 	defer ticker.Stop()
 	for spent := cluster.LeaseID(0); ; spent = r.told.assigned.Assignment.Lease {
-		err := replica.Guard(func() error { r.serve(spent, ticker.C); return nil })
+		err := panics.Catch(func() error { r.serve(spent, ticker.C); return nil })
 		if err == nil || !r.outlive(err, ticker.C) {
 			break
 		}
@@ -120,25 +108,25 @@ func (r *runner) run() {
 	}
 	r.helpers.Wait()
 	close(r.done)
-	r.manager.poked.raise()
+	r.manager.poked.Raise()
 }
 
 // serve runs one core until it has finished.
 func (r *runner) serve(spent cluster.LeaseID, ticks <-chan time.Time) {
-	r.core = partition.New(partition.Config{
+	r.core = fsm.New(fsm.Config{
 		Node:      r.manager.node,
 		Partition: r.id,
 		Tuning:    r.manager.config.Tuning.core(),
 		Spent:     spent,
 		Random:    rand.Uint64,
 	})
-	r.step(partition.RoomChanged{Room: r.told.room})
+	r.step(fsm.RoomChanged{Room: r.told.room})
 	r.step(r.told.assigned)
 	for !r.core.Finished() {
 		r.publish()
 		if r.await(ticks) {
-			r.step(partition.Tick{})
-			r.fail(r.appends.expire(r.clock.now, r.manager.config.Tuning.AppendTimeout))
+			r.step(fsm.Tick{})
+			r.fail(r.appends.expire(r.clock.Now(), r.manager.config.Tuning.AppendTimeout))
 		}
 		for event := r.nextEvent(); event != nil; event = r.nextEvent() {
 			r.step(event)
@@ -155,46 +143,46 @@ func (r *runner) await(ticks <-chan time.Time) (ticked bool) {
 	case <-ticks:
 		ticked = true
 	}
-	r.clock.advance()
+	r.clock.Advance()
 	if r.next == len(r.events) {
 		r.events, r.next = r.mailbox.take(r.events), 0
 	}
 	return ticked
 }
 
-func (r *runner) nextEvent() partition.Event {
+func (r *runner) nextEvent() fsm.Event {
 	if r.next == len(r.events) {
 		return nil
 	}
 	event := r.events[r.next]
 	r.next++
 	switch e := event.(type) {
-	case partition.Done:
+	case fsm.Done:
 		r.tasks--
-	case partition.Assigned:
+	case fsm.Assigned:
 		r.told.assigned = e
-	case partition.RoomChanged:
+	case fsm.RoomChanged:
 		r.told.room = e.Room
-	case partition.Stop, partition.Drop:
+	case fsm.Stop, fsm.Drop:
 		r.told.leave = true
 	}
 	return event
 }
 
-func (r *runner) step(event partition.Event) { r.perform(r.core.Step(r.clock.now, event)) }
+func (r *runner) step(event fsm.Event) { r.perform(r.core.Step(r.clock.Now(), event)) }
 
-func (r *runner) perform(effects []partition.Effect) {
+func (r *runner) perform(effects []fsm.Effect) {
 	// This comes first, because a state machine may append as soon as it hears of its role.
 	r.admit(admissionOf(r.core))
 	for _, effect := range effects {
 		switch e := effect.(type) {
-		case partition.Send:
+		case fsm.Send:
 			topic, parts := e.Encode()
 			r.manager.config.Transport.Send(e.To, topic, parts...)
-		case partition.Perform:
+		case fsm.Perform:
 			r.tasks++
 			r.lanes[e.Lane] <- e
-		case partition.Transition:
+		case fsm.Transition:
 			r.transition(e)
 		}
 	}
@@ -207,16 +195,16 @@ func (r *runner) propose() {
 		if b == nil {
 			break
 		}
-		effects := r.core.Step(r.clock.now, partition.Proposed{Batch: b.records})
+		effects := r.core.Step(r.clock.Now(), fsm.Proposed{Batch: b.records})
 		r.appends.place(b, r.core.Last())
 		r.perform(effects)
 	}
 	if r.core.Draining() && r.appends.flushed() {
-		r.step(partition.Flushed{})
+		r.step(fsm.Flushed{})
 	}
 }
 
-func (r *runner) work(tasks <-chan partition.Perform) {
+func (r *runner) work(tasks <-chan fsm.Perform) {
 	for task := range tasks {
 		began := time.Now()
 		done := r.worker.Perform(task)

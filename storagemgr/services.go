@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/replica"
+	"github.com/holdfast/holdfast/internal/panics"
 )
 
 // services runs the embedder's background work for one replica. All of it is
@@ -46,7 +46,7 @@ func (s *services) start(ctx context.Context, one *service) {
 	s.running.Go(func() {
 		s.guard(func() error {
 			var returned error
-			if err := replica.Guard(func() error { returned = one.run(ctx); return nil }); err != nil {
+			if err := panics.Catch(func() error { returned = one.run(ctx); return nil }); err != nil {
 				return fmt.Errorf("service %s: %w", one.name, err)
 			}
 			if ctx.Err() != nil {

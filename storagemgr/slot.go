@@ -6,14 +6,14 @@ import (
 
 	"github.com/holdfast/holdfast/advisories"
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/partition"
-	"github.com/holdfast/holdfast/internal/replica"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
 // slot is one partition's place on this node, whether or not it holds a replica.
 // The manager's lock guards it.
 type slot struct {
-	assigned partition.Assigned
+	assigned fsm.Assigned
 	// advice follows the primary's advisories for the availability gate.
 	advice advisories.Tracker
 	runner *runner
@@ -52,7 +52,7 @@ func (m *Manager) tend(s *slot, a cluster.Assignment) {
 	if s.runner != nil && s.runner.finished() {
 		s.runner = nil
 	}
-	if assigned := (partition.Assigned{Assignment: a, Members: m.view.Members}); !sameAssignment(assigned, s.assigned) {
+	if assigned := (fsm.Assigned{Assignment: a, Members: m.view.Members}); !sameAssignment(assigned, s.assigned) {
 		s.assigned = assigned
 		s.advice.Update(a, false)
 		if s.runner != nil && s.drop == nil {
@@ -62,7 +62,7 @@ func (m *Manager) tend(s *slot, a cluster.Assignment) {
 	if m.gate.closed {
 		return
 	}
-	order, leaving := partition.MustDrop(a, m.node, 0)
+	order, leaving := fsm.MustDrop(a, m.node, 0)
 	if leaving && s.occupied && s.drop == nil {
 		s.drop = &drop{retired: order.Retired, deadline: time.Now().Add(m.watchdog)}
 		if s.runner != nil {
@@ -79,7 +79,7 @@ func (m *Manager) tend(s *slot, a cluster.Assignment) {
 	}
 }
 
-func sameAssignment(x, y partition.Assigned) bool {
+func sameAssignment(x, y fsm.Assigned) bool {
 	a, b := x.Assignment, y.Assignment
 	return a.Lease == b.Lease && a.Primary == b.Primary && a.Successor == b.Successor &&
 		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Retired, b.Retired) && slices.Equal(x.Members, y.Members)
@@ -96,7 +96,7 @@ func (m *Manager) dropDirectly(s *slot) {
 	d.busy = true
 	dir := m.folders.store(s.assigned.Assignment.Partition)
 	m.routines.Go(func() {
-		setAside, err := replica.Remove(m.config.FS, dir, d.retired)
+		setAside, err := worker.Remove(m.config.FS, dir, d.retired)
 		m.noteSetAside(setAside)
 		if err != nil {
 			m.complain("cannot delete a replica that has left this node", err)
@@ -110,7 +110,7 @@ func (m *Manager) dropDirectly(s *slot) {
 		case last:
 			s.drop, s.occupied = nil, false
 		}
-		m.poked.raise()
+		m.poked.Raise()
 	})
 }
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/partition"
-	"github.com/holdfast/holdfast/internal/replica"
+	"github.com/holdfast/holdfast/internal/panics"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
 // A wait is logged when it has lasted waitLogAfter, and then every waitLogEvery.
@@ -19,7 +19,7 @@ const (
 // status is what a runner last said of itself.
 type status struct {
 	report  cluster.ReplicaReport
-	counts  partition.Counts
+	counts  fsm.Counts
 	applied cluster.Index
 	// dead is set while the runner has no core.
 	dead bool
@@ -48,7 +48,7 @@ func (r *runner) age(elapsed time.Duration) {
 }
 
 func (r *runner) publish() {
-	if r.clock.now-r.deaths.last > deathMemory {
+	if r.clock.Now()-r.deaths.last > deathMemory {
 		r.deaths.recent = 0
 	}
 	report := r.core.Report()
@@ -57,9 +57,9 @@ func (r *runner) publish() {
 
 	switch {
 	case report.Waiting == "" || r.waitLog == 0:
-		r.waitLog = r.clock.now + waitLogAfter
-	case r.clock.now >= r.waitLog && report.State != cluster.Failed:
-		r.waitLog = r.clock.now + waitLogEvery
+		r.waitLog = r.clock.Now() + waitLogAfter
+	case r.clock.Now() >= r.waitLog && report.State != cluster.Failed:
+		r.waitLog = r.clock.Now() + waitLogEvery
 		r.log.Warn(report.Waiting, "lease", report.Lease, "state", report.State.String())
 	}
 }
@@ -72,11 +72,11 @@ func (r *runner) setStatus(s status) {
 	r.mu.Unlock()
 	was.Last, was.Commit, was.Waiting = s.report.Last, s.report.Commit, s.report.Waiting
 	if was != s.report {
-		r.manager.poked.raise()
+		r.manager.poked.Raise()
 	}
 }
 
-func (r *runner) transition(t partition.Transition) {
+func (r *runner) transition(t fsm.Transition) {
 	switch {
 	case t.Cause != nil:
 		r.logFailure(t.Cause)
@@ -95,38 +95,38 @@ func (r *runner) transition(t partition.Transition) {
 
 func (r *runner) logFailure(cause error) {
 	log := r.log.With("lease", r.told.assigned.Assignment.Lease, "error", cause)
-	if panicked, ok := errors.AsType[*replica.Panic](cause); ok {
+	if panicked, ok := errors.AsType[*panics.Error](cause); ok {
 		log = log.With("stack", string(panicked.Stack))
 	}
 	log.Error("the replica has failed, and will be opened again")
 }
 
 // observe tells the operator what a task found. It runs on the task's lane.
-func (r *runner) observe(task partition.Task, began time.Time) {
+func (r *runner) observe(task fsm.Task, began time.Time) {
 	switch t := task.(type) {
-	case *partition.Write:
+	case *fsm.Write:
 		if observe := r.manager.config.Observer.Synced; observe != nil {
 			r.guard(func() error { observe(r.id, time.Since(began)); return nil })
 		}
-	case *partition.Open:
+	case *fsm.Open:
 		for _, damage := range t.Recovery.Damage {
 			r.log.Warn("found damage", "path", damage.Path, "offset", damage.Offset, "what", damage.What)
 		}
 		if t.Recovery.Lost != "" {
 			r.log.Warn("the replica may have lost data, and counts for nothing until it has healed", "why", t.Recovery.Lost)
 		}
-	case *partition.Examine:
+	case *fsm.Examine:
 		r.log.Warn("a frame is damaged, and will be repaired from a peer", "frame", t.Frame)
-	case *partition.Install:
+	case *fsm.Install:
 		r.log.Info("installed a snapshot", "lease", t.Lease)
-	case *partition.Remove:
+	case *fsm.Remove:
 		r.manager.noteSetAside(t.SetAside)
 	}
 }
 
 // guard runs the embedder's code outside a task. An error or a panic fails the replica.
 func (r *runner) guard(f func() error) {
-	if err := replica.Guard(f); err != nil {
-		r.mailbox.post(partition.Fault{Err: err})
+	if err := panics.Catch(f); err != nil {
+		r.mailbox.post(fsm.Fault{Err: err})
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/envelopepb"
+	"github.com/holdfast/holdfast/cluster/natsnet/internal/envelopepb"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/metronome"
+	"github.com/holdfast/holdfast/internal/timing"
 )
 
 // What follows a node's name in a subject, and is followed by the other node's.
@@ -96,13 +96,13 @@ func (l *lane) close() {
 
 func (l *lane) sendLoop() {
 	defer close(l.stopped)
-	ticker := metronome.New(probeInterval)
+	ticker := timing.NewTicker(probeInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-l.outbox.wake:
 			if l.sendUntil(time.Now().Add(probeInterval)) {
-				l.outbox.signal()
+				l.outbox.wake.Raise()
 			}
 		case now := <-ticker.C:
 			l.probe(now)

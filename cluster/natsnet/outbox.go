@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/wake"
 )
 
 const (
@@ -97,7 +98,7 @@ type turn struct {
 type outbox struct {
 	limits limits
 	// wake has a token whenever there may be a turn to take.
-	wake chan struct{}
+	wake wake.Signal
 
 	mu      sync.Mutex
 	peers   map[cluster.NodeID]*peer
@@ -106,7 +107,7 @@ type outbox struct {
 }
 
 func newOutbox(limits limits) *outbox {
-	return &outbox{limits: limits, wake: make(chan struct{}, 1), peers: map[cluster.NodeID]*peer{}}
+	return &outbox{limits: limits, wake: wake.New(), peers: map[cluster.NodeID]*peer{}}
 }
 
 func (o *outbox) add(to cluster.NodeID, m *outgoing) error {
@@ -130,7 +131,7 @@ func (o *outbox) add(to cluster.NodeID, m *outgoing) error {
 	}
 	p.queue = append(p.queue, m)
 	p.queued += m.size + messageCost
-	o.signal()
+	o.wake.Raise()
 	return nil
 }
 
@@ -149,13 +150,6 @@ func (o *outbox) peer(node cluster.NodeID) (*peer, error) {
 	}
 	o.peers[node] = &peer{node: node}
 	return o.peers[node], nil
-}
-
-func (o *outbox) signal() {
-	select {
-	case o.wake <- struct{}{}:
-	default:
-	}
 }
 
 func (o *outbox) open(p *peer) bool { return p.sent-p.credited < o.limits.window }
@@ -193,7 +187,7 @@ func (o *outbox) credit(node cluster.NodeID, count uint64) {
 	if p := o.peers[node]; p != nil && count > p.credited && count <= p.sent {
 		p.credited, p.stalled = count, time.Time{}
 		if len(p.queue) > 0 {
-			o.signal()
+			o.wake.Raise()
 		}
 	}
 }

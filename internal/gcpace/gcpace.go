@@ -12,7 +12,7 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/metronome"
+	"github.com/holdfast/holdfast/internal/timing"
 )
 
 const (
@@ -33,7 +33,7 @@ func Run(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	ticker := metronome.New(interval)
+	ticker := timing.NewTicker(interval)
 	defer ticker.Stop()
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	for p := (pacer{}); ctx.Err() == nil; <-ticker.C {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -107,8 +107,8 @@ func (s *Server) addPartitions(ctx context.Context, count int, added *wire.Parti
 	switch have := len(view.Partitions); {
 	case count < 0:
 		return wire.Errorf(wire.CodeBadRequest, "count cannot be negative: partitions are never removed")
-	case max(count, 1) > ledger.MaxPartitions-have:
-		return wire.Errorf(wire.CodeLimit, "the cluster has %d partitions, and the limit is %d", have, ledger.MaxPartitions)
+	case max(count, 1) > ledgerstate.MaxPartitions-have:
+		return wire.Errorf(wire.CodeLimit, "the cluster has %d partitions, and the limit is %d", have, ledgerstate.MaxPartitions)
 	}
 	for range max(count, 1) {
 		id, err := s.Ledger.AddPartition(ctx)

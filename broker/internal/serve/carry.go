@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
-	"github.com/holdfast/holdfast/internal/metronome"
+	"github.com/holdfast/holdfast/internal/timing"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -27,7 +27,7 @@ type porter struct {
 
 func (t *term) upkeep(ctx context.Context) {
 	p := &porter{term: t, reader: reader{replica: t.replica}}
-	ticker := metronome.New(upkeepPeriod)
+	ticker := timing.NewTicker(upkeepPeriod)
 	defer ticker.Stop()
 	for {
 		select {

@@ -5,16 +5,16 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
-	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
 // Identity says whose journal a folder is.
 type Identity struct {
 	Node        cluster.NodeID
-	Incarnation ledger.Incarnation
+	Incarnation ledgerstate.Incarnation
 	// Cluster and RaftID are zero until the node has a seat in a cluster.
 	Cluster cluster.ID
-	RaftID  ledger.RaftID
+	RaftID  ledgerstate.RaftID
 	// Veteran is set when this journal replaces another. Such a node never helps
 	// to found a cluster.
 	Veteran bool
@@ -52,8 +52,8 @@ func (id Identity) record() *cslpb.Identity {
 
 func identityOf(r *cslpb.Identity) Identity {
 	return Identity{
-		Node: cluster.NodeID(r.Node), Incarnation: ledger.Incarnation(r.Incarnation), Cluster: cluster.ID(r.Cluster),
-		RaftID: ledger.RaftID(r.RaftId), Veteran: r.Veteran, Rewound: r.Rewound,
+		Node: cluster.NodeID(r.Node), Incarnation: ledgerstate.Incarnation(r.Incarnation), Cluster: cluster.ID(r.Cluster),
+		RaftID: ledgerstate.RaftID(r.RaftId), Veteran: r.Veteran, Rewound: r.Rewound,
 	}
 }
 

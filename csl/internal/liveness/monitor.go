@@ -19,7 +19,8 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/metronome"
+	"github.com/holdfast/holdfast/internal/timing"
+	"github.com/holdfast/holdfast/internal/wake"
 )
 
 // The defaults of Config.
@@ -59,10 +60,10 @@ type Peer struct {
 // and none but Close blocks.
 type Monitor struct {
 	config  Config
-	changed chan struct{}
+	changed wake.Signal
 	// urgent asks for heartbeats now, and doubt for another try at a peer that
 	// the transport did not find.
-	urgent, doubt chan struct{}
+	urgent, doubt wake.Signal
 	stop, stopped chan struct{}
 	closeOnce     sync.Once
 
@@ -80,9 +81,9 @@ func Start(config Config) *Monitor {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	m := &Monitor{
 		config:   config,
-		changed:  make(chan struct{}, 1),
-		urgent:   make(chan struct{}, 1),
-		doubt:    make(chan struct{}, 1),
+		changed:  wake.New(),
+		urgent:   wake.New(),
+		doubt:    wake.New(),
 		stop:     make(chan struct{}),
 		stopped:  make(chan struct{}),
 		own:      ownReport{revision: 1},
@@ -103,7 +104,7 @@ func (m *Monitor) SetPeers(nodes []cluster.NodeID) {
 	for _, node := range nodes {
 		if m.peers[node] == nil && node != m.config.Transport.Self() {
 			m.peers[node] = &peer{}
-			signal(m.urgent)
+			m.urgent.Raise()
 		}
 	}
 }
@@ -114,8 +115,8 @@ func (m *Monitor) Report(report cluster.NodeReport) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.own.set(report) {
-		signal(m.urgent)
-		signal(m.changed)
+		m.urgent.Raise()
+		m.changed.Raise()
 	}
 }
 
@@ -158,7 +159,7 @@ func (m *Monitor) Close(farewell bool) {
 
 func (m *Monitor) run() {
 	defer close(m.stopped)
-	ticker := metronome.New(m.config.Interval)
+	ticker := timing.NewTicker(m.config.Interval)
 	defer ticker.Stop()
 	var retry <-chan time.Time
 	for {
@@ -212,7 +213,7 @@ func (m *Monitor) age(now time.Time) {
 	elapsed := m.patience.advance(now)
 	for _, p := range m.peers {
 		if p.age(elapsed, m.patience) {
-			signal(m.changed)
+			m.changed.Raise()
 		}
 	}
 }
@@ -234,10 +235,10 @@ func (m *Monitor) receive(message cluster.Message) {
 	}
 	run := p.run
 	if p.hear(h, report, m.config.Run, time.Now()) {
-		signal(m.changed)
+		m.changed.Raise()
 	}
 	if p.run != run {
-		signal(m.urgent)
+		m.urgent.Raise()
 	}
 }
 
@@ -247,15 +248,8 @@ func (m *Monitor) bounce(node cluster.NodeID) {
 	switch p := m.peers[node]; {
 	case p == nil || !p.alive:
 	case p.bounce(time.Now(), m.config.Interval):
-		signal(m.changed)
+		m.changed.Raise()
 	default:
-		signal(m.doubt)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		m.doubt.Raise()
 	}
 }

@@ -1,4 +1,0 @@
-// Package envelopepb is the encoding of the envelope around peer messages on NATS.
-package envelopepb
-
-//go:generate go run -C ../../tools ./protogen internal/envelopepb/envelope.proto

@@ -1,4 +1,0 @@
-// Package partitionpb holds the wire form of the messages between replicas.
-package partitionpb
-
-//go:generate go run -C ../../../tools ./protogen internal/partition/partitionpb/partition.proto

@@ -1,0 +1,327 @@
+package fsm
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/holdfast/holdfast/advisories"
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+)
+
+// Config says which replica a core is.
+type Config struct {
+	Node      cluster.NodeID
+	Partition cluster.PartitionID
+	Tuning    Tuning
+	// Spent is the newest lease that an earlier core of this process may have led
+	// in. This one will not lead in it again.
+	Spent cluster.LeaseID
+	// Random supplies jitter and snapshot IDs.
+	Random func() uint64
+}
+
+// Core is one replica's decisions. One goroutine owns it.
+type Core struct {
+	node      cluster.NodeID
+	partition cluster.PartitionID
+	tuning    Tuning
+	random    func() uint64
+
+	now     time.Duration
+	effects []Effect
+	machine machine
+	state   cluster.State
+	lanes   [laneCount]lane
+	life    life
+	counts  Counts
+
+	assignment cluster.Assignment
+	members    []cluster.NodeID
+	advice     advisories.Tracker
+	room       filestore.Room
+	// led is the newest lease in which this process has been primary.
+	led cluster.LeaseID
+
+	replica
+	term term
+}
+
+// replica is what is known of the open store and its state machine. A failure
+// forgets all of it.
+type replica struct {
+	// log is the store's state, as of the disk lane's last task.
+	log filestore.State
+	// stale is set when another lane has changed the store since.
+	stale bool
+
+	gate Gate
+	// receipt is the store's, under gate.
+	receipt cluster.Position
+	// last is the newest frame taken. Those after the log's are being written, or
+	// wait in unwritten.
+	last      cluster.Position
+	unwritten []filestore.Frame
+	cache     cache
+	// markDue is when the mark must be synced, or zero when it is.
+	markDue time.Duration
+
+	commit, applied cluster.Index
+	// role is what the state machine has been, or is being, told.
+	role SetRole
+
+	repair repair
+	loans  []*loan
+	// staged is the snapshot that the staging folder holds, or zero.
+	staged SnapshotID
+	upkeep upkeep
+	// budget is how many bytes may go now to replicas that no commit waits for.
+	budget int64
+}
+
+// term is what is known of one lease. A new lease forgets all of it.
+type term struct {
+	lease cluster.LeaseID
+	began time.Duration
+	// settled is set once the writes of earlier leases have finished. From then on
+	// the log changes only as this lease's primary says.
+	settled bool
+	// progress is when the replica last got nearer to what it waits for.
+	progress time.Duration
+
+	catchUp catchUp
+	intake  *intake
+	// unanswered is the latest intake that ran out of time before its first chunk.
+	unanswered *intake
+	requests   []request
+	// start is the index of the frame that starts the lease, once that is known.
+	start cluster.Index
+
+	leading   leading
+	following following
+}
+
+// New returns a core in the Unknown state. It opens its store once it is assigned.
+func New(config Config) *Core {
+	return &Core{
+		node:      config.Node,
+		partition: config.Partition,
+		tuning:    config.Tuning.WithDefaults(),
+		random:    config.Random,
+		machine:   newMachine(),
+		led:       config.Spent,
+	}
+}
+
+// Step takes one event, at a time that never goes back. The effects are valid
+// until the next call.
+func (c *Core) Step(now time.Duration, event Event) []Effect {
+	clear(c.effects)
+	c.effects = c.effects[:0]
+	c.refill(now - c.now)
+	c.now = now
+	c.record(event)
+	c.advance()
+	return c.effects
+}
+
+func (c *Core) record(event Event) {
+	switch e := event.(type) {
+	case Tick:
+		c.watch()
+	case Assigned:
+		c.assign(e)
+	case Received:
+		c.receive(e)
+	case Proposed:
+		c.propose(e.Batch)
+	case Flushed:
+		c.term.leading.flushed = c.Draining()
+	case RoomChanged:
+		c.room = e.Room
+	case DamageSeen:
+		c.suspect(e.Frame)
+	case Fault:
+		c.fail(e.Err)
+	case Stop:
+		c.life.stopping = true
+	case Drop:
+		c.life.dropping, c.life.retired = true, e.Retired
+	case Done:
+		c.finish(e)
+	}
+}
+
+// advance does whatever is now due.
+func (c *Core) advance() {
+	for {
+		on := c.nextTrigger()
+		if on == "" {
+			break
+		}
+		c.fire(on)
+	}
+	if c.term.settled {
+		c.converse()
+	}
+	c.dispatch()
+}
+
+// nextTrigger returns the trigger that the facts call for, if any.
+func (c *Core) nextTrigger() trigger {
+	if on := c.lifeTrigger(); on != "" || c.term.lease == 0 {
+		return on
+	}
+	if !c.term.settled && c.diskQuiet() && c.gate == (Gate{}) {
+		c.term.settled = true
+	}
+	if !c.term.settled {
+		return ""
+	}
+	switch c.state {
+	case cluster.PrimaryGathering:
+		return c.gather()
+	case cluster.PrimaryCatchingUp:
+		return c.primaryCatchUp()
+	case cluster.PrimaryReplicating:
+		return c.startLease()
+	case cluster.PrimaryActive, cluster.PrimaryPassive:
+		return c.handOver()
+	case cluster.ReplicaHealing:
+		return c.heal()
+	default:
+		return c.keepUp()
+	}
+}
+
+// converse sends the messages that are due.
+func (c *Core) converse() {
+	switch c.state {
+	case cluster.PrimaryGathering, cluster.PrimaryCatchingUp:
+		c.survey()
+	case cluster.PrimaryReplicating:
+		c.offerPlans()
+	case cluster.PrimaryActive:
+		c.announce()
+		c.replicate()
+	case cluster.PrimaryPassive:
+		c.announce()
+	default:
+		c.answerPrimary()
+	}
+	c.pullCatchUp()
+	c.pullSnapshot()
+	c.pullRepairs()
+}
+
+func (c *Core) fire(on trigger) {
+	row, err := c.machine.fire(on)
+	if err != nil {
+		panic(fmt.Sprintf("partition %d: %v", c.partition, err))
+	}
+	change := Transition{From: c.state, To: row.to, Lease: c.assignment.Lease}
+	if on == fault {
+		change.Cause = c.life.cause
+	}
+	c.effects = append(c.effects, change)
+	c.state = row.to
+	if row.then != nil {
+		row.then(c)
+	}
+	c.term.progress = c.now
+	c.judgeAdvisories()
+}
+
+func (c *Core) judgeAdvisories() {
+	c.advice.Update(c.assignment, c.state != cluster.ReplicaHealed)
+}
+
+func (c *Core) assign(e Assigned) {
+	if e.Assignment.Lease < c.assignment.Lease {
+		return
+	}
+	c.assignment, c.members = e.Assignment, e.Members
+	c.judgeAdvisories()
+	if c.state.Primary() {
+		c.listPeers()
+	}
+}
+
+func (c *Core) beginTerm() {
+	c.endTerm()
+	c.term.lease, c.term.began = c.assignment.Lease, c.now
+}
+
+func (c *Core) endTerm() {
+	c.dropIntake()
+	c.term = term{}
+	for _, l := range c.loans {
+		l.ended = true
+	}
+}
+
+// receive refuses stale input first. Only an advisory may come ahead of its lease.
+func (c *Core) receive(e Received) {
+	if advisory, ok := e.Advisory(e.From); ok {
+		c.advice.Offer(advisory)
+		return
+	}
+	if _, member := c.assignment.Replica(e.From); !member || e.From == c.node || c.term.lease == 0 || e.Lease != c.term.lease {
+		c.counts.StaleMessages++
+		return
+	}
+	fromPrimary := e.From == c.assignment.Primary
+	switch m := e.Message.(type) {
+	case Survey:
+		c.term.following.standingDue = c.now
+	case Standing:
+		c.onStanding(e.From, m)
+	case Plan:
+		if fromPrimary {
+			c.onPlan(m)
+		}
+	case Live:
+		if fromPrimary {
+			c.onLive(m)
+		}
+	case Receipt:
+		c.onReceipt(e.From, m)
+	case Fetch:
+		c.onFetch(e.From, m)
+	case Supply:
+		c.onSupply(e.From, m)
+	case SnapshotRequest:
+		c.onSnapshotRequest(e.From, m)
+	case SnapshotChunk:
+		c.onSnapshotChunk(m)
+	}
+}
+
+func (c *Core) send(to cluster.NodeID, message Message) {
+	c.effects = append(c.effects, Send{To: to, Envelope: Envelope{Partition: c.partition, Lease: c.term.lease, Message: message}})
+}
+
+// due reports whether a repeated action's time has come, and if so sets the next.
+func (c *Core) due(at *time.Duration, every time.Duration) bool {
+	if c.now < *at {
+		return false
+	}
+	*at = c.now + every
+	return true
+}
+
+// vouched returns the last frame that this replica may be counted for. It stops
+// short of a hole that is not known to be committed: a frame committed on the
+// strength of a damaged copy would be on too few disks.
+func (c *Core) vouched(synced cluster.Index) cluster.Index {
+	if hole, ok := c.log.Holes.After(c.commit); ok {
+		return min(synced, hole-1)
+	}
+	return synced
+}
+
+// lost reports whether the store may have forgotten something that it acknowledged.
+func (c *Core) lost() bool {
+	record, _ := c.assignment.Replica(c.node)
+	return record.Store != 0 && record.Store != c.log.Identity.Store || c.log.Identity.Healed < record.Replaced
+}

@@ -1,0 +1,142 @@
+package fsm
+
+import (
+	"slices"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// survey asks the replicas that have not answered yet. They also answer unasked
+// when they learn of the lease, so neither side waits for the other's ledger.
+func (c *Core) survey() {
+	if !c.due(&c.term.leading.surveyDue, c.tuning.Retry) {
+		return
+	}
+	for _, p := range c.term.leading.peers {
+		if p.answer == nil {
+			c.send(p.node, Survey{})
+		}
+	}
+}
+
+func (c *Core) standing() Standing {
+	return Standing{
+		History: c.log.History,
+		Lost:    c.lost(),
+		Torn:    c.log.Identity.Torn,
+		Healed:  c.state == cluster.ReplicaHealed,
+		Room:    c.room,
+	}
+}
+
+func (c *Core) onStanding(from cluster.NodeID, m Standing) {
+	p := c.peer(from)
+	if p == nil {
+		return
+	}
+	if p.answer != nil && m.History.Last != p.answer.History.Last && c.state == cluster.PrimaryReplicating {
+		c.term.progress = c.now // it is catching up
+	}
+	p.answer, p.heard, p.room, p.streaming = &m, c.now, m.Room, false
+	switch {
+	case !c.leaseStartSynced():
+	case m.Healed:
+		p.healed = true
+		c.announceTo(from) // all that it now waits for
+	default:
+		c.sendPlan(p)
+	}
+}
+
+// answerOf returns a replica's answer if it can be relied on. The primary's own is
+// read afresh each time, since catching up may have changed its log.
+func (c *Core) answerOf(node cluster.NodeID) (Standing, bool) {
+	answer := c.standing()
+	if node != c.node {
+		p := c.peer(node)
+		if p == nil || p.answer == nil {
+			return Standing{}, false
+		}
+		answer = *p.answer
+	}
+	return answer, !answer.Lost && !slices.Contains(c.term.leading.passedOver, node)
+}
+
+// gather chooses the log to start the lease from.
+//
+// Every committed frame is on a majority. So among intact replicas that meet every
+// majority, one has them all, and it is the one whose log ends highest.
+func (c *Core) gather() trigger {
+	lead := &c.term.leading
+	if !c.diskQuiet() {
+		return ""
+	}
+	enough := func(counts func(Standing) bool) bool {
+		return c.assignment.MeetsEveryMajority(func(node cluster.NodeID) bool {
+			answer, ok := c.answerOf(node)
+			return ok && counts(answer)
+		})
+	}
+	lead.awaitingUntorn = false
+	if !enough(func(Standing) bool { return true }) {
+		if len(lead.passedOver) > 0 && c.now-c.term.progress > c.tuning.Retry {
+			// Nothing else will do, so those logs are tried again.
+			lead.passedOver = nil
+		}
+		return ""
+	}
+	// What a torn replica cut off may have been a synced frame that rotted.
+	silent := slices.ContainsFunc(lead.peers, func(p *peer) bool { return p.answer == nil })
+	if silent && !enough(func(s Standing) bool { return !s.Torn }) && c.now-c.term.began < c.tuning.TornWait {
+		lead.awaitingUntorn = true
+		return ""
+	}
+
+	var best catchUp
+	for _, r := range c.assignment.Replicas {
+		answer, ok := c.answerOf(r.Node)
+		if !ok || r.Seat == cluster.Learner {
+			continue
+		}
+		order := answer.History.Last.Compare(best.target.Last)
+		if best.source == "" || order > 0 || order == 0 && r.Node == c.node {
+			best = catchUp{source: r.Node, target: answer.History}
+		}
+	}
+	c.term.catchUp = best
+	return logChosen
+}
+
+// primaryCatchUp waits until the primary can read every frame of the chosen log
+// that it has not applied.
+func (c *Core) primaryCatchUp() trigger {
+	if on := c.checkAgreement(); on != "" {
+		return on
+	}
+	missing, lacking := c.firstLacking()
+	switch {
+	case !lacking && c.diskQuiet() && c.term.intake == nil:
+		return leaseStarted
+	case lacking && c.term.intake == nil && c.now-c.term.progress > c.tuning.Patience:
+		c.term.leading.unsupplied = missing
+		return logUnsupplied
+	}
+	return ""
+}
+
+// firstLacking returns the first frame of the chosen log that the primary has
+// neither applied nor got whole.
+func (c *Core) firstLacking() (cluster.Index, bool) {
+	missing := c.matched() + 1
+	if hole, ok := c.log.Holes.After(c.applied); ok {
+		missing = min(missing, hole)
+	}
+	return missing, missing <= c.term.catchUp.target.Last.Index
+}
+
+// passOverChosenLog chooses again without the replica whose log was chosen. If the
+// others are enough without it, the frame that nobody has was never committed.
+func (c *Core) passOverChosenLog() {
+	c.term.leading.passedOver = append(c.term.leading.passedOver, c.term.catchUp.source)
+	c.term.catchUp = catchUp{}
+}

@@ -1,0 +1,35 @@
+package fsm
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/advisories"
+	"github.com/holdfast/holdfast/cluster"
+)
+
+func TestHandOverCalledOffBeforeTheMachineHeardOfIt(t *testing.T) {
+	r := rigIn(t, cluster.PrimaryActive)
+	r.stalled = true
+	r.wait(time.Second) // the apply lane is now busy with upkeep
+	r.assign(func(a *cluster.Assignment) { a.Successor = "b" })
+	r.step(Flushed{})
+	require.Equal(t, Advice{Serial: 2, Status: advisories.Passive}, r.advised())
+
+	r.assign(func(a *cluster.Assignment) { a.Successor = "" })
+	r.stalled = false
+	r.step(Tick{})
+	require.Equal(t, Advice{Serial: 3, Status: advisories.Active}, r.advised())
+}
+
+// The state machine is promised that every earlier record has been applied.
+func TestPassivePrimaryWithFramesInDoubtDoesNotResume(t *testing.T) {
+	r := rigIn(t, cluster.PrimaryActive)
+	r.step(Proposed{})
+	r.assign(func(a *cluster.Assignment) { a.Successor = "b" })
+	r.wait(time.Second)
+	r.assign(func(a *cluster.Assignment) { a.Successor = "" })
+	require.Equal(t, cluster.PrimaryPassive, r.State())
+}

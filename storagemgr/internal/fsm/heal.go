@@ -1,0 +1,107 @@
+package fsm
+
+import (
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+)
+
+// appendLeaseStart puts an empty frame after the chosen log. Frames of earlier
+// leases are committed only by committing this one: counting their copies is not
+// enough, since a log that ends in a later lease could still outrank them.
+func (c *Core) appendLeaseStart() {
+	up := &c.term.catchUp
+	var empty filestore.Batch
+	frame := empty.Seal(c.term.lease, up.target.Last)
+	up.target, up.inbox = up.target.Extend(frame.Position()), []filestore.Frame{frame}
+	c.term.start = frame.Index()
+}
+
+func (c *Core) leaseStartSynced() bool {
+	return c.term.start != 0 && c.log.History.Last.Lease == c.term.lease
+}
+
+// holdsLeaseStart reports whether the replica can be counted for the frame that
+// starts the lease, and so for every frame before it.
+func (c *Core) holdsLeaseStart() bool {
+	return c.leaseStartSynced() && c.vouched(c.log.History.Last.Index) >= c.term.start
+}
+
+func (c *Core) healed() bool { return c.holdsLeaseStart() && c.recordedWhole() }
+
+// recordedWhole reports whether the store says that it has healed, since it took its
+// ID and since it was last lost or torn.
+func (c *Core) recordedWhole() bool {
+	return c.log.Identity.Healed != 0 && !c.lost() && !c.log.Identity.Torn
+}
+
+// offerPlans tells each replica once, unasked. It is told again whenever it answers.
+func (c *Core) offerPlans() {
+	if !c.leaseStartSynced() {
+		return
+	}
+	for _, p := range c.term.leading.peers {
+		if !p.planned {
+			c.sendPlan(p)
+		}
+	}
+}
+
+// sendPlan gives the primary's own history, and not that of the log which it adopted.
+// That one may not reach back to frames which the primary still has, and the replica
+// would ask for a snapshot that is no help to it.
+func (c *Core) sendPlan(p *peer) {
+	p.planned = true
+	history := filestore.History{Starts: c.log.History.Starts, Last: cluster.Position{Lease: c.term.lease, Index: c.term.start}}
+	c.send(p.node, Plan{History: history, First: c.firstFor(p), Commit: c.commit, Urgent: c.urgent(p.node)})
+}
+
+// startLease commits everything so far once a majority has healed. The primary is
+// active when it has applied all that and its own store takes its frames.
+func (c *Core) startLease() trigger {
+	if c.commit < c.term.start && c.majority(c.healed(), func(p *peer) bool { return p.healed }) {
+		c.commit = c.term.start
+	}
+	if c.live() {
+		return majorityHealed
+	}
+	return ""
+}
+
+func (c *Core) onPlan(m Plan) {
+	if c.state != cluster.ReplicaHealing {
+		return
+	}
+	up, follow := &c.term.catchUp, &c.term.following
+	up.source, up.target = c.assignment.Primary, m.History
+	c.term.start = m.History.Last.Index
+	follow.first, follow.urgent = m.First, m.Urgent
+	follow.commit = max(follow.commit, m.Commit)
+}
+
+// heal is a replica's way to ReplicaHealed.
+func (c *Core) heal() trigger {
+	if c.term.catchUp.source == "" {
+		return ""
+	}
+	if on := c.checkAgreement(); on != "" {
+		return on
+	}
+	matched := c.matched()
+	if c.leaseStartSynced() {
+		matched = c.log.History.Last.Index
+	}
+	c.commit = max(c.commit, min(c.term.following.commit, matched))
+	if c.healed() && c.term.intake == nil && matched+1 >= c.term.following.first {
+		return caughtUp
+	}
+	return ""
+}
+
+func (c *Core) sayHealed() { c.term.following.standingDue = c.now }
+
+// awaitPlan goes back to healing, for a snapshot. The next plan says whether one is
+// still needed.
+func (c *Core) awaitPlan() {
+	c.term.catchUp = catchUp{}
+	c.term.following = following{commit: c.term.following.commit}
+}

@@ -1,0 +1,263 @@
+package fsm
+
+import (
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+)
+
+// Lane is a line of work that does one task at a time.
+type Lane uint8
+
+// The lanes. Everything that touches the store or the state machine runs in one
+// of them, and an exclusive task waits for them all. So no kind of background work
+// can be left running under a snapshot's install or a close.
+const (
+	// DiskLane is the store's one writer.
+	DiskLane Lane = iota
+	// ApplyLane makes every call of the state machine.
+	ApplyLane
+	// ReadLane reads frames for peers.
+	ReadLane
+	// BackgroundLane does slow work that nothing waits for.
+	BackgroundLane
+
+	laneCount
+	// LaneCount is how many lanes there are.
+	LaneCount = int(laneCount)
+)
+
+func (l Lane) String() string { return [...]string{"disk", "apply", "read", "background"}[l] }
+
+type lane struct {
+	task    Task
+	since   time.Duration
+	overdue bool
+}
+
+func exclusive(task Task) bool {
+	switch task.(type) {
+	case *Open, *Close, *Remove, *Install:
+		return true
+	}
+	return false
+}
+
+func (c *Core) idle(lane Lane) bool { return c.lanes[lane].task == nil }
+
+func (c *Core) diskQuiet() bool { return c.idle(DiskLane) && len(c.unwritten) == 0 }
+
+// dispatch gives each idle lane its most urgent task.
+func (c *Core) dispatch() {
+	if exclusive(c.lanes[DiskLane].task) {
+		return
+	}
+	// The state machine hears that it has lost its role before all else, even
+	// after a failure.
+	if c.idle(ApplyLane) {
+		c.start(ApplyLane, c.roleTask())
+	}
+	task := c.lifeTask()
+	if task == nil {
+		task = c.installTask()
+	}
+	if task != nil {
+		c.startAlone(task)
+		// The other lanes may take longer to run dry than the mark can wait.
+		if c.life.open && c.idle(DiskLane) {
+			c.start(DiskLane, c.markTask())
+		}
+		return
+	}
+	if !c.life.open {
+		return
+	}
+	for id, next := range [laneCount]func(*Core) Task{(*Core).diskTask, (*Core).applyTask, (*Core).readTask, (*Core).backgroundTask} {
+		if c.idle(Lane(id)) {
+			c.start(Lane(id), next(c))
+		}
+	}
+}
+
+// startAlone starts an exclusive task once every lane has run dry.
+func (c *Core) startAlone(task Task) {
+	for id := range laneCount {
+		if !c.idle(id) {
+			return
+		}
+	}
+	if _, opening := task.(*Open); opening {
+		c.life.held, c.life.cause = true, nil
+	}
+	c.start(DiskLane, task)
+}
+
+func (c *Core) start(id Lane, task Task) {
+	if task != nil {
+		c.lanes[id] = lane{task: task, since: c.now}
+		c.effects = append(c.effects, Perform{Lane: id, Task: task})
+	}
+}
+
+func (c *Core) finish(e Done) {
+	var id Lane
+	for c.lanes[id].task != e.Task {
+		id++
+	}
+	c.lanes[id] = lane{}
+	switch e.Task.(type) {
+	case *Close:
+		// A store that fails to close is closed all the same.
+		e.Task.done(c)
+		return
+	case *Remove:
+	case *Open:
+		if c.life.cause != nil {
+			return
+		}
+	default:
+		if !c.life.open {
+			return
+		}
+	}
+	if e.Err != nil {
+		c.fail(e.Err)
+		return
+	}
+	if id == DiskLane {
+		c.log = e.Log
+	}
+	e.Task.done(c)
+}
+
+func (c *Core) diskTask() Task {
+	task := c.urgentDiskTask()
+	if task == nil && c.stale {
+		task = &Refresh{}
+	}
+	c.stale = false
+	return task
+}
+
+// urgentDiskTask puts the rare tasks first, so that a stream of frames cannot
+// starve them.
+func (c *Core) urgentDiskTask() Task {
+	if task := c.markTask(); task != nil {
+		return task
+	}
+	if task := c.repairTask(); task != nil {
+		return task
+	}
+	if len(c.unwritten) > 0 {
+		task := &Write{Gate: c.gate, Frames: c.unwritten, Unread: !c.state.Primary()}
+		c.unwritten = nil
+		return task
+	}
+	if wanted := c.wantedGate(); wanted != c.gate {
+		c.gate = Gate{}
+		return &SetGate{Gate: wanted}
+	}
+	if c.mustRenew() {
+		return &Renew{}
+	}
+	if c.term.settled && c.gate == (Gate{}) {
+		return c.healTask()
+	}
+	return nil
+}
+
+// wantedGate returns the primary that the store should take live frames from.
+// That needs both that the replica is healed and that the primary is active.
+func (c *Core) wantedGate() Gate {
+	switch {
+	case c.state == cluster.PrimaryActive,
+		c.state == cluster.PrimaryReplicating && c.applied >= c.term.start && c.healed(),
+		c.state == cluster.ReplicaHealed && c.advice.Active():
+		return Gate{Node: c.assignment.Primary, Lease: c.term.lease}
+	}
+	return Gate{}
+}
+
+// live reports whether the store is taking the current primary's frames.
+func (c *Core) live() bool { return c.gate != Gate{} && c.gate == c.wantedGate() }
+
+func (t *SetGate) done(c *Core) {
+	c.gate, c.receipt = t.Gate, t.Receipt
+	c.term.following.receiptDue = c.now
+}
+
+func (t *Write) done(c *Core) {
+	c.receipt = t.Receipt
+	c.term.following.receiptDue = c.now
+	c.wrote()
+	c.advanceCommit()
+}
+
+// wrote notes that the mark has been written, and must be synced soon.
+func (c *Core) wrote() {
+	if c.markDue == 0 {
+		c.markDue = c.now + c.tuning.Upkeep/2
+	}
+}
+
+func (c *Core) markTask() Task {
+	if c.markDue == 0 || c.now < c.markDue {
+		return nil
+	}
+	c.markDue = 0
+	return &SyncMark{}
+}
+
+func (*SyncMark) done(*Core) {}
+func (*Refresh) done(*Core)  {}
+
+func (c *Core) roleTask() Task {
+	active := c.state == cluster.PrimaryActive
+	switch {
+	case c.role.Active && (!active || c.role.Lease != c.term.lease):
+		c.role.Active = false
+	case !c.role.Active && active:
+		c.role = SetRole{Active: true, Lease: c.term.lease}
+	default:
+		return nil
+	}
+	role := c.role
+	return &role
+}
+
+func (t *SetRole) done(c *Core) {
+	if t.Active && c.state == cluster.PrimaryActive && t.Lease == c.term.lease {
+		c.announceActive()
+	}
+}
+
+// applyTask applies only what is both committed and synced here. So a cut never
+// undoes state, and a checkpoint is never ahead of the log.
+func (c *Core) applyTask() Task {
+	if task := c.captureTask(); task != nil {
+		return task
+	}
+	span := filestore.Span{First: c.applied + 1, Last: min(c.commit, c.log.History.Last.Index)}
+	if span.First > span.Last {
+		return nil
+	}
+	if frames := c.cache.frames(span, c.tuning.Chunk); len(frames) > 0 {
+		return &Apply{Span: span, Frames: frames}
+	}
+	if c.unreadable(span.First) {
+		return nil
+	}
+	return &Apply{Span: span}
+}
+
+func (t *Apply) done(c *Core) {
+	c.suspect(t.Damaged)
+	if len(t.Frames) == 0 {
+		return
+	}
+	c.applied += cluster.Index(len(t.Frames))
+	c.upkeep.unsaved += int64(sizeOf(t.Frames))
+	c.term.progress = c.now
+	c.trimCache()
+}

@@ -1,0 +1,22 @@
+package fsm
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+)
+
+func TestMarkIsSyncedOnTimeWhileACloseWaitsForAnotherLane(t *testing.T) {
+	r := rigIn(t, cluster.ReplicaHealed)
+	r.stalled = true
+	r.hear(Live{Next: 2, First: 1, Commit: 2, Frames: []filestore.Frame{emptyFrame(rigLease, r.Last())}})
+	r.step(Stop{})
+	require.False(t, r.Finished())
+
+	effects := r.Step(r.now+time.Second, Tick{})
+	require.Contains(t, effects, Perform{Lane: DiskLane, Task: &SyncMark{}})
+}

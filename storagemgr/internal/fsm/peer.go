@@ -1,0 +1,139 @@
+package fsm
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/advisories"
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+)
+
+// leading is the part of a term that only its primary has.
+type leading struct {
+	peers     []*peer
+	surveyDue time.Duration
+
+	// passedOver lists the replicas whose logs had a frame that nobody could supply,
+	// and unsupplied is the latest such frame.
+	passedOver []cluster.NodeID
+	unsupplied cluster.Index
+	// awaitingUntorn is set while there are answers enough but for torn ones.
+	awaitingUntorn bool
+
+	advisory    advisories.Advisory
+	advisoryDue time.Duration
+
+	// drainBy is when a hand-over stops waiting, or zero when none has begun.
+	drainBy time.Duration
+	flushed bool
+}
+
+// peer is what a primary knows of another replica, in this lease.
+type peer struct {
+	node  cluster.NodeID
+	heard time.Duration
+	room  filestore.Room
+
+	// answer is its latest healing reply.
+	answer  *Standing
+	healed  bool
+	planned bool
+
+	// streaming is set while it is on the live path. It has synced through match,
+	// and frames before next have been sent.
+	streaming   bool
+	match, next cluster.Index
+	flights     []flight
+	inFlight    int
+	toldCommit  cluster.Index
+	lastSent    time.Duration
+	rewindDue   time.Duration
+}
+
+// flight is one message of frames that no receipt has covered yet.
+type flight struct {
+	last  cluster.Index
+	bytes int
+}
+
+func (c *Core) beginLeading() {
+	c.beginTerm()
+	c.led = c.term.lease
+	c.term.leading.advisory = advisories.Advisory{Partition: c.partition, Node: c.node, Lease: c.term.lease}
+	c.listPeers()
+}
+
+// listPeers follows the assignment, whose learners come and go within a lease.
+func (c *Core) listPeers() {
+	var peers []*peer
+	for _, node := range c.others() {
+		p := c.peer(node)
+		if p == nil {
+			p = &peer{node: node, heard: c.now}
+		}
+		peers = append(peers, p)
+	}
+	c.term.leading.peers = peers
+}
+
+func (c *Core) others() []cluster.NodeID {
+	var nodes []cluster.NodeID
+	for _, r := range c.assignment.Replicas {
+		if r.Node != c.node {
+			nodes = append(nodes, r.Node)
+		}
+	}
+	return nodes
+}
+
+// peer returns nil unless this replica is the primary and node is another.
+func (c *Core) peer(node cluster.NodeID) *peer {
+	peers := c.term.leading.peers
+	if i := slices.IndexFunc(peers, func(p *peer) bool { return p.node == node }); i >= 0 {
+		return peers[i]
+	}
+	return nil
+}
+
+func (c *Core) responsive(p *peer) bool { return c.now-p.heard <= c.tuning.Patience }
+
+// attentive reports whether a peer is on the live path, and its receipts keep coming.
+func (c *Core) attentive(p *peer) bool { return p.streaming && c.now-p.heard <= 2*c.tuning.Repeat }
+
+// majority reports whether the chosen peers, with this replica if self is set,
+// are a majority of each replica set.
+func (c *Core) majority(self bool, chosen func(*peer) bool) bool {
+	return c.assignment.Majority(func(node cluster.NodeID) bool {
+		if node == c.node {
+			return self
+		}
+		p := c.peer(node)
+		return p != nil && chosen(p)
+	})
+}
+
+// urgent reports whether commits may be waiting for the node. If so, it is neither
+// throttled nor spared because its disk is full.
+func (c *Core) urgent(node cluster.NodeID) bool {
+	if c.state != cluster.PrimaryActive {
+		return true
+	}
+	return !c.majority(true, func(p *peer) bool {
+		return p.node != node && c.attentive(p) && p.match >= c.commit && p.room != filestore.Exhausted
+	})
+}
+
+// spared reports whether frames are kept from a peer so as not to use up the last
+// of its disk.
+func (c *Core) spared(p *peer) bool { return p.room == filestore.Exhausted && !c.urgent(p.node) }
+
+// firstFor returns the oldest frame that the primary will send a peer. One that is
+// spared takes a snapshot as soon as that makes its whole log unnecessary, since
+// that is how it gets its room back.
+func (c *Core) firstFor(p *peer) cluster.Index {
+	if c.spared(p) {
+		return c.log.Needed
+	}
+	return c.log.First
+}

@@ -1,0 +1,91 @@
+package fsm
+
+import (
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+)
+
+// repair fills the log's holes from other replicas. It goes on in every state that
+// has a lease, beside everything else.
+type repair struct {
+	// suspect is a frame that a reader found damaged, and that is yet to be examined.
+	suspect    cluster.Index
+	examineDue time.Duration
+
+	// after is where the search for the next hole starts. It moves past a hole that
+	// nobody can fill, so that one does not hold up the rest.
+	after cluster.Index
+	pull  pull
+	inbox []filestore.Frame
+}
+
+func (c *Core) suspect(index cluster.Index) {
+	if index != 0 && c.life.open && !c.log.Holes.Contains(index) {
+		c.repair.suspect = index
+	}
+}
+
+// unreadable reports whether reading the frame would only find the same damage again.
+func (c *Core) unreadable(index cluster.Index) bool {
+	return index == c.repair.suspect || c.log.Holes.Contains(index)
+}
+
+func (c *Core) repairTask() Task {
+	r := &c.repair
+	switch {
+	case r.suspect != 0 && c.due(&r.examineDue, c.tuning.Retry):
+		return &Examine{Frame: r.suspect}
+	case len(r.inbox) > 0:
+		task := &Repair{Frames: r.inbox}
+		r.inbox = nil
+		return task
+	}
+	return nil
+}
+
+func (t *Examine) done(c *Core) {
+	if c.repair.suspect == t.Frame {
+		c.repair.suspect = 0
+	}
+}
+
+func (t *Repair) done(c *Core) {
+	c.counts.RepairedFrames += uint64(len(t.Frames))
+	c.term.progress, c.term.following.receiptDue = c.now, c.now
+	c.advanceCommit()
+}
+
+func (c *Core) pullRepairs() {
+	r := &c.repair
+	if _, writing := c.lanes[DiskLane].task.(*Repair); len(c.log.Holes) == 0 || len(r.inbox) > 0 || writing {
+		return
+	}
+	hole := c.log.Holes[0]
+	for _, span := range c.log.Holes {
+		if span.First > r.after {
+			hole = span
+			break
+		}
+	}
+	wanted, _ := c.log.History.At(hole.First)
+	if r.pull.wanted != wanted || !c.wentRound(&r.pull) {
+		c.ask(&r.pull, c.assignment.Primary, Fetch{Purpose: ForRepair, From: wanted, Through: hole.Last})
+		return
+	}
+	if c.now < r.pull.due {
+		return
+	}
+	// A hole that has been applied lapses by itself once nothing needs its frame. One
+	// that has not, and that the others have moved past, takes a snapshot.
+	mayInstall := !c.state.Primary() || c.state == cluster.PrimaryCatchingUp
+	if r.pull.reclaimedBy != "" && hole.Last > c.applied && mayInstall {
+		c.beginIntake(r.pull.reclaimedBy)
+	}
+	r.after, r.pull = hole.Last, pull{turn: r.pull.turn}
+}
+
+func (c *Core) onRepairFrames(frames []filestore.Frame) {
+	c.repair.inbox = framesOf(c.log.History, frames)
+}

@@ -1,0 +1,78 @@
+package fsm
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+)
+
+// request is a peer's Fetch that waits for the read lane. There is at most one for
+// each peer and purpose.
+type request struct {
+	from  cluster.NodeID
+	fetch Fetch
+}
+
+// onFetch serves any replica of the lease, in any state. Even a lost replica's
+// frames are good: the asker checks each by its position.
+func (c *Core) onFetch(from cluster.NodeID, m Fetch) {
+	if l := c.loanTo(from); l != nil && m.Purpose == ForSnapshot {
+		l.heard = c.now
+	}
+	c.term.requests = slices.DeleteFunc(c.term.requests, func(r request) bool {
+		return r.from == from && r.fetch.Purpose == m.Purpose
+	})
+	c.term.requests = append(c.term.requests, request{from: from, fetch: m})
+}
+
+func (c *Core) readTask() Task {
+	for i := 0; i < len(c.term.requests); {
+		r := c.term.requests[i]
+		index := r.fetch.From.Index
+		have := index >= c.log.First && c.log.History.Holds(r.fetch.From) && !c.log.Holes.Contains(index)
+		if have && !c.maySupply(r.from) {
+			i++
+			continue
+		}
+		c.term.requests = slices.Delete(c.term.requests, i, i+1)
+		if have {
+			span := filestore.Span{First: index, Last: min(r.fetch.Through, c.log.History.Last.Index)}
+			return &Read{Span: span, MaxBytes: c.tuning.Chunk, lease: c.term.lease, to: r.from, fetch: &r.fetch}
+		}
+		c.send(r.from, Supply{Purpose: r.fetch.Purpose, From: index, First: c.log.First})
+	}
+	return c.backlogTask()
+}
+
+func (t *Read) done(c *Core) {
+	c.suspect(t.Damaged)
+	c.stale = c.stale || len(t.Frames) == 0
+	if t.lease != c.term.lease {
+		return
+	}
+	c.spend(sizeOf(t.Frames))
+	if t.fetch == nil {
+		c.onBacklog(t)
+		return
+	}
+	if len(t.Frames) > 0 && c.state == cluster.PrimaryReplicating && t.fetch.Purpose != ForRepair {
+		c.term.progress = c.now
+	}
+	c.send(t.to, Supply{Purpose: t.fetch.Purpose, From: t.Span.First, First: c.log.First, Frames: t.Frames})
+}
+
+// maySupply limits the rate of catch-up, unless a commit waits for it.
+func (c *Core) maySupply(node cluster.NodeID) bool { return c.budget >= 0 || c.urgent(node) }
+
+func (c *Core) spend(bytes int) { c.budget = max(c.budget-int64(bytes), -c.burst()) }
+
+func (c *Core) refill(elapsed time.Duration) {
+	c.budget = min(c.burst(), c.budget+int64(elapsed.Seconds()*float64(c.tuning.CatchUpRate)))
+}
+
+// burst is how far the budget may run either way: enough to bridge two ticks.
+func (c *Core) burst() int64 {
+	return max(int64(c.tuning.Chunk), int64(c.tuning.Retry.Seconds()*float64(c.tuning.CatchUpRate)))
+}

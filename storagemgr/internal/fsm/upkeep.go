@@ -1,0 +1,130 @@
+package fsm
+
+import (
+	"math"
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+)
+
+// scrubPause is how many upkeep periods pass between two passes of the scrubber.
+const scrubPause = 60
+
+// upkeep is the background work that keeps disk use, restart time and undetected
+// damage small. None of it pauses appends.
+type upkeep struct {
+	// checkpointed is the last frame in the checkpoint, and unsaved how many bytes
+	// have been applied since.
+	checkpointed cluster.Index
+	unsaved      int64
+	// worthwhile is set when a checkpoint would free space or do away with a hole,
+	// and rewrite when the one on disk is damaged.
+	worthwhile, rewrite bool
+	appraiseDue         time.Duration
+	// saving is set from a capture until it is written, and captured waits for the
+	// background lane.
+	saving   bool
+	captured *Capture
+	saveDue  time.Duration
+
+	reclaimable bool
+	reclaimDue  time.Duration
+
+	scrubFrom cluster.Index
+	scrubDue  time.Duration
+}
+
+// captureTask starts a checkpoint when there is a reason to. The distance between
+// two grows with their size, so that writing them stays a fixed share of the work.
+func (c *Core) captureTask() Task {
+	u := &c.upkeep
+	if u.saving || c.now < u.saveDue || c.state == cluster.Offline || c.applied == u.checkpointed && !u.rewrite {
+		return nil
+	}
+	// One that can wait does so for a snapshot's chunks, which share its lane.
+	timely := u.worthwhile || u.unsaved >= max(c.tuning.CheckpointEvery, 4*c.log.CheckpointSize)
+	if u.rewrite || c.flushWanted() || timely && !c.sendingCheckpoint() {
+		position, _ := c.log.History.At(c.applied)
+		u.saving, u.worthwhile, u.unsaved = true, false, 0
+		return &Capture{Position: position}
+	}
+	if c.due(&u.appraiseDue, c.tuning.Upkeep) {
+		return &Appraise{Applied: c.applied}
+	}
+	return nil
+}
+
+func (t *Appraise) done(c *Core) {
+	frees := t.Freed > 0 && (t.Freed >= 2*c.log.CheckpointSize || c.room != filestore.Plenty)
+	c.upkeep.worthwhile = frees || len(c.log.Holes) > 0 && c.log.Holes[0].First < t.Needed
+}
+
+func (t *Capture) done(c *Core) { c.upkeep.captured = t }
+
+func (t *Checkpoint) done(c *Core) {
+	u := &c.upkeep
+	u.saving = false
+	if t.NoRoom {
+		u.worthwhile, u.saveDue = true, c.now+c.tuning.Upkeep
+		return
+	}
+	u.checkpointed, u.rewrite = t.Capture.Position.Index, false
+	u.reclaimable, u.reclaimDue = true, c.now
+	c.stale = true
+	c.counts.Checkpoints++
+}
+
+func (c *Core) backgroundTask() Task {
+	u := &c.upkeep
+	if u.captured != nil {
+		task := &Checkpoint{Capture: u.captured}
+		u.captured = nil
+		return task
+	}
+	if u.reclaimable && c.due(&u.reclaimDue, c.tuning.Upkeep) {
+		return c.reclaimTask()
+	}
+	if task := c.stageTask(); task != nil {
+		return task
+	}
+	if task := c.loanTask(); task != nil {
+		return task
+	}
+	if c.now >= u.scrubDue && c.state != cluster.Offline {
+		return &Scrub{From: u.scrubFrom}
+	}
+	return nil
+}
+
+// reclaimTask spares what a live peer has yet to be sent, within a bound.
+func (c *Core) reclaimTask() Task {
+	task := &Reclaim{Wanted: math.MaxInt64}
+	if c.room == filestore.Plenty {
+		task.Spare = c.tuning.Retain
+	}
+	for _, p := range c.term.leading.peers {
+		switch {
+		case !c.responsive(p) || p.room == filestore.Exhausted:
+		case p.streaming:
+			task.Wanted = min(task.Wanted, p.match+1)
+		case p.answer != nil:
+			task.Wanted = min(task.Wanted, p.answer.History.Last.Index+1)
+		}
+	}
+	return task
+}
+
+func (t *Reclaim) done(c *Core) { c.upkeep.reclaimable, c.stale = t.More, true }
+
+func (t *Scrub) done(c *Core) {
+	u, result := &c.upkeep, t.Result
+	c.suspect(result.Damaged)
+	c.counts.ScrubbedBytes += uint64(result.Bytes)
+	u.rewrite = u.rewrite || result.CheckpointDamaged
+	u.scrubFrom = result.Next
+	u.scrubDue = c.now + c.tuning.Retry + time.Duration(float64(result.Bytes)/float64(c.tuning.ScrubRate)*float64(time.Second))
+	if result.Next == 0 {
+		u.scrubDue += scrubPause * c.tuning.Upkeep
+	}
+}

@@ -1,0 +1,128 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/advisories"
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+)
+
+func advisory(from, to *node, lease cluster.LeaseID, serial uint64, status advisories.Status) packet {
+	return packet{from: from, to: to, Envelope: fsm.Envelope{Lease: lease, Message: fsm.Advice{Serial: serial, Status: status}}}
+}
+
+func TestAdvisoriesInEveryOrderWhileHealing(t *testing.T) {
+	for _, said := range [][]string{{"active", "passive"}, {"active", "passive", "active again"}} {
+		for order := range orders(said...) {
+			t.Run(strings.Join(order, ", "), func(t *testing.T) {
+				s := newScene(t)
+				a, b, c := s.a, s.b, s.c
+				s.hold(to[fsm.Advice](b))
+				plans := s.hold(to[fsm.Plan](b))
+				s.promote(a)
+				s.reaches(b, cluster.ReplicaHealing)
+
+				// The impostors contradict the true last word, with higher serials.
+				endsActive, lie, lease := len(said) == 3, advisories.Active, s.lease()
+				if endsActive {
+					lie = advisories.Passive
+				}
+				impostors := []packet{advisory(a, b, lease-1, 9, lie), advisory(c, b, lease, 9, lie)}
+				s.deliver(impostors...)
+				for _, name := range order {
+					serial, status := slices.Index(said, name)+1, advisories.Active
+					if name == "passive" {
+						status = advisories.Passive
+					}
+					s.deliver(advisory(a, b, lease, uint64(serial), status))
+					s.deliver(impostors...)
+				}
+				counts := b.core().Counts().Advisories
+				require.EqualValues(t, len(order)+1, counts.StaleLease)
+				require.EqualValues(t, len(order)+1, counts.WrongNode)
+
+				plans.lift()
+				s.reaches(b, cluster.ReplicaHealed)
+				last := s.commit(1)
+				if live := func() bool { return s.synced(b) == last }; endsActive {
+					s.until("b takes live frames", live)
+				} else {
+					s.never("b takes live frames", live)
+				}
+				s.promote(a) // a new lease, in which the made-up serials mean nothing
+			})
+		}
+	}
+}
+
+func TestWaitingPutCompletesOnOneEarlyAdvisory(t *testing.T) {
+	s := newScene(t)
+	s.b.kill()
+	s.c.kill()
+	s.offer(s.a)
+	s.never("the put is acknowledged", s.acknowledged)
+
+	advice, plans := s.hold(is[fsm.Advice]), s.hold(is[fsm.Plan])
+	s.until("the primary repeats its advisory", func() bool { return len(advice.held) >= 2 })
+	for _, n := range []*node{s.b, s.c} {
+		n.boot()
+		s.reaches(n, cluster.ReplicaHealing)
+	}
+	s.deliver(advice.held[:2]...)
+	plans.lift()
+	s.until("the put is acknowledged", s.acknowledged)
+}
+
+func TestLedgerEntryAdvisoryAndFirstFrameInAllSixOrders(t *testing.T) {
+	for order := range orders("entry", "advisory", "frame") {
+		t.Run(strings.Join(order, ", "), func(t *testing.T) {
+			s := newScene(t)
+			a, b, c := s.a, s.b, s.c
+			c.kill()
+			s.commit(5)
+			toC := s.hold(func(p packet) bool { return p.to == c })
+			c.boot()
+			s.reaches(c, cluster.ReplicaHealing)
+
+			c.unawareUntil = forever
+			s.promote(b)
+			var frame packet
+			s.watch(func(p packet) {
+				if live, ok := p.Message.(fsm.Live); ok && p.to == a && len(live.Frames) > 0 {
+					frame = packet{from: b, to: c, Envelope: p.Envelope}
+				}
+			})
+			last := s.commit(1)
+			active := toC.held[slices.IndexFunc(toC.held, from[fsm.Advice](b))]
+			for _, arrival := range order {
+				switch arrival {
+				case "entry":
+					c.unawareUntil = 0
+				case "advisory":
+					s.deliver(active)
+				case "frame":
+					s.deliver(frame)
+				}
+				s.runFor(2 * tick)
+			}
+
+			toC.lift()
+			s.hold(to[fsm.Advice](c))
+			s.until("c has the frame", func() bool { return c.core().Applied() == last.Index })
+		})
+	}
+}
+
+func TestRestartedReplicaNeedNotWaitForTheNextAdvisory(t *testing.T) {
+	s := newScene(t, func(m *mix) { m.tuning.Repeat = 50 * tick })
+	s.b.kill()
+	last, restarted := s.commit(1), s.now
+	s.b.boot()
+	s.until("b has the frame", func() bool { return s.synced(s.b) == last })
+	require.Less(t, s.now-restarted, s.mix.tuning.Repeat/2)
+}

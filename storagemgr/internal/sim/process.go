@@ -1,0 +1,187 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/worker"
+)
+
+// process is one run of a node. It does what the storage manager does: it follows
+// the ledger, gives the partition a core while it needs one, and reports.
+type process struct {
+	w    *world
+	node *node
+	run  cluster.RunID
+
+	started, dead bool
+	pausedUntil   time.Duration
+	// exitBy is when a stopping process gives up on handing over, or zero.
+	exitBy time.Duration
+
+	reserve *filestore.Reserve
+	room    filestore.Room
+	// handles counts the open files, and working the tasks that are running.
+	handles, working int
+	// sprung is set when a trap has sprung in the latest task.
+	sprung bool
+
+	// news is the latest view to have arrived, and view the one acted on.
+	news, view view
+	shell      *shell
+	spent      cluster.LeaseID
+}
+
+func (p *process) tick() {
+	w := p.w
+	w.at(w.now+tick, p, p.tick)
+	if room, err := p.reserve.Check(); err == nil && room != p.room {
+		p.room = room
+		p.step(fsm.RoomChanged{Room: room})
+	}
+	p.learn(p.news)
+	p.step(fsm.Tick{})
+	if p.exitBy != 0 {
+		p.windDown()
+	}
+	if !p.dead {
+		w.ledger.hear(p)
+	}
+}
+
+func (p *process) step(event fsm.Event) {
+	if p.shell != nil {
+		p.shell.step(event)
+	}
+}
+
+func (p *process) receive(message packet) {
+	if p.shell == nil {
+		return
+	}
+	if p.w.trace != nil {
+		p.w.logf("%v", message)
+	}
+	p.shell.noteRequest(message)
+	p.step(fsm.Received{From: message.from.id, Envelope: message.Envelope})
+}
+
+func (p *process) learn(news view) {
+	if news.version > p.news.version {
+		p.news = news
+	}
+	if p.news.version == p.view.version || p.w.now < p.node.unawareUntil {
+		return
+	}
+	p.view = p.news
+	p.w.logf("%s learns of lease %d", p.node.id, p.view.assignment.Lease)
+	p.reconcile()
+}
+
+// reconcile brings the replica into line with the view.
+func (p *process) reconcile() {
+	drop, must := fsm.MustDrop(p.view.assignment, p.node.id, 0)
+	if p.shell == nil {
+		if p.exitBy != 0 || must && !p.holdsFiles() {
+			return
+		}
+		p.shell = newShell(p)
+		p.step(fsm.RoomChanged{Room: p.room})
+		if must {
+			p.step(drop)
+		}
+	}
+	p.step(fsm.Assigned{Assignment: p.view.assignment, Members: p.w.ledger.members})
+	if must {
+		p.step(drop)
+	}
+}
+
+func (p *process) holdsFiles() bool {
+	return p.node.hasStore() || slices.Contains(p.node.folders(storesDir), storeName+worker.DroppedSuffix)
+}
+
+func (p *process) report() cluster.NodeReport {
+	report := cluster.NodeReport{Stopping: p.exitBy != 0, Full: p.room != filestore.Plenty}
+	if p.shell != nil {
+		report.Replicas = []cluster.ReplicaReport{p.shell.core.Report()}
+		return report
+	}
+	for _, retired := range p.view.assignment.Retired {
+		if retired.Node == p.node.id && !p.holdsFiles() {
+			report.Gone = append(report.Gone, cluster.GoneStore{Store: retired.Store})
+		}
+	}
+	return report
+}
+
+// stop begins a clean shutdown, which hands over first if it can.
+func (p *process) stop() {
+	if p.exitBy == 0 {
+		p.w.logf("%s is asked to stop", p.node.id)
+		p.exitBy = p.w.now + 5*tick
+	}
+}
+
+func (p *process) windDown() {
+	if p.view.assignment.Primary != p.node.id || p.w.now >= p.exitBy {
+		p.step(fsm.Stop{})
+	}
+	if p.shell == nil {
+		p.node.kill()
+		p.w.rebootLater(p.node)
+	}
+}
+
+// beforeOp sees every disk operation. Faults strike only those of tasks.
+func (p *process) beforeOp(op vfs.Op) error {
+	if p.working == 0 || p.dead {
+		return nil
+	}
+	if t := &p.node.trap; t.spring != nil && t.matches(op) {
+		if t.skip--; t.skip < 0 {
+			spring := t.spring
+			*t, p.sprung = trap{}, true
+			p.w.logf("%s: a trap springs at %s %s", p.node.id, op.Kind, op.Path)
+			return spring()
+		}
+	}
+	if p.working == 1 && (op.Kind == vfs.OpSync || op.Kind == vfs.OpSyncDir) && p.w.chance(p.w.mix.overlap) {
+		p.shell.overlap()
+	}
+	return nil
+}
+
+// countedFS counts a process's open files.
+type countedFS struct {
+	vfs.FS
+	open *int
+}
+
+type countedFile struct {
+	vfs.File
+	open *int
+}
+
+func (d countedFS) Create(path string) (vfs.File, error) { return d.count(d.FS.Create(path)) }
+func (d countedFS) Open(path string) (vfs.File, error)   { return d.count(d.FS.Open(path)) }
+func (d countedFS) OpenReadOnly(path string) (vfs.File, error) {
+	return d.count(d.FS.OpenReadOnly(path))
+}
+
+func (d countedFS) count(f vfs.File, err error) (vfs.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	*d.open++
+	return countedFile{f, d.open}, nil
+}
+
+func (f countedFile) Close() error {
+	*f.open--
+	return f.File.Close()
+}
