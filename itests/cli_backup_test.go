@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -57,18 +60,53 @@ func (tr *traffic) step(ctx context.Context, c *client.Client, producer *client.
 	}, client.ConsumeOptions{Limit: 2})
 }
 
-// tripwire runs a function when it is first written to.
+// tripwire relays one client's connection to a node. The first time that the client
+// sends a given text, it runs a function before the node gets that text.
 type tripwire struct {
-	once sync.Once
+	text string
 	trip func()
+	// sent is all that the client has sent. It may be read once relay's wait has returned.
+	sent []byte
 }
 
 func (w *tripwire) Write(data []byte) (int, error) {
-	w.once.Do(w.trip)
+	tripped := bytes.Contains(w.sent, []byte(w.text))
+	w.sent = append(w.sent, data...)
+	if !tripped && bytes.Contains(w.sent, []byte(w.text)) {
+		w.trip()
+	}
 	return len(data), nil
 }
 
+// relay returns the URL for the client, and a function that waits until it has left.
+func (w *tripwire) relay(t *testing.T, to *Node) (url string, wait func()) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	var copying sync.WaitGroup
+	copying.Go(func() {
+		client, err := listener.Accept()
+		if !assert.NoError(t, err) {
+			return
+		}
+		node, err := net.Dial("tcp", to.listen)
+		if !assert.NoError(t, err) {
+			assert.NoError(t, client.Close())
+			return
+		}
+		// Each copy ends when either side hangs up, which is no failure.
+		copying.Go(func() { _, _ = io.Copy(client, node) })
+		_, _ = io.Copy(io.MultiWriter(w, node), client)
+		assert.NoError(t, errors.Join(client.Close(), node.Close()))
+	})
+	t.Cleanup(func() {
+		assert.NoError(t, listener.Close())
+		copying.Wait()
+	})
+	return "nats://" + listener.Addr().String(), copying.Wait
+}
+
 func TestBackupUnderLoadRestoresIntoAClusterOfAnotherSize(t *testing.T) {
+	commandBinary(t) // building it does not count against the load's time
 	source := Start(t, 3, Partitions(2))
 	queues := source.QueuePerPartition("")
 	c := newClient(t, Connect(t, source.URLs()))
@@ -91,15 +129,19 @@ func TestBackupUnderLoadRestoresIntoAClusterOfAnotherSize(t *testing.T) {
 		})
 	}
 
-	// The first line of progress comes once partition 0 is captured. Its primary then goes.
+	// The first page is asked for once partition 0 is captured. Its primary stops before it hears.
 	before := map[string]uint64{}
 	for queue, tr := range traffics {
 		before[queue], _ = tr.marks()
 	}
 	primary, path := source.Primary(queues[0]), filepath.Join(t.TempDir(), "backup")
-	var stdout bytes.Buffer
-	require.Zero(t, shell{t: t, server: source.URLs()}.execute(t.Context(), &stdout, &tripwire{trip: func() { source.Stop(primary) }}, "backup", path))
-	require.Contains(t, stdout.String(), "Saved 2 queues")
+	trap := &tripwire{text: wire.DefaultPrefix.Admin(wire.OpBackupRead), trip: func() { source.Stop(primary) }}
+	url, awaitDisconnect := trap.relay(t, source.Except(primary)[0])
+	require.Contains(t, newShell(t, url).run("backup", path), "Saved 2 queues")
+	awaitDisconnect()
+	require.False(t, primary.Running())
+	opens := bytes.Count(trap.sent, []byte(wire.DefaultPrefix.Admin(wire.OpBackupOpen)))
+	require.Greater(t, opens, len(queues), "partition 0 was captured again")
 	handled := map[string]uint64{}
 	for queue, tr := range traffics {
 		_, handled[queue] = tr.marks()
@@ -108,7 +150,7 @@ func TestBackupUnderLoadRestoresIntoAClusterOfAnotherSize(t *testing.T) {
 	load.Wait()
 
 	target := Start(t, 1, Partitions(3))
-	sh := shell{t: t, server: target.URLs()}
+	sh := newShell(t, target.URLs())
 	require.Contains(t, sh.run("restore", path), "Restored 2 queues")
 	for _, queue := range queues {
 		restored := map[uint64]bool{}
@@ -127,7 +169,7 @@ func TestBackupUnderLoadRestoresIntoAClusterOfAnotherSize(t *testing.T) {
 
 func TestRestoreKeepsEveryGroupsPositionAndRefusesBadFiles(t *testing.T) {
 	source, target := Start(t, 1), Start(t, 3, Partitions(2))
-	from, to := shell{t: t, server: source.URLs()}, shell{t: t, server: target.URLs()}
+	from, to := newShell(t, source.URLs()), newShell(t, target.URLs())
 	from.run("queue create empty --subjects e.> --max-age 7d")
 	from.run("queue create jobs --groups a,b --max-deliveries 1")
 	from.typing("1\n2\n3\n").run("put jobs --id line --key k")

@@ -21,7 +21,7 @@ func awaitText(t *testing.T, output *journal, text string) {
 
 func TestStatusCommandFollowsAnOutage(t *testing.T) {
 	c := Start(t, 3)
-	sh := shell{t: t, server: c.URLs()}
+	sh := newShell(t, c.URLs())
 	var screen journal
 	watching, stop := context.WithCancel(t.Context())
 	defer stop()
@@ -43,7 +43,7 @@ func TestStatusCommandFollowsAnOutage(t *testing.T) {
 
 func TestCommandsGrowAndShrinkACluster(t *testing.T) {
 	c := Start(t, 3)
-	sh := shell{t: t, server: c.URLs()}
+	sh := newShell(t, c.URLs())
 	c.CreateQueue("orders", "")
 	c.Fill("orders", "a", 200, 1000)
 	require.Contains(t, sh.fails(1, "member drain n1"), "add a member first")

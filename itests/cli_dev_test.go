@@ -47,7 +47,7 @@ func TestATextFileComesBackFromDevAfterARestart(t *testing.T) {
 		want.WriteString(line + "\n")
 	}
 
-	sh := shell{t: t, server: "nats://" + listen}
+	sh := newShell(t, "nats://"+listen)
 	start("first.log")
 	run(sh, "queue create lines")
 	require.Equal(t, "Stored 100000 messages in lines.\n", run(sh.typing(saved.String()), "put lines"))

@@ -16,7 +16,7 @@ import (
 func TestCommands(t *testing.T) {
 	c := Start(t, 3, Partitions(2))
 	story := func(name string, tell func(*testing.T, shell)) {
-		t.Run(name, func(t *testing.T) { tell(t, shell{t: t, server: c.URLs()}) })
+		t.Run(name, func(t *testing.T) { tell(t, newShell(t, c.URLs())) })
 	}
 
 	story("a queue from creation to deletion", func(t *testing.T, sh shell) {

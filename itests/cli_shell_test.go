@@ -9,10 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
-
-	"github.com/holdfast/holdfast/internal/cli"
 )
 
 // shell runs holdfast's commands against one cluster.
@@ -20,6 +17,12 @@ type shell struct {
 	t      *testing.T
 	server string
 	input  string
+}
+
+// newShell builds the command first, so that no story's patience is spent on that.
+func newShell(t *testing.T, server string) shell {
+	commandBinary(t)
+	return shell{t: t, server: server}
 }
 
 // typing gives the commands a standard input.
@@ -33,15 +36,15 @@ func (s shell) words(line string, more ...string) []string {
 	return slices.Concat([]string{"--server", s.server}, strings.Fields(line), more)
 }
 
-// execute runs a command in this process.
+// execute runs a command to its end, and returns its exit status. When ctx ends the
+// command is interrupted, as by Ctrl-C.
 func (s shell) execute(ctx context.Context, stdout, stderr io.Writer, line string, more ...string) int {
-	root := &cobra.Command{Use: "holdfast"}
-	root.AddCommand(cli.Commands()...)
-	root.SetArgs(s.words(line, more...))
-	root.SetIn(strings.NewReader(s.input))
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	return cli.Execute(ctx, root)
+	command := holdfast(ctx, s.t, s.words(line, more...)...)
+	command.Stdin, command.Stdout, command.Stderr = strings.NewReader(s.input), stdout, stderr
+	if err := command.Run(); command.ProcessState == nil {
+		s.t.Errorf("holdfast %s: %v", line, err)
+	}
+	return command.ProcessState.ExitCode()
 }
 
 func (s shell) expect(status int, line string, more ...string) (stdout, stderr string) {
@@ -68,9 +71,9 @@ func (s shell) fails(status int, line string, more ...string) string {
 	return stderr
 }
 
-// process prepares to run a command as the real program.
+// process prepares a command, for a story that needs its pipes or sends it signals.
 func (s shell) process(line string, more ...string) *exec.Cmd {
-	command := exec.CommandContext(s.t.Context(), Binary(s.t), s.words(line, more...)...)
+	command := holdfast(s.t.Context(), s.t, s.words(line, more...)...)
 	command.Stdin = strings.NewReader(s.input)
 	return command
 }

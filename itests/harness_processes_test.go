@@ -4,40 +4,14 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/itests/internal/procs"
 )
-
-// runDir lasts for the whole run, so that the command is built once.
-var runDir string
-
-func TestMain(m *testing.M) {
-	var err error
-	if runDir, err = os.MkdirTemp("", "holdfast-itests-"); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	code := m.Run()
-	if err := os.RemoveAll(runDir); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-	}
-	os.Exit(code)
-}
-
-var build = sync.OnceValues(func() (string, error) { return procs.Build(procs.Holdfast, runDir) })
-
-// Binary returns the path of the holdfast command.
-func Binary(t testing.TB) string {
-	t.Helper()
-	binary, err := build()
-	require.NoError(t, err)
-	return binary
-}
 
 // Processes is a cluster of real holdfast node processes, and its users.
 type Processes struct {
@@ -58,7 +32,7 @@ func StartSplittable(t testing.TB, size int, flags ...string) *Processes {
 	return startProcesses(t, size, procs.Config{Flags: flags, Splittable: true})
 }
 
-func startProcesses(t testing.TB, size int, config procs.Config) *Processes {
+func startProcesses(t testing.TB, size int, config procs.Config, login ...nats.Option) *Processes {
 	t.Helper()
 	config.Binary, config.Dir = Binary(t), t.TempDir()
 	nodes, err := procs.New(config, size)
@@ -78,7 +52,7 @@ func startProcesses(t testing.TB, size int, config procs.Config) *Processes {
 	p := &Processes{Cluster: nodes, Users: &Users{t: t, history: newHistory()}}
 	p.Start(p.Nodes...)
 	p.AwaitAvailable(p.Nodes...)
-	p.Conn = Connect(t, p.URLs())
+	p.Conn = Connect(t, p.URLs(), login...)
 	return p
 }
 

@@ -1,28 +1,14 @@
 package itests
 
 import (
-	"context"
 	"io"
 	"net/http"
-	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 )
-
-// runHoldfast runs the built command to its end, and returns all that it printed.
-func runHoldfast(t testing.TB, args ...string) (output string, status int) {
-	t.Helper()
-	binary := Binary(t)
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
-	defer cancel()
-	command := exec.CommandContext(ctx, binary, args...)
-	printed, err := command.CombinedOutput()
-	require.True(t, command.ProcessState != nil && command.ProcessState.Exited(), "%v: %v\n%s", args, err, printed)
-	return string(printed), command.ProcessState.ExitCode()
-}
 
 func httpGet(t testing.TB, url string) (code int, body string) {
 	t.Helper()

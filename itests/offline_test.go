@@ -10,14 +10,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
-	"github.com/holdfast/holdfast/internal/cli"
-	"github.com/holdfast/holdfast/internal/offline"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -25,15 +22,9 @@ import (
 // followed by its errors.
 func runOffline(t *testing.T, status int, input string, args ...string) string {
 	t.Helper()
-	var out, errOut bytes.Buffer
-	root := &cobra.Command{Use: "holdfast"}
-	root.AddCommand(offline.Commands()...)
-	root.SetArgs(args)
-	root.SetIn(strings.NewReader(input))
-	root.SetOut(&out)
-	root.SetErr(&errOut)
-	require.Equal(t, status, cli.Execute(t.Context(), root), "%v\n%s%s", args, &out, &errOut)
-	return out.String() + errOut.String()
+	output, exited := runWithInput(t, input, args...)
+	require.Equal(t, status, exited, "%v\n%s", args, output)
+	return output
 }
 
 // folderContents returns every file under dir.

@@ -8,7 +8,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -19,9 +18,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/holdfast/holdfast/broker"
-	"github.com/holdfast/holdfast/internal/config"
 )
 
 // site is a folder that stands for /etc/holdfast, with the files that docs/security.md
@@ -95,19 +94,30 @@ func (s site) issue(authority, holder string) {
 	}, root, rootKey)
 }
 
-// configure gives a node the site's holdfast.yaml, but for its name, folder and addresses.
-func (s site) configure(c *broker.Config) {
-	settings := config.NewNode()
-	require.NoError(s.t, settings.Flags.Set("config", s.path("holdfast.yaml")))
-	require.NoError(s.t, settings.Resolve(func(string) string { return "" }))
-	documented, err := settings.Broker(io.Discard)
-	require.NoError(s.t, err)
-	require.NoError(s.t, documented.Check(), "as written, with its open addresses, which Check does not bind")
-
-	documented.Name, documented.Members, documented.Dir = c.Name, c.Members, c.Dir
-	documented.Listen, documented.HTTP, documented.PeerListen = c.Listen, c.HTTP, ""
-	documented.Reserve, documented.Logger, documented.Hooks = c.Reserve, c.Logger, c.Hooks
-	*c = documented
+// configure has the holdfast command check the site's holdfast.yaml as it is written, with
+// its open addresses, which the check does not bind. It returns an option that gives a
+// node in this process the settings that the command printed, but for its name, folder,
+// addresses, reserve and log.
+func (s site) configure() Option {
+	output, status := runHoldfast(s.t, "config", "check", s.path("holdfast.yaml"))
+	require.Zero(s.t, status, output)
+	var printed struct {
+		Partitions, Replicas int
+		Prefix               string
+		Insecure, Pprof      bool
+		NATSConfig           string `yaml:"nats-config"`
+		HTTPPasswordFile     string `yaml:"http-password-file"`
+	}
+	require.NoError(s.t, yaml.Unmarshal([]byte(output), &printed))
+	for _, match := range regexp.MustCompile(`(?m)^([\w-]+): .* # from the file$`).FindAllStringSubmatch(output, -1) {
+		require.Contains(s.t, strings.Fields("name dir members listen peer-listen http reserve log-format nats-config http-password-file"),
+			match[1], "the file has a setting that these nodes would not get")
+	}
+	password := strings.TrimSpace(readText(s.t, printed.HTTPPasswordFile))
+	return Configure(func(c *broker.Config) {
+		c.Partitions, c.Replicas, c.Prefix = printed.Partitions, min(printed.Replicas, len(c.Members)), printed.Prefix
+		c.Insecure, c.Profiling, c.NATSConfig, c.HTTPPassword = printed.Insecure, printed.Pprof, printed.NATSConfig, password
+	})
 }
 
 func (s site) login(user string) []nats.Option {

@@ -21,7 +21,7 @@ import (
 )
 
 func (s site) start() *Cluster {
-	return Start(s.t, 3, Configure(s.configure), Login(s.login("admin")...))
+	return Start(s.t, 3, s.configure(), Login(s.login("admin")...))
 }
 
 func (s site) users(c *Cluster, user, urls string, options ...nats.Option) *Users {
@@ -126,7 +126,7 @@ func TestClientCertificatesMayNotPassForPeers(t *testing.T) {
 	require.ErrorContains(t, config.Check(), "a client could pass for a peer")
 
 	s.write("nats.conf", verifying("clients-ca.pem"))
-	c := Start(t, 1, Configure(s.configure), Login(append(s.login("admin"), nats.ClientCert(s.path("client.pem"), s.path("client.key")))...))
+	c := Start(t, 1, s.configure(), Login(append(s.login("admin"), nats.ClientCert(s.path("client.pem"), s.path("client.key")))...))
 	c.CreateQueue("orders", "")
 	_, err := nats.Connect(c.URLs(), append(s.login("admin"), nats.ClientCert(s.path("node.pem"), s.path("node.key")))...)
 	require.ErrorContains(t, err, "tls")
@@ -135,7 +135,14 @@ func TestClientCertificatesMayNotPassForPeers(t *testing.T) {
 func TestPermissionsOnTheEmbeddedServer(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.requirePermissions(s.start().URLs())
+	// Real processes read the file. Flags replace its name, folder and addresses.
+	flags := []string{"--config", s.path("holdfast.yaml"), "--peer-listen="}
+	nodes := startProcesses(t, 3, procs.Config{Flags: flags}, s.login("admin")...)
+	for password, want := range map[string]int{"wrong": http.StatusUnauthorized, secretMark + "-http": http.StatusOK} {
+		code, _ := httpGet(t, "http://any:"+password+"@"+nodes.Nodes[0].HTTP+"/status.json")
+		require.Equal(t, want, code)
+	}
+	s.requirePermissions(nodes.URLs())
 }
 
 // requirePermissions has each user do its job with the holdfast command, and nothing else.

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/broker"
-	"github.com/holdfast/holdfast/internal/cli"
-	"github.com/holdfast/holdfast/internal/config"
-	"github.com/holdfast/holdfast/internal/devcluster"
-	"github.com/holdfast/holdfast/internal/gcpace"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/config"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/devcluster"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/gcpace"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 

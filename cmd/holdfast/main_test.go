@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/holdfast/holdfast/internal/cli"
-	"github.com/holdfast/holdfast/internal/config"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/config"
 )
 
 func run(t *testing.T, args ...string) (output string, status int) {

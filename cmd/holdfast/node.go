@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/broker"
-	"github.com/holdfast/holdfast/internal/cli"
-	"github.com/holdfast/holdfast/internal/config"
-	"github.com/holdfast/holdfast/internal/gcpace"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/config"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/gcpace"
 )
 
 // A stopping node has handOverTimeout to find successors, and stopTimeout in all.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -13,9 +14,11 @@ import (
 )
 
 // Build compiles a main package of this module, or of one that it requires, into dir.
-func Build(pkg, dir string) (string, error) {
+// The flags are those of "go build".
+func Build(pkg, dir string, flags ...string) (string, error) {
 	binary := filepath.Join(dir, strings.ReplaceAll(pkg, "/", "_"))
-	if output, err := exec.Command("go", "build", "-o", binary, pkg).CombinedOutput(); err != nil {
+	args := slices.Concat([]string{"build", "-o", binary}, flags, []string{pkg})
+	if output, err := exec.Command("go", args...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, output)
 	}
 	return binary, nil

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/cli"
 )
 
 // Commands returns the commands verify, dump and recover.

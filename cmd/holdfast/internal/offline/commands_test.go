@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/cli"
 )
 
 // The stories that need a real cluster's folders are in itests.
