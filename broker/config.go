@@ -38,6 +38,9 @@ type Config struct {
 	// Reserve is how many bytes are set aside so that a full disk can still be
 	// drained. The default is 128 MiB.
 	Reserve int64
+	// HoldLevel keeps the cluster's feature level from rising while this node runs,
+	// so that every member can still go back to an older build.
+	HoldLevel bool
 
 	// Listen is the embedded NATS server's address for clients. The default is
 	// 127.0.0.1:4222, and port 0 picks a free one.

@@ -129,6 +129,7 @@ func (n *Node) openLedger() (err error) {
 	}
 	n.ledger, err = csl.Open(csl.Config{
 		Node: c.Name, Members: members, Dir: c.Dir, FS: n.reserve.FS(), Transport: n.peers,
+		HoldLevel:  c.HoldLevel,
 		Partitions: c.Partitions, Replicas: c.Replicas, HasStores: hasStores, Logger: n.logger, Tuning: c.Hooks.Ledger,
 	})
 	return err

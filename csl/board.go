@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl/internal/liveness"
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
@@ -16,6 +17,8 @@ type notice struct {
 	alive         []cluster.NodeID
 	leader        cluster.NodeID
 	term, applied uint64
+	// greeted has the levels of the members that send greetings and no heartbeats.
+	greeted map[cluster.NodeID]liveness.Levels
 
 	viewChanged, catalogChanged chan struct{}
 }
@@ -49,7 +52,7 @@ func (b *board) post(n notice) {
 
 func sameView(a, b cluster.View) bool {
 	return a.Started == b.Started && a.Connected == b.Connected && a.Seated == b.Seated && a.Waiting == b.Waiting &&
-		a.Cluster == b.Cluster && slices.Equal(a.Members, b.Members) &&
+		a.Cluster == b.Cluster && a.Level == b.Level && slices.Equal(a.Members, b.Members) &&
 		slices.EqualFunc(a.Partitions, b.Partitions, func(p, q cluster.Assignment) bool {
 			return p.Lease == q.Lease && p.Primary == q.Primary && p.Successor == q.Successor &&
 				slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.Retired, q.Retired)
@@ -65,16 +68,19 @@ func (d *driver) publish() {
 		if s.started() && s.applied > n.applied || s.started() && s.state.NextRaftID > n.state.NextRaftID {
 			n.state, n.applied = *s.state, s.applied
 			n.view.Started, n.view.Members, n.view.Partitions = true, s.state.Names(), s.state.Assignments()
+			n.view.Level = min(s.state.Level, d.journal.Level())
 		}
 		n.view.Cluster, n.view.Connected = s.state.Cluster, s.connected()
 		n.view.Seated = s.started() && s.state.Seated(d.config.Node)
 		n.leader, n.term = s.leaderName(), s.raft.BasicStatus().GetTerm()
 	}
 	n.view.Waiting = d.waiting(n.view)
-	n.alive = nil
+	n.alive, n.greeted = nil, map[cluster.NodeID]liveness.Levels{}
 	for _, p := range d.peers {
 		if p.Alive {
 			n.alive = append(n.alive, p.Node)
+		} else if g := d.recentGreeting(p.Node); g != nil {
+			n.greeted[p.Node] = liveness.Levels{Newest: newestLevelOf(g), Hold: g.HoldsLevel}
 		}
 	}
 	d.board.post(n)

@@ -41,12 +41,20 @@ type Config struct {
 	// Partitions and Replicas matter only at founding. The defaults are 4, and 3 or
 	// the number of members if that is lower.
 	Partitions, Replicas int
-	// HasStores says that the folder holds partitions. Such a node has been in a
-	// cluster, so it never helps to found one.
+	// HasStores says that the node holds replicas. Such a node has been in a cluster,
+	// so it never helps to found one. Open finds those in Dir/partitions by itself: set
+	// this only if they are kept somewhere else.
 	HasStores bool
+	// HoldLevel keeps the cluster's feature level from rising while this node runs, so
+	// that every member can still go back to an older build. It does not lower the level,
+	// and a new cluster starts at the newest that its members understand all the same.
+	HoldLevel bool
 	// Logger is used as it is, so it should name the node. The default is slog.Default.
 	Logger *slog.Logger
 	Tuning Tuning
+
+	// newestLevel lets a test act as an older build. The default is cluster.NewestLevel.
+	newestLevel cluster.Level
 }
 
 // Tuning holds settings that few but tests need. A zero field takes its default.
@@ -75,6 +83,7 @@ func (c Config) complete() (Config, error) {
 	c.Partitions = cmp.Or(c.Partitions, 4)
 	c.Replicas = cmp.Or(c.Replicas, min(3, len(c.Members)))
 	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.newestLevel = cmp.Or(c.newestLevel, cluster.NewestLevel)
 	if c.FS == nil {
 		c.FS = vfs.OS()
 	}

@@ -85,8 +85,10 @@ func (d *driver) greeting(to cluster.NodeID, question bool) *cslpb.Greeting {
 	g := &cslpb.Greeting{
 		Version: protocolVersion, Run: uint64(d.runID), Question: question,
 		Incarnation: uint64(d.identity.Incarnation), Cluster: uint64(d.identity.Cluster),
+		NewestLevel: uint32(d.config.newestLevel), HoldsLevel: d.config.HoldLevel,
 	}
-	if c := d.discovery.contacts[to]; c != nil {
+	c := d.discovery.contacts[to]
+	if c != nil {
 		g.ToRun = c.greeting.Run
 	}
 	if d.seat == nil {
@@ -98,7 +100,11 @@ func (d *driver) greeting(to cluster.NodeID, question bool) *cslpb.Greeting {
 	}
 	g.Record = recordOf(d.seat.state, to)
 	g.Record.Taken = d.taken(to, cluster.RunID(g.ToRun))
-	if !d.seat.connected() {
+	level := d.seat.state.Level
+	g.Level = uint32(level)
+	if c != nil && newestLevelOf(c.greeting) < level {
+		g.Trouble = tooNew(level, newestLevelOf(c.greeting)) // the first release ignores g.Level, and shows this
+	} else if !d.seat.connected() {
 		g.Trouble = d.waitingForLeader()
 	}
 	return g
@@ -141,6 +147,9 @@ func (d *driver) receiveGreeting(m cluster.Message) error {
 		return d.seat.receiveNewcomer(m.From, g)
 	case cluster.ID(g.Cluster) != d.identity.Cluster:
 		return d.checkCluster(cluster.ID(g.Cluster))
+	}
+	if err := d.checkLevel(cluster.Level(g.Level), "the cluster"); err != nil {
+		return err
 	}
 	return d.checkRecord(g.Record)
 }

@@ -9,7 +9,6 @@
 //		Members:   []csl.Member{{Node: "n1"}, {Node: "n2"}, {Node: "n3"}},
 //		Dir:       dir,
 //		Transport: transport,
-//		HasStores: hasStores,
 //	})
 //
 // The same call founds a cluster, restarts a node, and brings back one whose folder

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.etcd.io/raft/v3/raftpb"
+
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/journal"
 	"github.com/holdfast/holdfast/filestore/vfs"
@@ -22,8 +24,10 @@ type Damage struct {
 // Inspection describes the ledger in a stopped node's folder, as of its last readable
 // entry. For a node that has not joined a cluster it has little but the name.
 type Inspection struct {
-	Node       cluster.NodeID
-	Cluster    cluster.ID
+	Node    cluster.NodeID
+	Cluster cluster.ID
+	// Level is the feature level that a build must understand to go on from this folder.
+	Level      cluster.Level
 	Members    []cluster.NodeID
 	Partitions []cluster.Assignment
 	Queues     []Queue
@@ -51,7 +55,7 @@ func Verify(disk vfs.FS, dir string) (Inspection, error) {
 	if err != nil {
 		return Inspection{}, err
 	}
-	in := Inspection{Node: found.Identity.Node, Cluster: found.Identity.Cluster}
+	in := Inspection{Node: found.Identity.Node, Cluster: found.Identity.Cluster, Level: found.Level}
 	for _, damage := range found.Damage {
 		in.Damage = append(in.Damage, Damage(damage))
 	}
@@ -62,6 +66,7 @@ func Verify(disk vfs.FS, dir string) (Inspection, error) {
 	if err != nil {
 		return in, fmt.Errorf("%s: %w", found.Path, err)
 	}
+	in.Level = max(in.Level, state.Level)
 	in.Members, in.Partitions, in.Queues = state.Names(), state.Assignments(), slices.Collect(Catalog{state.Catalog}.All())
 	return in, nil
 }
@@ -79,8 +84,8 @@ func Dump(disk vfs.FS, dir string) ([]Entry, error) {
 	}
 	entries := []Entry{{
 		Path: found.Path, Index: found.Snapshot.Index, Term: found.Snapshot.Term, Committed: true,
-		Text: fmt.Sprintf("snapshot members=%s partitions=%d queues=%d",
-			strings.Join(texts(state.Names()), ","), len(state.Partitions), state.Catalog.Len()),
+		Text: fmt.Sprintf("snapshot members=%s partitions=%d queues=%d level=%d",
+			strings.Join(texts(state.Names()), ","), len(state.Partitions), state.Catalog.Len(), state.Level),
 	}}
 	for i, e := range found.Entries {
 		entries = append(entries, Entry{
@@ -119,12 +124,19 @@ func replay(contents journal.Contents) (*ledgerstate.State, error) {
 	if err != nil {
 		return nil, asFormat(err)
 	}
-	for _, e := range contents.Entries {
-		batch, err := decodeEntry(e)
-		if errors.Is(err, ErrFormat) {
-			return nil, err
-		}
-		_, _ = state.ApplyBatch(batch) // what fails here failed on every node
+	if err := applyAll(state, contents.Entries); err != nil {
+		return nil, err
 	}
 	return state, nil
+}
+
+func applyAll(state *ledgerstate.State, entries []*raftpb.Entry) error {
+	for _, e := range entries {
+		batch, err := decodeEntry(e)
+		if errors.Is(err, ErrFormat) {
+			return err
+		}
+		_, _ = state.ApplyBatch(batch) // what fails here fails on every node
+	}
+	return nil
 }

@@ -24,14 +24,18 @@ func (d *driver) tryFounding() error {
 		return nil
 	}
 	incarnations := map[cluster.NodeID]ledgerstate.Incarnation{d.config.Node: d.identity.Incarnation}
+	level := d.config.newestLevel
 	for _, m := range d.config.Members[1:] {
 		g := d.recentGreeting(m.Node)
 		if !g.GetBlank() || !d.sameMembers(g.Members) {
 			return nil
 		}
 		incarnations[m.Node] = ledgerstate.Incarnation(g.Incarnation)
+		level = min(level, newestLevelOf(g))
 	}
-	state, err := ledgerstate.Found(d.config.founding(cluster.ID(randomID()), incarnations))
+	founding := d.config.founding(cluster.ID(randomID()), incarnations)
+	founding.Level = level
+	state, err := ledgerstate.Found(founding)
 	if err != nil {
 		return err
 	}
@@ -42,7 +46,8 @@ func (d *driver) tryFounding() error {
 	if err := d.takeSeat(state, journal.Snapshot{Index: 1, Term: 1, State: encoded}); err != nil {
 		return err
 	}
-	d.log.Info("founded the cluster", "cluster", state.Cluster.String(), "partitions", len(state.Partitions), "replicas", state.Replicas)
+	d.log.Info("founded the cluster", "cluster", state.Cluster.String(), "partitions", len(state.Partitions), "replicas", state.Replicas,
+		"feature_level", state.Level)
 	return d.discover()
 }
 
@@ -51,6 +56,8 @@ func (d *driver) seekSeat(from cluster.NodeID, g *cslpb.Greeting) error {
 	switch record := g.Record; {
 	case record == nil:
 		return d.tryFounding()
+	case record.Member && cluster.Level(g.Level) > d.config.newestLevel:
+		return d.checkLevel(cluster.Level(g.Level), "the cluster")
 	case ledgerstate.Incarnation(record.Incarnation) != d.identity.Incarnation:
 		return nil
 	case record.Started:
@@ -88,7 +95,7 @@ func (s *seat) receiveNewcomer(node cluster.NodeID, g *cslpb.Greeting) error {
 	d := s.driver
 	m, member := s.state.Member(node)
 	switch c := d.discovery.contacts[node]; {
-	case !member:
+	case !member || newestLevelOf(g) < s.state.Level:
 	case m.Incarnation != ledgerstate.Incarnation(g.Incarnation):
 		s.placement.due = true
 	case g.WantsSnapshot && d.clock.Now() >= c.welcomeAgainAt:
@@ -113,11 +120,11 @@ func (d *driver) timeToSend(bytes int) time.Duration {
 
 // applicant returns the Join for a member that asks for a new Raft ID, if one does.
 // It must name the ID that it replaces, so a late greeting unseats nobody. Nor does
-// a second process that was given a running member's name.
+// a second process that was given a running member's name, or a build that is too old.
 func (s *seat) applicant() (ledgerstate.Command, bool) {
 	for _, m := range s.state.Members {
 		g := s.driver.recentGreeting(m.Node)
-		if g == nil || g.Replaces == nil || s.driver.taken(m.Node, cluster.RunID(g.Run)) {
+		if g == nil || g.Replaces == nil || newestLevelOf(g) < s.state.Level || s.driver.taken(m.Node, cluster.RunID(g.Run)) {
 			continue
 		}
 		join := ledgerstate.Command{

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/liveness"
+	"github.com/holdfast/holdfast/internal/nodedir"
 	"github.com/holdfast/holdfast/internal/panics"
 )
 
@@ -36,10 +37,16 @@ func Open(config Config) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
+	stores, _, err := nodedir.Stores(config.FS, config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	config.HasStores = config.HasStores || len(stores) > 0
 	run := cluster.RunID(randomID())
 	l := &Ledger{
 		monitor: liveness.Start(liveness.Config{
 			Transport: config.Transport, Run: run, Logger: config.Logger,
+			Levels:   liveness.Levels{Newest: config.newestLevel, Hold: config.HoldLevel},
 			Interval: config.Tuning.Heartbeat, Silence: config.Tuning.Silence,
 		}),
 		board:    newBoard(),

@@ -90,7 +90,10 @@ func checkRaft(m *raftpb.Message) error {
 		if m.GetType() != raftpb.MsgProp {
 			return nil
 		}
-		_, err := decodeEntry(m.Entries[0])
+		batch, err := decodeEntry(m.Entries[0])
+		if slices.ContainsFunc(batch.Commands, func(c ledgerstate.Command) bool { return c.Kind == ledgerstate.RaiseLevel }) {
+			return errors.New("only the leader may raise the feature level")
+		}
 		return err
 	case raftpb.MsgSnap:
 		state, err := ledgerstate.DecodeState(m.GetSnapshot().GetData())

@@ -26,6 +26,9 @@ func (d *driver) open() error {
 	if err != nil {
 		return err
 	}
+	if err := d.checkLevel(found.Level, d.config.Dir); err != nil {
+		return err
+	}
 	if node := found.Identity.Node; node != "" && node != d.config.Node {
 		return fmt.Errorf("%w: %s belongs to node %s, and this node is %s; give each node a folder of its own",
 			ErrForeign, d.config.Dir, node, d.config.Node)
@@ -66,7 +69,7 @@ func (d *driver) startOver(why string, rewound bool) error {
 
 func (d *driver) replace(identity journal.Identity) error {
 	identity.Node, identity.Incarnation = d.config.Node, ledgerstate.Incarnation(randomID())
-	if err := d.folder.Replace(journal.Contents{Identity: identity}); err != nil {
+	if err := d.folder.Replace(journal.Contents{Level: d.board.read().view.Level, Identity: identity}); err != nil {
 		return err
 	}
 	d.discovery.condemned = false
@@ -96,6 +99,7 @@ func (d *driver) takeUp(found *journal.Reading) (err error) {
 func (d *driver) takeSeat(state *ledgerstate.State, snapshot journal.Snapshot) error {
 	m, _ := state.Member(d.config.Node)
 	contents := journal.Contents{
+		Level:    state.Level,
 		Identity: journal.Identity{Node: m.Node, Incarnation: m.Incarnation, Cluster: state.Cluster, RaftID: m.RaftID},
 		Snapshot: snapshot,
 		Promise:  journal.Promise{Term: snapshot.Term, Commit: snapshot.Index},

@@ -55,7 +55,8 @@ func (s *seat) place() error {
 	}
 	p.due = false
 	p.planner.Timings = ledgerstate.Timings{Patience: tuning.Patience, Steady: tuning.Steady}
-	commands := s.valid(p.planner.Plan(s.state, s.survey(), s.driver.clock.Now()))
+	nodes := s.survey()
+	commands := s.valid(p.planner.Plan(s.state, nodes, s.driver.clock.Now()))
 
 	change, reconfigures := s.applicant()
 	if last := len(commands) - 1; last >= 0 && commands[last].Kind.Reconfigures() {
@@ -65,6 +66,9 @@ func (s *seat) place() error {
 		commands = commands[:last]
 	}
 	p.awaited = s.lastIndex()
+	if err := s.proposeLevel(nodes); err != nil {
+		return err
+	}
 	if len(commands) > 0 {
 		if err := s.proposePlanned(commands...); err != nil {
 			return err
@@ -139,7 +143,10 @@ func (s *seat) survey() []ledgerstate.Node {
 func nodesOf(peers []liveness.Peer) []ledgerstate.Node {
 	nodes := make([]ledgerstate.Node, len(peers))
 	for i, p := range peers {
-		nodes[i] = ledgerstate.Node{Node: p.Node, Alive: p.Alive, Unheard: p.Unheard, Run: p.Run, Report: p.Report}
+		nodes[i] = ledgerstate.Node{
+			Node: p.Node, Alive: p.Alive, Unheard: p.Unheard, Run: p.Run, Report: p.Report,
+			NewestLevel: p.Levels.Newest, HoldsLevel: p.Levels.Hold,
+		}
 	}
 	return nodes
 }

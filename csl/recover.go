@@ -63,6 +63,12 @@ func Recover(disk vfs.FS, dir string, options RecoverOptions) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", found.Path, err)
 	}
+	// A ledger that was set aside may be from before a rise, and the replicas from after it.
+	level, err := folder.Level()
+	if err != nil {
+		return err
+	}
+	state.Level = max(state.Level, level)
 	node := found.Identity.Node
 	floor := max(uint64(max(time.Now().Unix(), 0)), uint64(options.MinLease)+1)
 	losses, err := state.Recover(node, options.Survivors, floor)
@@ -112,6 +118,7 @@ func storeRecovered(folder journal.Folder, old journal.Contents, state *ledgerst
 		Index: old.Snapshot.Index + uint64(len(old.Entries)) + 1, Term: max(old.Promise.Term, old.Snapshot.Term) + 1, State: encoded,
 	}
 	return folder.Replace(journal.Contents{
+		Level:    state.Level,
 		Identity: journal.Identity{Node: m.Node, Incarnation: old.Identity.Incarnation, Cluster: state.Cluster, RaftID: m.RaftID},
 		Snapshot: at,
 		Promise:  journal.Promise{Term: at.Term, Commit: at.Index},

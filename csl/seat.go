@@ -116,9 +116,13 @@ func (s *seat) advance() error {
 			return err
 		}
 		if !s.raft.HasReady() {
-			return s.compactIfDue()
+			break
 		}
 	}
+	if err := s.raiseJournal(); err != nil {
+		return err
+	}
+	return s.compactIfDue()
 }
 
 func (s *seat) handle(ready raft.Ready) error {
@@ -200,7 +204,7 @@ func (s *seat) apply(entry *raftpb.Entry) error {
 		s.driver.proposals.noteApplied(batch.Serial, outcomes)
 	}
 	for i, c := range batch.Commands {
-		s.placement.due = s.placement.due || c.Kind < ledgerstate.CreateQueue
+		s.placement.due = s.placement.due || !c.Kind.OnQueue()
 		if outcomes[i].Err != nil {
 			if c.Run == s.driver.runID && errors.Is(outcomes[i].Err, ledgerstate.ErrRewound) {
 				return rewoundError{"the ledger has a later start of this node on record"}

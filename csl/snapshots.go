@@ -6,6 +6,7 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/journal"
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
@@ -38,7 +39,10 @@ func (s *seat) install(snapshot *raftpb.Snapshot, entries []*raftpb.Entry) error
 		return asFormat(err)
 	}
 	at := journal.Snapshot{Index: snapshot.GetMetadata().GetIndex(), Term: snapshot.GetMetadata().GetTerm(), State: snapshot.GetData()}
-	if err := s.rewrite(at, entries); err != nil {
+	if err := s.driver.checkLevel(state.Level, "the cluster"); err != nil {
+		return err
+	}
+	if err := s.rewrite(state.Level, at, entries); err != nil {
 		return err
 	}
 	s.state, s.applied, s.appliedTerm = state, at.Index, at.Term
@@ -46,9 +50,11 @@ func (s *seat) install(snapshot *raftpb.Snapshot, entries []*raftpb.Entry) error
 	return s.entries.ApplySnapshot(&raftpb.Snapshot{Metadata: s.metadata()})
 }
 
-func (s *seat) rewrite(at journal.Snapshot, entries []*raftpb.Entry) error {
+func (s *seat) rewrite(level cluster.Level, at journal.Snapshot, entries []*raftpb.Entry) error {
 	s.savedCommit, s.compacted = s.promise.Commit, at.Index
-	return s.driver.journal.Rewrite(journal.Contents{Identity: s.driver.identity, Snapshot: at, Promise: s.promise, Entries: entries})
+	return s.driver.journal.Rewrite(journal.Contents{
+		Level: level, Identity: s.driver.identity, Snapshot: at, Promise: s.promise, Entries: entries,
+	})
 }
 
 func (s *seat) compactIfDue() error {
@@ -56,21 +62,33 @@ func (s *seat) compactIfDue() error {
 	if grown == 0 || grown < every && !s.driver.journal.Overgrown(compactSlack) {
 		return nil
 	}
-	at, err := s.snapshot()
-	if err != nil {
-		return err
-	}
-	var tail []*raftpb.Entry
-	if last := s.lastIndex(); last > s.applied {
-		if tail, err = s.entries.Entries(s.applied+1, last+1, math.MaxUint64); err != nil {
-			return err
-		}
-	}
-	if err := s.rewrite(at, tail); err != nil {
+	if err := s.saveSnapshot(); err != nil {
 		return err
 	}
 	// The newest entries stay in memory, for followers that are only a moment behind.
 	return s.entries.Compact(s.applied - grown/8)
+}
+
+// saveSnapshot writes the journal again, as the present state and the entries after it.
+func (s *seat) saveSnapshot() error {
+	at, err := s.snapshot()
+	if err != nil {
+		return err
+	}
+	tail, err := s.unapplied()
+	if err != nil {
+		return err
+	}
+	return s.rewrite(s.state.Level, at, tail)
+}
+
+// unapplied returns the entries that have been synced and not yet applied.
+func (s *seat) unapplied() ([]*raftpb.Entry, error) {
+	last := s.lastIndex()
+	if last <= s.applied {
+		return nil, nil
+	}
+	return s.entries.Entries(s.applied+1, last+1, math.MaxUint64)
 }
 
 // lastIndex is that of the last entry that has been synced.

@@ -1,7 +1,10 @@
 package csl
 
 import (
+	"cmp"
+
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl/internal/liveness"
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
@@ -9,6 +12,8 @@ import (
 // started it lists no members and no partitions.
 type Status struct {
 	Cluster cluster.ID
+	// Level is the feature level, as in cluster.View.
+	Level cluster.Level
 	// Leader is the ledger's, or empty while there is none.
 	Leader cluster.NodeID
 	// Term counts the ledger's elections, and Applied its entries.
@@ -32,6 +37,10 @@ type MemberStatus struct {
 	Draining bool
 	Removing bool
 	Alive    bool
+	// NewestLevel is the highest feature level that the node's build understands, or zero
+	// if it has not been heard. HoldsLevel is set if it was started with Config.HoldLevel.
+	NewestLevel cluster.Level
+	HoldsLevel  bool
 	// Report is the last that was heard. Its slices must not be changed.
 	Report cluster.NodeReport
 }
@@ -48,18 +57,19 @@ type PartitionStatus struct {
 func (l *Ledger) Status() Status {
 	n := l.board.read()
 	status := Status{
-		Cluster: n.view.Cluster, Leader: n.leader, Term: n.term, Applied: n.applied,
+		Cluster: n.view.Cluster, Level: n.view.Level, Leader: n.leader, Term: n.term, Applied: n.applied,
 		Queues: n.state.Catalog.Len(), Rebalancing: n.state.Rebalancing,
 	}
-	peers := map[cluster.NodeID]cluster.Peer{}
+	peers := map[cluster.NodeID]liveness.Peer{}
 	for _, p := range l.monitor.Peers() {
-		peers[p.Node] = p.Peer
+		peers[p.Node] = p
 	}
 	for _, m := range n.state.Members {
+		levels := cmp.Or(n.greeted[m.Node], peers[m.Node].Levels)
 		status.Members = append(status.Members, MemberStatus{
 			Member: Member{Node: m.Node, Address: m.Address}, Joined: m.RaftID != 0, Voter: m.Voter,
 			Draining: m.Standing != ledgerstate.Serving, Removing: m.Standing == ledgerstate.Removing,
-			Alive: peers[m.Node].Alive, Report: peers[m.Node].Report,
+			Alive: peers[m.Node].Alive, Report: peers[m.Node].Report, NewestLevel: levels.Newest, HoldsLevel: levels.Hold,
 		})
 	}
 	for _, p := range n.state.Partitions {

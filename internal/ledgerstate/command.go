@@ -85,15 +85,19 @@ const (
 	UpdateQueue
 	// DeleteQueue removes Queue, if its ID still matches.
 	DeleteQueue
+
+	// RaiseLevel takes the cluster to Level.
+	RaiseLevel
 )
 
 var kindNames = [...]string{
 	"", "start", "join", "revoke", "promote", "demote", "add-member", "drain-member", "remove-member",
 	"keep-member", "expel", "add-partition", "name", "transfer", "register", "begin-move", "join-sets",
 	"finish-move", "abort-move", "forget", "rebalance", "balanced", "create-queue", "update-queue", "delete-queue",
+	"raise-level",
 }
 
-func (k Kind) known() bool { return k >= Start && k <= DeleteQueue }
+func (k Kind) known() bool { return k >= Start && int(k) < len(kindNames) }
 
 func (k Kind) String() string {
 	if !k.known() {
@@ -108,6 +112,9 @@ func (k Kind) Reconfigures() bool { return k == Join || k == Promote || k == Dem
 
 // OnPartition reports whether the kind changes one partition, in one lease.
 func (k Kind) OnPartition() bool { return k >= Name && k <= Forget }
+
+// OnQueue reports whether the kind changes one queue.
+func (k Kind) OnQueue() bool { return k >= CreateQueue && k <= DeleteQueue }
 
 // Command is one change to the ledger.
 type Command struct {
@@ -132,6 +139,8 @@ type Command struct {
 	// IfCatalog, unless zero, is the revision that the whole catalog must have.
 	IfCatalog Revision
 
+	Level cluster.Level
+
 	// Reason says, for the log, why placement chose the command. It is not stored.
 	Reason string
 }
@@ -150,8 +159,11 @@ func (c Command) String() string {
 	if c.Kind == BeginMove {
 		text += fmt.Sprintf(" from=%s to=%s", c.Move.From, c.Move.To)
 	}
-	if c.Kind >= CreateQueue {
+	if c.Kind.OnQueue() {
 		text += fmt.Sprintf(" queue=%q", c.Queue.Name)
+	}
+	if c.Kind == RaiseLevel {
+		text += fmt.Sprintf(" level=%d", c.Level)
 	}
 	return text
 }
@@ -161,6 +173,8 @@ func (s *State) Apply(c Command) error {
 	switch {
 	case !c.Kind.known():
 		return refuse("unknown command %s", c.Kind)
+	case c.Kind == RaiseLevel:
+		return s.raiseLevel(c.Level)
 	case c.Kind == AddMember:
 		return s.addMember(c)
 	case c.Kind <= Expel:

@@ -3,6 +3,7 @@ package ledgerstate
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -11,34 +12,33 @@ import (
 	"github.com/holdfast/holdfast/internal/ledgerstate/ledgerpb"
 )
 
-// version names the encoding of states and batches, and the meaning of commands.
-const version = 1
-
 // ErrVersion is for a state or a batch written by a release that this one does
 // not understand.
 var ErrVersion = errors.New("unknown ledger version")
 
-func checkVersion(got uint32) error {
-	switch got {
-	case version:
-		return nil
-	case 0:
+// checkVersion judges the version of a state or a batch, which is its feature level.
+func checkVersion(version uint32) error {
+	switch {
+	case version == 0:
 		return errors.New("no ledger version")
+	case cluster.Level(version) > cluster.NewestLevel:
+		return fmt.Errorf("%w %d: this release reads up to version %d", ErrVersion, version, cluster.NewestLevel)
 	}
-	return fmt.Errorf("%w %d: this release reads version %d", ErrVersion, got, version)
+	return nil
 }
 
 // Encode returns the batch as a log entry. It fails on text that is not UTF-8.
 func (b Batch) Encode() ([]byte, error) {
-	out := &ledgerpb.Batch{Version: version, Node: string(b.Node), Run: uint64(b.Run), Serial: b.Serial}
+	out := &ledgerpb.Batch{Version: uint32(b.Level()), Node: string(b.Node), Run: uint64(b.Run), Serial: b.Serial}
 	for _, c := range b.Commands {
 		command := &ledgerpb.Command{
 			Kind: uint32(c.Kind), Node: string(c.Node), Address: c.Address, Run: uint64(c.Run), Starts: c.Starts,
 			Incarnation: uint64(c.Incarnation), RaftId: uint64(c.RaftID), Rewound: c.Rewound,
 			Partition: uint32(c.Partition), Lease: uint64(c.Lease), Store: uint64(c.Store),
 			MoveFrom: string(c.Move.From), MoveTo: string(c.Move.To), Chosen: c.Chosen, IfCatalog: uint64(c.IfCatalog),
+			Level: uint32(c.Level),
 		}
-		if c.Kind >= CreateQueue {
+		if c.Kind.OnQueue() {
 			command.Queue = encodeQueue(c.Queue)
 		}
 		out.Commands = append(out.Commands, command)
@@ -57,7 +57,7 @@ func DecodeBatch(data []byte) (Batch, error) {
 	}
 	b := Batch{Node: cluster.NodeID(in.Node), Run: cluster.RunID(in.Run), Serial: in.Serial}
 	for _, c := range in.Commands {
-		if c.Kind < uint32(Start) || c.Kind > uint32(DeleteQueue) {
+		if c.Kind > math.MaxUint8 || !Kind(c.Kind).known() {
 			return Batch{}, fmt.Errorf("ledger entry: unknown command %d", c.Kind)
 		}
 		b.Commands = append(b.Commands, Command{
@@ -65,8 +65,11 @@ func DecodeBatch(data []byte) (Batch, error) {
 			Incarnation: Incarnation(c.Incarnation), RaftID: RaftID(c.RaftId), Rewound: c.Rewound,
 			Partition: cluster.PartitionID(c.Partition), Lease: cluster.LeaseID(c.Lease), Store: cluster.StoreID(c.Store),
 			Move:   Move{From: cluster.NodeID(c.MoveFrom), To: cluster.NodeID(c.MoveTo)},
-			Chosen: c.Chosen, Queue: decodeQueue(c.Queue), IfCatalog: Revision(c.IfCatalog),
+			Chosen: c.Chosen, Queue: decodeQueue(c.Queue), IfCatalog: Revision(c.IfCatalog), Level: cluster.Level(c.Level),
 		})
+	}
+	if b.Level() > cluster.Level(in.Version) {
+		return Batch{}, fmt.Errorf("ledger entry: a batch of version %d holds a command of level %d", in.Version, b.Level())
 	}
 	return b, nil
 }
@@ -85,7 +88,7 @@ func decodeQueue(q *ledgerpb.Queue) Queue {
 // Encode returns the state as a snapshot. Equal states have equal encodings.
 func (s *State) Encode() ([]byte, error) {
 	out := &ledgerpb.State{
-		Version: version, Cluster: uint64(s.Cluster), Replicas: uint32(s.Replicas), NextRaftId: uint64(s.NextRaftID),
+		Version: uint32(s.Level), Cluster: uint64(s.Cluster), Replicas: uint32(s.Replicas), NextRaftId: uint64(s.NextRaftID),
 		Rebalancing: s.Rebalancing, Revision: uint64(s.Catalog.revision),
 	}
 	for _, m := range s.Members {
@@ -142,7 +145,7 @@ func decodeState(data []byte) (*State, error) {
 		return nil, errors.New("its cluster ID, replica count or partition count is out of range")
 	}
 	s := &State{
-		Cluster: cluster.ID(in.Cluster), Replicas: int(in.Replicas), NextRaftID: RaftID(in.NextRaftId),
+		Cluster: cluster.ID(in.Cluster), Level: cluster.Level(in.Version), Replicas: int(in.Replicas), NextRaftID: RaftID(in.NextRaftId),
 		Rebalancing: in.Rebalancing, Catalog: Catalog{revision: Revision(in.Revision)},
 	}
 	for _, m := range in.Members {

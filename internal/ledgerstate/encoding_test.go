@@ -47,7 +47,7 @@ func TestImpossibleSnapshotsAreRefused(t *testing.T) {
 }
 
 func TestLaterVersionIsRefusedAsSuch(t *testing.T) {
-	data, err := proto.Marshal(&ledgerpb.State{Version: version + 1})
+	data, err := proto.Marshal(&ledgerpb.State{Version: uint32(cluster.NewestLevel + 1)})
 	require.NoError(t, err)
 	_, err = DecodeState(data)
 	require.ErrorIs(t, err, ErrVersion)

@@ -120,6 +120,8 @@ func (p Partition) retiring(node cluster.NodeID) bool {
 // out, so a plain copy of a State is a snapshot that later commands leave alone.
 type State struct {
 	Cluster cluster.ID
+	// Level is the feature level. It is stored as the encoding's version.
+	Level cluster.Level
 	// Replicas is how many copies a partition should have, given enough members.
 	Replicas   int
 	NextRaftID RaftID
@@ -142,6 +144,8 @@ type Founder struct {
 // Founding describes a new cluster.
 type Founding struct {
 	Cluster cluster.ID
+	// Level is the newest that all the members understand. Zero means this build's.
+	Level cluster.Level
 	// Members are in the operator's order. The first five vote.
 	Members    []Founder
 	Partitions int
@@ -161,7 +165,9 @@ func Found(f Founding) (*State, error) {
 	case f.Replicas < 1 || f.Replicas > len(f.Members):
 		return nil, refuse("with %d members a partition has 1 to %[1]d replicas, not %d", len(f.Members), f.Replicas)
 	}
-	s := &State{Cluster: f.Cluster, Replicas: f.Replicas, NextRaftID: 1, Catalog: Catalog{revision: 1}}
+	s := &State{
+		Cluster: f.Cluster, Level: cmp.Or(f.Level, cluster.NewestLevel), Replicas: f.Replicas, NextRaftID: 1, Catalog: Catalog{revision: 1},
+	}
 	for i, founder := range f.Members {
 		err := s.insertMember(Member{
 			Node: founder.Node, Address: founder.Address, Incarnation: founder.Incarnation,

@@ -14,6 +14,10 @@ type Node struct {
 	// Run is the one that sent Report.
 	Run    cluster.RunID
 	Report cluster.NodeReport
+	// NewestLevel is the highest feature level that Run understands, and HoldsLevel is
+	// set if it keeps the level from rising.
+	NewestLevel cluster.Level
+	HoldsLevel  bool
 	// Current is set while the node's copy of the ledger keeps up with the
 	// leader's. Only such a node is given a vote.
 	Current bool

@@ -316,6 +316,10 @@ type Greeting struct {
 	Incarnation uint64 `protobuf:"fixed64,5,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// Zero until the sender has a seat in a cluster.
 	Cluster uint64 `protobuf:"fixed64,6,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The highest feature level that the sender understands. The first release sends none.
+	NewestLevel uint32 `protobuf:"varint,14,opt,name=newest_level,json=newestLevel,proto3" json:"newest_level,omitempty"`
+	// The sender keeps the feature level from rising.
+	HoldsLevel bool `protobuf:"varint,15,opt,name=holds_level,json=holdsLevel,proto3" json:"holds_level,omitempty"`
 	// The rest of this group is set only by a sender with no seat.
 	Blank   bool     `protobuf:"varint,7,opt,name=blank,proto3" json:"blank,omitempty"`
 	Rewound bool     `protobuf:"varint,8,opt,name=rewound,proto3" json:"rewound,omitempty"`
@@ -325,8 +329,10 @@ type Greeting struct {
 	WantsSnapshot bool    `protobuf:"varint,11,opt,name=wants_snapshot,json=wantsSnapshot,proto3" json:"wants_snapshot,omitempty"`
 	// The rest is set only by a sender with a seat.
 	Record *Record `protobuf:"bytes,12,opt,name=record,proto3" json:"record,omitempty"`
-	// Why the ledger has no leader, if it has none.
-	Trouble       string `protobuf:"bytes,13,opt,name=trouble,proto3" json:"trouble,omitempty"`
+	// Why the receiver cannot join now, if it cannot. It completes "the sender is ...".
+	Trouble string `protobuf:"bytes,13,opt,name=trouble,proto3" json:"trouble,omitempty"`
+	// The cluster's feature level, as far as the sender knows.
+	Level         uint32 `protobuf:"varint,16,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +409,20 @@ func (x *Greeting) GetCluster() uint64 {
 	return 0
 }
 
+func (x *Greeting) GetNewestLevel() uint32 {
+	if x != nil {
+		return x.NewestLevel
+	}
+	return 0
+}
+
+func (x *Greeting) GetHoldsLevel() bool {
+	if x != nil {
+		return x.HoldsLevel
+	}
+	return false
+}
+
 func (x *Greeting) GetBlank() bool {
 	if x != nil {
 		return x.Blank
@@ -450,6 +470,13 @@ func (x *Greeting) GetTrouble() string {
 		return x.Trouble
 	}
 	return ""
+}
+
+func (x *Greeting) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // Record is what the sender's ledger says of the receiver.
@@ -720,14 +747,17 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	"\x05Entry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\"\n" +
 	"\freconfigures\x18\x02 \x01(\bR\freconfigures\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\x8c\x03\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xe6\x03\n" +
 	"\bGreeting\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12\x15\n" +
 	"\x06to_run\x18\x03 \x01(\x06R\x05toRun\x12\x1a\n" +
 	"\bquestion\x18\x04 \x01(\bR\bquestion\x12 \n" +
 	"\vincarnation\x18\x05 \x01(\x06R\vincarnation\x12\x18\n" +
-	"\acluster\x18\x06 \x01(\x06R\acluster\x12\x14\n" +
+	"\acluster\x18\x06 \x01(\x06R\acluster\x12!\n" +
+	"\fnewest_level\x18\x0e \x01(\rR\vnewestLevel\x12\x1f\n" +
+	"\vholds_level\x18\x0f \x01(\bR\n" +
+	"holdsLevel\x12\x14\n" +
 	"\x05blank\x18\a \x01(\bR\x05blank\x12\x18\n" +
 	"\arewound\x18\b \x01(\bR\arewound\x12\x18\n" +
 	"\amembers\x18\t \x03(\tR\amembers\x12\x1f\n" +
@@ -735,7 +765,8 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	" \x01(\x04H\x00R\breplaces\x88\x01\x01\x12%\n" +
 	"\x0ewants_snapshot\x18\v \x01(\bR\rwantsSnapshot\x12,\n" +
 	"\x06record\x18\f \x01(\v2\x14.holdfast.csl.RecordR\x06record\x12\x18\n" +
-	"\atrouble\x18\r \x01(\tR\atroubleB\v\n" +
+	"\atrouble\x18\r \x01(\tR\atrouble\x12\x14\n" +
+	"\x05level\x18\x10 \x01(\rR\x05levelB\v\n" +
 	"\t_replaces\"\xd1\x01\n" +
 	"\x06Record\x12 \n" +
 	"\fnext_raft_id\x18\x01 \x01(\x04R\n" +

@@ -36,6 +36,9 @@ type Promise struct {
 
 // Contents is all that a journal holds.
 type Contents struct {
+	// Level is the files' version: the feature level that a build must understand to
+	// open them. Writing never lowers it, so zero keeps the one that the folder has.
+	Level    cluster.Level
 	Identity Identity
 	Snapshot Snapshot
 	Promise  Promise
@@ -95,7 +98,7 @@ func (c *Contents) replay(save *cslpb.Save) bool {
 
 // encode returns a whole log that holds the contents.
 func (c Contents) encode() ([]byte, end, error) {
-	log, e := seal(logMagic, nil), end{length: headerSize}
+	log, e := seal(logMagic, c.Level, nil), end{length: headerSize}
 	log, err := e.appendRecord(log, c.Identity.record())
 	if err == nil {
 		log, err = e.appendRecord(log, &cslpb.Snapshot{Index: c.Snapshot.Index, Term: c.Snapshot.Term, State: c.Snapshot.State})

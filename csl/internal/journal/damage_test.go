@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
 	"github.com/holdfast/holdfast/filestore/vfs"
 )
@@ -73,7 +74,7 @@ func TestLaterFormatIsRefusedAndNotTakenForDamage(t *testing.T) {
 		data []byte
 		size int
 	}{{logPath, log, headerSize}, {markPath, mark, slotSize}} {
-		le.PutUint32(file.data[len(logMagic):], version+1)
+		le.PutUint32(file.data[len(logMagic):], uint32(cluster.NewestLevel+1))
 		le.PutUint32(file.data[file.size-4:], crc32.Checksum(file.data[:file.size-4], castagnoli))
 		fork := r.fork(0)
 		require.NoError(t, vfs.WriteFile(fork.mem, file.path, file.data))
@@ -138,14 +139,14 @@ func FuzzRecords(f *testing.F) {
 	f.Add(body(&cslpb.Identity{Node: "n1", RaftId: 1}), body(&cslpb.Snapshot{Index: 4, Term: 1, State: []byte("state")}),
 		body(&cslpb.Save{Term: 1, Commit: 4, FirstIndex: 5, Entries: entries}), body(&cslpb.Save{Term: 2, Commit: 5, FirstIndex: 6, Entries: entries}))
 	f.Fuzz(func(t *testing.T, identity, snapshot, first, second []byte) {
-		log, e := seal(logMagic, nil), end{length: headerSize}
+		log, e := seal(logMagic, cluster.Level1, nil), end{length: headerSize}
 		for _, body := range [][]byte{identity, snapshot, first, second} {
 			framed := append(le.AppendUint64(nil, uint64(len(body))), body...)
 			e.pass(framed)
 			le.PutUint32(framed[4:], e.chain)
 			log = append(log, framed...)
 		}
-		readsSoundly(t, log, mark{serial: 2, generation: 2, end: e}.encode())
+		readsSoundly(t, log, mark{level: cluster.Level1, serial: 2, generation: 2, end: e}.encode())
 	})
 }
 
@@ -153,6 +154,6 @@ func FuzzRecords(f *testing.F) {
 func FuzzMark(f *testing.F) {
 	_, log, slots := written(f)
 	f.Add(slots[len(markMagic)+4 : slotSize-4])
-	f.Add(mark{serial: 1, generation: 2, end: end{length: -1}}.encode()[len(markMagic)+4 : slotSize-4])
-	f.Fuzz(func(t *testing.T, body []byte) { readsSoundly(t, log, seal(markMagic, body)) })
+	f.Add(mark{level: cluster.Level1, serial: 1, generation: 2, end: end{length: -1}}.encode()[len(markMagic)+4 : slotSize-4])
+	f.Fuzz(func(t *testing.T, body []byte) { readsSoundly(t, log, seal(markMagic, cluster.Level1, body)) })
 }

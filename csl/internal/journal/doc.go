@@ -16,6 +16,10 @@
 //
 //	| "HFLMARK\n" | version: 4 | serial: 8 | generation: 8 | length: 8 | chain: 4 | checksum: 4 |
 //
+// The version is the cluster's feature level, so that an older build refuses the folder.
+// The header and the slots must keep their sizes in every version: an older build that
+// finds no checksum where it expects one takes the files for damaged, and sets them aside.
+//
 // Nothing is acknowledged until both the log and the mark are synced. So bad bytes
 // past the mark are a torn write and are cut, and any others are damage.
 package journal

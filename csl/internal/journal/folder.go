@@ -1,12 +1,15 @@
 package journal
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 )
 
@@ -49,11 +52,39 @@ func (f Folder) Aside() ([]string, error) {
 	return dirs, err
 }
 
+// Level returns the version of the newest journal that has a readable one, or zero.
+// The replicas beside it may hold records of that feature level.
+func (f Folder) Level() (cluster.Level, error) {
+	current, err := f.Current()
+	if err != nil {
+		return 0, err
+	}
+	aside, err := f.Aside()
+	if err != nil {
+		return 0, err
+	}
+	for _, dir := range append([]string{current}, aside...) {
+		switch found, err := Read(f.Disk, dir); {
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil:
+			return 0, err
+		case found.Level != 0:
+			return found.Level, nil
+		}
+	}
+	return 0, nil
+}
+
 // Replace atomically puts a new journal in force, and sets any other aside.
 func (f Folder) Replace(contents Contents) error {
 	if err := f.Tidy(); err != nil {
 		return err
 	}
+	level, err := f.Level()
+	if err != nil {
+		return err
+	}
+	contents.Level = max(contents.Level, level)
 	if err := f.Disk.Mkdir(f.path(draftName)); err != nil {
 		return err
 	}

@@ -7,11 +7,11 @@ import (
 	"hash/crc32"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/holdfast/holdfast/cluster"
 )
 
 const (
-	version = 1
-
 	logMagic   = "HFLEDGR\n"
 	headerSize = 16
 	// recordHeaderSize covers a record's length and checksum.
@@ -39,22 +39,23 @@ var (
 func logName(generation uint64) string { return fmt.Sprintf("log-%08d", generation) }
 
 // seal frames a header or a slot.
-func seal(magic string, body []byte) []byte {
-	block := append(le.AppendUint32([]byte(magic), version), body...)
+func seal(magic string, level cluster.Level, body []byte) []byte {
+	block := append(le.AppendUint32([]byte(magic), uint32(level)), body...)
 	return le.AppendUint32(block, crc32.Checksum(block, castagnoli))
 }
 
 // unseal returns the body of the block that data starts with. The version is
 // judged after the checksum, so that a flipped bit is damage and not a new format.
-func unseal(data []byte, magic string, size int) ([]byte, error) {
+func unseal(data []byte, magic string, size int) (cluster.Level, []byte, error) {
 	if len(data) < size || string(data[:len(magic)]) != magic ||
 		crc32.Checksum(data[:size-4], castagnoli) != le.Uint32(data[size-4:]) {
-		return nil, errBadBlock
+		return 0, nil, errBadBlock
 	}
-	if got := le.Uint32(data[len(magic):]); got != version {
-		return nil, fmt.Errorf("%w: version %d, and this release reads version %d; run a newer Holdfast", ErrFormat, got, version)
+	level := cluster.Level(le.Uint32(data[len(magic):]))
+	if level < cluster.Level1 || level > cluster.NewestLevel {
+		return 0, nil, fmt.Errorf("%w: version %d, and this release reads up to version %d; run a newer Holdfast", ErrFormat, level, cluster.NewestLevel)
 	}
-	return data[len(magic)+4 : size-4], nil
+	return level, data[len(magic)+4 : size-4], nil
 }
 
 // end is where a log stops, and the checksum that its next record continues.
@@ -99,19 +100,20 @@ func (e *end) pass(framed []byte) {
 
 // mark is the content of one slot.
 type mark struct {
+	level              cluster.Level
 	serial, generation uint64
 	end
 }
 
 func (m mark) encode() []byte {
 	body := le.AppendUint64(le.AppendUint64(le.AppendUint64(nil, m.serial), m.generation), uint64(m.length))
-	return seal(markMagic, le.AppendUint32(body, m.chain))
+	return seal(markMagic, m.level, le.AppendUint32(body, m.chain))
 }
 
 func decodeMark(slot []byte) (mark, error) {
-	body, err := unseal(slot, markMagic, slotSize)
+	level, body, err := unseal(slot, markMagic, slotSize)
 	if err != nil {
 		return mark{}, err
 	}
-	return mark{le.Uint64(body), le.Uint64(body[8:]), end{int64(le.Uint64(body[16:])), le.Uint32(body[24:])}}, nil
+	return mark{level, le.Uint64(body), le.Uint64(body[8:]), end{int64(le.Uint64(body[16:])), le.Uint32(body[24:])}}, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 )
 
@@ -56,7 +57,7 @@ func (j *Journal) resume(r *Reading) (err error) {
 			return err
 		}
 	}
-	j.mark.end = r.good
+	j.mark.level, j.mark.end = r.Level, r.good
 	return j.settle()
 }
 
@@ -68,6 +69,9 @@ func create(disk vfs.FS, dir string, contents Contents) (err error) {
 	}
 	return errors.Join(j.Rewrite(contents), j.Close())
 }
+
+// Level is the version of the log and of both slots of the mark.
+func (j *Journal) Level() cluster.Level { return j.mark.level }
 
 // Serial grows with every write, and every opening.
 func (j *Journal) Serial() uint64 { return j.mark.serial }
@@ -94,6 +98,7 @@ func (j *Journal) Save(promise Promise, entries []*raftpb.Entry) error {
 
 // Rewrite atomically replaces all that the journal holds.
 func (j *Journal) Rewrite(contents Contents) error {
+	contents.Level = max(contents.Level, j.mark.level, cluster.Level1)
 	log, end, err := contents.encode()
 	if err != nil {
 		return err
@@ -103,7 +108,7 @@ func (j *Journal) Rewrite(contents Contents) error {
 		return err
 	}
 	old := j.log
-	j.log, j.mark, j.base = file, mark{j.mark.serial, j.mark.generation + 1, end}, end.length
+	j.log, j.mark, j.base = file, mark{contents.Level, j.mark.serial, j.mark.generation + 1, end}, end.length
 	if old != nil {
 		if err := old.Close(); err != nil {
 			return err

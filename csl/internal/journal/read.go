@@ -116,7 +116,9 @@ func (r *Reading) readMark(disk vfs.FS) (slots int, err error) {
 		if err != nil {
 			return 0, fmt.Errorf("%s: %w", path, err)
 		}
-		if slots++; m.serial >= r.mark.serial {
+		slots++
+		r.Level = max(r.Level, m.level)
+		if m.serial >= r.mark.serial {
 			r.mark = m
 		}
 	}
@@ -124,7 +126,9 @@ func (r *Reading) readMark(disk vfs.FS) (slots int, err error) {
 }
 
 func (r *Reading) readLog(log []byte) error {
-	if _, err := unseal(log, logMagic, headerSize); errors.Is(err, errBadBlock) {
+	level, _, err := unseal(log, logMagic, headerSize)
+	r.Level = max(r.Level, level)
+	if errors.Is(err, errBadBlock) {
 		r.lose(r.Path, 0, "the header is damaged")
 	} else if err != nil {
 		return err

@@ -24,12 +24,14 @@ type heartbeat struct {
 	serial, revision, heldRevision uint64
 	report                         []byte
 	farewell                       bool
+	levels                         Levels
 }
 
 func (h heartbeat) encode() []byte {
 	return marshal(&heartbeatpb.Heartbeat{
 		Version: version, Run: uint64(h.run), Serial: h.serial, Revision: h.revision, Report: h.report,
 		HeldRun: uint64(h.heldRun), HeldRevision: h.heldRevision, Farewell: h.farewell,
+		NewestLevel: uint32(h.levels.Newest), HoldsLevel: h.levels.Hold,
 	})
 }
 
@@ -60,6 +62,7 @@ func decodeHeartbeat(payload []byte) (heartbeat, *cluster.NodeReport, error) {
 	h := heartbeat{
 		run: cluster.RunID(in.Run), serial: in.Serial, revision: in.Revision, report: in.Report,
 		heldRun: cluster.RunID(in.HeldRun), heldRevision: in.HeldRevision, farewell: in.Farewell,
+		levels: Levels{Newest: max(cluster.Level(in.NewestLevel), cluster.Level1), Hold: in.HoldsLevel},
 	}
 	if in.Report == nil {
 		return h, nil, nil

@@ -29,6 +29,14 @@ const (
 	DefaultSilence  = 800 * time.Millisecond
 )
 
+// Levels is what one run of a node says of feature levels. It never changes in a run.
+type Levels struct {
+	// Newest is the highest level that its build understands.
+	Newest cluster.Level
+	// Hold keeps the cluster's level from rising.
+	Hold bool
+}
+
 // Config describes a Monitor.
 type Config struct {
 	// Transport carries the heartbeats. The Monitor takes its heartbeat topic and
@@ -36,6 +44,8 @@ type Config struct {
 	Transport cluster.Transport
 	// Run identifies this start of the process. It must not be zero.
 	Run cluster.RunID
+	// Levels is sent in every heartbeat.
+	Levels Levels
 	// Interval is the time between heartbeats.
 	Interval time.Duration
 	// Silence is how long a peer may go unheard and still be alive. It stretches
@@ -50,6 +60,8 @@ type Peer struct {
 	cluster.Peer
 	// Run is the one that sent the report, or zero.
 	Run cluster.RunID
+	// Levels is what Run has said, or zero.
+	Levels Levels
 	// Fresh is set for a live node that is nowhere near being taken for dead.
 	Fresh bool
 	// Unheard is set for a node that has not yet had a fair chance to be heard.
@@ -127,12 +139,12 @@ func (m *Monitor) Peers() []Peer {
 	defer m.mu.Unlock()
 	peers := append(make([]Peer, 0, len(m.peers)+1), Peer{
 		Peer: cluster.Peer{Node: m.config.Transport.Self(), Alive: true, Report: m.own.report},
-		Run:  m.config.Run, Fresh: true,
+		Run:  m.config.Run, Levels: m.config.Levels, Fresh: true,
 	})
 	for node, p := range m.peers {
 		peers = append(peers, Peer{
 			Peer: cluster.Peer{Node: node, Alive: p.alive, Report: p.report},
-			Run:  p.run, Fresh: p.alive && p.quiet < m.config.Silence/2, Unheard: p.unheard(m.config.Silence),
+			Run:  p.run, Levels: p.levels, Fresh: p.alive && p.quiet < m.config.Silence/2, Unheard: p.unheard(m.config.Silence),
 		})
 	}
 	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Compare(a.Node, b.Node) })
@@ -194,7 +206,7 @@ func (m *Monitor) beat(chosen func(*peer) bool, farewell bool) {
 		}
 		h := heartbeat{
 			run: m.config.Run, serial: m.serial, revision: m.own.revision,
-			heldRun: p.run, heldRevision: p.revision, farewell: farewell,
+			heldRun: p.run, heldRevision: p.revision, farewell: farewell, levels: m.config.Levels,
 		}
 		if p.holds != m.own.revision {
 			h.report = m.own.encoding()

@@ -11,6 +11,7 @@ type peer struct {
 	alive bool
 	// run is the one last heard, and formerRun the one that it replaced.
 	run, formerRun cluster.RunID
+	levels         Levels
 	serial         uint64
 	report         cluster.NodeReport
 	// revision is that of report, and holds that of ours which the peer has.
@@ -32,7 +33,7 @@ func (p *peer) hear(h heartbeat, report *cluster.NodeReport, ownRun cluster.RunI
 	}
 	changed := p.alive == h.farewell || h.run != p.run
 	if h.run != p.run {
-		*p = peer{run: h.run, formerRun: p.run}
+		*p = peer{run: h.run, formerRun: p.run, levels: h.levels}
 	}
 	p.alive, p.serial, p.heardAt, p.quiet, p.bounces, p.holds = !h.farewell, h.serial, now, 0, 0, 0
 	if h.heldRun == ownRun {

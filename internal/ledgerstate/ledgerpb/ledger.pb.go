@@ -23,16 +23,17 @@ const (
 
 // State is the whole ledger, as held in a snapshot.
 type State struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	Cluster       uint64                 `protobuf:"fixed64,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Replicas      uint32                 `protobuf:"varint,3,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	NextRaftId    uint64                 `protobuf:"varint,4,opt,name=next_raft_id,json=nextRaftId,proto3" json:"next_raft_id,omitempty"`
-	Rebalancing   bool                   `protobuf:"varint,5,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
-	Members       []*Member              `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
-	Partitions    []*Partition           `protobuf:"bytes,7,rep,name=partitions,proto3" json:"partitions,omitempty"`
-	Revision      uint64                 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
-	Queues        []*Queue               `protobuf:"bytes,9,rep,name=queues,proto3" json:"queues,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster's feature level.
+	Version       uint32       `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Cluster       uint64       `protobuf:"fixed64,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Replicas      uint32       `protobuf:"varint,3,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	NextRaftId    uint64       `protobuf:"varint,4,opt,name=next_raft_id,json=nextRaftId,proto3" json:"next_raft_id,omitempty"`
+	Rebalancing   bool         `protobuf:"varint,5,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
+	Members       []*Member    `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	Partitions    []*Partition `protobuf:"bytes,7,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Revision      uint64       `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
+	Queues        []*Queue     `protobuf:"bytes,9,rep,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -516,12 +517,13 @@ func (x *Queue) GetSettings() []byte {
 
 // Batch is one entry of the consensus log.
 type Batch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	Run           uint64                 `protobuf:"fixed64,3,opt,name=run,proto3" json:"run,omitempty"`
-	Serial        uint64                 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
-	Commands      []*Command             `protobuf:"bytes,5,rep,name=commands,proto3" json:"commands,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The lowest feature level that has all of the commands.
+	Version       uint32     `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Node          string     `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Run           uint64     `protobuf:"fixed64,3,opt,name=run,proto3" json:"run,omitempty"`
+	Serial        uint64     `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	Commands      []*Command `protobuf:"bytes,5,rep,name=commands,proto3" json:"commands,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -609,6 +611,7 @@ type Command struct {
 	Chosen        bool                   `protobuf:"varint,14,opt,name=chosen,proto3" json:"chosen,omitempty"`
 	Queue         *Queue                 `protobuf:"bytes,15,opt,name=queue,proto3" json:"queue,omitempty"`
 	IfCatalog     uint64                 `protobuf:"varint,16,opt,name=if_catalog,json=ifCatalog,proto3" json:"if_catalog,omitempty"`
+	Level         uint32                 `protobuf:"varint,17,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -755,6 +758,13 @@ func (x *Command) GetIfCatalog() uint64 {
 	return 0
 }
 
+func (x *Command) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 var File_holdfast_internal_ledgerstate_ledgerpb_ledger_proto protoreflect.FileDescriptor
 
 const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
@@ -816,7 +826,7 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x10\n" +
 	"\x03run\x18\x03 \x01(\x06R\x03run\x12\x16\n" +
 	"\x06serial\x18\x04 \x01(\x04R\x06serial\x124\n" +
-	"\bcommands\x18\x05 \x03(\v2\x18.holdfast.ledger.CommandR\bcommands\"\xaf\x03\n" +
+	"\bcommands\x18\x05 \x03(\v2\x18.holdfast.ledger.CommandR\bcommands\"\xc5\x03\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
@@ -835,7 +845,8 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	"\x06chosen\x18\x0e \x01(\bR\x06chosen\x12,\n" +
 	"\x05queue\x18\x0f \x01(\v2\x16.holdfast.ledger.QueueR\x05queue\x12\x1d\n" +
 	"\n" +
-	"if_catalog\x18\x10 \x01(\x04R\tifCatalogBAZ?github.com/holdfast/holdfast/internal/ledgerstate/ledgerpbb\x06proto3"
+	"if_catalog\x18\x10 \x01(\x04R\tifCatalog\x12\x14\n" +
+	"\x05level\x18\x11 \x01(\rR\x05levelBAZ?github.com/holdfast/holdfast/internal/ledgerstate/ledgerpbb\x06proto3"
 
 var (
 	file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescOnce sync.Once

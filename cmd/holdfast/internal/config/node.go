@@ -76,6 +76,7 @@ func (n *Node) addShared(dir string) {
 	flags.Var(&n.reserve, "reserve", "disk space set aside so that a full disk can still be drained")
 	flags.StringVar(&c.NATSConfig, "nats-config", "", "NATS configuration `file` with TLS, users and limits for the embedded server")
 	flags.StringVar(&n.httpPasswordFile, "http-password-file", "", "`file` with a password for all of --http but the health checks")
+	flags.BoolVar(&c.HoldLevel, "hold-level", false, "keep the cluster's feature level from rising, so that an upgrade can be undone")
 	flags.BoolVar(&c.Insecure, "insecure", false, "allow listening beyond loopback with no authentication")
 	flags.BoolVar(&c.Profiling, "pprof", false, "serve Go profiles under /debug/pprof/")
 	flags.Var(&n.logLevel, "log-level", "least severe level to log")

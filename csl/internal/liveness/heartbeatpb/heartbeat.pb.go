@@ -35,7 +35,11 @@ type Heartbeat struct {
 	HeldRun      uint64 `protobuf:"fixed64,6,opt,name=held_run,json=heldRun,proto3" json:"held_run,omitempty"`
 	HeldRevision uint64 `protobuf:"varint,7,opt,name=held_revision,json=heldRevision,proto3" json:"held_revision,omitempty"`
 	// Farewell marks a run's last heartbeat.
-	Farewell      bool `protobuf:"varint,8,opt,name=farewell,proto3" json:"farewell,omitempty"`
+	Farewell bool `protobuf:"varint,8,opt,name=farewell,proto3" json:"farewell,omitempty"`
+	// The highest feature level that the run understands. The first release sends none.
+	NewestLevel uint32 `protobuf:"varint,9,opt,name=newest_level,json=newestLevel,proto3" json:"newest_level,omitempty"`
+	// The run keeps the feature level from rising.
+	HoldsLevel    bool `protobuf:"varint,10,opt,name=holds_level,json=holdsLevel,proto3" json:"holds_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -122,6 +126,20 @@ func (x *Heartbeat) GetHeldRevision() uint64 {
 func (x *Heartbeat) GetFarewell() bool {
 	if x != nil {
 		return x.Farewell
+	}
+	return false
+}
+
+func (x *Heartbeat) GetNewestLevel() uint32 {
+	if x != nil {
+		return x.NewestLevel
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetHoldsLevel() bool {
+	if x != nil {
+		return x.HoldsLevel
 	}
 	return false
 }
@@ -406,7 +424,7 @@ var File_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto protoreflect
 
 const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = "" +
 	"\n" +
-	":holdfast/csl/internal/liveness/heartbeatpb/heartbeat.proto\x12\x12holdfast.heartbeat\"\xef\x01\n" +
+	":holdfast/csl/internal/liveness/heartbeatpb/heartbeat.proto\x12\x12holdfast.heartbeat\"\xb3\x02\n" +
 	"\tHeartbeat\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12\x16\n" +
@@ -415,7 +433,11 @@ const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = 
 	"\x06report\x18\x05 \x01(\fH\x00R\x06report\x88\x01\x01\x12\x19\n" +
 	"\bheld_run\x18\x06 \x01(\x06R\aheldRun\x12#\n" +
 	"\rheld_revision\x18\a \x01(\x04R\fheldRevision\x12\x1a\n" +
-	"\bfarewell\x18\b \x01(\bR\bfarewellB\t\n" +
+	"\bfarewell\x18\b \x01(\bR\bfarewell\x12!\n" +
+	"\fnewest_level\x18\t \x01(\rR\vnewestLevel\x12\x1f\n" +
+	"\vholds_level\x18\n" +
+	" \x01(\bR\n" +
+	"holdsLevelB\t\n" +
 	"\a_report\"\xbd\x01\n" +
 	"\x06Report\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x1a\n" +
