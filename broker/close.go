@@ -56,6 +56,7 @@ func (n *Node) closeParts(ctx context.Context) (err error) {
 		n.network.close()
 	}
 	err = errors.Join(err, n.closeHTTP())
+	n.metrics.Unregister()
 	n.routines.Wait()
 	if n.lock != nil {
 		err = errors.Join(err, n.lock.Close())

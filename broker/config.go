@@ -2,7 +2,6 @@ package broker
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -10,18 +9,20 @@ import (
 	"strconv"
 
 	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/bytesize"
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 	"github.com/holdfast/holdfast/internal/natsserver"
 	"github.com/holdfast/holdfast/internal/nodehook"
+	"github.com/holdfast/holdfast/internal/setting"
 	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// Config describes one node. Name, Members and Dir are required. Errors name a
-// setting by its flag of the holdfast node command.
+// Config describes one node. Name, Members and Dir are required.
 type Config struct {
 	// Name is this node's, and one of Members.
 	Name cluster.NodeID
@@ -70,6 +71,16 @@ type Config struct {
 	Insecure bool
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
+	// Metrics, if set, has the node's metrics from Start until Close. Each carries Name
+	// as its "node" label, so nodes with different names can share a registry. The
+	// node's own /metrics is served either way, and shows nothing else from Metrics.
+	Metrics prometheus.Registerer
+
+	// LedgerTuning and StorageTuning hold timings and sizes that few programs need to
+	// change. A zero field takes its default. Give every member the same.
+	LedgerTuning  csl.Tuning
+	StorageTuning storagemgr.Tuning
+
 	// Hooks is for this module's own commands and tests. Leave it nil.
 	Hooks *nodehook.Hooks
 }
@@ -108,25 +119,27 @@ func (c Config) Check() error {
 	}
 	switch {
 	case c.Dir == "":
-		return errors.New("--dir is missing: name a folder for this node's data")
+		return setting.Errorf("%s is missing: name a folder for this node's data", setting.Dir)
 	case c.Partitions < 1 || c.Partitions > ledgerstate.MaxPartitions:
-		return fmt.Errorf("--partitions is %d, and must be 1 to %d", c.Partitions, ledgerstate.MaxPartitions)
+		return setting.Errorf("%s is %d, and must be 1 to %d", setting.Partitions, c.Partitions, ledgerstate.MaxPartitions)
 	case c.Replicas < 1 || c.Replicas > len(c.Members):
-		return fmt.Errorf("--replicas is %d, and must be 1 to %d, the number of members", c.Replicas, len(c.Members))
+		return setting.Errorf("%s is %d, and must be 1 to %d, the number of members", setting.Replicas, c.Replicas, len(c.Members))
 	case c.Reserve != 0 && c.Reserve < minReserve:
-		return fmt.Errorf("--reserve is %d bytes, and must be at least %v; give a unit, as in 128MiB", c.Reserve, bytesize.Size(minReserve))
+		return setting.Errorf("%s is %d bytes, and must be at least %dKiB; %s", setting.Reserve, c.Reserve, minReserve>>10,
+			setting.Either{Go: "0 is the default of 128MiB", Command: "give a unit, as in 128MiB"})
 	}
 	if err := wire.Prefix(c.Prefix).Validate(); err != nil {
-		return fmt.Errorf("--prefix: %w", err)
+		return setting.Errorf("%s: %w", setting.Prefix, err)
 	}
-	if err := c.checkHTTP(); err != nil {
+	if err := cmp.Or(c.checkHTTP(), c.checkTuning()); err != nil {
 		return err
 	}
 	if c.NATS == "" {
 		return natsserver.Check(c.embedded())
 	}
 	if c.NATSConfig != "" || c.PeerSecret != "" || c.PeerListen != "" {
-		return errors.New("--nats-config, --peer-secret-file and --peer-listen are for the embedded NATS server; leave them out with --nats")
+		return setting.Errorf("%s, %s and %s are for the embedded NATS server; leave them out with %s",
+			setting.NATSConfig, setting.PeerSecret, setting.PeerListen, setting.NATS)
 	}
 	return checkURLs(c.NATS)
 }
@@ -134,19 +147,20 @@ func (c Config) Check() error {
 func (c Config) checkMembers() error {
 	switch {
 	case c.Name == "":
-		return errors.New("--name is missing: say which of --members this node is")
+		return setting.Errorf("%s is missing: say which of %s this node is", setting.Name, setting.Members)
 	case len(c.Members) == 0:
-		return fmt.Errorf("--members is missing: list every node, as in %s=127.0.0.1:6221,n2=127.0.0.1:6222", c.Name)
+		return setting.Errorf("%s is missing: list every node, %s", setting.Members,
+			setting.Either{Go: "this one included", Command: "as in " + string(c.Name) + "=127.0.0.1:6221,n2=127.0.0.1:6222"})
 	case len(c.Members) > ledgerstate.MaxMembers:
-		return fmt.Errorf("--members lists %d nodes, and the limit is %d", len(c.Members), ledgerstate.MaxMembers)
+		return setting.Errorf("%s lists %d nodes, and the limit is %d", setting.Members, len(c.Members), ledgerstate.MaxMembers)
 	}
 	for i, m := range c.Members {
 		if err := c.checkMember(m, c.Members[:i]); err != nil {
-			return fmt.Errorf("--members: %w", err)
+			return setting.Errorf("%s: %w", setting.Members, err)
 		}
 	}
 	if !slices.Contains(c.names(), c.Name) {
-		return fmt.Errorf("--name %.80q is not one of --members, which are %v", c.Name, c.names())
+		return setting.Errorf("%s %.80q is not one of %s, which are %v", setting.Name, c.Name, setting.Members, c.names())
 	}
 	return nil
 }
@@ -165,18 +179,20 @@ func (c Config) checkMember(m Member, earlier []Member) error {
 	}
 	switch {
 	case c.NATS != "" && m.Address != "":
-		return fmt.Errorf("%s has an address, but with --nats the members are names alone", m.Name)
+		return setting.Errorf("%s has an address, but with %s the members are names alone", m.Name, setting.NATS)
 	case c.NATS != "" || c.Hooks.Server != nil || m.Address == "" && len(c.Members) == 1:
 		return nil
 	case m.Address == "":
-		return fmt.Errorf("%s has no address; write %[1]s=host:port, or pass --nats to use an existing NATS", m.Name)
+		return setting.Errorf("%s has no address; %s, or %s to use an existing NATS", m.Name,
+			setting.Either{Go: "give its Address as host:port", Command: "write " + string(m.Name) + "=host:port"}, setting.Set(setting.NATS))
 	}
 	host, port, ok := splitAddress(m.Address)
 	switch {
 	case !ok || port == 0 && len(c.Members) > 1:
 		return fmt.Errorf("the address of %s, %.80q, is not a host and port such as 127.0.0.1:6221", m.Name, m.Address)
 	case host == "" || net.ParseIP(host).IsUnspecified():
-		return fmt.Errorf("the other members cannot dial %s at %s; give its real address, and bind every interface with --peer-listen", m.Name, m.Address)
+		return setting.Errorf("the other members cannot dial %s at %s; give its real address, and bind every interface with %s",
+			m.Name, m.Address, setting.PeerListen)
 	}
 	return nil
 }
@@ -184,15 +200,16 @@ func (c Config) checkMember(m Member, earlier []Member) error {
 func (c Config) checkHTTP() error {
 	if c.HTTP == "" {
 		if c.Profiling {
-			return errors.New("--pprof needs --http")
+			return setting.Errorf("%s needs %s", setting.Profiling, setting.HTTP)
 		}
 		return nil
 	}
 	if _, _, ok := splitAddress(c.HTTP); !ok {
-		return fmt.Errorf("--http: %.80q is not a host and port, such as 127.0.0.1:8222", c.HTTP)
+		return setting.Errorf("%s: %.80q is not a host and port, such as 127.0.0.1:8222", setting.HTTP, c.HTTP)
 	}
 	if !c.Insecure && c.HTTPPassword == "" && !natsserver.IsLoopback(c.HTTP) {
-		return fmt.Errorf("--http %s is open to the network, and needs no credentials: pass --http-password-file, or --insecure", c.HTTP)
+		return setting.Errorf("%s %s is open to the network, and needs no credentials: %s, or %s",
+			setting.HTTP, c.HTTP, setting.Set(setting.HTTPPassword), setting.Insecure)
 	}
 	return nil
 }

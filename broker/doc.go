@@ -1,6 +1,8 @@
 // Package broker runs one Holdfast node: durable, replicated queues that any NATS
 // client can use.
 //
+// For a test, [github.com/holdfast/holdfast/broker/brokertest] starts one in a line.
+//
 // A node joins up four things: NATS, embedded or existing; the ledger, which says
 // who leads what; the storage manager, which replicates each partition; and the
 // queues, which are the partitions' state machines. Its folder holds

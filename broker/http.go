@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"errors"
 	"log/slog"
 	"net"
@@ -13,7 +12,23 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/metrics"
 	"github.com/holdfast/holdfast/broker/internal/web"
 	"github.com/holdfast/holdfast/internal/natsserver"
+	"github.com/holdfast/holdfast/internal/setting"
 )
+
+func (n *Node) registerMetrics() error {
+	if n.config.Metrics == nil {
+		return nil
+	}
+	err := n.metrics.Register(n.config.Metrics)
+	if _, taken := errors.AsType[prometheus.AlreadyRegisteredError](err); taken {
+		return setting.Errorf("%s already has a running node named %s; close that, or give each cluster a label of its own with prometheus.WrapRegistererWith: %w",
+			setting.Metrics, n.config.Name, err)
+	}
+	if err != nil {
+		return setting.Errorf("%s: %w", setting.Metrics, err)
+	}
+	return nil
+}
 
 // listenHTTP takes the port early, so that a taken one stops a node before it has
 // told its peers anything. Requests wait until serveHTTP.
@@ -23,21 +38,21 @@ func (n *Node) listenHTTP() error {
 	}
 	listener, err := net.Listen("tcp", n.config.HTTP)
 	if err != nil {
-		return natsserver.ListenError("HTTP", "--http", n.config.HTTP, err)
+		return natsserver.ListenError("HTTP", setting.HTTP, n.config.HTTP, err)
 	}
 	n.listener = listener
 	return nil
 }
 
 func (n *Node) serveHTTP() {
-	scrape := n.metrics.Register(cmp.Or(n.config.Hooks.Metrics, prometheus.NewRegistry()), n.sample)
+	n.metrics.SampleWith(n.sample)
 	if n.listener == nil {
 		return
 	}
 	n.http = &http.Server{
 		Handler: web.Handler(web.Config{
 			Ready: n.Ready, Degraded: n.manager.Degraded, Status: n.status, Transitions: n.journal.Recent,
-			Queues: n.queues.List, Metrics: scrape, Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
+			Queues: n.queues.List, Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
 		}),
 		ReadTimeout: 10 * time.Second,
 		// A profile extends this by its own length.

@@ -16,8 +16,9 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/serve"
 	"github.com/holdfast/holdfast/cluster/natsnet"
-	"github.com/holdfast/holdfast/internal/natsauth"
 	"github.com/holdfast/holdfast/internal/natsserver"
+	"github.com/holdfast/holdfast/internal/natsurl"
+	"github.com/holdfast/holdfast/internal/setting"
 )
 
 const complaintInterval = 30 * time.Second
@@ -46,7 +47,7 @@ func openNetwork(config Config) (*network, error) {
 	connect := func(_ natsserver.Purpose, options ...nats.Option) (*nats.Conn, error) {
 		return nats.Connect(config.NATS, slices.Concat(config.NATSOptions, options)...)
 	}
-	n.url = natsauth.Redact(config.NATS)
+	n.url = natsurl.Redact(config.NATS)
 	var err error
 	if config.NATS == "" {
 		if config.Hooks.Server == nil {
@@ -147,7 +148,7 @@ func checkURLs(urls string) error {
 		}
 		parsed, err := url.Parse(text)
 		if err != nil || parsed.Hostname() == "" || !slices.Contains([]string{"nats", "tls", "ws", "wss"}, parsed.Scheme) {
-			return fmt.Errorf("--nats: entry %d is not a URL such as nats://127.0.0.1:4222", i+1)
+			return setting.Errorf("%s: entry %d is not a URL such as nats://127.0.0.1:4222", setting.NATS, i+1)
 		}
 	}
 	return nil

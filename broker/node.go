@@ -22,6 +22,7 @@ import (
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/nodehook"
 	"github.com/holdfast/holdfast/internal/release"
+	"github.com/holdfast/holdfast/internal/setting"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -67,7 +68,7 @@ func Start(config Config) (*Node, error) {
 		config: config, logger: config.Logger, metrics: metrics.New(config.Name),
 		stopping: make(chan struct{}), failed: make(chan struct{}),
 	}
-	for _, step := range []func() error{n.lockFolder, n.listenHTTP, n.connect, n.openLedger, n.openQueues} {
+	for _, step := range []func() error{n.lockFolder, n.registerMetrics, n.listenHTTP, n.connect, n.openLedger, n.openQueues} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, n.kill())
 		}
@@ -90,9 +91,9 @@ func (n *Node) lockFolder() error {
 	}
 	switch {
 	case errors.Is(err, vfs.ErrLocked):
-		return fmt.Errorf("the folder %s is %w; stop that, or give this node its own --dir", dir, vfs.ErrLocked)
+		return setting.Errorf("the folder %s is %w; stop that, or give this node its own %s", dir, vfs.ErrLocked, setting.Dir)
 	case err != nil:
-		return fmt.Errorf("cannot use --dir %s: %w", dir, err)
+		return setting.Errorf("cannot use %s %s: %w", setting.Dir, dir, err)
 	}
 	return nil
 }
@@ -130,7 +131,7 @@ func (n *Node) openLedger() (err error) {
 	n.ledger, err = csl.Open(csl.Config{
 		Node: c.Name, Members: members, Dir: c.Dir, FS: n.reserve.FS(), Transport: n.peers,
 		HoldLevel:  c.HoldLevel,
-		Partitions: c.Partitions, Replicas: c.Replicas, HasStores: hasStores, Logger: n.logger, Tuning: c.Hooks.Ledger,
+		Partitions: c.Partitions, Replicas: c.Replicas, HasStores: hasStores, Logger: n.logger, Tuning: c.LedgerTuning,
 	})
 	return err
 }
@@ -145,7 +146,7 @@ func (n *Node) openQueues() (err error) {
 	}
 	n.manager, err = storagemgr.Open(storagemgr.Config{
 		Dir: c.Dir, Reserve: n.reserve, Ledger: n.ledger, Transport: n.peers, NewMachine: n.newMachine,
-		Logger: n.logger, Observer: n.metrics.Observer(), Tuning: c.Hooks.Storage,
+		Logger: n.logger, Observer: n.metrics.Observer(), Tuning: c.StorageTuning,
 	})
 	if err != nil {
 		return err

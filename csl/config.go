@@ -77,6 +77,25 @@ type Tuning struct {
 // tick is the period of the ledger's own clock, and of Raft's heartbeats.
 func (t Tuning) tick() time.Duration { return 2 * t.Heartbeat }
 
+func (t Tuning) withDefaults() Tuning {
+	t.Heartbeat = cmp.Or(t.Heartbeat, liveness.DefaultInterval)
+	t.Silence = cmp.Or(t.Silence, liveness.DefaultSilence)
+	t.CompactAfter = cmp.Or(t.CompactAfter, 4096)
+	return t
+}
+
+// Validate reports what Open would refuse in t.
+func (t Tuning) Validate() error {
+	t = t.withDefaults()
+	switch {
+	case t.Heartbeat < time.Millisecond || t.Silence < 2*t.Heartbeat:
+		return fmt.Errorf("a Heartbeat of %v and a Silence of %v: the first must be at least 1ms, and the second at least twice that", t.Heartbeat, t.Silence)
+	case t.Patience < 0 || t.Steady < 0 || t.CompactAfter < 0:
+		return errors.New("the ledger's tuning must not be negative")
+	}
+	return nil
+}
+
 // complete returns the config with its defaults, or says what is wrong with it.
 func (c Config) complete() (Config, error) {
 	c.Members = slices.Clone(c.Members)
@@ -87,12 +106,9 @@ func (c Config) complete() (Config, error) {
 	if c.FS == nil {
 		c.FS = vfs.OS()
 	}
-	t := &c.Tuning
-	t.Heartbeat = cmp.Or(t.Heartbeat, liveness.DefaultInterval)
-	t.Silence = cmp.Or(t.Silence, liveness.DefaultSilence)
-	t.CompactAfter = cmp.Or(t.CompactAfter, 4096)
+	c.Tuning = c.Tuning.withDefaults()
 
-	if err := c.Node.Validate(); err != nil {
+	if err := cmp.Or(c.Node.Validate(), c.Tuning.Validate()); err != nil {
 		return c, err
 	}
 	switch {
@@ -102,10 +118,6 @@ func (c Config) complete() (Config, error) {
 		return c, fmt.Errorf("the ledger needs the transport of node %s", c.Node)
 	case !slices.Contains(c.names(), c.Node):
 		return c, fmt.Errorf("node %s is not among the members %v", c.Node, c.names())
-	case t.Heartbeat < time.Millisecond || t.Silence < 2*t.Heartbeat:
-		return c, fmt.Errorf("a heartbeat of %v and a silence of %v: the first must be at least 1ms, and the second at least twice that", t.Heartbeat, t.Silence)
-	case t.Patience < 0 || t.Steady < 0 || t.CompactAfter < 0:
-		return c, errors.New("the ledger's tuning must not be negative")
 	}
 	for _, m := range c.Members {
 		if err := m.validate(); err != nil {

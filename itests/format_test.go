@@ -187,7 +187,7 @@ func writeFirstFormat(t *testing.T) {
 	dir, checkpointEvery, compactAfter := t.TempDir(), int64(1), 4
 	c := Start(t, 3, Partitions(2), inFolder(dir),
 		Tuned(func(tuning *storagemgr.Tuning) { tuning.CheckpointEvery = checkpointEvery }),
-		Configure(func(config *broker.Config) { config.Hooks.Ledger.CompactAfter = compactAfter }))
+		Configure(func(config *broker.Config) { config.LedgerTuning.CompactAfter = compactAfter }))
 	stored := func(n *Node, id cluster.PartitionID) filestore.Verdict {
 		// Read under a running node, the store may look damaged, but its checkpoint is whole.
 		verdict, _ := filestore.Verify(vfs.OS(), filepath.Join(dir, string(n.Name), "partitions", fmt.Sprint(id)), nil)

@@ -57,7 +57,7 @@ func Partitions(count int) Option { return Configure(func(c *broker.Config) { c.
 
 // Tuned changes the storage manager's tuning. Segments are 256 KiB unless it says otherwise.
 func Tuned(change func(*storagemgr.Tuning)) Option {
-	return Configure(func(c *broker.Config) { change(&c.Hooks.Storage) })
+	return Configure(func(c *broker.Config) { change(&c.StorageTuning) })
 }
 
 // MemDisks gives each node a disk in memory, which can lose power, fill and rot.

@@ -80,6 +80,7 @@ func (n *Node) Start() (err error) {
 	config := broker.Config{
 		Name: n.Name, Members: n.members, Dir: n.Dir, Listen: n.listen, HTTP: n.HTTP,
 		NATS: c.setup.external, Partitions: 1, Reserve: 2 << 20, Logger: c.log.logger(),
+		StorageTuning: storagemgr.Tuning{SegmentSize: 256 << 10},
 		Hooks: &nodehook.Hooks{
 			FS: vfs.Intercept(disk, func(op vfs.Op) error {
 				if f := n.onDisk.get(); f != nil {
@@ -96,7 +97,6 @@ func (n *Node) Start() (err error) {
 			WrapMachine: func(id cluster.PartitionID, inner storagemgr.StateMachine) storagemgr.StateMachine {
 				return &witness{StateMachine: inner, node: n, partition: id}
 			},
-			Storage: storagemgr.Tuning{SegmentSize: 256 << 10},
 			Started: func(parts nodehook.Parts) { started.Parts = parts },
 		},
 	}

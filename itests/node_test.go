@@ -43,6 +43,7 @@ func TestNodeThatCannotStartSaysWhyAndChangesNothing(t *testing.T) {
 			"node", "--name", "n1", "--members", "n1", "--dir", n.Dir, "--listen", "127.0.0.1:0", "--http", "off", "--reserve", "2MiB",
 		}, flags...)...)
 		require.Contains(t, output, why)
+		require.NotContains(t, output, "Config.", "the command names its flags")
 		require.Equal(t, status, got, output)
 	}
 	refused(1, "the folder "+n.Dir+" is locked by another process")

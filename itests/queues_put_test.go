@@ -227,7 +227,7 @@ func TestALedgerSnapshotLargerThanMaxPayloadReachesANode(t *testing.T) {
 	t.Parallel()
 	const maxPayload, queues = 64 << 10, 24
 	c := Start(t, 3, NATSConfig(fmt.Sprint("max_payload: ", maxPayload)),
-		Configure(func(config *broker.Config) { config.Hooks.Ledger.CompactAfter = 8 }))
+		Configure(func(config *broker.Config) { config.LedgerTuning.CompactAfter = 8 }))
 	c.CreateQueue("orders", "")
 	absent := c.Replicas("orders")[0]
 	c.Kill(absent)

@@ -188,7 +188,7 @@ func TestARetriedPutWhoseAcknowledgementWasLostIsStoredOnce(t *testing.T) {
 
 func TestReplayingTheLedgerTakesNoRoleAndDeletesNothing(t *testing.T) {
 	t.Parallel()
-	c := Start(t, 4, Partitions(2), Configure(func(config *broker.Config) { config.Hooks.Ledger.CompactAfter = 16 }))
+	c := Start(t, 4, Partitions(2), Configure(func(config *broker.Config) { config.LedgerTuning.CompactAfter = 16 }))
 	for i := range 40 {
 		c.CreateQueue(fmt.Sprint("filler", i), "") // enough entries for a snapshot
 	}

@@ -29,7 +29,7 @@ cluster does, and keep their data in --dir from one run to the next.`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			resolved, err := resolve(command, settings)
 			if err == nil {
-				err = devcluster.Check(resolved)
+				err = config.NameFlags(devcluster.Check(resolved))
 			}
 			if err != nil {
 				return cli.UsageError{Err: err}
@@ -37,7 +37,7 @@ cluster does, and keep their data in --dir from one run to the next.`,
 			go gcpace.Run(command.Context())
 			nodes, err := devcluster.Start(resolved)
 			if err != nil {
-				return err
+				return config.NameFlags(err)
 			}
 			if nodes.AwaitReady(command.Context()) {
 				printWelcome(command.OutOrStdout(), resolved, nodes)

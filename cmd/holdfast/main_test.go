@@ -94,3 +94,28 @@ func TestComposeFileGivesEachNodeValidSettings(t *testing.T) {
 		require.Zero(t, status, output)
 	}
 }
+
+// The check binds none of these addresses.
+func TestErrorsNameFlagsAndNotFields(t *testing.T) {
+	natsConfig := filepath.Join(t.TempDir(), "nats.conf")
+	require.NoError(t, os.WriteFile(natsConfig, []byte("jetstream: true"), 0o600))
+	for flags, refusal := range map[string]string{
+		"--name=":                     "--name is missing: say which of --members this node is",
+		"--members=":                  "--members is missing: list every node, as in n1=127.0.0.1:6221,n2=127.0.0.1:6222",
+		"--members n1,n2":             "--members: n1 has no address; write n1=host:port, or pass --nats to use an existing NATS",
+		"--dir=":                      "--dir is missing",
+		"--partitions -1":             "--partitions is -1",
+		"--reserve 128":               "--reserve is 128 bytes, and must be at least 64KiB; give a unit, as in 128MiB",
+		"--prefix a.*":                "--prefix: ",
+		"--http off --pprof":          "--pprof needs --http",
+		"--http :8222":                "--http :8222 is open to the network, and needs no credentials: pass --http-password-file, or --insecure",
+		"--listen :4222":              "--listen :4222 is open to the network, and clients need no credentials: define users in a file given to --nats-config, or pass --insecure",
+		"--nats a --peer-listen b:1":  "--nats-config, --peer-secret-file and --peer-listen are for the embedded NATS server; leave them out with --nats",
+		"--nats-config " + natsConfig: "run your own NATS servers and pass --nats",
+	} {
+		output, status := run(t, append(strings.Fields("config check --name n1 --members n1 --dir data"), strings.Fields(flags)...)...)
+		require.Equal(t, 1, status, flags)
+		require.Contains(t, output, refusal)
+		require.NotContains(t, output, "Config.")
+	}
+}

@@ -45,7 +45,7 @@ On SIGTERM the node hands its partitions over and exits within ten seconds.`,
 			go gcpace.Run(command.Context())
 			node, err := broker.Start(checked)
 			if err != nil {
-				return err
+				return config.NameFlags(err)
 			}
 			select {
 			case <-command.Context().Done():
@@ -73,7 +73,7 @@ func resolve(command *cobra.Command, settings *config.Node) (broker.Config, erro
 func check(command *cobra.Command, settings *config.Node) (broker.Config, error) {
 	resolved, err := resolve(command, settings)
 	if err == nil {
-		err = resolved.Check()
+		err = config.NameFlags(resolved.Check())
 	}
 	return resolved, err
 }

@@ -1,11 +1,14 @@
 package natsserver
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/holdfast/holdfast/internal/setting"
 )
 
 // readFile reads a NATS configuration, and refuses by name whatever would open
@@ -15,21 +18,20 @@ func readFile(path string) (*server.Options, error) {
 	if err != nil {
 		return nil, fmt.Errorf("NATS configuration %s: %s", path, withoutValues(err))
 	}
-	const (
-		useOwn = "run your own NATS servers and pass --nats"
-		remove = "remove it"
-	)
+	useOwn := setting.Errorf("run your own NATS servers and %s", setting.Set(setting.NATS))
+	remove := errors.New("remove it")
 	for _, rule := range []struct {
-		set          bool
-		what, advice string
+		set    bool
+		what   string
+		advice error
 	}{
-		{o.Host != "" || o.Port != 0, "listen, host or port", "use --listen"},
-		{o.Cluster.Host != "" || o.Cluster.Port != 0 || o.Cluster.Advertise != "" || len(o.Routes) > 0, "the cluster's address or routes", "use --members"},
+		{o.Host != "" || o.Port != 0, "listen, host or port", use(setting.Listen)},
+		{o.Cluster.Host != "" || o.Cluster.Port != 0 || o.Cluster.Advertise != "" || len(o.Routes) > 0, "the cluster's address or routes", use(setting.Members)},
 		{o.Cluster.Name != "" || o.ServerName != "", "a server or cluster name", remove},
 		{o.Cluster.PoolSize != 0 || len(o.Cluster.PinnedAccounts) > 0 || o.Cluster.Permissions != nil, "the cluster's pool, accounts or permissions", remove},
-		{strings.HasPrefix(o.Cluster.Password, "$2"), "a hashed cluster password", "give it in plain, since the node also dials with it"},
-		{o.HTTPPort != 0 || o.HTTPSPort != 0 || o.ProfPort != 0, "a monitoring or profiling port", "use --http"},
-		{o.LogFile != "" || o.Syslog || o.RemoteSyslog != "", "a log destination", "collect the node's standard error"},
+		{strings.HasPrefix(o.Cluster.Password, "$2"), "a hashed cluster password", errors.New("give it in plain, since the node also dials with it")},
+		{o.HTTPPort != 0 || o.HTTPSPort != 0 || o.ProfPort != 0, "a monitoring or profiling port", use(setting.HTTP)},
+		{o.LogFile != "" || o.Syslog || o.RemoteSyslog != "", "a log destination", setting.Errorf("%s", setting.Either{Go: "use Config.Logger", Command: "collect the node's standard error"})},
 		{o.NoHeaderSupport, "no_header_support", remove},
 		{o.ProxyProtocol, "proxy_protocol", useOwn},
 		{o.JetStream, "jetstream", useOwn},
@@ -41,7 +43,7 @@ func readFile(path string) (*server.Options, error) {
 		{o.MQTT.Port != 0, "mqtt", useOwn},
 	} {
 		if rule.set {
-			return nil, fmt.Errorf("NATS configuration %s sets %s, which the embedded server does not take; %s", path, rule.what, rule.advice)
+			return nil, setting.Errorf("NATS configuration %s sets %s, which the embedded server does not take; %w", path, rule.what, rule.advice)
 		}
 	}
 	if o.MaxPayload != 0 && o.MaxPayload < minPayload {
@@ -49,6 +51,8 @@ func readFile(path string) (*server.Options, error) {
 	}
 	return o, nil
 }
+
+func use(field setting.Field) error { return setting.Errorf("use %s", field) }
 
 const minPayload = 64 << 10
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -14,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
+
+	"github.com/holdfast/holdfast/internal/setting"
 )
 
 const (
@@ -30,7 +31,8 @@ func buildOptions(config Config) (*server.Options, map[Purpose]nkeys.KeyPair, er
 	options := &server.Options{}
 	var err error
 	if config.File != "" {
-		if options, err = readFile(config.File); err != nil {
+		options, err = readFile(config.File)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -40,11 +42,13 @@ func buildOptions(config Config) (*server.Options, map[Purpose]nkeys.KeyPair, er
 	// Every put has a reply subject of its own, so the cache would only ever miss.
 	options.NoSublistCache = true
 	options.NoSystemAccount = len(options.Accounts) == 0
-	if options.Host, options.Port, err = splitAddress("--listen", config.Listen); err != nil {
+	options.Host, options.Port, err = splitAddress(setting.Listen, config.Listen)
+	if err != nil {
 		return nil, nil, err
 	}
 	if !config.Insecure && !IsLoopback(config.Listen) && !authenticatesClients(options) {
-		return nil, nil, fmt.Errorf("--listen %s is open to the network, and clients need no credentials: define users in a file given to --nats-config, or pass --insecure", config.Listen)
+		return nil, nil, setting.Errorf("%s %s is open to the network, and clients need no credentials: define users in a file given to %s, or %s",
+			setting.Listen, config.Listen, setting.NATSConfig, setting.Set(setting.Insecure))
 	}
 	if config.PeerAddress == "" {
 		options.Cluster = server.ClusterOpts{}
@@ -55,11 +59,11 @@ func buildOptions(config Config) (*server.Options, map[Purpose]nkeys.KeyPair, er
 	return options, keys, err
 }
 
-func splitAddress(flag, address string) (string, int, error) {
+func splitAddress(field setting.Field, address string) (string, int, error) {
 	host, digits, err := net.SplitHostPort(address)
 	port, portErr := strconv.ParseUint(digits, 10, 16)
 	if err != nil || portErr != nil {
-		return "", 0, fmt.Errorf("%s: %q is not a host and port, such as 127.0.0.1:4222", flag, address)
+		return "", 0, setting.Errorf("%s: %q is not a host and port, such as 127.0.0.1:4222", field, address)
 	}
 	if port == 0 {
 		return host, server.RANDOM_PORT, nil
@@ -96,20 +100,23 @@ func peersUnguarded(options *server.Options) bool {
 func addRoutes(options *server.Options, config Config) (err error) {
 	c := &options.Cluster
 	listen := cmp.Or(config.PeerListen, config.PeerAddress)
-	if c.Host, c.Port, err = splitAddress("--members", listen); err != nil {
+	c.Host, c.Port, err = splitAddress(setting.Members, listen)
+	if err != nil {
 		return err
 	}
 	if config.PeerSecret != "" {
 		if c.Username != "" {
-			return errors.New("both --peer-secret-file and the NATS configuration's cluster block give a secret; keep one")
+			return setting.Errorf("both %s and the NATS configuration's cluster block give a secret; keep one", setting.PeerSecret)
 		}
 		c.Username, c.Password = peerUser, config.PeerSecret
 	}
 	if !config.Insecure && !IsLoopback(listen) && c.Password == "" && !verifiesCallers(c.TLSConfig) {
-		return fmt.Errorf("the peer address %s is open to the network, and peers need no credentials: pass --peer-secret-file, set up mutual TLS with --nats-config, or pass --insecure", listen)
+		return setting.Errorf("the peer address %s is open to the network, and peers need no credentials: %s, set up mutual TLS with %s, or %s",
+			listen, setting.Set(setting.PeerSecret), setting.NATSConfig, setting.Set(setting.Insecure))
 	}
 	if !config.Insecure && c.Password == "" && admitsClientsAsPeers(options) {
-		return errors.New("the NATS configuration trusts one authority for clients' and peers' certificates, so a client could pass for a peer: give the cluster block its own ca_file, or add --peer-secret-file")
+		return setting.Errorf("the NATS configuration trusts one authority for clients' and peers' certificates, so a client could pass for a peer: give the cluster block its own ca_file, or add %s",
+			setting.PeerSecret)
 	}
 	c.Name = clusterName
 	if c.Port != server.RANDOM_PORT {
@@ -127,7 +134,7 @@ func addRoutes(options *server.Options, config Config) (err error) {
 	// Such routes are redialled this many times, a second apart.
 	c.ConnectRetries = cmp.Or(c.ConnectRetries, 3600)
 	for _, peer := range config.Peers {
-		if _, _, err := splitAddress("--members", peer); err != nil {
+		if _, _, err := splitAddress(setting.Members, peer); err != nil {
 			return err
 		}
 		route := &url.URL{Scheme: "nats-route", Host: peer}

@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/setting"
 )
 
 // Config describes an embedded server.
@@ -85,7 +86,7 @@ func Start(config Config) (*Server, error) {
 		s.scheme = "tls"
 	}
 	if peersUnguarded(options) {
-		s.log.logger.Warn("clients need credentials but peers need none, so whoever reaches the peer port can read and change everything; pass --peer-secret-file")
+		s.log.logger.Warn("clients need credentials but peers need none, so whoever reaches the peer port can read and change everything; pass --peer-secret-file, or in Go set Config.PeerSecret")
 	}
 	// NATS's debug and trace output can hold credentials and message bodies.
 	inner.SetLoggerV2(s.log, false, false, false)
@@ -105,9 +106,9 @@ func (s *Server) awaitListeners(config Config) error {
 		select {
 		case err := <-s.log.fatal:
 			if s.server.Addr() == nil {
-				return ListenError("clients", "--listen", config.Listen, err)
+				return ListenError("clients", setting.Listen, config.Listen, err)
 			}
-			return ListenError("peers", "--members", cmp.Or(config.PeerListen, config.PeerAddress), err)
+			return ListenError("peers", setting.Members, cmp.Or(config.PeerListen, config.PeerAddress), err)
 		case <-deadline:
 			return fmt.Errorf("NATS did not start listening within %v", startTimeout)
 		case <-poll.C:
@@ -116,15 +117,15 @@ func (s *Server) awaitListeners(config Config) error {
 	return nil
 }
 
-// ListenError explains a failure to listen on the address that a flag gave.
-func ListenError(whom, flag, address string, err error) error {
+// ListenError explains a failure to listen on the address that a setting gave.
+func ListenError(whom string, field setting.Field, address string, err error) error {
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("cannot listen for %s on %s: %w; stop what holds the port, or choose another with %s", whom, address, syscall.EADDRINUSE, flag)
+		return setting.Errorf("cannot listen for %s on %s: %w; stop what holds the port, or choose another with %s", whom, address, syscall.EADDRINUSE, field)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return fmt.Errorf("cannot listen for %s on %s: it is not an address of this machine; check %s", whom, address, flag)
+		return setting.Errorf("cannot listen for %s on %s: it is not an address of this machine; check %s", whom, address, field)
 	}
-	return fmt.Errorf("cannot listen for %s on %s: %w; check %s", whom, address, err, flag)
+	return setting.Errorf("cannot listen for %s on %s: %w; check %s", whom, address, err, field)
 }
 
 // URL is where clients connect.

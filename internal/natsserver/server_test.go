@@ -196,9 +196,9 @@ func TestOpenAddressesNeedAuthentication(t *testing.T) {
 
 func TestConfigurationFileIsHeldToWhatTheNodeCanHonour(t *testing.T) {
 	for text, refusal := range map[string]string{
-		`port: 4000`:                             "use --listen",
-		`http_port: 4000`:                        "use --http",
-		`cluster { port: 4000 }`:                 "use --members",
+		`port: 4000`:                             "use Config.Listen",
+		`http_port: 4000`:                        "use Config.HTTP",
+		`cluster { port: 4000 }`:                 "use Config.Members",
 		`jetstream {}`:                           "jetstream",
 		`max_payload: 1KB`:                       "at least 64KB",
 		`accounts { HOLDFAST_PEER_BULK {} }`:     "kept for peer traffic",

@@ -20,15 +20,13 @@ type Hooks struct {
 	WrapTransport func(cluster.Transport) cluster.Transport
 	// WrapMachine stands between each replica and its queues.
 	WrapMachine func(cluster.PartitionID, storagemgr.StateMachine) storagemgr.StateMachine
-	// Ledger and Storage tune those parts.
-	Ledger  csl.Tuning
-	Storage storagemgr.Tuning
 
 	// Server is an embedded NATS server to share with other nodes in the process.
 	// It remains the caller's to close. Members then need no addresses.
 	Server *natsserver.Server
-	// Metrics is a registry to share with them.
-	Metrics *prometheus.Registry
+	// Gatherer is served at /metrics in place of this node's own metrics, so that one
+	// port can show all of those nodes.
+	Gatherer prometheus.Gatherer
 
 	// Started is called just before a successful Start returns.
 	Started func(Parts)

@@ -4,13 +4,11 @@
 package metrics
 
 import (
-	"net/http"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/holdfast/holdfast/broker/internal/serve"
 	"github.com/holdfast/holdfast/cluster"
@@ -35,6 +33,10 @@ type Metrics struct {
 	node         cluster.NodeID
 	commit, sync *prometheus.HistogramVec
 	transitions  *prometheus.CounterVec
+	// sample is nil while the node starts, and once it has stopped.
+	sample atomic.Pointer[func() Sample]
+	// registerer is the embedder's, if it has these metrics.
+	registerer prometheus.Registerer
 }
 
 // New returns metrics that all carry the node's name.
@@ -65,31 +67,7 @@ func (m *Metrics) Observer() storagemgr.Observer {
 	}
 }
 
-// Register adds the node to a registry, which other nodes in the process may
-// share, and returns a handler for the whole registry.
-func (m *Metrics) Register(registry *prometheus.Registry, sample func() Sample) http.Handler {
-	own := prometheus.WrapRegistererWith(prometheus.Labels{"node": string(m.node)}, registry)
-	prometheus.WrapRegistererWithPrefix("holdfast_", own).MustRegister(m.commit, m.sync, m.transitions, sampler(sample))
-
-	process := prometheus.NewRegistry()
-	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(prometheus.Gatherers{registry, process}, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
-}
-
 func label(partition cluster.PartitionID) string { return strconv.FormatUint(uint64(partition), 10) }
-
-// sampler is a collector whose series come and go with replicas and queues.
-type sampler func() Sample
-
-func (sampler) Describe(chan<- *prometheus.Desc) {}
-
-func (s sampler) Collect(metrics chan<- prometheus.Metric) {
-	sample, out := s(), writer{out: metrics}
-	sample.writeNode(out)
-	sample.writePartitions(out)
-	sample.writeReplicas(out)
-	sample.writeQueues(out)
-}
 
 // writer emits series that share some labels.
 type writer struct {

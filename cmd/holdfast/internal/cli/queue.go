@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast/holdfast/internal/bytesize"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/bytesize"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 

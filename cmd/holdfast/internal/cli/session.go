@@ -16,7 +16,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/holdfast/holdfast/client"
-	"github.com/holdfast/holdfast/internal/natsauth"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/natsauth"
+	"github.com/holdfast/holdfast/internal/natsurl"
 	"github.com/holdfast/holdfast/internal/request"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -85,7 +86,7 @@ func (s *session) connect(command *cobra.Command) error {
 }
 
 func connectError(server string, err error) error {
-	server = natsauth.Redact(server)
+	server = natsurl.Redact(server)
 	// The text of a URL's error would repeat any password in it.
 	if _, malformed := errors.AsType[*url.Error](err); malformed {
 		return usagef("%q is not a NATS URL such as %s", server, nats.DefaultURL)

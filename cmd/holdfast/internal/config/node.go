@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/holdfast/holdfast/broker"
-	"github.com/holdfast/holdfast/internal/bytesize"
-	"github.com/holdfast/holdfast/internal/natsauth"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/bytesize"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/natsauth"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/holdfast/holdfast/internal/natsauth"
+	"github.com/holdfast/holdfast/internal/natsurl"
 )
 
 const fileFlag = "config"
@@ -151,7 +151,7 @@ func (n *Node) Print(out io.Writer) error {
 		}
 		switch flag.Name {
 		case "nats":
-			value.Value = natsauth.Redact(value.Value)
+			value.Value = natsurl.Redact(value.Value)
 		case "replicas":
 			if n.config.Replicas == 0 {
 				value.Value = strconv.Itoa(min(3, len(n.config.Members)))

@@ -39,7 +39,8 @@ func Start(config broker.Config) (*Cluster, error) {
 	}
 	c := &Cluster{config: config, server: server}
 	config.Members = []broker.Member{{Name: "n1"}, {Name: "n2"}, {Name: "n3"}}
-	config.Hooks = &nodehook.Hooks{Server: server, Metrics: prometheus.NewRegistry()}
+	registry := prometheus.NewRegistry()
+	config.Metrics, config.Hooks = registry, &nodehook.Hooks{Server: server, Gatherer: registry}
 	for _, member := range config.Members {
 		config.Name, config.Dir = member.Name, filepath.Join(c.config.Dir, string(member.Name))
 		node, err := broker.Start(config)
