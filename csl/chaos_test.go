@@ -105,7 +105,11 @@ func (c *chaos) mend() {
 
 func (c *chaos) start(names ...cluster.NodeID) {
 	for _, name := range names {
-		c.nodes[name].hook.Store(nil)
+		n := c.nodes[name]
+		n.hook.Store(nil)
+		if found, _ := Verify(n.disk, nodeDir); found.Level > n.build.newest {
+			n.build = newBuild
+		}
 	}
 	c.rig.start(names...)
 }
@@ -117,7 +121,7 @@ func (c *chaos) create(name string) {
 	}
 	c.creators.Go(func() {
 		q, err := l.CreateQueue(ctx, name, nil, 0)
-		if errors.Is(err, ErrUnavailable) || errors.Is(err, ErrClosed) || !assert.NoError(c.t, err) {
+		if errors.Is(err, ErrUnavailable) || errors.Is(err, ErrClosed) || errors.Is(err, ErrFormat) || !assert.NoError(c.t, err) {
 			return
 		}
 		c.mu.Lock()

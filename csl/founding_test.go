@@ -88,6 +88,19 @@ func TestNodesWithStoresNeverFoundANewCluster(t *testing.T) {
 	})
 }
 
+func TestStoresInTheFolderAreFoundWithoutBeingDeclared(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, r *rig) {
+		n := r.nodes["n1"]
+		require.NoError(t, vfs.MkdirAll(n.disk, nodeDir+"/partitions/3"))
+		require.False(t, n.mimic.hasStores())
+		require.ErrorIs(t, r.open(n), ErrDamaged, "it must not found a new cluster over them")
+
+		require.NoError(t, n.disk.Rename(nodeDir+"/partitions/3", nodeDir+"/partitions/3.unknown-1"))
+		require.NoError(t, n.disk.SyncDir(nodeDir+"/partitions"))
+		r.found()
+	})
+}
+
 func TestFounderIsWipedWhenOnlyOneOtherHasHeard(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, r *rig) {
 		r.start("n2", "n3")

@@ -42,6 +42,7 @@ type rig struct {
 type node struct {
 	*Ledger
 	name     cluster.NodeID
+	build    build
 	disk     *vfs.Mem
 	hook     atomic.Pointer[func(vfs.Op) error]
 	endpoint *memnet.Endpoint
@@ -91,6 +92,7 @@ func (r *rig) open(n *node) error {
 	n.filter = memnet.NewFilter(n.endpoint)
 	config := Config{
 		Node: n.name, Members: r.members, Dir: nodeDir, Transport: n.filter, HasStores: n.mimic.hasStores(),
+		HoldLevel: n.build.hold, newestLevel: n.build.newest,
 		Logger: slog.New(slog.NewTextHandler(r.t.Output(), &slog.HandlerOptions{ReplaceAttr: r.noPanics})).With("node", n.name),
 		FS: vfs.Intercept(n.disk.Boot(), func(op vfs.Op) error {
 			if hook := n.hook.Load(); hook != nil {

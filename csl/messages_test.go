@@ -37,6 +37,7 @@ func envelopeOf(t testing.TB, kind raftpb.MessageType, term uint64, m *raftpb.Me
 
 func TestMalformedMessagesChangeNothing(t *testing.T) {
 	demote := ledgerstate.Command{Kind: ledgerstate.Demote, Node: "n3", RaftID: 3}
+	rise := ledgerstate.Command{Kind: ledgerstate.RaiseLevel, Level: cluster.NewestLevel}
 	entries := func(e ...*raftpb.Entry) *raftpb.Message { return &raftpb.Message{Entries: e} }
 	payloads := map[string][]byte{
 		"empty":                     nil,
@@ -49,6 +50,7 @@ func TestMalformedMessagesChangeNothing(t *testing.T) {
 		"empty proposal":            envelopeOf(t, raftpb.MsgProp, 0, entries()),
 		"proposed change of voters": envelopeOf(t, raftpb.MsgProp, 0, entries(entryOf(t, raftpb.EntryConfChange, demote))),
 		"the same in a plain entry": envelopeOf(t, raftpb.MsgProp, 0, entries(entryOf(t, raftpb.EntryNormal, demote))),
+		"forwarded rise":            envelopeOf(t, raftpb.MsgProp, 0, entries(entryOf(t, raftpb.EntryNormal, rise))),
 		"snapshot of nothing":       envelopeOf(t, raftpb.MsgSnap, 99, &raftpb.Message{}),
 	}
 	simulate(t, 3, func(t *testing.T, r *rig) {

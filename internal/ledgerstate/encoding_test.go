@@ -55,6 +55,35 @@ func TestLaterVersionIsRefusedAsSuch(t *testing.T) {
 	require.ErrorIs(t, err, ErrVersion)
 }
 
+// The first release stops at a batch of a later version, but would skip an unknown command.
+func TestOnlyARiseAndTheStateAfterItHaveALaterVersion(t *testing.T) {
+	versionOf := func(data []byte, err error) cluster.Level {
+		require.NoError(t, err)
+		var batch ledgerpb.Batch // a state has its version in the same field
+		require.NoError(t, proto.Unmarshal(data[:2], &batch))
+		return cluster.Level(batch.Version)
+	}
+	for kind := Start; kind < RaiseLevel; kind++ {
+		require.Equal(t, cluster.Level1, versionOf(Batch{Commands: []Command{{Kind: kind}}}.Encode()), kind)
+	}
+	f := founding(3, 1, 3)
+	f.Level = cluster.Level1
+	state, err := Found(f)
+	require.NoError(t, err)
+	require.Equal(t, cluster.Level1, versionOf(state.Encode()))
+
+	rise := Command{Kind: RaiseLevel, Level: cluster.Level2}
+	require.Equal(t, cluster.Level2, versionOf(Batch{Commands: []Command{rise}}.Encode()))
+	require.NoError(t, state.Apply(rise))
+	require.Equal(t, cluster.Level2, versionOf(state.Encode()))
+	require.ErrorIs(t, state.Apply(Command{Kind: RaiseLevel, Level: cluster.Level1}), ErrConflict)
+
+	understated, err := proto.Marshal(&ledgerpb.Batch{Version: 1, Commands: []*ledgerpb.Command{{Kind: uint32(RaiseLevel), Level: 2}}})
+	require.NoError(t, err)
+	_, err = DecodeBatch(understated)
+	require.ErrorContains(t, err, "holds a command of level 2")
+}
+
 func FuzzState(f *testing.F) {
 	f.Add(encoded(f, newWorld(f, 1, 1, 1).State))
 	f.Add(encoded(f, busyWorld(f).State))
