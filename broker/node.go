@@ -32,7 +32,7 @@ type Node struct {
 	config  Config
 	logger  *slog.Logger
 	metrics *metrics.Metrics
-	journal health.Journal
+	journal health.Transitions
 
 	// The parts, in the order in which they start. Each is nil until it has.
 	lock      io.Closer

@@ -35,6 +35,7 @@ func TestBrowserFollowsAFailoverOnTheStatusPage(t *testing.T) {
 	b.await(`%s.dataset.state == "PrimaryActive"`, cell(primary))
 	b.await(`all("#queues tbody tr").some((row) => row.cells[0].textContent == "orders" && row.cells[3].textContent == "300")`)
 	b.await(`all("polyline").every((line) => line.points.length > 2)`)
+	b.await(`all("#level")[0].textContent == "Feature level %d"`, cluster.NewestLevel)
 	b.photograph("1-healthy")
 
 	c.Kill(primary)

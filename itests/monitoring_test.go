@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker"
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -29,6 +30,7 @@ func TestMetricsCountWhatHappenedAndMatchTheManual(t *testing.T) {
 	series := scrape(t, c.Nodes[0].HTTP)
 	for name, value := range map[string]float64{
 		`available{node="n1"}`:                                         1,
+		`feature_level{node="n1"}`:                                     float64(cluster.NewestLevel),
 		`puts_total{node="n1"}`:                                        3,
 		`put_duplicates_total{node="n1"}`:                              1,
 		`put_refusals_total{node="n1",reason="queue_full"}`:            1,

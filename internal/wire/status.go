@@ -13,6 +13,10 @@ type Status struct {
 	Queues       int               `json:"queues"`
 	Nodes        []NodeStatus      `json:"nodes"`
 	Partitions   []PartitionStatus `json:"partitions"`
+	// Level is the feature level. It is zero if the node has not started, or runs the first release.
+	Level uint32 `json:"level,omitempty"`
+	// LevelHeldBy names each member that keeps the level from rising, with the reason.
+	LevelHeldBy []string `json:"level_held_by,omitempty"`
 }
 
 // NodeStatus is the latest word on one member.
@@ -27,6 +31,10 @@ type NodeStatus struct {
 	DiskFull bool `json:"disk_full,omitempty"`
 	// Waiting says why the node is not available, if that is known.
 	Waiting string `json:"waiting,omitempty"`
+	// NewestLevel is the highest feature level that the node's build understands, if that is known.
+	NewestLevel uint32 `json:"newest_level,omitempty"`
+	// HoldsLevel is set if the node was started with --hold-level.
+	HoldsLevel bool `json:"holds_level,omitempty"`
 }
 
 // PartitionStatus is the latest word on one partition.

@@ -25,12 +25,14 @@ type Facts struct {
 // maxProblems keeps an outage of a large cluster to one screen.
 const maxProblems = 20
 
-// Assess lists the problems with the gravest first. A move is not one.
+// Assess lists the problems with the gravest first. A move is not one, and nor is a
+// feature level that is held back.
 func Assess(facts Facts) wire.Status {
 	ledger := facts.Ledger
-	a := assessment{Facts: facts, members: map[cluster.NodeID]csl.MemberStatus{}, reports: map[copyOf]cluster.ReplicaReport{}}
+	a := assessment{Facts: facts, members: map[cluster.NodeID]csl.MemberStatus{}, reports: map[replicaKey]cluster.ReplicaReport{}}
 	status := wire.Status{
 		Node: string(facts.Node), LedgerLeader: string(ledger.Leader), Queues: ledger.Queues,
+		Level: uint32(ledger.Level), LevelHeldBy: levelHeldBy(ledger),
 		Nodes: []wire.NodeStatus{}, Partitions: []wire.PartitionStatus{},
 	}
 	if ledger.Cluster != 0 {
@@ -57,7 +59,7 @@ func Assess(facts Facts) wire.Status {
 	return status
 }
 
-type copyOf struct {
+type replicaKey struct {
 	node      cluster.NodeID
 	partition cluster.PartitionID
 }
@@ -65,7 +67,7 @@ type copyOf struct {
 type assessment struct {
 	Facts
 	members map[cluster.NodeID]csl.MemberStatus
-	reports map[copyOf]cluster.ReplicaReport
+	reports map[replicaKey]cluster.ReplicaReport
 	// The problems, by kind.
 	nodes, outages, replicas []string
 }
@@ -77,18 +79,23 @@ func (a *assessment) nodeProblem(format string, args ...any) {
 func (a *assessment) member(m csl.MemberStatus) wire.NodeStatus {
 	a.members[m.Node] = m
 	for _, report := range m.Report.Replicas {
-		a.reports[copyOf{m.Node, report.Partition}] = report
+		a.reports[replicaKey{m.Node, report.Partition}] = report
 	}
 	node := wire.NodeStatus{
 		Name: string(m.Node), Alive: m.Alive, Voter: m.Voter, Draining: m.Draining,
 		Available: m.Alive && m.Report.Available, Stopping: m.Alive && m.Report.Stopping, DiskFull: m.Alive && m.Report.Full,
+		NewestLevel: uint32(m.NewestLevel), HoldsLevel: m.HoldsLevel,
 	}
 	if m.Node == a.Node {
-		if node.Available = a.Waiting == nil; !node.Available {
+		node.Available = a.Waiting == nil
+		if !node.Available {
 			node.Waiting = a.Waiting.Error()
 		}
 	}
 	switch {
+	case m.NewestLevel != 0 && m.NewestLevel < a.Ledger.Level:
+		a.nodeProblem("%s cannot serve: the cluster is at feature level %d, and its build understands only level %d; start it with a newer Holdfast",
+			m.Node, a.Ledger.Level, m.NewestLevel)
 	case !m.Joined:
 		a.nodeProblem("%s has been added, and has not joined yet: start it, or remove it", m.Node)
 	case !m.Alive:
@@ -116,7 +123,7 @@ func (a *assessment) partition(p csl.PartitionStatus) wire.PartitionStatus {
 	}
 	var commit cluster.Index
 	for _, r := range p.Replicas {
-		commit = max(commit, a.reports[copyOf{r.Node, p.Partition}].Commit)
+		commit = max(commit, a.reports[replicaKey{r.Node, p.Partition}].Commit)
 	}
 	for _, r := range p.Replicas {
 		status.Replicas = append(status.Replicas, a.replica(p.Assignment, r, commit))
@@ -129,7 +136,7 @@ func (a *assessment) partition(p csl.PartitionStatus) wire.PartitionStatus {
 
 // outage says why a partition takes no puts, if it takes none.
 func (a *assessment) outage(p cluster.Assignment) string {
-	report := a.reports[copyOf{p.Primary, p.Partition}]
+	report := a.reports[replicaKey{p.Primary, p.Partition}]
 	switch {
 	case !a.members[p.Primary].Alive:
 		return fmt.Sprintf("its primary, %s, is down", p.Primary)
@@ -146,7 +153,7 @@ func (a *assessment) outage(p cluster.Assignment) string {
 }
 
 func (a *assessment) replica(p cluster.Assignment, r cluster.Replica, commit cluster.Index) wire.ReplicaStatus {
-	report := a.reports[copyOf{r.Node, p.Partition}]
+	report := a.reports[replicaKey{r.Node, p.Partition}]
 	seats := map[cluster.Seat]string{cluster.Learner: "learner", cluster.Joining: "joining", cluster.Leaving: "leaving"}
 	status := wire.ReplicaStatus{
 		Node: string(r.Node), State: report.State.String(), Seat: seats[r.Seat],
@@ -162,7 +169,8 @@ func (a *assessment) replica(p cluster.Assignment, r cluster.Replica, commit clu
 	}
 	whole := report.Lease == p.Lease && report.CaughtUp && !report.Lost && report.Holes == 0
 	learning := r.Seat == cluster.Learner && report.State != cluster.Failed
-	if listed := r.Node == p.Primary && a.outage(p) != ""; !whole && !learning && !listed {
+	listedAsOutage := r.Node == p.Primary && a.outage(p) != ""
+	if !whole && !learning && !listedAsOutage {
 		trouble := fmt.Sprintf("is %s (%s)", status.State, cmp.Or(report.Waiting, "catching up"))
 		if status.State == cluster.Unknown.String() && report.Waiting == "" {
 			trouble = fmt.Sprintf("has not taken up lease %d", p.Lease)

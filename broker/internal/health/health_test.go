@@ -11,14 +11,14 @@ import (
 	"github.com/holdfast/holdfast/csl"
 )
 
-// well is three nodes and one partition, which a leads in lease 2.
-func well() *Facts {
-	f := &Facts{Node: "a", Ledger: csl.Status{Cluster: 1, Leader: "a"}}
+// healthy is three nodes and one partition, which a leads in lease 2.
+func healthy() *Facts {
+	f := &Facts{Node: "a", Ledger: csl.Status{Cluster: 1, Level: cluster.Level2, Leader: "a"}}
 	assignment := cluster.Assignment{Lease: 2, Primary: "a"}
 	for _, node := range []cluster.NodeID{"a", "b", "c"} {
 		report := cluster.ReplicaReport{Lease: 2, State: cluster.ReplicaHealed, CaughtUp: true, Last: cluster.Position{Lease: 2, Index: 9}, Commit: 9}
 		f.Ledger.Members = append(f.Ledger.Members, csl.MemberStatus{
-			Member: csl.Member{Node: node}, Joined: true, Alive: true,
+			Member: csl.Member{Node: node}, Joined: true, Alive: true, NewestLevel: cluster.Level2,
 			Report: cluster.NodeReport{Available: true, Replicas: []cluster.ReplicaReport{report}},
 		})
 		assignment.Replicas = append(assignment.Replicas, cluster.Replica{Node: node})
@@ -33,15 +33,16 @@ func (f *Facts) report(member int) *cluster.ReplicaReport {
 }
 
 func TestEachTroubleIsOneProblem(t *testing.T) {
-	require.True(t, Assess(*well()).Healthy)
+	require.True(t, Assess(*healthy()).Healthy)
 	for problem, spoil := range map[string]func(*Facts){
-		"a is not available: founding":                     func(f *Facts) { f.Ledger, f.Waiting = csl.Status{}, errors.New("founding") },
-		"the ledger has no leader":                         func(f *Facts) { f.Ledger.Leader = "" },
-		"refusing node z":                                  func(f *Facts) { f.Strangers = []string{"refusing node z"} },
-		"c is down":                                        func(f *Facts) { f.Ledger.Members[2].Alive = false },
-		"c is stopping":                                    func(f *Facts) { f.Ledger.Members[2].Report.Stopping = true },
-		"c has been added":                                 func(f *Facts) { f.Ledger.Members[2].Joined = false },
-		"the disk of c":                                    func(f *Facts) { f.Ledger.Members[2].Report.Full = true },
+		"a is not available: founding": func(f *Facts) { f.Ledger, f.Waiting = csl.Status{}, errors.New("founding") },
+		"the ledger has no leader":     func(f *Facts) { f.Ledger.Leader = "" },
+		"refusing node z":              func(f *Facts) { f.Strangers = []string{"refusing node z"} },
+		"c is down":                    func(f *Facts) { f.Ledger.Members[2].Alive = false },
+		"c is stopping":                func(f *Facts) { f.Ledger.Members[2].Report.Stopping = true },
+		"c has been added":             func(f *Facts) { f.Ledger.Members[2].Joined = false },
+		"c cannot serve: the cluster is at feature level 2": func(f *Facts) { f.Ledger.Members[2].NewestLevel = cluster.Level1 },
+		"the disk of c": func(f *Facts) { f.Ledger.Members[2].Report.Full = true },
 		"no puts: its primary, a, has not taken up":        func(f *Facts) { f.report(0).Lease = 1 },
 		"no puts: its primary, a, makes no progress":       func(f *Facts) { f.report(0).Stalled = true },
 		"its primary, a, is PrimaryGathering (for b)":      func(f *Facts) { f.report(0).State, f.report(0).Waiting = cluster.PrimaryGathering, "for b" },
@@ -49,7 +50,7 @@ func TestEachTroubleIsOneProblem(t *testing.T) {
 		"the replica on b has not taken up lease 2":        func(f *Facts) { f.report(1).Lease = 1 },
 		"the replica on b is ReplicaHealed (catching up)":  func(f *Facts) { f.report(1).Lost = true },
 	} {
-		facts := well()
+		facts := healthy()
 		spoil(facts)
 		status := Assess(*facts)
 		require.False(t, status.Healthy, problem)
@@ -58,8 +59,23 @@ func TestEachTroubleIsOneProblem(t *testing.T) {
 	}
 }
 
+func TestAHeldLevelNamesWhoHoldsItAndIsNoProblem(t *testing.T) {
+	facts := healthy()
+	members := facts.Ledger.Members
+	members[0].HoldsLevel = true
+	require.Empty(t, Assess(*facts).LevelHeldBy, "there is no higher level to hold back")
+
+	facts.Ledger.Level, members[1].NewestLevel = cluster.Level1, cluster.Level1
+	status := Assess(*facts)
+	require.True(t, status.Healthy)
+	require.Equal(t, []string{"a was started with --hold-level", "b runs an older build"}, status.LevelHeldBy)
+
+	members[0].HoldsLevel, members[1].Joined, members[2].Alive = false, false, false
+	require.Equal(t, []string{"b has not joined", "c is down"}, Assess(*facts).LevelHeldBy)
+}
+
 func TestMoveShowsItsProgressAndIsNoProblem(t *testing.T) {
-	facts := well()
+	facts := healthy()
 	p := &facts.Ledger.Partitions[0]
 	p.MoveFrom, p.MoveTo, p.Replicas[2].Seat = "b", "c", cluster.Learner
 	*facts.report(2) = cluster.ReplicaReport{Lease: 2, State: cluster.ReplicaHealing, Last: cluster.Position{Lease: 1, Index: 4}}
@@ -72,10 +88,10 @@ func TestMoveShowsItsProgressAndIsNoProblem(t *testing.T) {
 	require.Equal(t, "switching", Assess(*facts).Partitions[0].Move.Step)
 }
 
-func TestJournalTellsOfAFailoverAndIsBounded(t *testing.T) {
-	var journal Journal
-	facts := well()
-	observe := func() { journal.Observe(Assess(*facts), time.Now()) }
+func TestTransitionsTellOfAFailoverAndAreBounded(t *testing.T) {
+	var transitions Transitions
+	facts := healthy()
+	observe := func() { transitions.Observe(Assess(*facts), time.Now()) }
 	observe()
 	facts.Ledger.Members[0].Alive = false
 	facts.Ledger.Partitions[0].Lease, facts.Ledger.Partitions[0].Primary = 3, "b"
@@ -84,7 +100,7 @@ func TestJournalTellsOfAFailoverAndIsBounded(t *testing.T) {
 	observe()
 
 	var told []string
-	for _, transition := range journal.Recent() {
+	for _, transition := range transitions.Recent() {
 		told = append(told, transition.Node+" "+transition.What)
 	}
 	require.Equal(t, []string{"b ReplicaHealed → PrimaryActive", "a PrimaryActive → Offline", "b is named primary in lease 3", "a is down"}, told)
@@ -93,5 +109,5 @@ func TestJournalTellsOfAFailoverAndIsBounded(t *testing.T) {
 		facts.Ledger.Partitions[0].Lease++
 		observe()
 	}
-	require.Len(t, journal.Recent(), maxTransitions)
+	require.Len(t, transitions.Recent(), maxTransitions)
 }

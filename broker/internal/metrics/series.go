@@ -22,6 +22,9 @@ func (s Sample) writeNode(w writer) {
 	w.gauge("problems", float64(len(s.Status.Problems)), "Problems that the cluster's status lists.")
 	w.flag("ledger_leader", s.Status.LedgerLeader == s.Status.Node, "Whether this node leads the ledger.")
 	w.gauge("queues", float64(s.Status.Queues), "Queues in the cluster.")
+	if s.Status.Level != 0 {
+		w.gauge("feature_level", float64(s.Status.Level), "The cluster's feature level.")
+	}
 	if s.DiskFree >= 0 {
 		w.gauge("disk_free_bytes", float64(s.DiskFree), "Free space on the node's disk, its reserve aside.")
 	}

@@ -100,17 +100,17 @@ func (c Config) serveQueues(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, list)
 }
 
-func writeJSON(w http.ResponseWriter, shape any) {
+func writeJSON(w http.ResponseWriter, value any) {
 	w.Header().Set("Content-Type", "application/json")
-	fmt.Fprintf(w, "%s\n", wire.Encode(shape))
+	fmt.Fprintf(w, "%s\n", wire.Encode(value))
 }
 
 func atMost(limit int, handler http.HandlerFunc) http.HandlerFunc {
-	places := make(chan struct{}, limit)
+	running := make(chan struct{}, limit)
 	return func(w http.ResponseWriter, r *http.Request) {
 		select {
-		case places <- struct{}{}:
-			defer func() { <-places }()
+		case running <- struct{}{}:
+			defer func() { <-running }()
 			handler(w, r)
 		default:
 			http.Error(w, "too many requests at once", http.StatusTooManyRequests)

@@ -30,9 +30,9 @@ function showVerdict(kind, text) {
 }
 
 function nodeHeading(node, leader) {
-  const standing = !node.alive ? "down" : node.stopping ? "stopping" : node.available ? "available" : "not available";
+  const availability = !node.alive ? "down" : node.stopping ? "stopping" : node.available ? "available" : "not available";
   return element("th", { scope: "col", className: node.alive ? "" : "down" }, node.name,
-    note(standing, node.name === leader && "ledger leader", node.draining && "draining", node.disk_full && "disk full"));
+    note(availability, node.name === leader && "ledger leader", node.draining && "draining", node.disk_full && "disk full"));
 }
 
 // The largest lag seen since each replica fell behind: the whole of its progress bar.
@@ -81,6 +81,8 @@ function showStatus(status) {
   const nodes = status.nodes ?? [];
   showVerdict(status.healthy ? "healthy" : "degraded", status.healthy ? "Healthy" : "Degraded");
   $("#summary").textContent = `as seen from ${status.node}` + (status.cluster ? ` · cluster ${status.cluster}` : "");
+  const heldBy = status.level_held_by ? `, held back because ${status.level_held_by.join(", ")}` : "";
+  $("#level").textContent = status.level ? `Feature level ${status.level}${heldBy}` : "";
   show("#problems", (status.problems ?? []).map((problem) => element("li", {}, problem)));
   show("#grid thead", [element("tr", {}, element("th"), ...nodes.map((node) => nodeHeading(node, status.ledger_leader)))]);
   show("#grid tbody", (status.partitions ?? []).map((partition) => partitionRow(partition, nodes)));

@@ -41,7 +41,12 @@ holdfast status --check --json`,
 }
 
 func (s *session) status(ctx context.Context) (wire.Status, error) {
-	return call[wire.Status](ctx, s, wire.OpStatus, nil)
+	status, err := call[wire.Status](ctx, s, wire.OpStatus, nil)
+	if status.Level == 0 && len(status.Nodes) > 0 {
+		// The first release answered. It names no level, and runs only at level 1.
+		status.Level, status.LevelHeldBy = 1, []string{status.Node + " runs an older build"}
+	}
+	return status, err
 }
 
 const (
@@ -115,6 +120,7 @@ func describeStatus(status wire.Status) string {
 	for _, problem := range status.Problems {
 		text += "  - " + printable(problem) + "\n"
 	}
+	text += describeLevel(status)
 	if len(status.Nodes) > 0 {
 		text += "\n" + describeNodes(status)
 	}
@@ -122,6 +128,16 @@ func describeStatus(status wire.Status) string {
 		text += "\n" + describePartitions(status)
 	}
 	return text
+}
+
+func describeLevel(status wire.Status) string {
+	switch {
+	case status.Level == 0:
+		return ""
+	case len(status.LevelHeldBy) == 0:
+		return fmt.Sprintf("Feature level %d\n", status.Level)
+	}
+	return fmt.Sprintf("Feature level %d, held back because %s\n", status.Level, printable(words(status.LevelHeldBy).String()))
 }
 
 // words collects those that apply.

@@ -52,7 +52,8 @@ messages that have been confirmed, until their space is reclaimed.`,
 			d.out, d.fail = bufio.NewWriter(command.OutOrStdout()), fail
 			folders, err := findFolders(interruptibleDisk(ctx), args[0])
 			for _, f := range folders {
-				if err = f.lockedForReading(func() error { return d.dump(f) }); err != nil {
+				err = f.lockedForReading(func() error { return d.dump(f) })
+				if err != nil {
 					break
 				}
 			}
@@ -177,7 +178,8 @@ type damageLine struct {
 
 func (d *dumper) damage(found []damage) {
 	for _, place := range found {
-		if d.damaged++; d.asJSON {
+		d.damaged++
+		if d.asJSON {
 			d.encode(damageLine{"damage", place})
 		} else {
 			d.printf("DAMAGED %v\n", place)

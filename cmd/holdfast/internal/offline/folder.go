@@ -3,21 +3,19 @@ package offline
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/nodedir"
 )
 
 // The names in a node's folder.
 const (
-	lockName       = "lock"
-	ledgerName     = "ledger"
-	partitionsName = "partitions"
+	lockName   = "lock"
+	ledgerName = "ledger"
 )
 
 // folder is a node's folder.
@@ -29,7 +27,7 @@ type folder struct {
 func (f folder) isNode() bool {
 	entries, _ := f.disk.List(f.dir) // what cannot be listed is no node's folder
 	return slices.ContainsFunc(entries, func(name string) bool {
-		return name == partitionsName || strings.HasPrefix(name, ledgerName)
+		return name == nodedir.PartitionsName || strings.HasPrefix(name, ledgerName)
 	})
 }
 
@@ -79,25 +77,4 @@ func (f folder) lockedForReading(use func() error) error {
 	return use()
 }
 
-func (f folder) store(id cluster.PartitionID) string {
-	return filepath.Join(f.dir, partitionsName, strconv.FormatUint(uint64(id), 10))
-}
-
-// stores lists the partitions that have a folder, in order, and the paths of
-// whatever else is among them.
-func (f folder) stores() (ids []cluster.PartitionID, others []string, err error) {
-	entries, err := f.disk.List(filepath.Join(f.dir, partitionsName))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, nil
-	}
-	for _, name := range entries {
-		path := filepath.Join(f.dir, partitionsName, name)
-		if n, err := strconv.ParseUint(name, 10, 32); err == nil && path == f.store(cluster.PartitionID(n)) {
-			ids = append(ids, cluster.PartitionID(n))
-		} else {
-			others = append(others, path)
-		}
-	}
-	slices.Sort(ids)
-	return ids, others, err
-}
+func (f folder) store(id cluster.PartitionID) string { return nodedir.Store(f.dir, id) }

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/internal/nodedir"
 )
 
 // damage is one place where the files are not as they were written.
@@ -37,7 +38,9 @@ type nodeFindings struct {
 type ledgerFindings struct {
 	Members []cluster.NodeID `json:"members"`
 	Queues  int              `json:"queues"`
-	Damage  []damage         `json:"damage,omitempty"`
+	// Level is the feature level, or zero if the files do not say.
+	Level  cluster.Level `json:"level,omitempty"`
+	Damage []damage      `json:"damage,omitempty"`
 
 	inspection csl.Inspection
 }
@@ -91,7 +94,8 @@ func (f folder) inspect() (nodeFindings, error) {
 	}
 	found.Partitions = make([]storeFindings, len(ids))
 	for i, id := range ids {
-		if found.Partitions[i], err = f.inspectStore(id, in, nil); err != nil {
+		found.Partitions[i], err = f.inspectStore(id, in, nil)
+		if err != nil {
 			return nodeFindings{}, err
 		}
 	}
@@ -100,7 +104,7 @@ func (f folder) inspect() (nodeFindings, error) {
 
 func (f folder) inspectLedger() (ledgerFindings, error) {
 	in, err := csl.Verify(f.disk, f.dir)
-	found := ledgerFindings{Members: in.Members, Queues: len(in.Queues), inspection: in}
+	found := ledgerFindings{Members: in.Members, Queues: len(in.Queues), Level: in.Level, inspection: in}
 	if errors.Is(err, fs.ErrNotExist) {
 		found.Damage = []damage{{Path: filepath.Join(f.dir, ledgerName), What: "the ledger is missing"}}
 		return found, nil
@@ -111,9 +115,10 @@ func (f folder) inspectLedger() (ledgerFindings, error) {
 	return found, err
 }
 
-// partitions is stores, with those that the ledger says should be there.
+// partitions lists those that have a store or, by the ledger, should have one, and the
+// paths of whatever else is among the stores.
 func (f folder) partitions(ledger csl.Inspection) (ids []cluster.PartitionID, others []string, err error) {
-	ids, others, err = f.stores()
+	ids, others, err = nodedir.Stores(f.disk, f.dir)
 	for _, a := range ledger.Partitions {
 		if record, _ := a.Replica(ledger.Node); record.Store != 0 {
 			ids = append(ids, a.Partition)

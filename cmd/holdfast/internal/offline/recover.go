@@ -67,7 +67,8 @@ func recoverCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if r.folder = folders[0]; r.folder.dir != args[0] {
+			r.folder = folders[0]
+			if r.folder.dir != args[0] {
 				return usagef("%s is not a node's own folder; name the one to go on from, such as %s", args[0], r.folder.dir)
 			}
 			if err := checkOwner(r.folder.dir, os.Geteuid()); err != nil {
@@ -121,7 +122,8 @@ func (r recovery) run() error {
 	var refusal error
 	options := csl.RecoverOptions{Survivors: r.survivors, Confirm: func(proposed csl.Recovery) bool {
 		plan = proposed
-		if refusal = r.explain(plan, found); refusal == nil {
+		refusal = r.explain(plan, found)
+		if refusal == nil {
 			refusal = r.consent()
 		}
 		return refusal == nil

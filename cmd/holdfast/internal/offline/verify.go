@@ -78,8 +78,12 @@ func damageError(places uint64) error {
 
 func (n nodeFindings) print(w io.Writer) {
 	fmt.Fprintf(w, "%s: node %s of cluster %s\n", n.Dir, cmp.Or(n.Node, "(unknown)"), cmp.Or(n.Cluster, "(unknown)"))
-	fmt.Fprintf(w, "  ledger: %s, %s, %s\n",
+	fmt.Fprintf(w, "  ledger: %s, %s, %s",
 		condition(n.Ledger.Damage), count(uint64(len(n.Ledger.Members)), "member"), count(uint64(n.Ledger.Queues), "queue"))
+	if n.Ledger.Level != 0 {
+		fmt.Fprintf(w, ", feature level %d", n.Ledger.Level)
+	}
+	fmt.Fprintln(w)
 	printDamage(w, n.Ledger.Damage)
 	for _, s := range n.Partitions {
 		fmt.Fprintf(w, "  partition %d: %s, %s in %s, ends at frame %d of lease %d\n",

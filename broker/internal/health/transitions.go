@@ -21,54 +21,54 @@ type Transition struct {
 	What      string  `json:"what"`
 }
 
-// Journal keeps the latest differences between one status and the next. A state
-// that comes and goes between two of them is missed; the log of its own node has
-// it. The zero Journal is ready, and safe for concurrent use.
-type Journal struct {
-	mu          sync.Mutex
-	last        wire.Status
-	transitions []Transition
+// Transitions keeps the latest differences between one status and the next. A state
+// that comes and goes between two of them is missed, and shows only in the log of the
+// node that was in it. The zero value is ready, and safe for concurrent use.
+type Transitions struct {
+	mu     sync.Mutex
+	last   wire.Status
+	recent []Transition
 }
 
 // Observe notes what has changed since the previous call. It keeps status.
-func (j *Journal) Observe(status wire.Status, now time.Time) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
+func (t *Transitions) Observe(status wire.Status, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	note := func(partition *uint32, node, format string, args ...any) {
-		j.transitions = append(j.transitions, Transition{now, partition, node, fmt.Sprintf(format, args...)})
+		t.recent = append(t.recent, Transition{now, partition, node, fmt.Sprintf(format, args...)})
 	}
-	if len(j.last.Nodes) > 0 {
-		compareNodes(j.last, status, note)
+	if len(t.last.Nodes) > 0 {
+		compareNodes(t.last, status, note)
 		for i, p := range status.Partitions {
 			var before wire.PartitionStatus
-			if i < len(j.last.Partitions) {
-				before = j.last.Partitions[i]
+			if i < len(t.last.Partitions) {
+				before = t.last.Partitions[i]
 			}
 			comparePartition(before, p, note)
 		}
 	}
-	j.last = status
-	j.transitions = slices.Delete(j.transitions, 0, max(0, len(j.transitions)-maxTransitions))
+	t.last = status
+	t.recent = slices.Delete(t.recent, 0, max(0, len(t.recent)-maxTransitions))
 }
 
 // Recent lists the transitions, newest first.
-func (j *Journal) Recent() []Transition {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	recent := slices.Clone(j.transitions)
+func (t *Transitions) Recent() []Transition {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	recent := slices.Clone(t.recent)
 	slices.Reverse(recent)
 	return recent
 }
 
-type noter func(partition *uint32, node, format string, args ...any)
+type noteFunc func(partition *uint32, node, format string, args ...any)
 
-func compareNodes(before, after wire.Status, note noter) {
+func compareNodes(before, after wire.Status, note noteFunc) {
 	was := map[string]string{}
 	for _, node := range before.Nodes {
-		was[node.Name] = standing(node)
+		was[node.Name] = availability(node)
 	}
 	for _, node := range after.Nodes {
-		if now := standing(node); now != was[node.Name] {
+		if now := availability(node); now != was[node.Name] {
 			note(nil, node.Name, "is %s", now)
 		}
 		delete(was, node.Name)
@@ -79,9 +79,12 @@ func compareNodes(before, after wire.Status, note noter) {
 	if after.LedgerLeader != before.LedgerLeader && after.LedgerLeader != "" {
 		note(nil, after.LedgerLeader, "leads the ledger")
 	}
+	if after.Level != before.Level {
+		note(nil, after.Node, "is at feature level %d", after.Level)
+	}
 }
 
-func standing(node wire.NodeStatus) string {
+func availability(node wire.NodeStatus) string {
 	switch {
 	case !node.Alive:
 		return "down"
@@ -93,7 +96,7 @@ func standing(node wire.NodeStatus) string {
 	return "available"
 }
 
-func comparePartition(before, after wire.PartitionStatus, note noter) {
+func comparePartition(before, after wire.PartitionStatus, note noteFunc) {
 	id := new(after.ID)
 	if after.Lease != before.Lease {
 		note(id, after.Primary, "is named primary in lease %d", after.Lease)
@@ -103,7 +106,7 @@ func comparePartition(before, after wire.PartitionStatus, note noter) {
 		case i < 0:
 			note(id, r.Node, "is given a replica")
 		case r.State == cluster.Unknown.String():
-			// Its report has not come yet. Compare that, when it does, with the last.
+			// It has not reported in this lease. Keep its last known state, to compare its next report with.
 			after.Replicas[at].State = before.Replicas[i].State
 		case before.Replicas[i].State != r.State:
 			note(id, r.Node, "%s → %s", before.Replicas[i].State, r.State)
