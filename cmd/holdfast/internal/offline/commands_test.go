@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/nodedir"
 )
 
 // The stories that need a real cluster's folders are in itests.
@@ -80,13 +81,13 @@ func TestRecoverNeedsOneNodesFolderWithALedgerAndValidNames(t *testing.T) {
 
 func TestStoresAreCheckedWithoutALedger(t *testing.T) {
 	dir := ledgerless(t)
-	require.NoError(t, os.Mkdir(filepath.Join(dir, partitionsName, "3.unknown-1"), 0o700))
+	require.NoError(t, os.Mkdir(filepath.Join(dir, nodedir.PartitionsName, "3.unknown-1"), 0o700))
 	var out strings.Builder
 	status, _ := run(t.Context(), &out, "verify", dir)
 	require.Equal(t, 1, status)
 	require.Contains(t, out.String(), "the ledger is missing")
 	require.Contains(t, out.String(), "partition 0: ok")
-	require.Contains(t, out.String(), "set aside, not checked: "+filepath.Join(dir, partitionsName, "3.unknown-1"))
+	require.Contains(t, out.String(), "set aside, not checked: "+filepath.Join(dir, nodedir.PartitionsName, "3.unknown-1"))
 }
 
 type fullDisk struct{}
