@@ -47,9 +47,9 @@ func (c *Client) UpdateQueue(ctx context.Context, queue string, edit func(*Setti
 	if err != nil {
 		return err
 	}
-	before := info.Settings.encode().Over(wire.DefaultSettings())
+	before := info.Settings.encode()
 	edit(&info.Settings)
-	return c.change(ctx, wire.OpQueueUpdate, changes(before, info.Settings.encode().Over(wire.DefaultSettings())), queue)
+	return c.change(ctx, wire.OpQueueUpdate, changes(before, info.Settings.encode()), queue)
 }
 
 // PurgeQueue deletes all of a queue's messages, and returns how many there were.

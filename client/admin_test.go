@@ -47,8 +47,8 @@ func TestACreateIsRepeatedUntilItIsAnswered(t *testing.T) {
 
 func TestUpdateQueueSendsOnlyWhatChanged(t *testing.T) {
 	r := newRig(t, nil)
-	current := wire.Settings{Subjects: &[]string{"a"}, MaxBytes: new(int64(5)), DedupWindow: new(wire.Duration)}
-	r.serve("hf.admin.queue.info.q", always(wire.Encode(wire.QueueInfo{Settings: current.Over(wire.DefaultSettings())})))
+	r.serve("hf.admin.queue.info.q", always([]byte(`{"subjects":["a"],"dedup_window":"0s","max_age":"0s","max_messages":0,"max_bytes":5,
+		"ack_wait":"30s","backoff":[],"max_unconfirmed":10000,"max_deliveries":0}`)))
 	sent := make(chan string, 1)
 	r.serve("hf.admin.queue.update.q", func(m *nats.Msg) []byte {
 		sent <- string(m.Data)
@@ -59,7 +59,7 @@ func TestUpdateQueueSendsOnlyWhatChanged(t *testing.T) {
 		require.Equal(t, Settings{
 			Subjects: []string{"a"}, MaxBytes: 5, DedupWindow: -1, Policy: Policy{AckWait: 30 * time.Second, MaxUnconfirmed: 10_000},
 		}, *s)
-		s.Subjects[0], s.MaxBytes, s.AckWait = "b", 0, time.Minute
+		s.Subjects[0], s.MaxBytes, s.AckWait, s.MaxUnconfirmed = "b", 0, time.Minute, 0
 	}))
 	require.JSONEq(t, `{"subjects":["b"],"max_bytes":0,"ack_wait":"1m"}`, <-sent)
 }

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bytes"
 	"slices"
 	"time"
 
@@ -131,14 +130,16 @@ func policyOf(encoded wire.Policy) Policy {
 	return p
 }
 
-func (s Settings) encode() wire.Settings {
-	encoded := wire.Settings{
-		DedupWindow: offAsZero(wire.Duration(s.DedupWindow)), MaxAge: given(wire.Duration(s.MaxAge)),
-		MaxMessages: given(s.MaxMessages), MaxBytes: given(s.MaxBytes), Policy: s.Policy.encode(),
-	}
+func (s Settings) encode() (encoded wire.Settings) {
 	if len(s.Subjects) > 0 {
-		encoded.Subjects = new(slices.Clone(s.Subjects))
+		// The cluster sorts them too, so another order is no change.
+		encoded.Subjects = new(slices.Sorted(slices.Values(s.Subjects)))
 	}
+	encoded.DedupWindow = offAsZero(wire.Duration(s.DedupWindow))
+	encoded.MaxAge = given(wire.Duration(s.MaxAge))
+	encoded.MaxMessages = given(s.MaxMessages)
+	encoded.MaxBytes = given(s.MaxBytes)
+	encoded.Policy = s.Policy.encode()
 	return encoded
 }
 
@@ -149,32 +150,11 @@ func settingsOf(encoded wire.Settings) Settings {
 		Policy: policyOf(encoded.Policy),
 	}
 	// A queue has nothing to override, so its "none" is plain zero.
-	if s.MaxDeliveries = max(s.MaxDeliveries, 0); len(s.Backoff) == 0 {
+	s.MaxDeliveries = max(s.MaxDeliveries, 0)
+	if len(s.Backoff) == 0 {
 		s.Backoff = nil
 	}
 	return s
-}
-
-// changes gives only the settings that differ, so that an update leaves alone
-// what somebody else changes at the same time.
-func changes(before, after wire.Settings) wire.Settings {
-	return wire.Settings{
-		Subjects: changed(before.Subjects, after.Subjects), DedupWindow: changed(before.DedupWindow, after.DedupWindow),
-		MaxAge: changed(before.MaxAge, after.MaxAge), MaxMessages: changed(before.MaxMessages, after.MaxMessages),
-		MaxBytes: changed(before.MaxBytes, after.MaxBytes),
-		Policy: wire.Policy{
-			AckWait: changed(before.AckWait, after.AckWait), Backoff: changed(before.Backoff, after.Backoff),
-			MaxUnconfirmed: changed(before.MaxUnconfirmed, after.MaxUnconfirmed),
-			MaxDeliveries:  changed(before.MaxDeliveries, after.MaxDeliveries),
-		},
-	}
-}
-
-func changed[T any](before, after *T) *T {
-	if bytes.Equal(wire.Encode(before), wire.Encode(after)) {
-		return nil
-	}
-	return after
 }
 
 func infoOf(encoded wire.QueueInfo) QueueInfo {

@@ -97,6 +97,20 @@ func TestClient(t *testing.T) {
 		require.ErrorIs(t, err, client.ErrTooLarge)
 	})
 
+	story("a-zero-setting-is-the-clusters-default", client.Settings{}, func(t *testing.T, q clientQueue) {
+		defaults := q.info().Settings
+		changed := client.Settings{
+			Subjects: []string{"changed"}, DedupWindow: -1, MaxAge: time.Hour, MaxMessages: 1, MaxBytes: 2,
+			Policy: client.Policy{AckWait: time.Second, Backoff: []time.Duration{time.Minute}, MaxUnconfirmed: 3, MaxDeliveries: 4},
+		}
+		update := func(settings client.Settings) client.Settings {
+			require.NoError(t, q.UpdateQueue(t.Context(), q.name, func(s *client.Settings) { *s = settings }))
+			return q.info().Settings
+		}
+		require.Equal(t, changed, update(changed))
+		require.Equal(t, defaults, update(client.Settings{}))
+	})
+
 	story("a-full-queue-refuses", client.Settings{MaxMessages: 1}, func(t *testing.T, q clientQueue) {
 		q.put("a")
 		_, err := q.Put(t.Context(), q.name, client.Message{})

@@ -27,6 +27,9 @@ const (
 	benchBytes    = 256 << 20
 )
 
+// benchAckWait is how soon a lost delivery comes again. The run waits twice as long for one.
+const benchAckWait = 30 * time.Second
+
 func benchCommand(s *session) *cobra.Command {
 	var count int
 	size := bytesize.Size(128)
@@ -95,7 +98,7 @@ type bench struct {
 
 func (b *bench) run(ctx context.Context) (err error) {
 	c := b.session.client
-	if err := c.CreateQueue(ctx, b.queue, client.Settings{}); err != nil {
+	if err := c.CreateQueue(ctx, b.queue, client.Settings{Policy: client.Policy{AckWait: benchAckWait}}); err != nil {
 		return err
 	}
 	defer func() {
@@ -163,7 +166,7 @@ func (b *bench) consume(ctx context.Context) error {
 			}
 		}
 		return nil
-	}, client.ConsumeOptions{Idle: 2 * wire.DefaultAckWait})
+	}, client.ConsumeOptions{Idle: 2 * benchAckWait})
 	b.result.Confirms = b.rateSince(began)
 	switch err = errors.Join(err, ctx.Err()); {
 	case err != nil:

@@ -111,36 +111,3 @@ func parseSize(text string) (int64, error) {
 	size, err := bytesize.Parse(text)
 	return int64(size), err
 }
-
-// policyFlags adds the settings that a group can override.
-func policyFlags(flags *pflag.FlagSet, policy *wire.Policy) {
-	flags.Var(optionalFlag("duration", &policy.AckWait, parseDuration[wire.Duration]), "ack-wait",
-		"deliver a message again if it is not confirmed in this time (a new queue has 30s)")
-	flags.Var(listFlag("durations", &policy.Backoff, parseDuration[wire.Duration]), "backoff",
-		`waits before each redelivery, such as 1s,10s,5m; the last repeats, and "" is none`)
-	flags.Var(optionalFlag("n", &policy.MaxUnconfirmed, parseNumber[int]), "max-unconfirmed",
-		"most messages in flight at once (a new queue has 10000)")
-	flags.Var(optionalFlag("n", &policy.MaxDeliveries, parseNumber[int]), "max-deliveries",
-		"a message is dead after this many deliveries; 0 is no limit")
-}
-
-// settingsFlags adds a queue's settings, all but its groups.
-func settingsFlags(flags *pflag.FlagSet, settings *wire.Settings) {
-	flags.Var(listFlag("subjects", &settings.Subjects, func(text string) (string, error) { return text, nil }), "subjects",
-		`more subjects to capture, joined by commas; "" is none`)
-	flags.Var(optionalFlag("duration", &settings.DedupWindow, parseDuration[wire.Duration]), "dedup-window",
-		"how long a message ID is remembered (a new queue has 2m)")
-	flags.Var(optionalFlag("duration", &settings.MaxAge, parseDuration[wire.Duration]), "max-age",
-		"messages expire at this age, such as 36h or 7d; 0 is never")
-	flags.Var(optionalFlag("n", &settings.MaxMessages, parseNumber[int64]), "max-messages", "refuse puts at this many messages; 0 is no limit")
-	flags.Var(optionalFlag("size", &settings.MaxBytes, parseSize), "max-bytes", "refuse puts at this size, such as 10GB; 0 is no limit")
-	policyFlags(flags, &settings.Policy)
-}
-
-// acceptSingulars lets --group and --subject stand for the flags that take lists.
-func acceptSingulars(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-	if name == "group" || name == "subject" {
-		name += "s"
-	}
-	return pflag.NormalizedName(name)
-}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast/holdfast/cmd/holdfast/internal/bytesize"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -29,21 +27,18 @@ func queueCreate(s *session) *cobra.Command {
 		Example: `holdfast queue create orders
 holdfast queue create jobs --groups billing,audit --backoff 1s,30s,5m --max-deliveries 10
 holdfast queue create events --subjects 'events.>' --max-age 7d --max-bytes 10GB`,
-		PreRunE: func(*cobra.Command, []string) error {
-			if groups != nil {
-				settings.Groups = *groups
-			}
-			return settings.Validate(wire.Prefix(s.prefix))
-		},
 	}, func(ctx context.Context, args []string) error {
+		if groups != nil {
+			settings.Groups = *groups
+		}
 		info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueCreate, settings, args[0])
 		if err != nil {
-			return err
+			return settingsError(err)
 		}
 		return s.report(info, fmt.Sprintf("Queue %s is ready.", args[0]))
 	})
-	command.Flags().Var(listFlag("names", &groups, func(name string) (wire.Group, error) { return wire.Group{Name: name}, nil }),
-		"groups", `the groups, joined by commas; each gets every message (default "default")`)
+	named := func(name string) (wire.Group, error) { return wire.Group{Name: name}, wire.CheckGroupName(name) }
+	command.Flags().Var(listFlag("names", &groups, named), "groups", `the groups, joined by commas; each gets every message (default "default")`)
 	settingsFlags(command.Flags(), &settings)
 	command.Flags().SetNormalizeFunc(acceptSingulars)
 	return command
@@ -97,10 +92,10 @@ holdfast queue update orders --max-age 0 --backoff ""`,
 			if string(wire.Encode(settings)) == "{}" {
 				return errors.New("give at least one setting to change, such as --ack-wait 1m")
 			}
-			return settings.Validate(wire.Prefix(s.prefix))
+			return nil
 		},
 	}, func(ctx context.Context, args []string) error {
-		return s.showQueue(ctx, wire.OpQueueUpdate, settings, args...)
+		return settingsError(s.showQueue(ctx, wire.OpQueueUpdate, settings, args...))
 	})
 	settingsFlags(command.Flags(), &settings)
 	command.Flags().SetNormalizeFunc(acceptSingulars)
@@ -164,23 +159,21 @@ func (s *session) showQueue(ctx context.Context, op wire.Op, body any, names ...
 }
 
 func describeQueue(info wire.QueueInfo) string {
-	settings := info.Over(wire.DefaultSettings())
 	t := newTable("Queue", info.Name)
 	t.row("Partition", fmt.Sprintf("%d, on %s", info.Partition, info.Primary))
 	t.row("Messages", fmt.Sprintf("%d (%s), last seq %d", info.Messages, roughSize(info.Bytes), info.LastSeq))
-	if len(*settings.Subjects) > 0 {
-		t.row("Subjects", strings.Join(*settings.Subjects, ", "))
+	if info.Subjects != nil && len(*info.Subjects) > 0 {
+		t.row("Subjects", strings.Join(*info.Subjects, ", "))
 	}
-	t.row("Limits", fmt.Sprintf("max-age %s, max-messages %s, max-bytes %s, dedup-window %s",
-		orNone(*settings.MaxAge), orNone(*settings.MaxMessages), orNone(bytesize.Size(*settings.MaxBytes)), orNone(*settings.DedupWindow)))
-	t.row("Delivery", strings.Join(describePolicy(settings.Policy), ", "))
+	t.row("Limits", strings.Join(describeSettings(limitFlags, info.Settings), ", "))
+	t.row("Delivery", strings.Join(describeSettings(policyFlags, info.Policy), ", "))
 	return t.String()
 }
 
 func describeGroups(info wire.QueueInfo) string {
 	t := newTable("GROUP", "READY", "DELAYED", "IN FLIGHT", "BLOCKED", "DEAD", "OLDEST AGE", "NOTES")
 	for _, g := range info.Groups {
-		oldest, notes := "-", describePolicy(g.Policy)
+		oldest, notes := "-", describeSettings(policyFlags, g.Policy)
 		if g.Ready+g.Delayed+g.InFlight+g.Blocked > 0 {
 			oldest = roughAge(time.Duration(g.OldestAge))
 		}
@@ -190,32 +183,4 @@ func describeGroups(info wire.QueueInfo) string {
 		t.row(g.Name, g.Ready, g.Delayed, g.InFlight, g.Blocked, g.Dead, oldest, strings.Join(notes, ", "))
 	}
 	return t.String()
-}
-
-// describePolicy words what a policy gives, by the names of the flags.
-func describePolicy(p wire.Policy) (parts []string) {
-	if p.AckWait != nil {
-		parts = append(parts, "ack-wait "+p.AckWait.String())
-	}
-	if p.Backoff != nil {
-		var steps []string
-		for _, step := range *p.Backoff {
-			steps = append(steps, step.String())
-		}
-		parts = append(parts, "backoff "+cmp.Or(strings.Join(steps, ","), "none"))
-	}
-	if p.MaxUnconfirmed != nil {
-		parts = append(parts, fmt.Sprint("max-unconfirmed ", *p.MaxUnconfirmed))
-	}
-	if p.MaxDeliveries != nil {
-		parts = append(parts, "max-deliveries "+orNone(*p.MaxDeliveries))
-	}
-	return parts
-}
-
-func orNone[N ~int | ~int64](limit N) string {
-	if limit == 0 {
-		return "none"
-	}
-	return fmt.Sprint(limit)
 }
