@@ -19,11 +19,15 @@ const (
 	TopicPartition
 	// TopicPartitionBulk carries frames and snapshots.
 	TopicPartitionBulk
+	// TopicRequest carries requests to primaries, and their replies. It is used from Level2 on.
+	TopicRequest
 )
 
 // Bulk reports whether the topic's messages may be large. Other topics never
 // wait behind them.
-func (t Topic) Bulk() bool { return t == TopicLedgerBulk || t == TopicPartitionBulk }
+func (t Topic) Bulk() bool {
+	return t == TopicLedgerBulk || t == TopicPartitionBulk || t == TopicRequest
+}
 
 // MaxMessage is the largest payload that a Transport carries.
 const MaxMessage = 128 << 20

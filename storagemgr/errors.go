@@ -2,7 +2,7 @@ package storagemgr
 
 import "errors"
 
-// After these errors an append was not stored, and may be tried again.
+// After these errors an append was not stored, or a request was not done.
 var (
 	// ErrNotPrimary means that the replica is not its partition's active primary.
 	ErrNotPrimary = errors.New("not the active primary")
@@ -10,11 +10,16 @@ var (
 	ErrBusy = errors.New("too many appends in flight")
 	// ErrNoRoom means that the primary's disk, or a majority's, is down to its reserve.
 	ErrNoRoom = errors.New("no disk room")
-	// ErrTooLarge means that the record is longer than MaxRecord.
+	// ErrTooLarge means that the record or the request is longer than MaxRecord.
 	ErrTooLarge = errors.New("record too large")
 )
 
-// ErrOutcomeUnknown means that an append may or may not be stored, now or later.
+// ErrFeatureLevel means that the cluster has not reached the cluster.Level that a call
+// needs. Nothing was sent.
+var ErrFeatureLevel = errors.New("the cluster's feature level is too low")
+
+// ErrOutcomeUnknown means that an append may or may not be stored, or a request done,
+// now or later.
 var ErrOutcomeUnknown = errors.New("outcome unknown")
 
 // The errors of a read.

@@ -35,6 +35,7 @@ type rig struct {
 	onDisk       atomic.Pointer[func(cluster.NodeID, vfs.Op) error]
 	onTransition atomic.Pointer[func(cluster.NodeID, storagemgr.Transition)]
 	onApply      atomic.Pointer[func(*tally)]
+	onRequest    atomic.Pointer[func(context.Context, *tally, []byte) ([]byte, error)]
 
 	mu       sync.Mutex
 	log      strings.Builder
@@ -54,12 +55,16 @@ type replicaID struct {
 // small makes segments fill, and be reclaimed, within a test.
 var small = storagemgr.Tuning{SegmentSize: 16 << 10, CheckpointEvery: 32 << 10, Retain: 1, Upkeep: 20 * time.Millisecond}
 
-func start(t *testing.T, config storagetest.Config) *rig {
-	t.Helper()
-	r := &rig{
+func newRig(t *testing.T) *rig {
+	return &rig{
 		t: t, machines: make(map[replicaID]*tally), sums: make(map[cluster.PartitionID]map[uint64]uint32),
 		acked: make(map[cluster.PartitionID]uint64), transitions: make(map[replicaID][]cluster.State),
 	}
+}
+
+func start(t *testing.T, config storagetest.Config) *rig {
+	t.Helper()
+	r := newRig(t)
 	config.NewMachine = r.newTally
 	config.Logger = slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	config.OnDisk = func(node cluster.NodeID, op vfs.Op) error {

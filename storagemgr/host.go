@@ -21,7 +21,8 @@ type host struct {
 
 func (r *runner) newMachine(store *filestore.Store) worker.Machine {
 	handle := &Replica{runner: r, store: store, services: services{guard: r.guard}}
-	h := &host{StateMachine: r.manager.config.NewMachine(handle), runner: r, handle: handle}
+	handle.machine = r.manager.config.NewMachine(handle)
+	h := &host{StateMachine: handle.machine, runner: r, handle: handle}
 	r.current.Store(handle)
 	return h
 }
@@ -54,9 +55,14 @@ func (h *host) Restore(checkpoint io.Reader) error {
 }
 
 func (h *host) SetRole(active bool, lease cluster.LeaseID) {
-	if active != h.role.Active {
-		h.role = Role{Active: active, Lease: lease}
-		h.RoleChanged(h.role)
+	if active == h.role.Active {
+		return
+	}
+	h.handle.services.endRole()
+	h.role = Role{Active: active, Lease: lease}
+	h.RoleChanged(h.role)
+	if active {
+		h.handle.services.beginRole(lease)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast/holdfast/internal/timing"
 	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/rpc"
 )
 
 const (
@@ -26,6 +27,7 @@ const (
 
 	handOverLimit = 3 * time.Second
 	stopLimit     = 5 * time.Second
+	answerLimit   = time.Second
 )
 
 // Manager runs the replicas that the ledger gives one node. Its methods are safe
@@ -35,11 +37,14 @@ type Manager struct {
 	node     cluster.NodeID
 	folders  folders
 	watchdog time.Duration
+	client   *rpc.Client
+	server   *rpc.Server
 
 	poked      wake.Signal
 	stop       chan struct{}
 	routines   sync.WaitGroup
-	closeOnce  func() error
+	closeOnce  sync.Once
+	closeErr   error
 	complaints rate.Sometimes
 
 	mu    sync.Mutex
@@ -77,14 +82,19 @@ func Open(config Config) (*Manager, error) {
 		complaints: rate.Sometimes{Interval: 10 * time.Second},
 		gate:       gate{handedOver: make(chan struct{})},
 	}
-	m.closeOnce = sync.OnceValue(m.shutDown)
+	m.client = rpc.NewClient(clientLedger{ledger: config.Ledger, self: m.node}, m.sendRequestMessage)
+	m.server = rpc.NewServer(m.node, requestHandler{ledger: config.Ledger, replica: m.Replica}, m.sendRequestMessage)
 	if config.Reserve != nil {
 		m.checkRoom()
-		m.routines.Go(m.watchRoom)
+		// This has a goroutine to itself, so that a stalled disk does not keep the
+		// replicas from hearing the ledger.
+		m.routines.Go(func() { m.every(2*tick, m.checkRoom) })
 	}
+	m.routines.Go(func() { m.every(time.Second, m.server.Expire) })
 	m.routines.Go(m.run)
 	config.Transport.Handle(cluster.TopicPartition, m.receive)
 	config.Transport.Handle(cluster.TopicPartitionBulk, m.receive)
+	config.Transport.Handle(cluster.TopicRequest, m.receiveRequestMessage)
 	return m, nil
 }
 
@@ -189,15 +199,23 @@ func (m *Manager) complain(what string, err error) {
 	m.complaints.Do(func() { m.config.Logger.Error(what, "error", err) })
 }
 
-// watchRoom has a goroutine to itself, because a stalled disk must not keep the
-// replicas from hearing the ledger.
-func (m *Manager) watchRoom() {
-	ticker := timing.NewTicker(2 * tick)
+func (m *Manager) stopped() bool {
+	select {
+	case <-m.stop:
+		return true
+	default:
+		return false
+	}
+}
+
+// every calls do at intervals, until the manager stops.
+func (m *Manager) every(period time.Duration, do func()) {
+	ticker := timing.NewTicker(period)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-			m.checkRoom()
+			do()
 		case <-m.stop:
 			return
 		}
@@ -242,23 +260,24 @@ func (m *Manager) Replica(id cluster.PartitionID) (*Replica, bool) {
 // Close hands the node's primaries over to other replicas, and then closes every
 // store. The hand-over takes three seconds at most, and is skipped when ctx is done
 // or there is nobody to hand over to. A replica that has not closed five seconds
-// after that is left behind, and named in the error.
+// after that is left behind, and named in the error. Answers to requests then get a
+// second to reach their callers, unless ctx is done.
 func (m *Manager) Close(ctx context.Context) error {
 	m.mu.Lock()
 	m.gate.stopping, m.gate.available = true, false
 	m.mu.Unlock()
 	m.poked.Raise()
 
-	ctx, cancel := context.WithTimeout(ctx, handOverLimit)
-	defer cancel()
 	select {
 	case <-m.gate.handedOver:
+	case <-time.After(handOverLimit):
 	case <-ctx.Done():
 	}
-	return m.closeOnce()
+	m.closeOnce.Do(func() { m.closeErr = m.shutDown(ctx) })
+	return m.closeErr
 }
 
-func (m *Manager) shutDown() error {
+func (m *Manager) shutDown(ctx context.Context) error {
 	m.mu.Lock()
 	m.gate.closed = true
 	var runners []*runner
@@ -270,21 +289,24 @@ func (m *Manager) shutDown() error {
 	}
 	m.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(context.Background(), stopLimit)
+	stopping, cancel := context.WithTimeout(context.Background(), stopLimit)
 	defer cancel()
 	var errs []error
 	for _, r := range runners {
 		select {
 		case <-r.done:
-		case <-ctx.Done():
+		case <-stopping.Done():
 		}
 		if !r.finished() {
 			errs = append(errs, fmt.Errorf("partition %d has not closed after %v: its disk or its state machine is stuck", r.id, stopLimit))
 		}
 	}
-	m.config.Transport.Handle(cluster.TopicPartition, nil)
-	m.config.Transport.Handle(cluster.TopicPartitionBulk, nil)
+	m.awaitAnswers(ctx)
 	close(m.stop)
+	m.client.Close()
+	for _, topic := range []cluster.Topic{cluster.TopicPartition, cluster.TopicPartitionBulk, cluster.TopicRequest} {
+		m.config.Transport.Handle(topic, nil)
+	}
 
 	ended := make(chan struct{})
 	go func() { m.routines.Wait(); close(ended) }()

@@ -19,6 +19,7 @@ import (
 type Replica struct {
 	runner    *runner
 	store     *filestore.Store
+	machine   StateMachine
 	discarded atomic.Bool
 	services  services
 	readers   turnstile
@@ -55,6 +56,10 @@ func (r *Replica) AppendAsync(class Class, record []byte, done func(reply []byte
 // is already done stores nothing. One that ends later ends only the wait: the record
 // may still be stored, and the error matches both ErrOutcomeUnknown and the context's.
 func (r *Replica) Append(ctx context.Context, class Class, record []byte) ([]byte, error) {
+	return asStep(ctx, func() ([]byte, error) { return r.appendAndWait(ctx, class, record) })
+}
+
+func (r *Replica) appendAndWait(ctx context.Context, class Class, record []byte) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -70,6 +75,12 @@ func (r *Replica) Append(ctx context.Context, class Class, record []byte) ([]byt
 	case o := <-done:
 		return o.reply, o.err
 	case <-ctx.Done():
+	}
+	// A hand-over applies the last records and then ends the role's contexts, so both are often ready.
+	select {
+	case o := <-done:
+		return o.reply, o.err
+	default:
 		return nil, fmt.Errorf("%w: %w", ErrOutcomeUnknown, ctx.Err())
 	}
 }

@@ -6,11 +6,12 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/panics"
 )
 
-// services runs the embedder's background work for one replica. All of it is
-// registered here, so none of it can miss a pause.
+// services runs the embedder's background work for one replica, and its answers to
+// requests. All of it is registered here, so none of it can miss a pause.
 type services struct {
 	// guard runs a function, and fails the replica if that fails.
 	guard func(func() error)
@@ -20,6 +21,8 @@ type services struct {
 	// ctx is nil while the services are paused.
 	ctx    context.Context
 	cancel context.CancelFunc
+	// role is nil unless the replica is the active primary and the services run.
+	role *activeRole
 	// ended is set once they will never run again.
 	ended   bool
 	running sync.WaitGroup
@@ -28,6 +31,54 @@ type services struct {
 type service struct {
 	name string
 	run  func(context.Context) error
+}
+
+// activeRole is a stretch of time as the active primary. Its context ends with it.
+type activeRole struct {
+	lease  cluster.LeaseID
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+func (s *services) beginRole(lease cluster.LeaseID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx != nil {
+		s.role = &activeRole{lease: lease}
+		s.role.ctx, s.role.cancel = context.WithCancel(s.ctx)
+	}
+}
+
+// endRole cancels what was started in the role, and does not wait for it.
+func (s *services) endRole() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.role != nil {
+		s.role.cancel()
+		s.role = nil
+	}
+}
+
+func (s *services) inRole(lease cluster.LeaseID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.role != nil && s.role.lease == lease
+}
+
+// startInRole runs a function once, if the replica is the active primary of the lease.
+// An error from it fails the replica.
+func (s *services) startInRole(lease cluster.LeaseID, run func(context.Context) error) (cancel func(), started bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.role == nil || s.role.lease != lease {
+		return nil, false
+	}
+	ctx, cancel := context.WithCancel(s.role.ctx)
+	s.running.Go(func() {
+		defer cancel()
+		s.guard(func() error { return run(ctx) })
+	})
+	return cancel, true
 }
 
 func (s *services) add(name string, run func(context.Context) error) {
@@ -97,7 +148,7 @@ func (s *services) interrupt() {
 func (s *services) halt() {
 	if s.ctx != nil {
 		s.cancel()
-		s.ctx = nil
+		s.ctx, s.role = nil, nil
 	}
 }
 

@@ -29,6 +29,8 @@ type tally struct {
 	reading, active, closed atomic.Bool
 	// passes counts its service's reads of the recent records.
 	passes atomic.Int64
+	// responding counts the calls of Respond in progress.
+	responding atomic.Int64
 
 	mu    sync.Mutex
 	state tallyState
@@ -121,6 +123,7 @@ func (m *tally) Checkpoint() io.WriterTo {
 func (m *tally) Restore(checkpoint io.Reader) error {
 	m.require(!m.reading.Load(), "it was restored while its service ran")
 	m.require(!m.active.Load(), "it was restored while it was the active primary")
+	m.require(m.responding.Load() == 0, "it was restored while it answered a request")
 	var state tallyState
 	if err := json.NewDecoder(checkpoint).Decode(&state); err != nil {
 		return err
@@ -136,8 +139,20 @@ func (m *tally) RoleChanged(role storagemgr.Role) {
 	m.require(m.active.Swap(role.Active) != role.Active, "its roles do not alternate")
 }
 
+// Respond appends the request, unless the test says otherwise.
+func (m *tally) Respond(ctx context.Context, request []byte) ([]byte, error) {
+	m.responding.Add(1)
+	defer m.responding.Add(-1)
+	m.require(m.active.Load() || ctx.Err() != nil, "it was given a request while it had no role")
+	if f := m.rig.onRequest.Load(); f != nil {
+		return (*f)(ctx, m, request)
+	}
+	return m.replica.Append(ctx, storagemgr.Growing, request)
+}
+
 func (m *tally) Close() error {
 	m.require(!m.reading.Load() && !m.active.Load(), "it was closed while it had a service or a role")
+	m.require(m.responding.Load() == 0, "it was closed while it answered a request")
 	m.require(!m.closed.Swap(true), "it was closed twice")
 	return nil
 }

@@ -68,7 +68,7 @@ func startNode(t *testing.T, s *server.Server, name cluster.NodeID) *testNode {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, n.Close()) })
 	n.Bind(7)
-	for topic := cluster.TopicDiscovery; topic <= cluster.TopicPartitionBulk; topic++ {
+	for topic := cluster.TopicDiscovery; topic <= cluster.TopicRequest; topic++ {
 		n.Handle(topic, func(m cluster.Message) { n.got <- m })
 	}
 	require.NoError(t, control.Flush())
