@@ -150,10 +150,10 @@ func storedMessages(all iter.Seq2[wire.StoredMessage, error]) iter.Seq2[StoredMe
 
 // RetryDead offers the given dead messages to their group again, and returns how many of them were dead.
 func (c *Client) RetryDead(ctx context.Context, queue, group string, seqs ...uint64) (uint64, error) {
-	return c.caller.SettleDead(ctx, wire.OpDeadRetry, queue, group, wire.DeadRequest{Seqs: seqs})
+	return c.caller.ChangeDead(ctx, wire.OpDeadRetry, queue, group, wire.DeadRequest{Seqs: seqs})
 }
 
 // DiscardDead confirms the given dead messages unhandled, and returns how many of them were dead.
 func (c *Client) DiscardDead(ctx context.Context, queue, group string, seqs ...uint64) (uint64, error) {
-	return c.caller.SettleDead(ctx, wire.OpDeadDiscard, queue, group, wire.DeadRequest{Seqs: seqs})
+	return c.caller.ChangeDead(ctx, wire.OpDeadDiscard, queue, group, wire.DeadRequest{Seqs: seqs})
 }

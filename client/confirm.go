@@ -10,7 +10,8 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// The silence after which a batch of confirms is sent again. It grows with the time that the batch has waited.
+// A batch of confirms that has no reply is sent again after between minConfirmAfter and
+// maxConfirmAfter. The longer the batch has waited, the longer the interval.
 const (
 	minConfirmAfter = 100 * time.Millisecond
 	maxConfirmAfter = 2 * time.Second
@@ -18,9 +19,9 @@ const (
 	confirmCopies = 16
 )
 
-// confirming is a consumer's words for the queue. One batch of them is on its way
+// confirmState is the confirms that a consumer has to send. One batch of them is on its way
 // at a time, and those that come meanwhile make the next.
-type confirming struct {
+type confirmState struct {
 	// confirms is oldest first. The first batched of them are in confirmData.
 	confirms    []wire.Confirm
 	batched     int
@@ -28,10 +29,10 @@ type confirming struct {
 	// renewing counts the requests for more time among confirms.
 	renewing int
 
-	// confirmTickets names the latest copies of the batch, the newest last.
-	confirmTickets []ticket
-	confirmBegan   time.Time
-	confirmAt      time.Time
+	// confirmIDs names the latest copies of the batch, the newest last.
+	confirmIDs   []requestID
+	confirmBegan time.Time
+	confirmAt    time.Time
 	// interrupted is set if a copy of the batch met an error.
 	interrupted bool
 }
@@ -54,43 +55,43 @@ func (k *consumer) confirm(now time.Time) time.Time {
 		return k.confirmAt
 	}
 	waited := now.Sub(k.confirmBegan)
-	if t := k.send(k.caller.Prefix.AckBatch(k.queue, k.options.Group), k.confirmData, now); t == 0 {
-		k.confirmAt, k.interrupted = now.Add(request.Pause(waited)), true
+	if id := k.send(k.caller.Prefix.AckBatch(k.queue, k.options.Group), k.confirmData, now); id == 0 {
+		k.confirmAt, k.interrupted = now.Add(request.RetryDelay(waited)), true
 	} else {
-		k.confirmTickets = append(k.confirmTickets[max(len(k.confirmTickets)-confirmCopies, 0):], t)
+		k.confirmIDs = append(k.confirmIDs[max(len(k.confirmIDs)-confirmCopies, 0):], id)
 		k.confirmAt = now.Add(min(max(waited/2, minConfirmAfter), maxConfirmAfter))
 	}
 	return k.confirmAt
 }
 
-func (k *consumer) awaitsConfirm(t ticket) bool { return slices.Contains(k.confirmTickets, t) }
+func (k *consumer) awaitsConfirm(id requestID) bool { return slices.Contains(k.confirmIDs, id) }
 
-// confirmed takes the reply to a copy of the batch.
-func (k *consumer) confirmed(t ticket, reply *nats.Msg, now time.Time) {
+// handleConfirmReply takes the reply to a copy of the batch.
+func (k *consumer) handleConfirmReply(id requestID, reply *nats.Msg, now time.Time) {
 	err := request.Failure(reply)
 	if err == nil {
 		err = wire.DecodeConfirmed(reply.Data)
 	}
 	if err != nil {
-		if t == k.confirmTickets[len(k.confirmTickets)-1] {
-			k.meet(err, now)
-			k.confirmAt, k.interrupted = now.Add(request.Pause(now.Sub(k.confirmBegan))), true
+		if id == k.confirmIDs[len(k.confirmIDs)-1] {
+			k.noteFailure(err, now)
+			k.confirmAt, k.interrupted = now.Add(request.RetryDelay(now.Sub(k.confirmBegan))), true
 		}
 		return
 	}
-	k.hear(now)
-	for _, word := range k.confirms[:k.batched] {
-		switch word.Action {
+	k.noteAnswer(now)
+	for _, confirm := range k.confirms[:k.batched] {
+		switch confirm.Action {
 		case wire.ActionAck:
-			delete(k.held, word.Seq)
+			delete(k.held, confirm.Seq)
 		case wire.ActionProgress:
 			k.renewing--
 		default:
 		}
 	}
-	if k.interrupted && k.fetchTicket != 0 && k.fetchSent.Before(k.confirmBegan) {
+	if k.interrupted && k.fetchID != 0 && k.fetchSent.Before(k.confirmBegan) {
 		k.fetchAt = now // the primary that had the fetch is probably gone
 	}
 	k.confirms = slices.Delete(k.confirms, 0, k.batched)
-	k.batched, k.confirmTickets, k.interrupted, k.idleSince = 0, k.confirmTickets[:0], false, now
+	k.batched, k.confirmIDs, k.interrupted, k.idleSince = 0, k.confirmIDs[:0], false, now
 }

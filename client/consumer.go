@@ -18,10 +18,10 @@ import (
 const (
 	defaultPrefetch = 2048
 	maxConcurrency  = 100_000
-	// farewell is the longest that a consumer whose context has ended waits for the cluster.
-	farewell = 5 * time.Second
-	// heartbeat is the longest that a consumer's loop sleeps.
-	heartbeat = 250 * time.Millisecond
+	// shutdownTimeout is the longest that a consumer whose context has ended waits for the cluster.
+	shutdownTimeout = 5 * time.Second
+	// maxSleep is the longest that a consumer's loop sleeps.
+	maxSleep = 250 * time.Millisecond
 )
 
 // ConsumeOptions are the settings of a consumer. The zero value gives the defaults.
@@ -66,9 +66,9 @@ func (c *Client) Consume(ctx context.Context, queue string, handler Handler, opt
 	}
 	k := &consumer{
 		caller: c.caller, queue: queue, options: options, inbox: c.caller.Conn.NewInbox() + ".",
-		guard: request.NewGuard(c.caller.Conn), inquiry: c.caller.Inquiry(queue), held: map[uint64]*job{},
+		permissions: request.WatchPermissions(c.caller.Conn), lookup: c.caller.QueueLookup(queue), held: map[uint64]*job{},
 	}
-	defer k.inquiry.Forget()
+	defer k.lookup.Forget()
 
 	replies, ended := make(chan *nats.Msg), make(chan struct{})
 	defer close(ended)
@@ -84,23 +84,23 @@ func (c *Client) Consume(ctx context.Context, queue string, handler Handler, opt
 	defer request.Unsubscribe(subscription)
 
 	ctx, cancel := context.WithCancel(ctx)
-	k.desk, k.cancel = openDesk(ctx, options.Concurrency, handler), cancel
-	defer k.desk.workers.Wait()
+	k.pool, k.cancel = startWorkerPool(ctx, options.Concurrency, handler), cancel
+	defer k.pool.workers.Wait()
 	defer cancel()
 	return k.run(ctx, replies)
 }
 
 // consumer is the loop behind Consume. One goroutine owns it.
 type consumer struct {
-	caller  request.Caller
-	queue   string
-	options ConsumeOptions
-	inbox   string
-	issued  ticket
-	guard   request.Guard
-	inquiry *request.Inquiry
-	desk    *desk
-	cancel  context.CancelFunc
+	caller      request.Caller
+	queue       string
+	options     ConsumeOptions
+	inbox       string
+	lastRequest requestID
+	permissions request.PermissionWatch
+	lookup      *request.QueueLookup
+	pool        *workerPool
+	cancel      context.CancelFunc
 
 	// group and ackWait come with the first answer.
 	group   wire.GroupToken
@@ -111,16 +111,16 @@ type consumer struct {
 	working, workingBytes int
 	// taken counts toward the Limit.
 	taken int
-	// pace is about how many jobs were handled in the last second.
-	pace               int
-	renewAt, slackenAt time.Time
+	// recentlyHandled is about how many jobs were handled in the last second.
+	recentlyHandled  int
+	renewAt, decayAt time.Time
 
-	fetching
-	confirming
+	fetchState
+	confirmState
 
-	// heard is when the queue last answered, and trouble what has gone wrong since.
-	heard, troubleSince time.Time
-	trouble             error
+	// lastAnswer is when the queue last answered, and lastErr what has gone wrong since.
+	lastAnswer, failingSince time.Time
+	lastErr                  error
 	// lastWork is when a job last ran.
 	lastWork time.Time
 	stopping bool
@@ -129,9 +129,9 @@ type consumer struct {
 }
 
 func (k *consumer) run(ctx context.Context, replies <-chan *nats.Msg) error {
-	k.heard = time.Now()
-	k.idleSince = k.heard
-	timer := time.NewTimer(heartbeat)
+	k.lastAnswer = time.Now()
+	k.idleSince = k.lastAnswer
+	timer := time.NewTimer(maxSleep)
 	defer timer.Stop()
 	var finished []*job
 	for cancelled := ctx.Done(); ; {
@@ -139,22 +139,22 @@ func (k *consumer) run(ctx context.Context, replies <-chan *nats.Msg) error {
 		if ctx.Err() != nil || k.options.Limit > 0 && k.taken >= k.options.Limit && k.working == 0 {
 			k.stop(now)
 		}
-		k.upkeep(now)
-		next := earliest(now.Add(heartbeat), k.renewAt, k.confirm(now), k.fetch(now))
-		if k.stopping && k.working == 0 && (k.failure != nil || k.fetchTicket == 0 && len(k.confirms) == 0) {
+		k.renew(now)
+		next := earliest(now.Add(maxSleep), k.renewAt, k.confirm(now), k.fetch(now))
+		if k.stopping && k.working == 0 && (k.failure != nil || k.fetchID == 0 && len(k.confirms) == 0) {
 			return k.failure
 		}
 		timer.Reset(next.Sub(now))
 		select {
 		case reply := <-replies:
 			k.receive(reply, time.Now())
-		case <-k.desk.finishing:
-			finished = k.desk.collect(finished)
+		case <-k.pool.hasFinished:
+			finished = k.pool.collect(finished)
 			k.finish(finished, time.Now())
 		case <-cancelled:
 			cancelled = nil
 		case now := <-timer.C:
-			k.watch(now, ctx.Err() != nil)
+			k.checkSilence(now, ctx.Err() != nil)
 		}
 	}
 }
@@ -169,51 +169,55 @@ func earliest(first time.Time, others ...time.Time) time.Time {
 	return first
 }
 
-// send makes a request. A ticket of zero means that it could not be sent.
-func (k *consumer) send(subject string, body []byte, now time.Time) ticket {
-	k.issued++
-	if err := request.Publish(k.caller.Conn, subject, k.replySubject(k.issued), body); err != nil {
-		k.meet(err, now)
+// send makes a request. An ID of zero means that it could not be sent.
+func (k *consumer) send(subject string, body []byte, now time.Time) requestID {
+	k.lastRequest++
+	if err := request.Publish(k.caller.Conn, subject, k.replySubject(k.lastRequest), body); err != nil {
+		k.noteFailure(err, now)
 		return 0
 	}
-	return k.issued
+	return k.lastRequest
 }
 
-func (k *consumer) replySubject(t ticket) string { return k.inbox + strconv.FormatUint(uint64(t), 10) }
+func (k *consumer) replySubject(id requestID) string {
+	return k.inbox + strconv.FormatUint(uint64(id), 10)
+}
 
 func (k *consumer) receive(reply *nats.Msg, now time.Time) {
 	number, err := strconv.ParseUint(strings.TrimPrefix(reply.Subject, k.inbox), 10, 64)
 	if err != nil || k.failure != nil {
 		return
 	}
-	// The reply to a confirm batch is one byte, so an old one never passes for deliveries.
-	if t := ticket(number); k.awaitsConfirm(t) {
-		k.confirmed(t, reply, now)
-	} else if t == k.fetchTicket || len(reply.Data) > 1 && request.Failure(reply) == nil {
-		k.fetched(t, reply, now)
+	// The reply to a confirm batch is one byte, so a late one is never mistaken for deliveries.
+	if id := requestID(number); k.awaitsConfirm(id) {
+		k.handleConfirmReply(id, reply, now)
+	} else if id == k.fetchID || len(reply.Data) > 1 && request.Failure(reply) == nil {
+		k.handleFetchReply(id, reply, now)
 	}
 }
 
-func (k *consumer) hear(now time.Time) {
-	k.heard, k.trouble = now, nil
-	k.inquiry.Forget()
+func (k *consumer) noteAnswer(now time.Time) {
+	k.lastAnswer, k.lastErr = now, nil
+	k.lookup.Forget()
 }
 
-// meet notes an error, and ends the consumer unless the error may pass.
-func (k *consumer) meet(err error, now time.Time) {
-	if k.trouble == nil {
-		k.troubleSince = now
+// noteFailure ends the consumer unless the error is transient.
+func (k *consumer) noteFailure(err error, now time.Time) {
+	if k.lastErr == nil {
+		k.failingSince = now
 	}
-	if k.trouble = k.inquiry.Explain(err); !request.Passing(k.trouble) {
-		k.fail(k.trouble, now)
+	k.lastErr = k.lookup.Explain(err)
+	if !request.Transient(k.lastErr) {
+		k.fail(k.lastErr, now)
 	}
 }
 
-// watch looks for the failures that come as silence.
-func (k *consumer) watch(now time.Time, cancelled bool) {
+// checkSilence looks for the failures that bring no reply: a refused permission, a
+// closed connection, and an outage that has lasted too long.
+func (k *consumer) checkSilence(now time.Time, cancelled bool) {
 	prefix := k.caller.Prefix
 	subject := prefix.FetchBatch(k.queue, k.options.Group)
-	if err := k.guard.Check(subject, prefix.AckBatch(k.queue, k.options.Group), k.inbox+"*"); err != nil {
+	if err := k.permissions.Check(subject, prefix.AckBatch(k.queue, k.options.Group), k.inbox+"*"); err != nil {
 		k.fail(err, now)
 	}
 	if k.caller.Conn.IsClosed() {
@@ -221,48 +225,50 @@ func (k *consumer) watch(now time.Time, cancelled bool) {
 	}
 	patience := k.caller.Patience
 	if cancelled {
-		patience = min(patience, farewell)
+		patience = min(patience, shutdownTimeout)
 	}
 	// Running handlers are never given up on, and a healthy fetch may be silent for its whole wait.
-	if k.working > 0 || now.Sub(k.lastWork) < patience || now.Sub(k.heard) < patience+k.fetchWait {
+	if k.working > 0 || now.Sub(k.lastWork) < patience || now.Sub(k.lastAnswer) < patience+k.fetchWait {
 		return
 	}
 	if k.stopping || k.group == nil || k.options.Idle > 0 {
-		k.fail(request.Exhausted(cmp.Or(k.trouble, request.Silence(subject)), patience), now)
+		k.fail(request.GaveUp(cmp.Or(k.lastErr, request.NoReply(subject)), patience), now)
 	}
 }
 
 // finish turns the handlers' results into confirms.
 func (k *consumer) finish(jobs []*job, now time.Time) {
 	for _, j := range jobs {
-		k.settle(j, j.result)
+		k.addConfirm(j, j.result)
 	}
-	k.pace += len(jobs)
+	k.recentlyHandled += len(jobs)
 	k.lastWork = now
 }
 
-func (k *consumer) settle(j *job, word wire.Confirm) {
+func (k *consumer) addConfirm(j *job, confirm wire.Confirm) {
 	k.working--
 	k.workingBytes -= j.size
-	if j.handled = true; word.Action != wire.ActionAck {
-		delete(k.held, j.seq) // it may be back before the confirm is answered
+	j.handled = true
+	if confirm.Action != wire.ActionAck {
+		delete(k.held, j.seq) // it may be delivered again before the confirm is answered
 	}
-	word.Seq, word.Attempt = j.seq, j.attempt
-	k.confirms = append(k.confirms, word)
+	confirm.Seq, confirm.Attempt = j.seq, j.attempt
+	k.confirms = append(k.confirms, confirm)
 }
 
 func (k *consumer) giveBack(jobs []*job) {
 	for _, j := range jobs {
-		k.settle(j, wire.Confirm{Action: wire.ActionRelease})
+		k.addConfirm(j, wire.Confirm{Action: wire.ActionRelease})
 	}
 	k.taken -= len(jobs)
 }
 
-// upkeep keeps the held messages from timing out. Those that have waited through
-// a whole round for a handler go back to the queue instead.
-func (k *consumer) upkeep(now time.Time) {
-	if !now.Before(k.slackenAt) {
-		k.pace, k.slackenAt = k.pace*3/4, now.Add(heartbeat)
+// renew asks for more time for the held messages, so that they do not time out. Those that
+// have waited for a handler since the last renewal go back to the queue instead. It also
+// lets recentlyHandled decay.
+func (k *consumer) renew(now time.Time) {
+	if !now.Before(k.decayAt) {
+		k.recentlyHandled, k.decayAt = k.recentlyHandled*3/4, now.Add(maxSleep)
 	}
 	if k.working == 0 {
 		k.renewAt = time.Time{}
@@ -270,13 +276,13 @@ func (k *consumer) upkeep(now time.Time) {
 	if k.renewAt.IsZero() || now.Before(k.renewAt) {
 		return
 	}
-	k.renewAt = now.Add(k.renewal())
-	if stale := k.desk.withdraw(func(j *job) bool { return j.renewed }); len(stale) > 0 {
+	k.renewAt = now.Add(k.renewInterval())
+	if stale := k.pool.withdraw(func(j *job) bool { return j.renewed }); len(stale) > 0 {
 		k.giveBack(stale)
-		k.pace = 0
+		k.recentlyHandled = 0
 	}
 	if k.renewing > 0 {
-		return // the last round is still to be committed, so the cluster is away
+		return // the last round is still to be committed, so the cluster is not answering
 	}
 	for _, j := range k.held {
 		if !j.handled {
@@ -287,8 +293,8 @@ func (k *consumer) upkeep(now time.Time) {
 	}
 }
 
-// renewal is the time between rounds of asking for more time.
-func (k *consumer) renewal() time.Duration {
+// renewInterval is the time between rounds of asking for more time.
+func (k *consumer) renewInterval() time.Duration {
 	return min(max(k.ackWait/3, time.Millisecond), 10*time.Second)
 }
 
@@ -296,7 +302,7 @@ func (k *consumer) renewal() time.Duration {
 func (k *consumer) stop(now time.Time) {
 	if !k.stopping {
 		k.stopping, k.lastWork = true, now
-		k.giveBack(k.desk.close())
+		k.giveBack(k.pool.close())
 	}
 }
 

@@ -35,7 +35,8 @@ type feed struct {
 }
 
 func (r *rig) feed(f *feed) *feed {
-	if f.token = "one"; f.ackWait == 0 {
+	f.token = "one"
+	if f.ackWait == 0 {
 		f.ackWait = time.Minute
 	}
 	r.serve("hf.fetchbatch.q.default", f.fetch)
@@ -63,7 +64,8 @@ func (f *feed) fetch(m *nats.Msg) []byte {
 	if err := wire.Decode(m.Data, &ask); err != nil || ask.Cancel {
 		return nil
 	}
-	if f.loseFetches--; f.loseFetches >= 0 {
+	f.loseFetches--
+	if f.loseFetches >= 0 {
 		return nil
 	}
 	f.fetches++
@@ -88,7 +90,8 @@ func (f *feed) confirm(m *nats.Msg) []byte {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	batch, err := wire.DecodeConfirmBatch(m.Data)
-	if f.loseConfirms--; f.loseConfirms >= 0 || err != nil {
+	f.loseConfirms--
+	if f.loseConfirms >= 0 || err != nil {
 		return nil
 	}
 	f.confirms = slices.AppendSeq(f.confirms, batch.Confirms())
@@ -166,7 +169,8 @@ func TestStoppingFinishesWhatRunsAndGivesBackTheRest(t *testing.T) {
 	started.Add(2)
 	result := r.consumeAside(ctx, func(ctx context.Context, d *Delivery) error {
 		started.Done()
-		if <-ctx.Done(); d.Seq == 1 {
+		<-ctx.Done()
+		if d.Seq == 1 {
 			return nil
 		}
 		return ctx.Err()
@@ -199,7 +203,8 @@ func TestARedeliveryOfAMessageInHandIsNotHandledTwice(t *testing.T) {
 	second := make(chan struct{})
 	var handled atomic.Int32
 	require.NoError(t, r.Consume(t.Context(), "q", func(_ context.Context, d *Delivery) error {
-		if handled.Add(1); d.Seq == 2 {
+		handled.Add(1)
+		if d.Seq == 2 {
 			close(second)
 			return nil
 		}

@@ -58,27 +58,27 @@ type Handler func(ctx context.Context, d *Delivery) error
 // RetryAfter is a handler's result that has the message delivered again after a
 // delay, in place of the group's backoff.
 func RetryAfter(delay time.Duration) error {
-	return verdict{Action: wire.ActionNak, Delay: max(delay, 1)}
+	return handlerResult{Action: wire.ActionNak, Delay: max(delay, 1)}
 }
 
 // Reject is a handler's result that makes the message dead at once. The reason is kept with it.
-func Reject(reason string) error { return verdict{Action: wire.ActionTerm, Reason: reason} }
+func Reject(reason string) error { return handlerResult{Action: wire.ActionTerm, Reason: reason} }
 
-type verdict wire.Confirm
+type handlerResult wire.Confirm
 
-func (v verdict) Error() string {
+func (v handlerResult) Error() string {
 	if v.Action == wire.ActionTerm {
 		return "rejected: " + v.Reason
 	}
 	return fmt.Sprintf("retry after %s", v.Delay)
 }
 
-// confirmOf turns a handler's result into the word for the queue.
+// confirmOf turns a handler's result into the confirm to send.
 func confirmOf(ctx context.Context, result error) wire.Confirm {
 	if result == nil {
 		return wire.Confirm{Action: wire.ActionAck}
 	}
-	if v, ok := errors.AsType[verdict](result); ok {
+	if v, ok := errors.AsType[handlerResult](result); ok {
 		return wire.Confirm(v)
 	}
 	if ctx.Err() != nil && (errors.Is(result, ctx.Err()) || errors.Is(result, context.Cause(ctx))) {

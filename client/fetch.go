@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// longestWait is short because a primary that dies takes its waiting fetches
-	// with it, and only their silence shows that.
+	// longestWait is short because a fetch that waits at a primary is lost if that dies,
+	// and the consumer finds out only when no reply comes.
 	longestWait = time.Second
 	// fetchGrace is how far past its wait a fetch is taken for lost.
 	fetchGrace = time.Second
@@ -20,17 +20,17 @@ const (
 	prefetchBytes = wire.DefaultFetchBytes
 )
 
-// fetching is a consumer's one fetch at a time.
-type fetching struct {
-	// fetchTicket is zero while there is none.
-	fetchTicket ticket
-	fetchSent   time.Time
-	fetchWait   time.Duration
+// fetchState is a consumer's one fetch at a time.
+type fetchState struct {
+	// fetchID is zero while there is none.
+	fetchID   requestID
+	fetchSent time.Time
+	fetchWait time.Duration
 	// fetchAt is when the fetch is taken for lost or, with none, when the next may go.
 	fetchAt time.Time
 	// fetchCancelled is set once the queue has been asked to end the fetch.
 	fetchCancelled bool
-	// idleSince is when the consumer last held a message or met trouble.
+	// idleSince is when the consumer last held a message or had an error.
 	idleSince time.Time
 }
 
@@ -39,24 +39,25 @@ func (k *consumer) fetch(now time.Time) time.Time {
 	if k.failure != nil {
 		return time.Time{}
 	}
-	if k.fetchTicket != 0 && k.stopping {
+	if k.fetchID != 0 && k.stopping {
 		k.cancelFetch()
 	}
 	if now.Before(k.fetchAt) {
 		return k.fetchAt
 	}
 	subject := k.caller.Prefix.FetchBatch(k.queue, k.options.Group)
-	if k.fetchTicket != 0 {
+	if k.fetchID != 0 {
 		k.cancelFetch()
-		k.fetchTicket, k.idleSince = 0, now
+		k.fetchID, k.idleSince = 0, now
 	}
-	count := k.appetite()
+	count := k.fetchSize()
 	if count <= 0 || k.stopping {
 		return time.Time{}
 	}
 	k.fetchSent, k.fetchWait, k.fetchCancelled = now, k.nextWait(now), false
 	ask := wire.FetchRequest{Batch: count, MaxBytes: prefetchBytes, Wait: new(wire.Duration(k.fetchWait))}
-	if k.fetchTicket = k.send(subject, wire.Encode(ask), now); k.fetchTicket == 0 {
+	k.fetchID = k.send(subject, wire.Encode(ask), now)
+	if k.fetchID == 0 {
 		k.postponeFetch(now)
 	} else {
 		k.fetchAt = now.Add(k.fetchWait + fetchGrace)
@@ -64,9 +65,9 @@ func (k *consumer) fetch(now time.Time) time.Time {
 	return k.fetchAt
 }
 
-// appetite is how many messages to ask for now. It is zero until a fetch is worth making.
-func (k *consumer) appetite() int {
-	ahead := min(k.options.Prefetch, k.pace)
+// fetchSize is how many messages to ask for now. It is zero until a fetch is worth making.
+func (k *consumer) fetchSize() int {
+	ahead := min(k.options.Prefetch, k.recentlyHandled)
 	count := min(k.options.Concurrency+ahead-k.working, wire.MaxFetchBatch)
 	backlog := len(k.confirms) > 2*wire.MaxBatchConfirms
 	if count < (ahead+1)/2 || backlog || k.working >= k.options.Concurrency && k.workingBytes >= prefetchBytes {
@@ -82,31 +83,31 @@ func (k *consumer) nextWait(now time.Time) time.Duration {
 	switch idle := k.options.Idle; {
 	case idle <= 0:
 		return longestWait
-	case k.occupied():
+	case k.hasPendingWork():
 		return min(max(idle, 10*time.Millisecond), longestWait)
 	default:
 		return min(max(idle-now.Sub(k.idleSince), 0), longestWait)
 	}
 }
 
-// occupied reports whether something that the consumer has yet to say may free more messages.
-func (k *consumer) occupied() bool { return k.working > 0 || len(k.confirms) > 0 }
+// hasPendingWork reports whether the consumer still owes confirms, which may free more messages.
+func (k *consumer) hasPendingWork() bool { return k.working > 0 || len(k.confirms) > 0 }
 
 // cancelFetch asks the queue to end the fetch now. If that is lost, its wait ends it.
 func (k *consumer) cancelFetch() {
 	if !k.fetchCancelled {
 		k.fetchCancelled = true
 		subject := k.caller.Prefix.FetchBatch(k.queue, k.options.Group)
-		_ = request.Publish(k.caller.Conn, subject, k.replySubject(k.fetchTicket), wire.Encode(wire.BatchFetchRequest{Cancel: true}))
+		_ = request.Publish(k.caller.Conn, subject, k.replySubject(k.fetchID), wire.Encode(wire.BatchFetchRequest{Cancel: true}))
 	}
 }
 
 func (k *consumer) postponeFetch(now time.Time) {
-	k.fetchTicket, k.fetchAt, k.idleSince = 0, now.Add(request.Pause(now.Sub(k.troubleSince))), now
+	k.fetchID, k.fetchAt, k.idleSince = 0, now.Add(request.RetryDelay(now.Sub(k.failingSince))), now
 }
 
-// fetched takes a reply to a fetch. Deliveries count even if it was given up for lost.
-func (k *consumer) fetched(t ticket, reply *nats.Msg, now time.Time) {
+// handleFetchReply accepts deliveries even from a fetch that was taken for lost.
+func (k *consumer) handleFetchReply(id requestID, reply *nats.Msg, now time.Time) {
 	err := request.Failure(reply)
 	var batch wire.DeliveryBatch
 	if err == nil {
@@ -116,11 +117,11 @@ func (k *consumer) fetched(t ticket, reply *nats.Msg, now time.Time) {
 		err = wire.Errorf(wire.CodeNoGroup, "group %q of queue %q was deleted while it was being consumed; start again to use the new one", k.options.Group, k.queue)
 	}
 	if err != nil {
-		k.meet(err, now)
+		k.noteFailure(err, now)
 		k.postponeFetch(now)
 		return
 	}
-	k.hear(now)
+	k.noteAnswer(now)
 	if k.group == nil || batch.Count > 0 {
 		k.group, k.ackWait = append(wire.GroupToken{}, batch.Group...), batch.AckWait
 	}
@@ -128,12 +129,12 @@ func (k *consumer) fetched(t ticket, reply *nats.Msg, now time.Time) {
 		k.hold(batch, now)
 	}
 	switch {
-	case t != k.fetchTicket:
+	case id != k.fetchID:
 	case !batch.Last:
 		k.fetchAt = now.Add(fetchGrace)
 	default:
-		k.fetchTicket, k.fetchAt = 0, now
-		if idle := k.options.Idle; idle > 0 && !k.occupied() && k.fetchSent.Add(k.fetchWait).Sub(k.idleSince) >= idle {
+		k.fetchID, k.fetchAt = 0, now
+		if idle := k.options.Idle; idle > 0 && !k.hasPendingWork() && k.fetchSent.Add(k.fetchWait).Sub(k.idleSince) >= idle {
 			k.stop(now)
 		}
 	}
@@ -144,7 +145,7 @@ func (k *consumer) hold(batch wire.DeliveryBatch, now time.Time) {
 	putSubject := k.caller.Prefix.Put(k.queue)
 	memory, jobs := make([]job, batch.Count), make([]*job, 0, batch.Count)
 	for d := range batch.Deliveries() {
-		// A new primary may not know of a delivery that is still in hand here.
+		// A new primary may not know of a delivery that this consumer still holds.
 		if j := k.held[d.Seq]; j != nil {
 			j.attempt = d.Attempt
 			continue
@@ -160,7 +161,7 @@ func (k *consumer) hold(batch wire.DeliveryBatch, now time.Time) {
 		k.working++
 		k.workingBytes += j.size
 	}
-	k.desk.add(jobs)
+	k.pool.add(jobs)
 	k.idleSince = now
-	k.renewAt = earliest(now.Add(k.renewal()), k.renewAt)
+	k.renewAt = earliest(now.Add(k.renewInterval()), k.renewAt)
 }

@@ -77,13 +77,13 @@ type batch struct {
 	count int
 
 	done chan struct{}
-	// Either runs covers every put, or err is the fate of all.
-	runs []run
+	// Either runs covers every put, or err is the outcome of all.
+	runs []outcomeRun
 	err  error
 }
 
-// run is the outcome of the puts of a batch from start to the next run's start.
-type run struct {
+// outcomeRun is the outcome of the puts of a batch from start to the next run's start.
+type outcomeRun struct {
 	start   int
 	first   Receipt
 	refusal error
@@ -99,7 +99,7 @@ func (b *batch) await(ctx context.Context) error {
 	case <-b.done:
 		return nil
 	case <-ctx.Done():
-		return request.Doubt(ctx.Err())
+		return request.OutcomeUnknown(ctx.Err())
 	}
 }
 
@@ -124,10 +124,10 @@ func (b *batch) failure() error {
 	return b.err
 }
 
-func runsOf(outcomes []wire.Outcome, queue string) []run {
-	runs, start := make([]run, len(outcomes)), 0
+func runsOf(outcomes []wire.Outcome, queue string) []outcomeRun {
+	runs, start := make([]outcomeRun, len(outcomes)), 0
 	for i, outcome := range outcomes {
-		runs[i] = run{start: start, first: Receipt{Seq: outcome.Seq, Duplicate: outcome.Duplicate}}
+		runs[i] = outcomeRun{start: start, first: Receipt{Seq: outcome.Seq, Duplicate: outcome.Duplicate}}
 		if outcome.Refusal != 0 {
 			runs[i].refusal = refusal(outcome.Refusal, queue)
 		}

@@ -43,8 +43,8 @@ type Producer struct {
 	options ProducerOptions
 	// wake tells the sender of a new batch.
 	wake wake.Signal
-	// stream belongs to the running sender.
-	stream stream
+	// numbering belongs to the running sender.
+	numbering numbering
 
 	mu         sync.Mutex
 	maxPayload int64
@@ -55,10 +55,10 @@ type Producer struct {
 	newest *batch
 	// pendingBytes is the size of all batches that are not done.
 	pendingBytes int
-	// room is made by a put that must wait, and closed when pendingBytes falls.
-	room    chan struct{}
-	spare   [][]byte
-	sending bool
+	// spaceFreed is made by a put that must wait, and closed when pendingBytes falls.
+	spaceFreed chan struct{}
+	spare      [][]byte
+	sending    bool
 	// unreported is the first failure since the last Flush.
 	unreported error
 	// stopped is the failure that ended a producer with StopOnError.
@@ -77,7 +77,7 @@ func (c *Client) Producer(queue string, options ProducerOptions) (*Producer, err
 	options.MaxPendingBytes = cmp.Or(options.MaxPendingBytes, defaultPendingBytes)
 	return &Producer{
 		client: c, queue: queue, options: options,
-		wake: wake.New(), stream: newStream(), maxPayload: maxPayload(c.caller.Conn),
+		wake: wake.New(), numbering: newNumbering(), maxPayload: maxPayload(c.caller.Conn),
 	}, nil
 }
 
@@ -90,13 +90,13 @@ func (p *Producer) PutAsync(ctx context.Context, m Message) (Pending, error) {
 	}
 	p.mu.Lock()
 	for p.pendingBytes >= p.options.MaxPendingBytes {
-		if p.room == nil {
-			p.room = make(chan struct{})
+		if p.spaceFreed == nil {
+			p.spaceFreed = make(chan struct{})
 		}
-		room := p.room
+		spaceFreed := p.spaceFreed
 		p.mu.Unlock()
 		select {
-		case <-room:
+		case <-spaceFreed:
 		case <-ctx.Done():
 			return Pending{}, ctx.Err()
 		}
@@ -184,7 +184,8 @@ func (p *Producer) stop(cause error) {
 	}
 }
 
-// earlierFailed does not wrap the cause, which may be in doubt when this put is not.
+// earlierFailed does not wrap the cause, which may be ErrOutcomeUnknown, whereas this
+// put is known not to be stored.
 func (p *Producer) earlierFailed() error {
 	return wire.Errorf(wire.CodeEarlierRefused, "the put was not stored, because an earlier one failed: %v", p.stopped)
 }
@@ -228,20 +229,20 @@ func (p *Producer) completeLocked(b *batch) {
 	if p.newest == b {
 		p.newest = nil
 	}
-	if p.room != nil {
-		close(p.room)
-		p.room = nil
+	if p.spaceFreed != nil {
+		close(p.spaceFreed)
+		p.spaceFreed = nil
 	}
 	close(b.done)
 }
 
 // abandon completes the sender's batches, and fails all behind them with cause.
-// It is one step, so that no put slips in behind a failed one unawares.
-func (p *Producer) abandon(sent []*flight, cause error) {
+// It is one step, so that no put is accepted in between and then stored after a gap.
+func (p *Producer) abandon(sent []*sentBatch, cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, f := range sent {
-		p.completeLocked(f.batch)
+	for _, b := range sent {
+		p.completeLocked(b.batch)
 	}
 	for _, b := range p.unsent {
 		b.err = cause
@@ -250,8 +251,8 @@ func (p *Producer) abandon(sent []*flight, cause error) {
 	p.unsent = nil
 }
 
-// retire lets the sender end, unless a put has just come in.
-func (p *Producer) retire() bool {
+// endSender lets the sender end, unless a put has just come in.
+func (p *Producer) endSender() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.unsent) > 0 {

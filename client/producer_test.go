@@ -81,7 +81,8 @@ func TestPutsThatWaitShareAMessageAndAreBounded(t *testing.T) {
 		require.Less(t, accepted, 200, "the producer took more than it may hold")
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 		_, err := p.PutAsync(ctx, Message{Body: make([]byte, 100)})
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 			require.NotErrorIs(t, err, ErrOutcomeUnknown)
 			break
@@ -90,7 +91,7 @@ func TestPutsThatWaitShareAMessageAndAreBounded(t *testing.T) {
 	close(open)
 	require.NoError(t, p.Flush(t.Context()))
 	require.Len(t, s.stored(), accepted)
-	require.LessOrEqual(t, s.batches, eagerFlights+1)
+	require.LessOrEqual(t, s.batches, maxUnfilledBatches+1)
 }
 
 func TestConcurrentPutsShareOneProducer(t *testing.T) {

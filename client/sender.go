@@ -15,42 +15,42 @@ import (
 )
 
 const (
-	// eagerFlights is how many batches may be on their way before the next waits
+	// maxUnfilledBatches is how many batches may be on their way before the next waits
 	// to be full. A few keep latency low; more would only make batches smaller.
-	eagerFlights = 3
-	// linger is how long an idle sender keeps its goroutine and subscription.
-	linger = 2 * time.Second
-	// The silence after which a probe asks whether the primary is still there.
-	// It grows with the time since the last reply.
+	maxUnfilledBatches = 3
+	// senderIdleTimeout is how long an idle sender keeps its goroutine and subscription.
+	senderIdleTimeout = 2 * time.Second
+	// A probe is an empty batch that asks whether the primary is still there. One is sent
+	// after this long with no reply, and less often the longer that lasts.
 	minProbeAfter = 25 * time.Millisecond
 	maxProbeAfter = time.Second
 )
 
-// stream is a producer as the queue knows it.
-type stream struct {
+// numbering is the ID and the counter by which the queue recognises a repeated put.
+type numbering struct {
 	id wire.ProducerID
 	// next is the counter of the next put.
 	next uint64
 }
 
-func newStream() (s stream) {
-	_, _ = rand.Read(s.id[:]) // it never fails
-	return s
+func newNumbering() (n numbering) {
+	_, _ = rand.Read(n.id[:]) // it never fails
+	return n
 }
 
-// flight is a batch that has been given its counters.
-type flight struct {
+// sentBatch is a batch that has been given its counters.
+type sentBatch struct {
 	*batch
 	first uint64
 	began time.Time
-	// tickets names the copies that were sent and may have been stored.
-	tickets []ticket
+	// copies names the requests that carried the batch and may have been stored.
+	copies []requestID
 }
 
-func (f *flight) answered() bool { return f.runs != nil }
+func (b *sentBatch) answered() bool { return b.runs != nil }
 
-// ticket numbers a sender's requests, and ends their reply subjects.
-type ticket uint64
+// requestID numbers a sender's or a consumer's requests. It is the last token of the reply subject.
+type requestID uint64
 
 // sender runs while a producer has work. It sends batches in rounds: any sign
 // that one was lost or turned away ends the round, and the next starts again from
@@ -58,69 +58,71 @@ type ticket uint64
 // order and only once, so sending too much is always safe.
 type sender struct {
 	*Producer
-	caller  request.Caller
-	subject string
-	inbox   string
-	guard   request.Guard
-	inquiry *request.Inquiry
+	caller      request.Caller
+	subject     string
+	inbox       string
+	permissions request.PermissionWatch
+	lookup      *request.QueueLookup
 
-	// flights is oldest first. The first sent of them have gone out in this round.
-	flights []*flight
-	sent    int
-	window  int
-	// issued is the last ticket. Those after roundAfter belong to this round.
-	issued, roundAfter ticket
-	probes             []ticket
+	// inFlight is oldest first. The first sent of them have gone out in this round.
+	inFlight []*sentBatch
+	sent     int
+	window   int
+	// The requests after roundAfter belong to this round.
+	lastRequest, roundAfter requestID
+	probes                  []requestID
 
-	// progress is when the oldest flight became the oldest, or the last one ended.
-	progress time.Time
-	resumeAt time.Time
-	probeAt  time.Time
-	// trouble is what ended the last round.
-	trouble error
+	// lastProgress is when the oldest batch became the oldest, or the last one ended.
+	lastProgress time.Time
+	resumeAt     time.Time
+	probeAt      time.Time
+	// lastErr is what ended the last round.
+	lastErr error
 }
 
 func (p *Producer) send() {
 	caller := p.client.caller
 	s := &sender{
 		Producer: p, caller: caller, subject: caller.Prefix.PutBatch(p.queue), inbox: caller.Conn.NewInbox() + ".",
-		guard: request.NewGuard(caller.Conn), inquiry: caller.Inquiry(p.queue),
-		window: wire.ProducerWindow, progress: time.Now(),
+		permissions: request.WatchPermissions(caller.Conn), lookup: caller.QueueLookup(p.queue),
+		window: wire.ProducerWindow, lastProgress: time.Now(),
 	}
-	defer s.inquiry.Forget()
+	defer s.lookup.Forget()
 	// A reply that finds this full is dropped, and made up for like any lost one.
 	replies := make(chan *nats.Msg, 4*wire.ProducerWindow)
 	subscription, err := caller.Conn.ChanSubscribe(s.inbox+"*", replies)
 	if err == nil {
 		defer request.Unsubscribe(subscription)
 		subscription.SetClosedHandler(func(string) { p.wake.Raise() })
-		if err = s.run(subscription, replies); err == nil {
+		err = s.run(subscription, replies)
+		if err == nil {
 			return
 		}
 	}
-	for s.giveUp(err); !p.retire(); {
+	s.giveUp(err)
+	for !p.endSender() {
 		s.giveUp(err)
 	}
 }
 
-// run returns nil once the producer has let it retire, or else why it cannot go on.
+// run returns nil once the producer has let it end, or else why it cannot go on.
 func (s *sender) run(subscription *nats.Subscription, replies <-chan *nats.Msg) error {
-	timer := time.NewTimer(linger)
+	timer := time.NewTimer(senderIdleTimeout)
 	defer timer.Stop()
 	for {
 		if !subscription.IsValid() && len(replies) == 0 {
 			return nats.ErrConnectionClosed
 		}
 		now := time.Now()
-		s.watch(now)
+		s.checkSilence(now)
 		s.transmit(now)
-		next := s.progress.Add(linger)
+		next := s.lastProgress.Add(senderIdleTimeout)
 		switch {
-		case len(s.flights) > 0 && s.sent == 0:
+		case len(s.inFlight) > 0 && s.sent == 0:
 			next = s.resumeAt
-		case len(s.flights) > 0:
+		case len(s.inFlight) > 0:
 			next = s.probeAt
-		case !now.Before(next) && s.retire():
+		case !now.Before(next) && s.endSender():
 			return nil
 		}
 		timer.Reset(next.Sub(now))
@@ -136,90 +138,91 @@ func (s *sender) run(subscription *nats.Subscription, replies <-chan *nats.Msg) 
 	}
 }
 
-// watch acts on the time that the oldest flight has gone unanswered.
-func (s *sender) watch(now time.Time) {
-	if len(s.flights) == 0 {
+// checkSilence sends a probe, or gives up, if the oldest batch has gone unanswered for long.
+func (s *sender) checkSilence(now time.Time) {
+	if len(s.inFlight) == 0 {
 		return
 	}
-	if now.Sub(s.progress) >= s.caller.Patience || now.Sub(s.flights[0].began) >= wire.ProducerPatience {
-		if s.trouble == nil {
-			s.trouble = request.Silence(s.subject)
+	if now.Sub(s.lastProgress) >= s.caller.Patience || now.Sub(s.inFlight[0].began) >= wire.ProducerPatience {
+		if s.lastErr == nil {
+			s.lastErr = request.NoReply(s.subject)
 		}
-		s.giveUp(request.Exhausted(s.trouble, s.caller.Patience))
+		s.giveUp(request.GaveUp(s.lastErr, s.caller.Patience))
 		return
 	}
 	if s.sent == 0 || now.Before(s.probeAt) {
 		return
 	}
-	if err := s.guard.Check(s.subject); err != nil {
-		s.flights[0].tickets = nil // NATS passed none on
+	if err := s.permissions.Check(s.subject); err != nil {
+		s.inFlight[0].copies = nil // NATS refused every copy, so none was stored
 		s.giveUp(err)
 		return
 	}
-	if err := s.guard.Check(s.inbox + "*"); err != nil {
+	if err := s.permissions.Check(s.inbox + "*"); err != nil {
 		s.giveUp(err)
 		return
 	}
 	s.scheduleProbe(now)
-	if t, ok := s.publish(s.header(nil, s.flights[0].first), now); ok {
-		s.probes = append(s.probes, t)
+	if id, ok := s.publish(s.header(nil, s.inFlight[0].first), now); ok {
+		s.probes = append(s.probes, id)
 	}
 }
 
 func (s *sender) scheduleProbe(now time.Time) {
-	s.probeAt = now.Add(min(max(now.Sub(s.progress)/8, minProbeAfter), maxProbeAfter))
+	s.probeAt = now.Add(min(max(now.Sub(s.lastProgress)/8, minProbeAfter), maxProbeAfter))
 }
 
 // transmit sends what the round's window allows.
 func (s *sender) transmit(now time.Time) {
 	for s.sent < s.window && !now.Before(s.resumeAt) {
-		if s.sent == len(s.flights) && !s.admit(now) {
+		if s.sent == len(s.inFlight) && !s.startBatch(now) {
 			return
 		}
-		if f := s.flights[s.sent]; !f.answered() {
-			s.header(f.data[:0], f.first)
-			t, ok := s.publish(f.data, now)
+		if b := s.inFlight[s.sent]; !b.answered() {
+			s.header(b.data[:0], b.first)
+			id, ok := s.publish(b.data, now)
 			if !ok {
 				continue
 			}
-			f.tickets = append(f.tickets, t)
+			b.copies = append(b.copies, id)
 		}
-		if s.sent++; s.sent == 1 {
+		s.sent++
+		if s.sent == 1 {
 			s.scheduleProbe(now)
 		}
 	}
 }
 
-// admit makes a flight of the producer's next batch, if one is due.
-func (s *sender) admit(now time.Time) bool {
-	b := s.take(len(s.flights) < eagerFlights)
-	if b == nil {
+// startBatch gives the producer's next batch its counters, if one is due.
+func (s *sender) startBatch(now time.Time) bool {
+	next := s.take(len(s.inFlight) < maxUnfilledBatches)
+	if next == nil {
 		return false
 	}
-	if len(s.flights) == 0 {
-		s.progress = now
+	if len(s.inFlight) == 0 {
+		s.lastProgress = now
 	}
-	s.flights = append(s.flights, &flight{batch: b, first: s.stream.next, began: now})
-	s.stream.next += uint64(b.count)
+	s.inFlight = append(s.inFlight, &sentBatch{batch: next, first: s.numbering.next, began: now})
+	s.numbering.next += uint64(next.count)
 	return true
 }
 
 func (s *sender) header(out []byte, first uint64) []byte {
-	return wire.PutBatch{Producer: s.stream.id, Strict: s.options.StopOnError, First: first, Settled: s.flights[0].first}.AppendHeader(out)
+	return wire.PutBatch{Producer: s.numbering.id, Strict: s.options.StopOnError, First: first, Settled: s.inFlight[0].first}.AppendHeader(out)
 }
 
 // publish sends a request, or else ends the round or gives up.
-func (s *sender) publish(data []byte, now time.Time) (ticket, bool) {
-	s.issued++
-	err := request.Publish(s.caller.Conn, s.subject, s.inbox+strconv.FormatUint(uint64(s.issued), 10), data)
+func (s *sender) publish(data []byte, now time.Time) (requestID, bool) {
+	s.lastRequest++
+	err := request.Publish(s.caller.Conn, s.subject, s.inbox+strconv.FormatUint(uint64(s.lastRequest), 10), data)
 	switch {
 	case err == nil:
-	case request.Passing(err):
+	case request.Transient(err):
 		s.endRound(err, now)
 	default:
 		s.giveUp(err)
 	}
-	return s.issued, err == nil
+	return s.lastRequest, err == nil
 }
 
 func (s *sender) receive(reply *nats.Msg) {
@@ -227,90 +230,94 @@ func (s *sender) receive(reply *nats.Msg) {
 	if err != nil {
 		return
 	}
-	t, now, failure := ticket(number), time.Now(), request.Failure(reply)
-	if i := slices.Index(s.probes, t); i >= 0 {
+	id, now, failure := requestID(number), time.Now(), request.Failure(reply)
+	if i := slices.Index(s.probes, id); i >= 0 {
 		s.probes = s.probes[i+1:]
-		s.probed(t, failure, now)
+		s.handleProbeReply(id, failure, now)
 		return
 	}
-	i := slices.IndexFunc(s.flights, func(f *flight) bool { return !f.answered() && slices.Contains(f.tickets, t) })
+	i := slices.IndexFunc(s.inFlight, func(b *sentBatch) bool { return !b.answered() && slices.Contains(b.copies, id) })
 	if i < 0 {
 		return
 	}
-	f := s.flights[i]
+	b := s.inFlight[i]
 	if failure == nil {
 		var outcomes []wire.Outcome
-		if outcomes, failure = wire.DecodeOutcomes(reply.Data, f.count); failure == nil {
-			f.runs = runsOf(outcomes, s.queue)
+		outcomes, failure = wire.DecodeOutcomes(reply.Data, b.count)
+		if failure == nil {
+			b.runs = runsOf(outcomes, s.queue)
 			s.advance(now)
 			return
 		}
-	} else if request.Harmless(failure) {
-		f.tickets = slices.DeleteFunc(f.tickets, func(other ticket) bool { return other == t })
+	} else if request.StoredNothing(failure) {
+		b.copies = slices.DeleteFunc(b.copies, func(other requestID) bool { return other == id })
 	}
-	if t <= s.roundAfter {
+	if id <= s.roundAfter {
 		return
 	}
-	// A lasting error is final only for the oldest flight. A later one meets it
+	// A permanent error is final only for the oldest batch. A later one meets it
 	// again when those before it have their outcomes.
-	if failure = s.inquiry.Explain(failure); i == 0 && !request.Passing(failure) {
+	failure = s.lookup.Explain(failure)
+	if i == 0 && !request.Transient(failure) {
 		s.giveUp(failure)
 	} else {
 		s.endRound(failure, now)
 	}
 }
 
-// probed hears the reply to a probe, which comes behind those to all earlier requests.
-func (s *sender) probed(t ticket, failure error, now time.Time) {
-	if s.sent == 0 || !slices.ContainsFunc(s.flights[0].tickets, func(sent ticket) bool { return sent > s.roundAfter && sent < t }) {
+// handleProbeReply ends the round if the oldest batch was sent before the probe. Replies
+// come in order, so that batch or its reply has been lost.
+func (s *sender) handleProbeReply(id requestID, failure error, now time.Time) {
+	if s.sent == 0 || !slices.ContainsFunc(s.inFlight[0].copies, func(sent requestID) bool { return sent > s.roundAfter && sent < id }) {
 		return
 	}
 	if failure == nil {
-		failure = request.Silence(s.subject)
+		failure = request.NoReply(s.subject)
 	}
 	if !errors.Is(failure, wire.CodeBusy) { // a busy primary is there, and will answer
-		s.endRound(s.inquiry.Explain(failure), now)
+		s.endRound(s.lookup.Explain(failure), now)
 	}
 }
 
-// advance completes the oldest flights that have been answered.
+// advance completes the oldest batches that have been answered.
 func (s *sender) advance(now time.Time) {
-	for len(s.flights) > 0 && s.flights[0].answered() {
-		s.complete(s.flights[0].batch)
-		s.flights[0], s.flights = nil, s.flights[1:]
+	for len(s.inFlight) > 0 && s.inFlight[0].answered() {
+		s.complete(s.inFlight[0].batch)
+		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
 		s.sent, s.window = max(s.sent-1, 0), min(s.window+1, wire.ProducerWindow)
-		s.progress, s.trouble = now, nil
+		s.lastProgress, s.lastErr = now, nil
 		s.scheduleProbe(now)
-		s.inquiry.Forget()
+		s.lookup.Forget()
 	}
-	if len(s.flights) == 0 {
+	if len(s.inFlight) == 0 {
 		s.probes, s.resumeAt = nil, now
 	}
 }
 
-func (s *sender) endRound(trouble error, now time.Time) {
-	s.trouble, s.roundAfter, s.probes = trouble, s.issued, nil
-	s.sent, s.window, s.resumeAt = 0, 1, now.Add(request.Pause(now.Sub(s.progress)))
+func (s *sender) endRound(lastErr error, now time.Time) {
+	s.lastErr, s.roundAfter, s.probes = lastErr, s.lastRequest, nil
+	s.sent, s.window, s.resumeAt = 0, 1, now.Add(request.RetryDelay(now.Sub(s.lastProgress)))
 }
 
 // giveUp fails every put that has no outcome. Later ones go under a new ID,
 // because nobody knows which counter the queue expects of the old.
 func (s *sender) giveUp(cause error) {
-	// No batch is stored ahead of an earlier one, so certainty carries forward.
-	doubt := true
-	for _, f := range s.flights {
-		if f.answered() {
+	// Batches are stored only in order, so once one is known not to be stored, no later one is.
+	mayBeStored := true
+	for _, b := range s.inFlight {
+		if b.answered() {
 			continue
 		}
-		if doubt = doubt && len(f.tickets) > 0; doubt {
-			f.err = request.Doubt(cause)
+		mayBeStored = mayBeStored && len(b.copies) > 0
+		if mayBeStored {
+			b.err = request.OutcomeUnknown(cause)
 		} else {
-			f.err = cause
+			b.err = cause
 		}
 	}
-	s.abandon(s.flights, cause)
-	s.stream, s.guard = newStream(), request.NewGuard(s.caller.Conn)
-	s.flights, s.sent, s.window, s.probes = nil, 0, wire.ProducerWindow, nil
-	s.progress, s.resumeAt, s.trouble = time.Now(), time.Time{}, nil
-	s.inquiry.Forget()
+	s.abandon(s.inFlight, cause)
+	s.numbering, s.permissions = newNumbering(), request.WatchPermissions(s.caller.Conn)
+	s.inFlight, s.sent, s.window, s.probes = nil, 0, wire.ProducerWindow, nil
+	s.lastProgress, s.resumeAt, s.lastErr = time.Now(), time.Time{}, nil
+	s.lookup.Forget()
 }

@@ -79,7 +79,8 @@ func (n *nemesis) split(side []*procs.Node, bothWays bool) {
 			if slices.Contains(side, b) {
 				continue
 			}
-			if n.Links.Cut(a.Name, b.Name); bothWays {
+			n.Links.Cut(a.Name, b.Name)
+			if bothWays {
 				n.Links.Cut(b.Name, a.Name)
 			}
 		}
@@ -120,7 +121,8 @@ func (n *nemesis) rage(duration time.Duration) {
 		for _, i := range n.random.Perm(len(harms)) {
 			n.t.Logf("%s: %s", time.Now().Format(time.StampMilli), harms[i].name)
 			harms[i].do(n)
-			if n.linger(2500 * time.Millisecond); harms[i].survivable {
+			n.linger(2500 * time.Millisecond)
+			if harms[i].survivable {
 				roaming.Advance(5)
 			}
 			n.Links.Mend()

@@ -65,7 +65,7 @@ func (tr *traffic) step(ctx context.Context, c *client.Client, producer *client.
 type tripwire struct {
 	text string
 	trip func()
-	// sent is all that the client has sent. It may be read once relay's wait has returned.
+	// sent is all that the client has sent.
 	sent []byte
 }
 
@@ -78,8 +78,8 @@ func (w *tripwire) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// relay returns the URL for the client, and a function that waits until it has left.
-func (w *tripwire) relay(t *testing.T, to *Node) (url string, wait func()) {
+// relay returns the URL for the client.
+func (w *tripwire) relay(t *testing.T, to *Node) (url string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	var copying sync.WaitGroup
@@ -102,7 +102,7 @@ func (w *tripwire) relay(t *testing.T, to *Node) (url string, wait func()) {
 		assert.NoError(t, listener.Close())
 		copying.Wait()
 	})
-	return "nats://" + listener.Addr().String(), copying.Wait
+	return "nats://" + listener.Addr().String()
 }
 
 func TestBackupUnderLoadRestoresIntoAClusterOfAnotherSize(t *testing.T) {
@@ -136,12 +136,18 @@ func TestBackupUnderLoadRestoresIntoAClusterOfAnotherSize(t *testing.T) {
 	}
 	primary, path := source.Primary(queues[0]), filepath.Join(t.TempDir(), "backup")
 	trap := &tripwire{text: wire.DefaultPrefix.Admin(wire.OpBackupRead), trip: func() { source.Stop(primary) }}
-	url, awaitDisconnect := trap.relay(t, source.Except(primary)[0])
-	require.Contains(t, newShell(t, url).run("backup", path), "Saved 2 queues")
-	awaitDisconnect()
+	other := source.Except(primary)[0]
+	observer := source.Via(other.URL()).Conn
+	opens, err := observer.SubscribeSync(wire.DefaultPrefix.Admin(wire.OpBackupOpen))
+	require.NoError(t, err)
+	require.NoError(t, observer.Flush())
+	require.Contains(t, newShell(t, trap.relay(t, other)).run("backup --timeout 1m", path), "Saved 2 queues")
 	require.False(t, primary.Running())
-	opens := bytes.Count(trap.sent, []byte(wire.DefaultPrefix.Admin(wire.OpBackupOpen)))
-	require.Greater(t, opens, len(queues), "partition 0 was captured again")
+	for range 2 {
+		open, err := opens.NextMsg(Patience)
+		require.NoError(t, err)
+		require.JSONEq(t, `{"partition":0}`, string(open.Data), "partition 0 is captured twice")
+	}
 	handled := map[string]uint64{}
 	for queue, tr := range traffics {
 		_, handled[queue] = tr.marks()

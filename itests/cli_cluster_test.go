@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-func awaitText(t *testing.T, output *journal, text string) {
+func awaitText(t *testing.T, output *logBuffer, text string) {
 	t.Helper()
 	Eventually(t, func() error { return Unless(strings.Contains(output.String(), text), "no %q in:\n%s", text, output) })
 }
@@ -22,7 +22,7 @@ func awaitText(t *testing.T, output *journal, text string) {
 func TestStatusCommandFollowsAnOutage(t *testing.T) {
 	c := Start(t, 3)
 	sh := newShell(t, c.URLs())
-	var screen journal
+	var screen logBuffer
 	watching, stop := context.WithCancel(t.Context())
 	defer stop()
 	status := make(chan int, 1)
@@ -61,7 +61,7 @@ func TestCommandsGrowAndShrinkACluster(t *testing.T) {
 
 	// The newcomer hears nothing of the partition, so the move stays under way.
 	newcomer.OnReceive(when(betweenReplicas, memnet.Drop))
-	var progress journal
+	var progress logBuffer
 	waiting, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	status := make(chan int, 1)

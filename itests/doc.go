@@ -1,6 +1,6 @@
 // Package itests holds the suites that run whole clusters: in this process, on real
 // NATS and real or power-cuttable disks, and as real holdfast processes.
 //
-// The harness is in the files named harness_*_test.go. Below this package, sim is
-// the deterministic simulator and bench the comparison with JetStream.
+// The harness is in the files named harness_*_test.go. Below this package, bench is
+// the comparison with JetStream.
 package itests

@@ -15,47 +15,47 @@ import (
 // records holds the checksum of every record that any replica has applied.
 type records struct {
 	mu        sync.Mutex
-	applied   map[place]summary
+	applied   map[recordPlace]recordSum
 	conflicts []string
 }
 
-type summary struct{ length, checksum uint32 }
+type recordSum struct{ length, checksum uint32 }
 
-type place struct {
+type recordPlace struct {
 	partition cluster.PartitionID
 	frame     cluster.Index
 	offset    uint32
 }
 
-// witness stands before a node's state machine, and sees that no place in a log ever
-// holds two records.
-type witness struct {
+// auditedMachine wraps a node's state machine, and checks that no two replicas ever apply
+// different records from one place in a log.
+type auditedMachine struct {
 	storagemgr.StateMachine
 	node      *Node
 	partition cluster.PartitionID
 }
 
-func (w *witness) Apply(record storagemgr.Record) []byte {
-	if f := w.node.onApply.get(); f != nil {
-		f(w.partition)
+func (m *auditedMachine) Apply(record storagemgr.Record) []byte {
+	if f := m.node.onApply.get(); f != nil {
+		f(m.partition)
 	}
-	w.node.cluster.records.note(w.node.Name, w.partition, record)
-	return w.StateMachine.Apply(record)
+	m.node.cluster.records.note(m.node.Name, m.partition, record)
+	return m.StateMachine.Apply(record)
 }
 
-func (w *witness) Close() error {
-	if closer, ok := w.StateMachine.(io.Closer); ok {
+func (m *auditedMachine) Close() error {
+	if closer, ok := m.StateMachine.(io.Closer); ok {
 		return closer.Close()
 	}
 	return nil
 }
 
 func (r *records) note(node cluster.NodeID, id cluster.PartitionID, record storagemgr.Record) {
-	at, seen := place{id, record.Address.Frame, record.Address.Offset}, summary{record.Address.Length, crc32.ChecksumIEEE(record.Data)}
+	at, seen := recordPlace{id, record.Address.Frame, record.Address.Offset}, recordSum{record.Address.Length, crc32.ChecksumIEEE(record.Data)}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.applied == nil {
-		r.applied = make(map[place]summary)
+		r.applied = make(map[recordPlace]recordSum)
 	}
 	if before, ok := r.applied[at]; ok && before != seen && len(r.conflicts) < 10 {
 		r.conflicts = append(r.conflicts, fmt.Sprintf("%s applied another record at %+v than was applied before", node, at))
@@ -87,7 +87,7 @@ func (c *Cluster) AwaitWhole(id cluster.PartitionID) {
 	c.records.mu.Lock()
 	applied := maps.Clone(c.records.applied)
 	c.records.mu.Unlock()
-	maps.DeleteFunc(applied, func(at place, _ summary) bool { return at.partition != id })
+	maps.DeleteFunc(applied, func(at recordPlace, _ recordSum) bool { return at.partition != id })
 
 	Eventually(c.t, func() error {
 		for _, r := range c.Assignment(id).Replicas {
@@ -101,7 +101,7 @@ func (c *Cluster) AwaitWhole(id cluster.PartitionID) {
 	})
 }
 
-func (n *Node) holds(id cluster.PartitionID, applied map[place]summary) error {
+func (n *Node) holds(id cluster.PartitionID, applied map[recordPlace]recordSum) error {
 	stats := n.Replica(id)
 	replica, open := n.Parts().Manager.Replica(id)
 	if !open || !stats.CaughtUp || stats.Lost || stats.Holes > 0 {

@@ -27,7 +27,7 @@ type Cluster struct {
 
 	dir     string
 	ports   *ports.Block
-	log     journal
+	log     logBuffer
 	records records
 	setup   setup
 
@@ -238,7 +238,7 @@ func (c *Cluster) Except(nodes ...*Node) []*Node {
 	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return slices.Contains(nodes, n) })
 }
 
-// Assignment returns the newest word on a partition that any running node has.
+// Assignment returns the newest assignment of a partition that any running node has.
 func (c *Cluster) Assignment(id cluster.PartitionID) (newest cluster.Assignment) {
 	for _, n := range c.Nodes {
 		if view := n.View(); int(id) < len(view.Partitions) && view.Partitions[id].Lease > newest.Lease {
@@ -279,27 +279,28 @@ func (c *Cluster) Replicas(queue string) (nodes []*Node) {
 // Log returns what the nodes have logged so far.
 func (c *Cluster) Log() string { return c.log.String() }
 
-// journal keeps the nodes' logs, to be shown if the test fails.
-type journal struct {
+// logBuffer keeps the nodes' logs, or a command's output. It is safe for concurrent use,
+// and starts again when it passes 16 MiB.
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (j *journal) Write(line []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.text.Len() > 16<<20 {
-		j.text.Reset()
+func (b *logBuffer) Write(line []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.text.Len() > 16<<20 {
+		b.text.Reset()
 	}
-	return j.text.Write(line)
+	return b.text.Write(line)
 }
 
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }
 
-func (j *journal) logger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(j, &slog.HandlerOptions{Level: slog.LevelDebug}))
+func (b *logBuffer) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(b, &slog.HandlerOptions{Level: slog.LevelDebug}))
 }

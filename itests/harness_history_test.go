@@ -21,8 +21,8 @@ type history struct {
 
 	mu     sync.Mutex
 	queues map[string]*queueHistory
-	// wrongs are the broken promises seen so far.
-	wrongs []string
+	// violations are the broken promises seen so far.
+	violations []string
 }
 
 type queueHistory struct {
@@ -41,11 +41,11 @@ type message struct {
 	sent, acked time.Duration
 	// seq is zero until an acknowledgement or a delivery has shown it.
 	seq    uint64
-	groups map[string]*receipt
+	groups map[string]*groupHistory
 }
 
-// receipt is what one group has done with a message.
-type receipt struct {
+// groupHistory is what one group has done with a message.
+type groupHistory struct {
 	// confirming is set once a confirm has been sent.
 	confirming bool
 	// confirmed is when a confirm was answered, or zero.
@@ -64,9 +64,9 @@ func idOf(body string) string {
 	return id
 }
 
-func (h *history) wrong(format string, args ...any) {
-	if len(h.wrongs) < 20 {
-		h.wrongs = append(h.wrongs, fmt.Sprintf(format, args...))
+func (h *history) violated(format string, args ...any) {
+	if len(h.violations) < 20 {
+		h.violations = append(h.violations, fmt.Sprintf(format, args...))
 	}
 }
 
@@ -96,14 +96,14 @@ func (h *history) with(queue, body string, use func(*queueHistory, *message)) {
 	}
 	if q.byID[id] == nil {
 		id = strings.Clone(id)
-		q.byID[id] = &message{id: id, checksum: crc32.ChecksumIEEE([]byte(body)), sent: h.now(), groups: make(map[string]*receipt)}
+		q.byID[id] = &message{id: id, checksum: crc32.ChecksumIEEE([]byte(body)), sent: h.now(), groups: make(map[string]*groupHistory)}
 	}
 	use(q, q.byID[id])
 }
 
-func (m *message) in(group string) *receipt {
+func (m *message) in(group string) *groupHistory {
 	if m.groups[group] == nil {
-		m.groups[group] = &receipt{}
+		m.groups[group] = &groupHistory{}
 	}
 	return m.groups[group]
 }
@@ -114,15 +114,17 @@ func (h *history) sending(queue, body string) {
 
 func (h *history) refused(queue, body string) {
 	h.with(queue, body, func(_ *queueHistory, m *message) {
-		if m.attempts--; m.attempts == 0 && m.seq != 0 {
-			h.wrong("%s: %q was refused, and yet delivered", queue, m.id)
+		m.attempts--
+		if m.attempts == 0 && m.seq != 0 {
+			h.violated("%s: %q was refused, and yet delivered", queue, m.id)
 		}
 	})
 }
 
 func (h *history) acknowledged(queue, body string, seq uint64) {
 	h.with(queue, body, func(q *queueHistory, m *message) {
-		if h.number(queue, q, m, seq); m.acked == 0 {
+		h.number(queue, q, m, seq)
+		if m.acked == 0 {
 			m.acked = h.now()
 		}
 	})
@@ -130,10 +132,10 @@ func (h *history) acknowledged(queue, body string, seq uint64) {
 
 func (h *history) number(queue string, q *queueHistory, m *message, seq uint64) {
 	if other := q.bySeq[seq]; other != nil && other != m {
-		h.wrong("%s: seq %d names both %q and %q", queue, seq, other.id, m.id)
+		h.violated("%s: seq %d names both %q and %q", queue, seq, other.id, m.id)
 	}
 	if m.seq != 0 && m.seq != seq || seq == 0 {
-		h.wrong("%s: %q has both seq %d and seq %d", queue, m.id, m.seq, seq)
+		h.violated("%s: %q has both seq %d and seq %d", queue, m.id, m.seq, seq)
 	}
 	m.seq, q.bySeq[seq] = seq, m
 }
@@ -144,11 +146,11 @@ func (h *history) delivered(d Delivery, asked time.Duration) {
 		r := m.in(d.Group)
 		switch {
 		case m.attempts == 0:
-			h.wrong("%s: %.60q was delivered, but refused or never put", d.Queue, m.id)
+			h.violated("%s: %.60q was delivered, but refused or never put", d.Queue, m.id)
 		case m.checksum != crc32.ChecksumIEEE([]byte(d.Body)):
-			h.wrong("%s: %q was delivered with another body", d.Queue, m.id)
+			h.violated("%s: %q was delivered with another body", d.Queue, m.id)
 		case r.confirmed != 0 && r.confirmed < asked:
-			h.wrong("%s: %q was delivered to %s %v after it was confirmed", d.Queue, m.id, d.Group, asked-r.confirmed)
+			h.violated("%s: %q was delivered to %s %v after it was confirmed", d.Queue, m.id, d.Group, asked-r.confirmed)
 		}
 		h.number(d.Queue, q, m, d.Seq)
 	})
@@ -166,7 +168,7 @@ func (h *history) confirmed(d Delivery) {
 	})
 }
 
-// Acknowledged counts the messages that have been.
+// Acknowledged counts the acknowledged messages.
 func (u *Users) Acknowledged() (count int) {
 	h := u.history
 	h.mu.Lock()
@@ -204,7 +206,7 @@ func (u *Users) AuditQueues() {
 	for name, q := range queues {
 		h.audit(name, q)
 	}
-	require.Empty(u.t, h.wrongs, "broken promises")
+	require.Empty(u.t, h.violations, "broken promises")
 }
 
 func (h *history) audit(queue string, q *queueHistory) {
@@ -214,14 +216,14 @@ func (h *history) audit(queue string, q *queueHistory) {
 		for _, group := range q.groups {
 			// The drain confirms all that it gets, so nothing else can leave this unset.
 			if !m.in(group).confirming {
-				h.wrong("%s: %q, seq %d, is lost to %s", queue, m.id, seq, group)
+				h.violated("%s: %q, seq %d, is lost to %s", queue, m.id, seq, group)
 			}
 		}
 		if seq > 1 && q.bySeq[seq-1] == nil {
-			h.wrong("%s: nothing has seq %d", queue, seq-1)
+			h.violated("%s: nothing has seq %d", queue, seq-1)
 		}
 		if latest != nil && m.acked != 0 && m.acked < latest.sent {
-			h.wrong("%s: %q was acknowledged before %q was sent, and comes after it", queue, m.id, latest.id)
+			h.violated("%s: %q was acknowledged before %q was sent, and comes after it", queue, m.id, latest.id)
 		}
 		if latest == nil || m.sent > latest.sent {
 			latest = m

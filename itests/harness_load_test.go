@@ -90,7 +90,8 @@ func (l *Load) write(ctx context.Context, queue, name string, work Work, acked *
 			defer cancel()
 			return l.users.send(once, queue, body, &Put{})
 		})
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			acked.Add(1)
 		}
 		<-pace.C
@@ -101,7 +102,7 @@ func (l *Load) consume(ctx context.Context, queue string) {
 	pace := time.NewTicker(poll)
 	defer pace.Stop()
 	for ; ctx.Err() == nil; <-pace.C {
-		// What a fault makes of either shows in the history, and is judged by the audit.
+		// Errors are expected during faults. The history records what happened, for the audit.
 		if deliveries, _ := l.users.Fetch(queue, wire.DefaultGroup, 200, 100*time.Millisecond); len(deliveries) > 0 {
 			_ = l.users.TryConfirm(deliveries...)
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// Node is one member of a Cluster, through all its restarts. So are its hooks.
+// Node is one member of a Cluster, through all its restarts. Its hooks outlast a restart too.
 type Node struct {
 	Name cluster.NodeID
 	Dir  string
@@ -95,7 +95,7 @@ func (n *Node) Start() (err error) {
 				return started.filter
 			},
 			WrapMachine: func(id cluster.PartitionID, inner storagemgr.StateMachine) storagemgr.StateMachine {
-				return &witness{StateMachine: inner, node: n, partition: id}
+				return &auditedMachine{StateMachine: inner, node: n, partition: id}
 			},
 			Started: func(parts nodehook.Parts) { started.Parts = parts },
 		},
@@ -109,7 +109,8 @@ func (n *Node) Start() (err error) {
 	// A process that another test is starting holds a copy of every socket, those of this
 	// node's last run too, from its fork until its exec.
 	Eventually(c.t, func() error {
-		if started.node, err = broker.Start(config); errors.Is(err, syscall.EADDRINUSE) {
+		started.node, err = broker.Start(config)
+		if errors.Is(err, syscall.EADDRINUSE) {
 			return err
 		}
 		return nil
@@ -188,7 +189,7 @@ func (n *Node) Replica(id cluster.PartitionID) storagemgr.ReplicaStats {
 	return storagemgr.ReplicaStats{}
 }
 
-// Disk returns the node's disk, past its hook.
+// Disk returns the node's disk, without the OnDisk hook.
 func (n *Node) Disk() vfs.FS {
 	if n.Mem != nil {
 		return n.Mem

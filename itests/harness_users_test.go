@@ -315,7 +315,8 @@ func (u *Users) Drain(queue, group string) (bodies []string) {
 	for {
 		var deliveries []Delivery
 		Eventually(u.t, func() (err error) {
-			if deliveries, err = u.Fetch(queue, group, 1000, poll); err != nil || len(deliveries) > 0 {
+			deliveries, err = u.Fetch(queue, group, 1000, poll)
+			if err != nil || len(deliveries) > 0 {
 				return err
 			}
 			for _, g := range u.Info(queue).Groups {

@@ -42,7 +42,8 @@ func folderContents(t *testing.T, dir string) map[string][]byte {
 // spoil flips a bit of a text in the files under dir, and returns where.
 func spoil(t *testing.T, dir, text string) (path string, offset int) {
 	for path, content := range folderContents(t, dir) {
-		if offset = bytes.Index(content, []byte(text)); offset >= 0 {
+		offset = bytes.Index(content, []byte(text))
+		if offset >= 0 {
 			content[offset] ^= 1
 			require.NoError(t, os.WriteFile(path, content, 0o600))
 			return path, offset
@@ -52,8 +53,8 @@ func spoil(t *testing.T, dir, text string) (path string, offset int) {
 	return "", 0
 }
 
-// afresh has the users forget what they were promised, once that has been given up.
-func (c *Cluster) afresh() {
+// forgetPromises has the users forget what they were promised, once that has been given up.
+func (c *Cluster) forgetPromises() {
 	c.Forget()
 	c.history = newHistory()
 }
@@ -265,7 +266,7 @@ func TestRecoveryGivesUpOnlyTheMessageThatHasNoGoodCopy(t *testing.T) {
 			require.Equal(t, checkpointEvery > 1, strings.Contains(out, "numbers its later messages again"))
 			runOffline(t, 0, "", "verify", n.Dir)
 			c.Wipe(c.Except(n)...)
-			c.afresh()
+			c.forgetPromises()
 			c.RestartAll()
 			require.Equal(t, []string{"first", last}, c.Drain("orders", "default"))
 			c.Put("orders", "next")

@@ -52,7 +52,8 @@ func TestABackupIsOfOneMomentAndRestoresEveryState(t *testing.T) {
 		require.NoError(t, err)
 		again, err := readBackupPage(from.Conn, session.Session, len(pages))
 		require.NoError(t, err)
-		if require.Equal(t, page, again); page.Queue == "" {
+		require.Equal(t, page, again)
+		if page.Queue == "" {
 			break
 		}
 		pages, messages, size = append(pages, page), messages+page.Messages, size+page.Bytes

@@ -286,7 +286,8 @@ func packedFetchesWork(t *testing.T, c *Cluster) {
 		require.NoError(t, err)
 		batch, err := wire.DecodeDeliveryBatch(m.Data)
 		require.NoError(t, err)
-		if last = batch.Last; confirms == nil {
+		last = batch.Last
+		if confirms == nil {
 			confirms = wire.ConfirmBatch{Group: batch.Group}.AppendHeader(nil)
 		}
 		for d := range batch.Deliveries() {

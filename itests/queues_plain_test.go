@@ -84,7 +84,8 @@ func (q plainQueue) awaitGroup(want wire.GroupInfo) {
 		var info wire.QueueInfo
 		err := q.admin("queue.info", "", &info)
 		for _, g := range info.Groups {
-			if g.OldestAge, g.Policy = 0, (wire.Policy{}); g == want {
+			g.OldestAge, g.Policy = 0, (wire.Policy{})
+			if g == want {
 				return nil
 			}
 		}
@@ -108,7 +109,8 @@ func (q plainQueue) count(op, request string, group ...string) int {
 // tryPut takes headers as names and values in turn.
 func (q plainQueue) tryPut(body string, headers ...string) (reply wire.PutReply, err error) {
 	m := nats.NewMsg("hf.put." + q.name)
-	for m.Data = []byte(body); len(headers) > 0; headers = headers[2:] {
+	m.Data = []byte(body)
+	for ; len(headers) > 0; headers = headers[2:] {
 		m.Header.Add(headers[0], headers[1])
 	}
 	return reply, plainRequest(q.conn, m, &reply)

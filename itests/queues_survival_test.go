@@ -162,7 +162,8 @@ func TestEveryTenthMessageIsNeverConfirmed(t *testing.T) {
 		require.NoError(t, err)
 		var confirm []Delivery
 		for _, d := range deliveries {
-			if seen[d.Seq]++; d.Seq%10 != 0 {
+			seen[d.Seq]++
+			if d.Seq%10 != 0 {
 				confirm = append(confirm, d)
 			} else if d.Deliveries == limit && !killed {
 				c.Kill(primary)

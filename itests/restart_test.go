@@ -250,7 +250,8 @@ func TestStockJetStreamPublishLosesNothingWhenThePrimaryIsKilled(t *testing.T) {
 				p.history.sending("orders", body)
 				once, cancel := context.WithTimeout(ctx, attempt)
 				ack, err := js.Publish(once, "hf.put.orders", []byte(body), jetstream.WithExpectStream("orders"))
-				if cancel(); err == nil {
+				cancel()
+				if err == nil {
 					p.history.acknowledged("orders", body, ack.Sequence)
 					acked.Add(1)
 				}

@@ -67,7 +67,7 @@ func TestSecuredClusterIsAvailableOnlyWhenEveryPrimaryIsActive(t *testing.T) {
 		c.history.audit(queue, c.history.queues[queue])
 	}
 	require.Equal(t, 4*len(queues)+1, c.Acknowledged())
-	require.Empty(t, c.history.wrongs)
+	require.Empty(t, c.history.violations)
 }
 
 func TestSecuredClusterRefusesStrangers(t *testing.T) {

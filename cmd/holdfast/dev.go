@@ -47,7 +47,7 @@ cluster does, and keep their data in --dir from one run to the next.`,
 			return stop(0, nodes.Close)
 		},
 	}
-	adopt(command, settings)
+	addFlags(command, settings)
 	return command
 }
 

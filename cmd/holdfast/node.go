@@ -54,11 +54,11 @@ On SIGTERM the node hands its partitions over and exits within ten seconds.`,
 			return stop(handOverTimeout, node.Close)
 		},
 	}
-	adopt(command, settings)
+	addFlags(command, settings)
 	return command
 }
 
-func adopt(command *cobra.Command, settings *config.Node) {
+func addFlags(command *cobra.Command, settings *config.Node) {
 	command.Flags().SortFlags = false
 	command.Flags().AddFlagSet(settings.Flags)
 }
@@ -78,8 +78,8 @@ func check(command *cobra.Command, settings *config.Node) (broker.Config, error)
 	return resolved, err
 }
 
-// stop does not wait for ever on a disk that hangs. Leaving then is no worse than
-// a crash.
+// stop closes the nodes, and gives up after stopTimeout in case a disk hangs. Exiting
+// then is no worse than a crash.
 func stop(handOver time.Duration, closeNodes func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handOver)
 	defer cancel()
@@ -115,7 +115,7 @@ no port, leaves the data alone, and prints no secret.`,
 			return settings.Print(command.OutOrStdout())
 		},
 	}
-	adopt(checkCommand, settings)
+	addFlags(checkCommand, settings)
 	command := &cobra.Command{Use: "config", Short: "Check a node's configuration", Example: checkCommand.Example}
 	command.AddCommand(checkCommand)
 	return command

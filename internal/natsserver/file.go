@@ -56,8 +56,8 @@ func use(field setting.Field) error { return setting.Errorf("use %s", field) }
 
 const minPayload = 64 << 10
 
-// withoutValues keeps a parser's complaint and its place, without the parts of
-// the file that some complaints print: a user entry holds a password.
+// withoutValues keeps a parser's message and line number, without the parts of
+// the file that some messages print: a user entry holds a password.
 func withoutValues(err error) string {
 	dump := regexp.MustCompile(`(?m)(, got |: '|map\[|&?\{).*$`)
 	return strings.TrimSpace(dump.ReplaceAllString(err.Error(), ""))

@@ -14,7 +14,7 @@ import (
 )
 
 // logAdapter passes the server's log to slog. Its notices are routine, so they
-// become debug lines; its complaints are limited, since any client can cause them.
+// become debug lines; its warnings are rate-limited, since any client can cause them.
 type logAdapter struct {
 	logger *slog.Logger
 	limit  *rate.Limiter
@@ -41,14 +41,14 @@ func (l *logAdapter) Debugf(string, ...any) {}
 
 func (l *logAdapter) Noticef(format string, args ...any) {
 	if strings.Contains(format, "Slow Consumer Detected") {
-		l.complain(format, args)
+		l.warn(format, args)
 		return
 	}
 	l.log(slog.LevelDebug, format, args)
 }
 
-func (l *logAdapter) Warnf(format string, args ...any)  { l.complain(format, args) }
-func (l *logAdapter) Errorf(format string, args ...any) { l.complain(format, args) }
+func (l *logAdapter) Warnf(format string, args ...any)  { l.warn(format, args) }
+func (l *logAdapter) Errorf(format string, args ...any) { l.warn(format, args) }
 
 func (l *logAdapter) Fatalf(format string, args ...any) {
 	cause := errors.New(l.text(format, args))
@@ -64,7 +64,7 @@ func (l *logAdapter) Fatalf(format string, args ...any) {
 	}
 }
 
-func (l *logAdapter) complain(format string, args []any) {
+func (l *logAdapter) warn(format string, args []any) {
 	// The node says itself, once, which members are away; and the warning about
 	// plain passwords would be set off by the anonymous user, who has none.
 	if strings.Contains(format, "trying to connect to route") || strings.Contains(format, "Plaintext passwords") || !l.limit.Allow() {

@@ -36,7 +36,8 @@ func buildOptions(config Config) (*server.Options, map[Purpose]nkeys.KeyPair, er
 			return nil, nil, err
 		}
 	}
-	// After a power cut the peers may still hold routes to the previous run.
+	// Each run has a new name, since after a power cut the peers may still hold routes to
+	// the previous run.
 	options.ServerName = string(config.Node) + "-" + rand.Text()[:6]
 	options.NoSigs = true
 	// Every put has a reply subject of its own, so the cache would only ever miss.

@@ -16,9 +16,9 @@ import (
 type Hooks struct {
 	// FS is the disk for all of the node's folder, lock and reserve included.
 	FS vfs.FS
-	// WrapTransport stands between the node and its peers.
+	// WrapTransport can intercept the messages between the node and its peers.
 	WrapTransport func(cluster.Transport) cluster.Transport
-	// WrapMachine stands between each replica and its queues.
+	// WrapMachine can intercept the calls from each replica to its state machine.
 	WrapMachine func(cluster.PartitionID, storagemgr.StateMachine) storagemgr.StateMachine
 
 	// Server is an embedded NATS server to share with other nodes in the process.

@@ -18,17 +18,18 @@ import (
 type Caller struct {
 	Conn   *nats.Conn
 	Prefix wire.Prefix
-	// Patience is how long one request is kept up.
+	// Patience is how long one request is retried.
 	Patience time.Duration
 }
 
-// glance is how often a waiting request looks for a refusal by NATS.
-const glance = 100 * time.Millisecond
+// pollInterval is how often a waiting request looks for a refusal by NATS.
+const pollInterval = 100 * time.Millisecond
 
-// repeatAfter is the silence after which a request that may be repeated is.
+// repeatAfter is how long a repeatable request waits for its reply before it is sent again.
 func repeatAfter(op wire.Op) time.Duration {
 	if op == wire.OpRestorePage {
-		// A first page starts its queue afresh, so the earlier copy must be over.
+		// A first page starts its queue afresh, so the cluster must have finished with the
+		// earlier copy, or timed it out, before another is sent.
 		return 11 * time.Second
 	}
 	return 2 * time.Second
@@ -77,7 +78,7 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 		return nil, err
 	}
 	subject := c.Prefix.Admin(op, names...)
-	guard := NewGuard(c.Conn)
+	permissions := WatchPermissions(c.Conn)
 	replies := make(chan *nats.Msg, 8)
 	inbox, err := c.Conn.ChanSubscribe(c.Conn.NewInbox(), replies)
 	if err != nil {
@@ -86,10 +87,10 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 	defer Unsubscribe(inbox)
 
 	began := time.Now()
-	next, unanswered, trouble := began, 0, error(nil)
+	next, unanswered, lastErr := began, 0, error(nil)
 	giveUp := func(why error) error {
 		if unanswered > 0 && !readOnly(op) {
-			return Doubt(why)
+			return OutcomeUnknown(why)
 		}
 		return why
 	}
@@ -97,45 +98,49 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 	defer timer.Stop()
 	for {
 		if now := time.Now(); !now.Before(next) && (unanswered == 0 || repeatable(op)) {
-			if trouble = Publish(c.Conn, subject, inbox.Subject, body); trouble == nil {
+			lastErr = Publish(c.Conn, subject, inbox.Subject, body)
+			if lastErr == nil {
 				unanswered++
-				next, trouble = now.Add(repeatAfter(op)), Silence(subject)
-			} else if next = now.Add(glance); !Passing(trouble) {
-				return nil, giveUp(trouble)
+				next, lastErr = now.Add(repeatAfter(op)), NoReply(subject)
+			} else if Transient(lastErr) {
+				next = now.Add(pollInterval)
+			} else {
+				return nil, giveUp(lastErr)
 			}
 		}
-		if wait := time.Until(next); wait > 0 && wait < glance {
+		if wait := time.Until(next); wait > 0 && wait < pollInterval {
 			timer.Reset(wait)
 		} else {
-			timer.Reset(glance)
+			timer.Reset(pollInterval)
 		}
 		select {
 		case <-ctx.Done():
 			return nil, giveUp(ctx.Err())
 		case <-timer.C:
-			if err := guard.Check(subject, inbox.Subject); err != nil {
+			if err := permissions.Check(subject, inbox.Subject); err != nil {
 				return nil, err
 			}
 			if c.Conn.IsClosed() {
 				return nil, giveUp(nats.ErrConnectionClosed)
 			}
 		case reply := <-replies:
-			if trouble = Failure(reply); trouble == nil {
+			lastErr = Failure(reply)
+			if lastErr == nil {
 				return reply.Data, nil
 			}
-			if Harmless(trouble) || errors.Is(trouble, wire.CodeUnavailable) || errors.Is(trouble, wire.CodeNotPrimary) {
+			if StoredNothing(lastErr) || errors.Is(lastErr, wire.CodeUnavailable) || errors.Is(lastErr, wire.CodeNotPrimary) {
 				unanswered--
 			}
-			if !Passing(trouble) || unanswered > 0 && !repeatable(op) {
-				return nil, trouble
+			if !Transient(lastErr) || unanswered > 0 && !repeatable(op) {
+				return nil, lastErr
 			}
-			if errors.Is(trouble, nats.ErrNoResponders) {
-				trouble = c.noCluster()
+			if errors.Is(lastErr, nats.ErrNoResponders) {
+				lastErr = c.noCluster()
 			}
-			next = time.Now().Add(Pause(time.Since(began)))
+			next = time.Now().Add(RetryDelay(time.Since(began)))
 		}
 		if time.Since(began) >= c.Patience {
-			return nil, giveUp(Exhausted(trouble, c.Patience))
+			return nil, giveUp(GaveUp(lastErr, c.Patience))
 		}
 	}
 }

@@ -3,8 +3,6 @@ package request
 import (
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,8 +18,8 @@ func Failure(reply *nats.Msg) error {
 	return wire.ReplyError(reply.Data)
 }
 
-// Passing reports whether err may well go away by itself within moments.
-func Passing(err error) bool {
+// Transient reports whether err may well go away by itself within moments.
+func Transient(err error) bool {
 	code, _ := errors.AsType[wire.Code](err)
 	switch code {
 	case wire.CodeBusy, wire.CodeNotPrimary, wire.CodeOutcomeUnknown, wire.CodeUnavailable, wire.CodeOutOfOrder, wire.CodeDamaged:
@@ -31,67 +29,43 @@ func Passing(err error) bool {
 	}
 }
 
-// Harmless reports whether the copy of a request that met err is sure to have stored nothing.
-func Harmless(err error) bool {
+// StoredNothing reports whether the copy of a request that met err is sure to have stored nothing.
+func StoredNothing(err error) bool {
 	if known, ok := errors.AsType[*wire.Error](err); ok {
 		return known.Status < 500 || known.Code == wire.CodeBusy || known.Code == wire.CodeNoRoom
 	}
 	return errors.Is(err, nats.ErrNoResponders)
 }
 
-// Pause is the wait before the next try, when trouble has lasted so long. It is
+// RetryDelay is the wait before the next try of a request that has failed for so long.
+// It is
 // short at first, so that it adds little to a failover.
-func Pause(troubled time.Duration) time.Duration {
-	return min(max(troubled/16, 2*time.Millisecond), 500*time.Millisecond)
+func RetryDelay(failingFor time.Duration) time.Duration {
+	return min(max(failingFor/16, 2*time.Millisecond), 500*time.Millisecond)
 }
 
-// Silence is the error of a request that has had no reply.
-func Silence(subject string) error {
+// NoReply is the error of a request that has had no reply.
+func NoReply(subject string) error {
 	return wire.Errorf(wire.CodeUnavailable, "nothing came back from %s; 'holdfast status' shows what the cluster is waiting for", subject)
 }
 
-// Exhausted is the error of a request that met trouble for as long as it was kept up.
-func Exhausted(trouble error, patience time.Duration) error {
-	return also{fmt.Errorf("%w (tried for %s)", trouble, wire.Duration(patience)), wire.CodeUnavailable}
+// GaveUp is the error of a request that kept failing until its patience ran out.
+func GaveUp(lastErr error, patience time.Duration) error {
+	return codedError{fmt.Errorf("%w (tried for %s)", lastErr, wire.Duration(patience)), wire.CodeUnavailable}
 }
 
-// Doubt adds to err that the request may have taken effect all the same.
-func Doubt(err error) error {
+// OutcomeUnknown adds to err that the request may have taken effect all the same.
+func OutcomeUnknown(err error) error {
 	if errors.Is(err, wire.CodeOutcomeUnknown) {
 		return err
 	}
 	return fmt.Errorf("%w: it may or may not have taken effect: %w", wire.CodeOutcomeUnknown, err)
 }
 
-// also is an error that matches a code as well, which its text does not show.
-type also struct {
+// codedError is an error that matches a code as well, which its text does not show.
+type codedError struct {
 	error
 	code wire.Code
 }
 
-func (a also) Unwrap() []error { return []error{a.error, a.code} }
-
-// Guard notices when NATS's permissions refuse a subject. NATS says so to the
-// connection and not to the request, which would otherwise just time out.
-type Guard struct {
-	conn *nats.Conn
-	// earlier is the connection's last error from before the guard was set.
-	earlier error
-}
-
-// NewGuard starts to watch a connection.
-func NewGuard(conn *nats.Conn) Guard { return Guard{conn, conn.LastError()} }
-
-// Check returns an error if NATS has since refused one of the subjects.
-func (g Guard) Check(subjects ...string) error {
-	err := g.conn.LastError()
-	if !errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, g.earlier) {
-		return nil
-	}
-	for _, subject := range subjects {
-		if strings.Contains(err.Error(), strconv.Quote(subject)) {
-			return fmt.Errorf("%w; connect as a user that has this permission", err)
-		}
-	}
-	return nil
-}
+func (e codedError) Unwrap() []error { return []error{e.error, e.code} }

@@ -16,7 +16,8 @@ func (c Caller) Queues(ctx context.Context) ([]wire.QueueSummary, error) {
 		if err != nil {
 			return nil, err
 		}
-		if queues = append(queues, page.Queues...); page.Next <= ask.After {
+		queues = append(queues, page.Queues...)
+		if page.Next <= ask.After {
 			return queues, nil
 		}
 		ask.After = page.Next
@@ -60,14 +61,15 @@ func messages(first wire.PageRequest, read func(wire.PageRequest) (wire.MessageP
 
 // SettleDead retries or discards dead messages, in as many requests as their
 // number needs, and returns how many it changed.
-func (c Caller) SettleDead(ctx context.Context, op wire.Op, queue, group string, choice wire.DeadRequest) (total uint64, err error) {
+func (c Caller) ChangeDead(ctx context.Context, op wire.Op, queue, group string, choice wire.DeadRequest) (total uint64, err error) {
 	if choice.All {
 		reply, err := Call[wire.Count](ctx, c, op, choice, queue, group)
 		return reply.Count, err
 	}
 	for some := range slices.Chunk(choice.Seqs, wire.MaxPage) {
 		reply, err := Call[wire.Count](ctx, c, op, wire.DeadRequest{Seqs: some}, queue, group)
-		if total += reply.Count; err != nil {
+		total += reply.Count
+		if err != nil {
 			return total, err
 		}
 	}

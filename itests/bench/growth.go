@@ -171,7 +171,8 @@ func putBeside(conn *nats.Conn, queue string) (string, error) {
 	wanted, err := admin[wire.QueueInfo](conn, wire.OpQueueInfo, "", queue)
 	for i := 0; err == nil && i < 100; i++ {
 		var info wire.QueueInfo
-		if info, err = admin[wire.QueueInfo](conn, wire.OpQueueCreate, "{}", fmt.Sprint("old", i)); err == nil && info.Partition == wanted.Partition {
+		info, err = admin[wire.QueueInfo](conn, wire.OpQueueCreate, "{}", fmt.Sprint("old", i))
+		if err == nil && info.Partition == wanted.Partition {
 			_, err = pipeline(conn, []string{info.Name}, 1<<10, upTo(1))
 			return info.Name, err
 		}

@@ -104,7 +104,8 @@ func (h *holdfast) consume(conn *nats.Conn, queue string, count, batch int) (err
 			if message.Reply == "" {
 				break
 			}
-			if count--; count == 0 {
+			count--
+			if count == 0 {
 				return message.AckSync()
 			}
 			if err := message.Ack(); err != nil {

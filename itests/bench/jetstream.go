@@ -87,7 +87,8 @@ func (j *jetStream) ready(n *node) error {
 		if err != nil {
 			return err
 		}
-		if most = max(most, report.Messages); server == n {
+		most = max(most, report.Messages)
+		if server == n {
 			own = report.Messages
 		}
 	}
@@ -156,11 +157,13 @@ func (j *jetStream) consume(conn *nats.Conn, queue string, count, batch int) err
 		consumer, err := js.Consumer(ctx, queue, consumerName)
 		for err == nil && ctx.Err() == nil {
 			var fetched jetstream.MessageBatch
-			if fetched, err = consumer.Fetch(min(batch, count)); err != nil {
+			fetched, err = consumer.Fetch(min(batch, count))
+			if err != nil {
 				break
 			}
 			for message := range fetched.Messages() {
-				if count--; count == 0 {
+				count--
+				if count == 0 {
 					return message.DoubleAck(ctx)
 				}
 				err = cmp.Or(err, message.Ack())

@@ -86,10 +86,12 @@ func exitOn(err error) {
 }
 
 func (b *bench) run(workloads []workload, kinds []kind, rounds int) (err error) {
-	if b.holdfast, err = procs.Build(procs.Holdfast, b.dir); err != nil {
+	b.holdfast, err = procs.Build(procs.Holdfast, b.dir)
+	if err != nil {
 		return err
 	}
-	if b.natsServer, err = procs.Build("github.com/nats-io/nats-server/v2", b.dir); err != nil {
+	b.natsServer, err = procs.Build("github.com/nats-io/nats-server/v2", b.dir)
+	if err != nil {
 		return err
 	}
 	printHeading(kinds)
@@ -135,7 +137,8 @@ func (b *bench) measure(w workload, k kind) (values []float64, err error) {
 	if err := startAll(s); err != nil {
 		return nil, err
 	}
-	if values, err = w.run(b, s); err != nil {
+	values, err = w.run(b, s)
+	if err != nil {
 		for _, n := range s.nodes() {
 			log, _ := os.ReadFile(n.Log) // it only adds to the error
 			err = fmt.Errorf("%w\n%s ends:\n%s", err, n.Log, log[max(0, len(log)-2000):])

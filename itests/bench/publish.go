@@ -64,7 +64,8 @@ func pipeline(conn *nats.Conn, queues []string, size int, more func(sent int) bo
 			return 0, err
 		}
 		// The body is reused, so it must not be sent again.
-		if pending[sent%window], err = js.PublishAsync(subjects[sent%len(subjects)], next(), jetstream.WithRetryAttempts(0)); err != nil {
+		pending[sent%window], err = js.PublishAsync(subjects[sent%len(subjects)], next(), jetstream.WithRetryAttempts(0))
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -128,7 +129,8 @@ func longestGap(conn *nats.Conn, queue string, fault func()) (time.Duration, int
 		mu.Lock()
 		defer mu.Unlock()
 		now := time.Now()
-		if acknowledged++; !last.IsZero() {
+		acknowledged++
+		if !last.IsZero() {
 			longest = max(longest, now.Sub(last))
 		}
 		last = now

@@ -49,7 +49,8 @@ func (b *Block) Address() (string, error) {
 // Addresses fills each of the strings with an Address.
 func (b *Block) Addresses(addresses ...*string) (err error) {
 	for _, a := range addresses {
-		if *a, err = b.Address(); err != nil {
+		*a, err = b.Address()
+		if err != nil {
 			return err
 		}
 	}

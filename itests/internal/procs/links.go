@@ -74,7 +74,7 @@ func (l *Links) serve(node cluster.NodeID, address, target string) error {
 			if err != nil {
 				return
 			}
-			l.routines.Go(func() { l.carry(caller, node, target) })
+			l.routines.Go(func() { l.relay(caller, node, target) })
 		}
 	})
 	return nil
@@ -83,7 +83,7 @@ func (l *Links) serve(node cluster.NodeID, address, target string) error {
 // serverName finds the caller's node in the INFO that opens a route.
 var serverName = regexp.MustCompile(`"server_name":"(n\d+)`)
 
-func (l *Links) carry(caller net.Conn, node cluster.NodeID, target string) {
+func (l *Links) relay(caller net.Conn, node cluster.NodeID, target string) {
 	ctx, cancel := context.WithCancel(l.ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = caller.Close() })
@@ -97,9 +97,9 @@ func (l *Links) carry(caller net.Conn, node cluster.NodeID, target string) {
 	name.Store(cluster.NodeID(""))
 	l.routines.Go(func() {
 		defer cancel()
-		l.pump(ctx, caller, callee, func([]byte) link { return link{node, name.Load().(cluster.NodeID)} })
+		l.copyStream(ctx, caller, callee, func([]byte) link { return link{node, name.Load().(cluster.NodeID)} })
 	})
-	l.pump(ctx, callee, caller, func(b []byte) link {
+	l.copyStream(ctx, callee, caller, func(b []byte) link {
 		if name.Load() == cluster.NodeID("") {
 			if match := serverName.FindSubmatch(b); match != nil {
 				name.Store(cluster.NodeID(match[1]))
@@ -109,8 +109,8 @@ func (l *Links) carry(caller net.Conn, node cluster.NodeID, target string) {
 	})
 }
 
-// pump copies until either end fails. The end of the stream waits for the link too.
-func (l *Links) pump(ctx context.Context, to, from net.Conn, linkOf func([]byte) link) {
+// copyStream copies until either end fails. The end of the stream waits for the link too.
+func (l *Links) copyStream(ctx context.Context, to, from net.Conn, linkOf func([]byte) link) {
 	buffer := make([]byte, 64<<10)
 	for {
 		n, readErr := from.Read(buffer)

@@ -31,22 +31,22 @@ func checksum(sum uint32, data []byte) uint32 {
 	return crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), data)
 }
 
-// archiveMark is a place between two blocks.
-type archiveMark struct {
+// archiveCursor is a place between two blocks, and the checksum up to it.
+type archiveCursor struct {
 	offset int64
 	sum    uint32
 }
 
 type archiveWriter struct {
 	file *os.File
-	archiveMark
+	archiveCursor
 	block []byte
 }
 
 func newArchiveWriter(file *os.File) (*archiveWriter, error) {
 	heading := append([]byte(archiveMagic), archiveVersion)
 	_, err := file.WriteAt(heading, 0)
-	return &archiveWriter{file: file, archiveMark: archiveMark{int64(len(heading)), checksum(0, heading)}}, err
+	return &archiveWriter{file: file, archiveCursor: archiveCursor{int64(len(heading)), checksum(0, heading)}}, err
 }
 
 func (w *archiveWriter) add(page []byte) error {
@@ -58,10 +58,10 @@ func (w *archiveWriter) add(page []byte) error {
 	return err
 }
 
-// rewind drops the blocks that were added after the mark was taken.
-func (w *archiveWriter) rewind(mark archiveMark) error {
-	w.archiveMark = mark
-	return w.file.Truncate(mark.offset)
+// rewind drops the blocks that were added after the cursor.
+func (w *archiveWriter) rewind(cursor archiveCursor) error {
+	w.archiveCursor = cursor
+	return w.file.Truncate(cursor.offset)
 }
 
 // finish ends the backup and syncs it.
@@ -98,7 +98,8 @@ func readArchive(file io.Reader, each func(page wire.BackupPage, encoded []byte,
 		if page.Queue == "" || page.First != (open == "") || !page.First && page.Queue != open {
 			return damagedAt(start, "a page is out of place")
 		}
-		if open = page.Queue; page.Last {
+		open = page.Queue
+		if page.Last {
 			open = ""
 		}
 		if err := each(page, encoded, r.offset); err != nil {
@@ -109,7 +110,7 @@ func readArchive(file io.Reader, each func(page wire.BackupPage, encoded []byte,
 
 type archiveReader struct {
 	from *bufio.Reader
-	archiveMark
+	archiveCursor
 	buffer bytes.Buffer
 }
 
@@ -128,7 +129,7 @@ func (r *archiveReader) heading() error {
 	case heading[known] != archiveVersion:
 		return fmt.Errorf("the backup has format version %d, and this program reads version %d; it is damaged, or needs a newer holdfast", heading[known], archiveVersion)
 	}
-	r.archiveMark = archiveMark{int64(n), checksum(0, heading)}
+	r.archiveCursor = archiveCursor{int64(n), checksum(0, heading)}
 	return nil
 }
 
@@ -147,7 +148,8 @@ func (r *archiveReader) block() ([]byte, error) {
 		return nil, err
 	}
 	summed, sum := r.buffer.Bytes()[:4+length], r.buffer.Bytes()[4+length:]
-	if r.sum = checksum(r.sum, summed); r.sum != binary.LittleEndian.Uint32(sum) {
+	r.sum = checksum(r.sum, summed)
+	if r.sum != binary.LittleEndian.Uint32(sum) {
 		return nil, damagedAt(start, "its checksum does not match")
 	}
 	return summed[4:], nil
@@ -155,7 +157,8 @@ func (r *archiveReader) block() ([]byte, error) {
 
 func (r *archiveReader) take(size int64) error {
 	n, err := io.CopyN(&r.buffer, r.from, size)
-	if r.offset += n; err != nil {
+	r.offset += n
+	if err != nil {
 		return cutOff(r.offset, err)
 	}
 	return nil

@@ -27,7 +27,7 @@ func archiveOf(t testing.TB, pages ...wire.BackupPage) (data []byte, starts []in
 		w, err := newArchiveWriter(file)
 		require.NoError(t, err)
 		for _, page := range pages {
-			mark := w.archiveMark
+			mark := w.archiveCursor
 			require.NoError(t, errors.Join(w.add(make([]byte, 500)), w.rewind(mark), w.add(page.Append(nil))))
 			starts = append(starts, mark.offset)
 		}

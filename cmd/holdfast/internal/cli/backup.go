@@ -14,11 +14,11 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// backupTries is how often a partition's backup is started before its changes of primary are given up on.
+// backupTries is how often a partition's backup is started. A change of primary ends a try.
 const backupTries = 10
 
 func backupCommand(s *session) *cobra.Command {
-	var yes consent
+	var yes yesFlag
 	return yes.register(s.command(&cobra.Command{
 		Use:   "backup FILE",
 		Short: "Save a running cluster's queues to a file",
@@ -29,14 +29,15 @@ consumers go on. FILE appears only when the backup is whole and on disk.`,
 	}, func(ctx context.Context, args []string) error {
 		path, occupied, err := backupTarget(args[0])
 		if err == nil && occupied {
-			err = yes.obtain(ctx, s, func() (string, error) { return "replace the file " + args[0], nil })
+			err = yes.require(ctx, s, func() (string, error) { return "replace the file " + args[0], nil })
 		}
 		if err != nil {
 			return err
 		}
 		b := backup{session: s, progress: s.progress()}
 		err = replaceFile(path, func(file *os.File) error { return b.run(ctx, file) })
-		if b.progress.clear(); err != nil {
+		b.progress.clear()
+		if err != nil {
 			return fmt.Errorf("no backup was made: %w", err)
 		}
 		return s.report(b.contents, printable(fmt.Sprintf("Saved %s to %s.", b.contents, args[0])))
@@ -69,7 +70,8 @@ func replaceFile(path string, write func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(write(file), file.Close()); err == nil {
+	err = errors.Join(write(file), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
@@ -113,14 +115,16 @@ type backup struct {
 }
 
 func (b *backup) run(ctx context.Context, file *os.File) (err error) {
-	if b.archive, err = newArchiveWriter(file); err != nil {
+	b.archive, err = newArchiveWriter(file)
+	if err != nil {
 		return err
 	}
 	for partition := uint32(0); partition < max(b.partitions, 1); partition++ {
-		mark := b.archive.archiveMark
+		cursor := b.archive.archiveCursor
 		err := b.partition(ctx, partition)
 		for try := 1; errors.Is(err, wire.CodeConflict) && try < backupTries; try++ {
-			if err = b.archive.rewind(mark); err == nil {
+			err = b.archive.rewind(cursor)
+			if err == nil {
 				err = b.partition(ctx, partition)
 			}
 		}

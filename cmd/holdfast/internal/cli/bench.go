@@ -53,7 +53,8 @@ holdfast bench --count 50000 --size 4KiB --json`,
 			body: make([]byte, size), result: benchResult{Size: int(size), Count: count},
 		}
 		err := b.run(ctx)
-		if b.progress.clear(); err != nil {
+		b.progress.clear()
+		if err != nil {
 			return err
 		}
 		return s.report(b.result, b.result.String())
@@ -153,7 +154,7 @@ func (b *bench) pipeline(ctx context.Context) error {
 }
 
 func (b *bench) consume(ctx context.Context) error {
-	// The last message ends the run rather than a count, which a redelivery would upset.
+	// The run ends when every message has been seen. A Limit would count redeliveries too.
 	consuming, stop := context.WithCancel(ctx)
 	defer stop()
 	seen, distinct, began := make([]bool, b.result.Count), 0, time.Now()
@@ -161,14 +162,16 @@ func (b *bench) consume(ctx context.Context) error {
 		if i := d.Seq - 1; i < uint64(len(seen)) && !seen[i] {
 			b.showEvery(distinct, "Consuming")
 			b.sum -= maphash.Bytes(b.seed, d.Body)
-			if seen[i], distinct = true, distinct+1; distinct == len(seen) {
+			seen[i], distinct = true, distinct+1
+			if distinct == len(seen) {
 				stop()
 			}
 		}
 		return nil
 	}, client.ConsumeOptions{Idle: 2 * benchAckWait})
 	b.result.Confirms = b.rateSince(began)
-	switch err = errors.Join(err, ctx.Err()); {
+	err = errors.Join(err, ctx.Err())
+	switch {
 	case err != nil:
 		return err
 	case distinct != len(seen):

@@ -40,20 +40,20 @@ func (s *session) command(command *cobra.Command, act action) *cobra.Command {
 			return err
 		}
 		defer s.caller.Conn.Close()
-		return advise(act(command.Context(), args))
+		return withAdvice(act(command.Context(), args))
 	}
 	return command
 }
 
-// family makes a command that only holds others, and shows the first example of each.
-func family(name, short string, members ...*cobra.Command) *cobra.Command {
+// parentCommand makes a command that only holds others, and shows the first example of each.
+func parentCommand(name, short string, children ...*cobra.Command) *cobra.Command {
 	var examples []string
-	for _, member := range members {
-		first, _, _ := strings.Cut(member.Example, "\n")
+	for _, child := range children {
+		first, _, _ := strings.Cut(child.Example, "\n")
 		examples = append(examples, first)
 	}
 	command := &cobra.Command{Use: name, Short: short, Example: strings.Join(examples, "\n")}
-	command.AddCommand(members...)
+	command.AddCommand(children...)
 	return command
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 func deadCommand(s *session) *cobra.Command {
-	return family("dead", "List, retry and discard a group's dead messages", deadList(s), deadRetry(s), deadDiscard(s))
+	return parentCommand("dead", "List, retry and discard a group's dead messages", deadList(s), deadRetry(s), deadDiscard(s))
 }
 
 func deadList(s *session) *cobra.Command {
@@ -58,8 +58,8 @@ func (c *deadChoice) register(command *cobra.Command) *cobra.Command {
 	return command
 }
 
-func (c *deadChoice) settle(ctx context.Context, s *session, op wire.Op, queue, done string) error {
-	count, err := s.caller.SettleDead(ctx, op, queue, c.group, c.DeadRequest)
+func (c *deadChoice) apply(ctx context.Context, s *session, op wire.Op, queue, done string) error {
+	count, err := s.caller.ChangeDead(ctx, op, queue, c.group, c.DeadRequest)
 	if err != nil {
 		return err
 	}
@@ -77,20 +77,20 @@ func deadRetry(s *session) *cobra.Command {
 		Example: `holdfast dead retry orders 41 57
 holdfast dead retry orders --group audit --all`,
 	}, func(ctx context.Context, args []string) error {
-		return choice.settle(ctx, s, wire.OpDeadRetry, args[0], "Retrying")
+		return choice.apply(ctx, s, wire.OpDeadRetry, args[0], "Retrying")
 	}))
 }
 
 func deadDiscard(s *session) *cobra.Command {
 	var choice deadChoice
-	var yes consent
+	var yes yesFlag
 	return yes.register(choice.register(s.command(&cobra.Command{
 		Use:   "discard QUEUE [SEQ...]",
 		Short: "Delete dead messages",
 		Example: `holdfast dead discard orders 41 --yes
 holdfast dead discard orders --all --yes`,
 	}, func(ctx context.Context, args []string) error {
-		if err := yes.obtain(ctx, s, func() (string, error) {
+		if err := yes.require(ctx, s, func() (string, error) {
 			g, err := s.groupInfo(ctx, args[0], choice.group)
 			if !choice.All {
 				g.Dead = uint64(len(choice.Seqs))
@@ -99,6 +99,6 @@ holdfast dead discard orders --all --yes`,
 		}); err != nil {
 			return err
 		}
-		return choice.settle(ctx, s, wire.OpDeadDiscard, args[0], "Discarded")
+		return choice.apply(ctx, s, wire.OpDeadDiscard, args[0], "Discarded")
 	})))
 }

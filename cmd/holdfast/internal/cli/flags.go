@@ -47,7 +47,8 @@ func listFlag[T any](kind string, into **[]T, parse func(string) (T, error)) fla
 			*into = &[]T{}
 		}
 		for item := range strings.SplitSeq(text, ",") {
-			if item = strings.TrimSpace(item); item == "" {
+			item = strings.TrimSpace(item)
+			if item == "" {
 				continue
 			}
 			value, err := parse(item)

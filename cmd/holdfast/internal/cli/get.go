@@ -37,7 +37,8 @@ holdfast get orders --follow`,
 			return nil
 		},
 	}, func(ctx context.Context, args []string) error {
-		if options.Idle = max(options.Idle, 1); follow {
+		options.Idle = max(options.Idle, 1)
+		if follow {
 			options.Idle = 0
 		}
 		return s.get(ctx, args[0], options)
@@ -52,7 +53,7 @@ holdfast get orders --follow`,
 
 func (s *session) get(ctx context.Context, queue string, options client.ConsumeOptions) error {
 	// A closed pipe must be an error and not the end of the process, or the
-	// messages in hand would be out of reach until their ack_wait has passed.
+	// messages that it holds could not be delivered again until their ack_wait has passed.
 	brokenPipe := make(chan os.Signal, 1)
 	signal.Notify(brokenPipe, syscall.SIGPIPE)
 	defer signal.Stop(brokenPipe)

@@ -11,7 +11,7 @@ import (
 )
 
 func groupCommand(s *session) *cobra.Command {
-	return family("group", "Add, change, pause and remove a queue's groups",
+	return parentCommand("group", "Add, change, pause and remove a queue's groups",
 		groupAdd(s), groupList(s), groupUpdate(s),
 		groupSwitch(s, "pause", "Stop deliveries to a group; its messages wait", wire.OpGroupPause),
 		groupSwitch(s, "resume", "Start deliveries to a paused group again", wire.OpGroupResume),
@@ -77,13 +77,13 @@ func groupSwitch(s *session, name, short string, op wire.Op) *cobra.Command {
 }
 
 func groupRemove(s *session) *cobra.Command {
-	var yes consent
+	var yes yesFlag
 	return yes.register(s.command(&cobra.Command{
 		Use: "remove QUEUE GROUP", Aliases: []string{"rm", "delete"},
 		Short:   "Remove a group, and the messages that only it had yet to confirm",
 		Example: "holdfast group remove orders audit --yes",
 	}, func(ctx context.Context, args []string) error {
-		if err := yes.obtain(ctx, s, func() (string, error) {
+		if err := yes.require(ctx, s, func() (string, error) {
 			g, err := s.groupInfo(ctx, args[0], args[1])
 			backlog := plural(g.Ready+g.Delayed+g.InFlight+g.Blocked+g.Dead, "unconfirmed message")
 			return fmt.Sprintf("remove group %s of queue %s, with its %s", args[1], args[0], backlog), err

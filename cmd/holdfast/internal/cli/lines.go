@@ -32,7 +32,7 @@ func newLineReader(from io.Reader, longest int) *lineReader {
 // next returns a line that is valid until the next call, or io.EOF.
 func (r *lineReader) next() ([]byte, error) {
 	if r.number == 0 {
-		if err := r.skipMark(); err != nil {
+		if err := r.skipBOM(); err != nil {
 			r.number++
 			return nil, err
 		}
@@ -49,8 +49,9 @@ func (r *lineReader) next() ([]byte, error) {
 	}
 }
 
-// skipMark looks at no more bytes than it must, because the next may be long in coming.
-func (r *lineReader) skipMark() error {
+// skipBOM acts on a byte-order mark. It peeks at no more bytes than it must, because
+// the next may take long to arrive.
+func (r *lineReader) skipBOM() error {
 	starts := func(mark string) bool {
 		for n := 1; n <= len(mark); n++ {
 			if start, _ := r.from.Peek(n); string(start) != mark[:n] {
@@ -78,7 +79,8 @@ func (r *lineReader) skipMark() error {
 func (r *lineReader) read() ([]byte, error) {
 	line, err := r.from.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
-		for r.long = append(r.long[:0], line...); errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= r.longest+len("\r"); {
+		r.long = append(r.long[:0], line...)
+		for errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= r.longest+len("\r") {
 			line, err = r.from.ReadSlice('\n')
 			r.long = append(r.long, line...)
 		}
@@ -91,7 +93,7 @@ func (r *lineReader) read() ([]byte, error) {
 	switch {
 	case r.number == 1 && err != nil && bytes.ContainsRune(line, '\r'):
 		return nil, errors.New(`the lines end in CR alone; convert them with tr '\r' '\n', or store it all as one message with --file`)
-	case r.number == 1 && looksWide(line):
+	case r.number == 1 && looksLikeUTF16(line):
 		return nil, errors.New("the text looks like UTF-16 with no byte-order mark; save it as UTF-8, or store it all as one message with --file")
 	case len(line) > r.longest:
 		return nil, fmt.Errorf("too_large: it is longer than the limit of %d bytes; split it, or raise NATS's max_payload", r.longest)
@@ -99,8 +101,8 @@ func (r *lineReader) read() ([]byte, error) {
 	return line, nil
 }
 
-// looksWide reports whether every other byte of a line is zero, and no others.
-func looksWide(line []byte) bool {
+// looksLikeUTF16 reports whether every other byte of a line is zero, and no others.
+func looksLikeUTF16(line []byte) bool {
 	for i := 1; i < len(line); i++ {
 		if (line[i] == 0) == (line[i-1] == 0) {
 			return false
@@ -121,7 +123,8 @@ type utf16Reader struct {
 func (r *utf16Reader) Read(into []byte) (int, error) {
 	for r.err == nil && (r.converted.Len() == 0 || r.converted.Len() < len(into) && r.from.Buffered() >= 2) {
 		var c rune
-		if c, r.err = r.character(); r.err == nil {
+		c, r.err = r.character()
+		if r.err == nil {
 			r.converted.WriteRune(c)
 		}
 	}
@@ -136,7 +139,8 @@ func (r *utf16Reader) character() (rune, error) {
 	if err == nil && utf16.IsSurrogate(c) {
 		var low rune
 		low, err = r.unit()
-		if c = utf16.DecodeRune(c, low); errors.Is(err, io.EOF) || err == nil && c == utf8.RuneError {
+		c = utf16.DecodeRune(c, low)
+		if errors.Is(err, io.EOF) || err == nil && c == utf8.RuneError {
 			err = io.ErrUnexpectedEOF
 		}
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 func memberCommand(s *session) *cobra.Command {
-	return family("member", "Add, drain and remove nodes", memberAdd(s), memberDrain(s), memberRemove(s))
+	return parentCommand("member", "Add, drain and remove nodes", memberAdd(s), memberDrain(s), memberRemove(s))
 }
 
 func checkNode(_ *cobra.Command, args []string) error { return cluster.NodeID(args[0]).Validate() }
@@ -32,7 +32,7 @@ cluster has been steady for a while, or at once after 'holdfast partition rebala
 }
 
 func memberDrain(s *session) *cobra.Command {
-	var wait follower
+	var wait waitFlag
 	var abort bool
 	command := wait.register(s.command(&cobra.Command{
 		Use:   "drain NODE",
@@ -46,7 +46,7 @@ holdfast member drain n1 --abort`,
 		if abort {
 			return s.keepMember(ctx, node)
 		}
-		return wait.start(ctx, s, wire.OpMemberDrain, wire.MemberRequest{Node: node}, undertaking{
+		return wait.start(ctx, s, wire.OpMemberDrain, wire.MemberRequest{Node: node}, clusterChange{
 			name: "the drain", abort: "holdfast member drain " + node + " --abort",
 			done:  fmt.Sprintf("%[1]s holds no replicas. 'holdfast member remove %[1]s' takes it out of the cluster.", node),
 			stage: func(status wire.Status) stage { return drainStage(status, node) },
@@ -57,8 +57,8 @@ holdfast member drain n1 --abort`,
 }
 
 func memberRemove(s *session) *cobra.Command {
-	var wait follower
-	var yes consent
+	var wait waitFlag
+	var yes yesFlag
 	var abort bool
 	command := yes.register(wait.register(s.command(&cobra.Command{
 		Use: "remove NODE", Aliases: []string{"rm"},
@@ -74,10 +74,10 @@ holdfast member remove n1 --abort`,
 		if abort {
 			return s.keepMember(ctx, node)
 		}
-		if err := yes.obtain(ctx, s, func() (string, error) { return "remove " + node + " from the cluster", nil }); err != nil {
+		if err := yes.require(ctx, s, func() (string, error) { return "remove " + node + " from the cluster", nil }); err != nil {
 			return err
 		}
-		return wait.start(ctx, s, wire.OpMemberRemove, wire.MemberRequest{Node: node}, undertaking{
+		return wait.start(ctx, s, wire.OpMemberRemove, wire.MemberRequest{Node: node}, clusterChange{
 			name: "the removal", abort: "holdfast member remove " + node + " --abort",
 			done:  fmt.Sprintf("Removed %s. Stop its process if it still runs.", node),
 			stage: func(status wire.Status) stage { return removalStage(status, node) },
@@ -93,7 +93,7 @@ func (s *session) keepMember(ctx context.Context, node string) error {
 
 func drainStage(status wire.Status, node string) stage {
 	held := 0
-	var moves words
+	var moves commaList
 	for _, p := range status.Partitions {
 		if _, found := replicaIn(p, node); found {
 			held++
@@ -108,9 +108,9 @@ func drainStage(status wire.Status, node string) stage {
 	case !n.Draining:
 		return stage{}
 	case len(moves) == 0 && len(status.Problems) > 0:
-		moves = words{"waiting: " + status.Problems[0]}
+		moves = commaList{"waiting: " + status.Problems[0]}
 	case len(moves) == 0:
-		moves = words{"waiting for a node to take one"}
+		moves = commaList{"waiting for a node to take one"}
 	}
 	return stage{doing: fmt.Sprintf("%s holds %s; %s", node, plural(held, "replica"), moves)}
 }

@@ -28,12 +28,12 @@ func isTerminal(stream any) bool {
 // allows but a terminal would act on.
 func jsonLine(value any) []byte {
 	encoded := wire.Encode(value)
-	if !bytes.ContainsFunc(encoded, acts) {
+	if !bytes.ContainsFunc(encoded, isControl) {
 		return append(encoded, '\n')
 	}
 	var line []byte
 	for _, r := range string(encoded) {
-		if acts(r) {
+		if isControl(r) {
 			line = fmt.Appendf(line, `\u%04x`, r)
 		} else {
 			line = utf8.AppendRune(line, r)
@@ -129,38 +129,39 @@ func (p *progress) clear() {
 	p.shown, p.next = "", time.Time{}
 }
 
-// consent is the --yes of a command that destroys something.
-type consent struct{ given bool }
+// yesFlag is the --yes of a command that destroys something.
+type yesFlag struct{ given bool }
 
-func (c *consent) register(command *cobra.Command) *cobra.Command {
-	command.Flags().BoolVarP(&c.given, "yes", "y", false, "do not ask first")
+func (y *yesFlag) register(command *cobra.Command) *cobra.Command {
+	command.Flags().BoolVarP(&y.given, "yes", "y", false, "do not ask first")
 	return command
 }
 
-// obtain asks at a terminal. Anywhere else only --yes will do: standard input may
-// be a script's own data. The deed is worded as in "delete queue orders", and is
-// only worked out if it is needed.
-func (c *consent) obtain(ctx context.Context, s *session, describe func() (deed string, err error)) error {
-	if c.given {
+// require returns nil if --yes was given, or the user says yes at a terminal. It asks
+// nowhere else, since standard input may be a script's own data. The effect is worded as
+// in "delete queue orders", and describe is called only if that is needed.
+func (y *yesFlag) require(ctx context.Context, s *session, describe func() (effect string, err error)) error {
+	if y.given {
 		return nil
 	}
-	deed, err := describe()
+	effect, err := describe()
 	if err != nil {
 		return err
 	}
 	if !isTerminal(s.in) {
-		return usagef("this would %s; add --yes to go ahead", deed)
+		return usagef("this would %s; add --yes to go ahead", effect)
 	}
-	return ask(interruptible(ctx, s.in), s.errOut, deed)
+	return ask(interruptible(ctx, s.in), s.errOut, effect)
 }
 
-func ask(in io.Reader, out io.Writer, deed string) error {
-	fmt.Fprintf(out, "This will %s. Go ahead? [y/N] ", printable(deed))
+func ask(in io.Reader, out io.Writer, effect string) error {
+	fmt.Fprintf(out, "This will %s. Go ahead? [y/N] ", printable(effect))
 	answer, err := bufio.NewReader(in).ReadString('\n')
 	if err != nil {
 		fmt.Fprintln(out)
 	}
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	if answer != "y" && answer != "yes" {
 		return errors.New("nothing was changed")
 	}
 	return nil

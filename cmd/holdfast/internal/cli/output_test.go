@@ -29,7 +29,7 @@ func FuzzMessageOutput(f *testing.F) {
 		line := string(messageLine(wire.StoredMessage{Body: body, Size: len(body), Reason: string(body)}))
 		for _, shown := range []string{cells, line} {
 			require.True(t, utf8.ValidString(shown))
-			require.False(t, strings.ContainsFunc(strings.TrimSuffix(shown, "\n"), acts), "%q", shown)
+			require.False(t, strings.ContainsFunc(strings.TrimSuffix(shown, "\n"), isControl), "%q", shown)
 		}
 		var m messageJSON
 		require.NoError(t, json.Unmarshal([]byte(line), &m))

@@ -12,18 +12,18 @@ import (
 )
 
 func partitionCommand(s *session) *cobra.Command {
-	return family("partition", "Add partitions, and move their replicas and primaries",
+	return parentCommand("partition", "Add partitions, and move their replicas and primaries",
 		partitionAdd(s), partitionMove(s), partitionTransfer(s), partitionAbort(s), partitionRebalance(s))
 }
 
 // placement is a partition and the nodes that a command names.
-type placement struct {
+type partitionArgs struct {
 	partition uint32
 	from, to  string
 }
 
 // register reads the partition from the first argument, and adds the required flags of the given names.
-func (p *placement) register(command *cobra.Command, usages map[string]string) *cobra.Command {
+func (p *partitionArgs) register(command *cobra.Command, usages map[string]string) *cobra.Command {
 	targets := map[string]*string{"from": &p.from, "to": &p.to}
 	for name, usage := range usages {
 		command.Flags().Var(parsedFlag("node", "", targets[name], func(text string) (string, error) {
@@ -47,7 +47,7 @@ func (p *placement) register(command *cobra.Command, usages map[string]string) *
 }
 
 func partitionAdd(s *session) *cobra.Command {
-	var wait follower
+	var wait waitFlag
 	add := wire.PartitionAddRequest{Count: 1}
 	command := wait.register(s.command(&cobra.Command{
 		Use:     "add",
@@ -59,11 +59,11 @@ func partitionAdd(s *session) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var numbers words
+		var numbers commaList
 		for _, id := range added.Partitions {
 			numbers = append(numbers, fmt.Sprint(id))
 		}
-		return wait.follow(ctx, s, added, undertaking{
+		return wait.follow(ctx, s, added, clusterChange{
 			name: "the start of partition " + numbers.String(), done: fmt.Sprintf("Added %s: %s.", plural(len(numbers), "partition"), numbers),
 			stage: func(status wire.Status) stage {
 				for _, id := range added.Partitions {
@@ -80,15 +80,15 @@ func partitionAdd(s *session) *cobra.Command {
 }
 
 func partitionMove(s *session) *cobra.Command {
-	var wait follower
-	var move placement
+	var wait waitFlag
+	var move partitionArgs
 	return move.register(wait.register(s.command(&cobra.Command{
 		Use:     "move PARTITION",
 		Short:   "Move a partition's replica from one node to another",
 		Long:    "Move a partition's replica, while it serves. The old copy goes only once the new one has caught up.",
 		Example: "holdfast partition move 2 --from n1 --to n4",
 	}, func(ctx context.Context, _ []string) error {
-		return wait.start(ctx, s, wire.OpPartitionMove, wire.MoveRequest{Partition: &move.partition, From: move.from, To: move.to}, undertaking{
+		return wait.start(ctx, s, wire.OpPartitionMove, wire.MoveRequest{Partition: &move.partition, From: move.from, To: move.to}, clusterChange{
 			name: "the move", abort: fmt.Sprint("holdfast partition abort ", move.partition),
 			done:  fmt.Sprintf("Moved the replica of partition %d from %s to %s.", move.partition, move.from, move.to),
 			stage: move.moveStage,
@@ -96,7 +96,7 @@ func partitionMove(s *session) *cobra.Command {
 	})), map[string]string{"from": "the node that has the replica", "to": "the node to move it to"})
 }
 
-func (p *placement) moveStage(status wire.Status) stage {
+func (p *partitionArgs) moveStage(status wire.Status) stage {
 	partition, _ := partitionIn(status, p.partition)
 	_, stayed := replicaIn(partition, p.from)
 	_, arrived := replicaIn(partition, p.to)
@@ -110,21 +110,21 @@ func (p *placement) moveStage(status wire.Status) stage {
 }
 
 func partitionTransfer(s *session) *cobra.Command {
-	var wait follower
-	var transfer placement
+	var wait waitFlag
+	var transfer partitionArgs
 	return transfer.register(wait.register(s.command(&cobra.Command{
 		Use:     "transfer PARTITION",
 		Short:   "Make another of a partition's replicas its primary",
 		Example: "holdfast partition transfer 2 --to n3",
 	}, func(ctx context.Context, _ []string) error {
-		return wait.start(ctx, s, wire.OpPartitionTransfer, wire.TransferRequest{Partition: &transfer.partition, To: transfer.to}, undertaking{
+		return wait.start(ctx, s, wire.OpPartitionTransfer, wire.TransferRequest{Partition: &transfer.partition, To: transfer.to}, clusterChange{
 			name: "the transfer", done: fmt.Sprintf("%s is the primary of partition %d.", transfer.to, transfer.partition),
 			stage: transfer.transferStage,
 		})
 	})), map[string]string{"to": "the node to make primary"})
 }
 
-func (p *placement) transferStage(status wire.Status) stage {
+func (p *partitionArgs) transferStage(status wire.Status) stage {
 	switch partition, _ := partitionIn(status, p.partition); {
 	case partition.Primary == p.to && partition.Active:
 		return stage{done: true}
@@ -135,7 +135,7 @@ func (p *placement) transferStage(status wire.Status) stage {
 }
 
 func partitionAbort(s *session) *cobra.Command {
-	var abort placement
+	var abort partitionArgs
 	return abort.register(s.command(&cobra.Command{
 		Use:     "abort PARTITION",
 		Short:   "Take back a partition's move that is under way",

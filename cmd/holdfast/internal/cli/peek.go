@@ -96,7 +96,8 @@ func (l *listing) show(s *session, messages iter.Seq2[wire.StoredMessage, error]
 			}
 			t.row(cells(func(c column) any { return c.cell(m) })...)
 		}
-		if shown++; err != nil {
+		shown++
+		if err != nil {
 			return err
 		}
 	}
@@ -142,7 +143,8 @@ func headersColumn() column {
 // excerpt cuts text to so many characters.
 func excerpt(text string, most int) string {
 	for at := range text {
-		if most--; most < 0 {
+		most--
+		if most < 0 {
 			return text[:at] + "..."
 		}
 	}

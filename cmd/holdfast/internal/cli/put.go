@@ -35,7 +35,8 @@ holdfast put photos --file cat.jpg --id cat-1`,
 			if file != "" && len(args) > 1 {
 				return errors.New("give a BODY or --file, not both")
 			}
-			// As a header it would make every line a repeat of the first.
+			// Treat an ID header as --id. Left as a header it would give every line the same
+			// ID, and make each a duplicate of the first.
 			for name, values := range m.Header {
 				if strings.EqualFold(name, wire.HeaderID) {
 					if m.ID != "" || len(values) > 1 {
@@ -54,7 +55,8 @@ holdfast put photos --file cat.jpg --id cat-1`,
 		case file == "":
 			return s.putLines(ctx, args[0], m)
 		default:
-			if m.Body, err = s.readBody(ctx, file); err != nil {
+			m.Body, err = s.readBody(ctx, file)
+			if err != nil {
 				return err
 			}
 		}
@@ -130,7 +132,8 @@ func (p *putSummary) add(receipt client.Receipt) {
 		p.Duplicates++
 		return
 	}
-	if p.Stored++; p.Stored == 1 {
+	p.Stored++
+	if p.Stored == 1 {
 		p.FirstSeq = receipt.Seq
 	}
 	p.LastSeq = receipt.Seq
@@ -192,16 +195,19 @@ func sendLines(ctx context.Context, lines *lineReader, producer *client.Producer
 	defer close(sent)
 	for id := m.ID; ; {
 		var line sentLine
-		if m.Body, line.err = lines.next(); errors.Is(line.err, io.EOF) {
+		m.Body, line.err = lines.next()
+		if errors.Is(line.err, io.EOF) {
 			return
 		}
-		if line.number = lines.number; id != "" {
+		line.number = lines.number
+		if id != "" {
 			m.ID = id + "-" + strconv.Itoa(line.number)
 		}
 		if line.err == nil {
 			line.pending, line.err = producer.PutAsync(ctx, m)
 		}
-		if sent <- line; line.err != nil {
+		sent <- line
+		if line.err != nil {
 			return
 		}
 	}

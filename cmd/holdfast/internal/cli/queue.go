@@ -13,7 +13,7 @@ import (
 )
 
 func queueCommand(s *session) *cobra.Command {
-	return family("queue", "Create, inspect, change and delete queues",
+	return parentCommand("queue", "Create, inspect, change and delete queues",
 		queueCreate(s), queueList(s), queueInfo(s), queueUpdate(s), queuePurge(s), queueDelete(s))
 }
 
@@ -103,13 +103,13 @@ holdfast queue update orders --max-age 0 --backoff ""`,
 }
 
 func queuePurge(s *session) *cobra.Command {
-	var yes consent
+	var yes yesFlag
 	return yes.register(s.command(&cobra.Command{
 		Use:     "purge QUEUE",
 		Short:   "Delete all of a queue's messages",
 		Example: "holdfast queue purge orders --yes",
 	}, func(ctx context.Context, args []string) error {
-		if err := yes.obtain(ctx, s, func() (string, error) {
+		if err := yes.require(ctx, s, func() (string, error) {
 			info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueInfo, nil, args[0])
 			return fmt.Sprintf("delete the %s in queue %s", plural(info.Messages, "message"), args[0]), err
 		}); err != nil {
@@ -124,13 +124,13 @@ func queuePurge(s *session) *cobra.Command {
 }
 
 func queueDelete(s *session) *cobra.Command {
-	var yes consent
+	var yes yesFlag
 	return yes.register(s.command(&cobra.Command{
 		Use: "delete QUEUE", Aliases: []string{"rm"},
 		Short:   "Delete a queue with its messages",
 		Example: "holdfast queue delete orders --yes",
 	}, func(ctx context.Context, args []string) error {
-		if err := yes.obtain(ctx, s, func() (string, error) {
+		if err := yes.require(ctx, s, func() (string, error) {
 			info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueInfo, nil, args[0])
 			return fmt.Sprintf("delete queue %s and its %s", args[0], plural(info.Messages, "message")), err
 		}); err != nil {

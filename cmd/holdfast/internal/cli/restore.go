@@ -32,7 +32,8 @@ that was interrupted can be run again.`,
 		defer closeRead(file)
 		r := restore{session: s, progress: s.progress(), file: file, queues: map[string]*contents{}}
 		err = r.run(ctx)
-		if r.progress.clear(); err != nil {
+		r.progress.clear()
+		if err != nil {
 			return err
 		}
 		var total contents
@@ -54,7 +55,7 @@ type restore struct {
 }
 
 func (r *restore) run(ctx context.Context) error {
-	if err := r.survey(ctx); err != nil {
+	if err := r.checkFile(ctx); err != nil {
 		return fmt.Errorf("%s: %w\nNothing was restored", r.file.Name(), err)
 	}
 	if err := r.refuseClashes(ctx); err != nil {
@@ -69,7 +70,8 @@ func (r *restore) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w\nNone of the queues is open yet; run the restore again", err)
 	}
-	// Stopping among these would leave a restore that cannot simply be repeated.
+	// Ignore an interruption from here on: once some queues are open, the restore cannot
+	// simply be run again.
 	ctx = context.WithoutCancel(ctx)
 	for i, queue := range slices.Sorted(maps.Keys(r.queues)) {
 		r.progress.show("Opening queue %d of %d", i+1, len(r.queues))
@@ -91,13 +93,14 @@ func (r *restore) read(ctx context.Context, doing string, each func(wire.BackupP
 	})
 }
 
-// survey checks the whole file, and that this cluster can take each page.
-func (r *restore) survey(ctx context.Context) error {
+// checkFile checks the whole file, and that this cluster can take each page.
+func (r *restore) checkFile(ctx context.Context) error {
 	info, err := r.file.Stat()
 	if err != nil {
 		return err
 	}
-	if r.size = info.Size(); !info.Mode().IsRegular() {
+	r.size = info.Size()
+	if !info.Mode().IsRegular() {
 		return usagef("a backup is read twice, so it must be a plain file")
 	}
 	largest := 0

@@ -72,14 +72,15 @@ func (s *session) connect(command *cobra.Command) error {
 		nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond), nats.ReconnectJitter(20*time.Millisecond, 200*time.Millisecond),
 		// A frozen node is left for another within seconds.
 		nats.PingInterval(time.Second), nats.MaxPingsOutstanding(4), nats.FlusherTimeout(5*time.Second),
-		// What matters among these errors comes back from the request that it stops.
+		// These need no printing: one that stops a request is returned by that request.
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
 	)...)
 	if err != nil {
 		return connectError(server, err)
 	}
 	s.caller = request.Caller{Conn: conn, Prefix: wire.Prefix(s.prefix), Patience: s.timeout}
-	if s.client, err = client.New(conn, client.WithPrefix(s.prefix), client.WithPatience(s.timeout)); err != nil {
+	s.client, err = client.New(conn, client.WithPrefix(s.prefix), client.WithPatience(s.timeout))
+	if err != nil {
 		conn.Close()
 	}
 	return err
@@ -101,8 +102,8 @@ func connectError(server string, err error) error {
 	return fmt.Errorf("cannot connect to %s: %w; %s", server, err, advice)
 }
 
-// advise adds the command that helps with an error, where the server's words cannot know it.
-func advise(err error) error {
+// withAdvice names the command that helps with an error, unless its text names one already.
+func withAdvice(err error) error {
 	switch {
 	case err == nil || strings.Contains(err.Error(), "holdfast "):
 		return err

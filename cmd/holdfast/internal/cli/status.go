@@ -51,36 +51,36 @@ func (s *session) status(ctx context.Context) (wire.Status, error) {
 
 const (
 	watchInterval = 500 * time.Millisecond
-	// watchPatience is short, so that an old picture does not stay up for long.
+	// watchPatience is short, so that an old report does not stay on the screen for long.
 	watchPatience = 2 * time.Second
 	clearScreen   = "\x1b[H\x1b[2J"
 )
 
-// watchStatus outlasts an outage, which is when it is wanted most.
+// watchStatus keeps asking while the cluster does not answer.
 func (s *session) watchStatus(ctx context.Context) error {
 	s.caller.Patience = min(s.caller.Patience, watchPatience)
 	for shown := ""; ; {
 		status, err := s.status(ctx)
-		var picture string
+		var report string
 		switch {
 		case ctx.Err() != nil:
 			return nil
 		case err != nil && !errors.Is(err, wire.CodeUnavailable):
 			return err
 		case err != nil && s.json:
-			picture = string(jsonLine(wire.Status{Problems: []string{err.Error()}}))
+			report = string(jsonLine(wire.Status{Problems: []string{err.Error()}}))
 		case err != nil:
-			picture = "No answer: " + printable(err.Error()) + "\n"
+			report = "No answer: " + printable(err.Error()) + "\n"
 		case s.json:
-			picture = string(jsonLine(status))
+			report = string(jsonLine(status))
 		default:
-			picture = describeStatus(status)
+			report = describeStatus(status)
 		}
-		if picture != shown {
-			if err := s.write([]byte(s.frame(picture))); err != nil {
+		if report != shown {
+			if err := s.write([]byte(s.withHeading(report))); err != nil {
 				return err
 			}
-			shown = picture
+			shown = report
 		}
 		if !pause(ctx, watchInterval) {
 			return nil
@@ -88,15 +88,15 @@ func (s *session) watchStatus(ctx context.Context) error {
 	}
 }
 
-func (s *session) frame(picture string) string {
+func (s *session) withHeading(report string) string {
 	heading := "Since " + time.Now().Format(time.TimeOnly) + "\n"
 	switch {
 	case s.json:
-		return picture
+		return report
 	case isTerminal(s.out):
-		return clearScreen + heading + picture
+		return clearScreen + heading + report
 	default:
-		return heading + picture + "\n"
+		return heading + report + "\n"
 	}
 }
 
@@ -111,11 +111,11 @@ func pause(ctx context.Context, d time.Duration) bool {
 }
 
 func describeStatus(status wire.Status) string {
-	verdict := "Healthy"
+	health := "Healthy"
 	if !status.Healthy {
-		verdict = "NOT HEALTHY"
+		health = "NOT HEALTHY"
 	}
-	text := printable(fmt.Sprintf("%s: %s, %s, %s (cluster %s)", verdict, plural(len(status.Nodes), "node"),
+	text := printable(fmt.Sprintf("%s: %s, %s, %s (cluster %s)", health, plural(len(status.Nodes), "node"),
 		plural(len(status.Partitions), "partition"), plural(status.Queues, "queue"), cmp.Or(status.Cluster, "not founded yet"))) + "\n"
 	for _, problem := range status.Problems {
 		text += "  - " + printable(problem) + "\n"
@@ -137,19 +137,19 @@ func describeLevel(status wire.Status) string {
 	case len(status.LevelHeldBy) == 0:
 		return fmt.Sprintf("Feature level %d\n", status.Level)
 	}
-	return fmt.Sprintf("Feature level %d, held back because %s\n", status.Level, printable(words(status.LevelHeldBy).String()))
+	return fmt.Sprintf("Feature level %d, held back because %s\n", status.Level, printable(commaList(status.LevelHeldBy).String()))
 }
 
-// words collects those that apply.
-type words []string
+// commaList is printed with commas between its items.
+type commaList []string
 
-func (w *words) add(applies bool, word string) {
+func (l *commaList) add(applies bool, item string) {
 	if applies {
-		*w = append(*w, word)
+		*l = append(*l, item)
 	}
 }
 
-func (w words) String() string { return strings.Join(w, ", ") }
+func (l commaList) String() string { return strings.Join(l, ", ") }
 
 func describeNodes(status wire.Status) string {
 	primaries, replicas := map[string]int{}, map[string]int{}
@@ -175,7 +175,7 @@ func describeNodes(status wire.Status) string {
 		} else if n.Voter {
 			ledger = "voter"
 		}
-		var notes words
+		var notes commaList
 		notes.add(n.Draining, "draining")
 		notes.add(n.DiskFull, "disk full")
 		notes.add(n.Waiting != "", n.Waiting)
@@ -191,7 +191,7 @@ func describePartitions(status wire.Status) string {
 		if !p.Active {
 			state = "WAITING"
 		}
-		var replicas, notes words
+		var replicas, notes commaList
 		for _, r := range p.Replicas {
 			replicas = append(replicas, describeReplica(r))
 		}
@@ -206,7 +206,7 @@ func describePartitions(status wire.Status) string {
 
 // describeReplica is just the node's name when all is well.
 func describeReplica(r wire.ReplicaStatus) string {
-	var notes words
+	var notes commaList
 	notes.add(r.State != "PrimaryActive" && r.State != "ReplicaHealed", r.State)
 	notes.add(r.Seat != "", r.Seat)
 	notes.add(r.Lost, "lost")

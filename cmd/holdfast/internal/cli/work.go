@@ -73,7 +73,7 @@ func (w *worker) run(ctx context.Context, s *session, queue string, command []st
 		return fmt.Errorf("cannot run the command: %w; give a program, since no shell is involved", err)
 	}
 	w.queue, w.command = queue, command
-	// A job must not mistake the headers of the job that started us for its own.
+	// This command may itself be a job. Its own message's headers must not reach its jobs.
 	w.environment = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, headerVariable) })
 	lock := new(sync.Mutex)
 	w.stdout, w.stderr = shared(s.out, lock), shared(s.errOut, lock)
@@ -107,7 +107,8 @@ func (w *worker) job(d *client.Delivery) (failure, fatal error) {
 	job.Cancel = func() error { return syscall.Kill(-job.Process.Pid, syscall.SIGKILL) }
 	job.WaitDelay = time.Second
 
-	switch failure = job.Run(); {
+	failure = job.Run()
+	switch {
 	case job.ProcessState != nil && job.ProcessState.Success():
 		failure = nil
 	case ctx.Err() != nil:
@@ -166,7 +167,7 @@ func variableName(header string) string {
 	}, strings.ToUpper(header))
 }
 
-// shared makes a writer safe for many jobs. A file is so already, and is passed on to them as it is.
+// shared makes a writer safe for many jobs. A file already is, and jobs write to it directly.
 func shared(w io.Writer, lock *sync.Mutex) io.Writer {
 	if _, file := w.(*os.File); file {
 		return w

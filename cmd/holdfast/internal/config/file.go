@@ -29,7 +29,8 @@ func readFile(path string) ([]entry, error) {
 		return nil, fmt.Errorf("read the configuration: %w", err)
 	}
 	data, err := io.ReadAll(io.LimitReader(file, maxFile+1))
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		return nil, fmt.Errorf("read the configuration: %w", err)
 	}
 	if len(data) > maxFile {
@@ -79,7 +80,8 @@ func entriesOf(root *yaml.Node) ([]entry, error) {
 		}
 		lines[e.key] = e.line
 		var ok bool
-		if e.value, ok = flatten(value); !ok {
+		e.value, ok = flatten(value)
+		if !ok {
 			return nil, fmt.Errorf("line %d: %.60q is nested too deeply; settings do not nest", e.line, e.written)
 		}
 		entries = append(entries, e)

@@ -19,7 +19,7 @@ import (
 
 // Node is the settings of the node and dev commands.
 type Node struct {
-	// Flags is for the command to adopt, and to parse before Resolve.
+	// Flags is for the command to add to its own, and to parse before Resolve.
 	Flags *pflag.FlagSet
 
 	config                           broker.Config
@@ -100,10 +100,12 @@ func (n *Node) Broker(log io.Writer) (config broker.Config, err error) {
 	case config.NATS == "" && n.auth != natsauth.Flags{}:
 		return config, errors.New("--creds, --nkey, --user, --token-file and the --tls flags are for --nats; give the embedded server its TLS and users with --nats-config")
 	}
-	if config.NATSOptions, err = n.auth.Options(); err != nil {
+	config.NATSOptions, err = n.auth.Options()
+	if err != nil {
 		return config, err
 	}
-	if config.PeerSecret, err = readSecret("--peer-secret-file", n.peerSecretFile); err != nil {
+	config.PeerSecret, err = readSecret("--peer-secret-file", n.peerSecretFile)
+	if err != nil {
 		return config, err
 	}
 	config.HTTPPassword, err = readSecret("--http-password-file", n.httpPasswordFile)

@@ -68,7 +68,8 @@ func (n *Node) applyFile(entries []entry) error {
 	return errors.Join(errs...)
 }
 
-// set gives a flag a value that no shell has seen. A relative path starts from base.
+// set gives a flag a value from a variable or the file. No shell has expanded it, so ~/ is
+// expanded here. A relative path starts from base.
 func set(flag *pflag.Flag, text, base string) error {
 	text = strings.TrimSpace(text)
 	switch kind, _ := pflag.UnquoteUsage(flag); {

@@ -64,9 +64,9 @@ func (c *Cluster) HTTPAddress() string { return c.nodes[0].HTTPAddress() }
 // AwaitReady reports whether every node became available before ctx ended or one
 // failed. It logs why they are slow to.
 func (c *Cluster) AwaitReady(ctx context.Context) bool {
-	poll, complain := time.NewTicker(10*time.Millisecond), time.NewTicker(10*time.Second)
+	poll, warn := time.NewTicker(10*time.Millisecond), time.NewTicker(10*time.Second)
 	defer poll.Stop()
-	defer complain.Stop()
+	defer warn.Stop()
 	ctx, cancel := c.untilFailure(ctx)
 	defer cancel()
 	for {
@@ -76,7 +76,7 @@ func (c *Cluster) AwaitReady(ctx context.Context) bool {
 		}
 		select {
 		case <-poll.C:
-		case <-complain.C:
+		case <-warn.C:
 			c.config.Logger.Warn("the cluster is not available yet", "why", err)
 		case <-ctx.Done():
 			return false

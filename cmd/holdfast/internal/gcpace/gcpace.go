@@ -1,8 +1,9 @@
 // Package gcpace fits Go's garbage collector to a node.
 //
-// A node keeps little in memory and passes a lot through it. The collector's usual
-// pace follows what is kept, so it would run a hundred times a second under load, and
-// double a large backlog's index at rest. Here it follows what passes through instead.
+// A node has a small live heap and allocates quickly. Go normally lets garbage grow in
+// proportion to the live heap, so it would collect a hundred times a second under load,
+// and let an idle node with a large backlog use twice the memory of its index. Here the
+// garbage allowed follows the recent rate of allocation instead.
 package gcpace
 
 import (
@@ -17,13 +18,13 @@ import (
 
 const (
 	interval = 100 * time.Millisecond
-	// maxHeadroom is the most garbage that is let pile up for the sake of speed.
+	// maxHeadroom is the most garbage that may build up for the sake of speed.
 	maxHeadroom = 96 << 20
 	// leastPercent is the garbage allowed at rest, as a share of the live heap.
 	leastPercent = 40
-	// leastLive is the heap that the runtime reckons with, however small the real one is.
+	// leastLive is the heap that the runtime assumes, however small the real one is.
 	leastLive = 4 << 20
-	// A burst is when the headroom passes burstHeadroom, and it is over under restHeadroom.
+	// A burst begins when recent allocation passes burstHeadroom, and ends under restHeadroom.
 	burstHeadroom, restHeadroom = 32 << 20, 2 << 20
 )
 
@@ -38,11 +39,11 @@ func Run(ctx context.Context) {
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	for p := (pacer{}); ctx.Err() == nil; <-ticker.C {
 		metrics.Read(samples)
-		changed, rested := p.observe(samples[0].Value.Uint64(), samples[1].Value.Uint64())
+		changed, burstEnded := p.observe(samples[0].Value.Uint64(), samples[1].Value.Uint64())
 		if changed {
 			debug.SetGCPercent(p.percent)
 		}
-		if rested {
+		if burstEnded {
 			debug.FreeOSMemory()
 		}
 	}
@@ -58,15 +59,16 @@ type pacer struct {
 
 // observe takes the runtime's figures, once for each interval. It reports whether
 // percent has changed, and whether a burst has just ended.
-func (p *pacer) observe(allocated, live uint64) (changed, rested bool) {
+func (p *pacer) observe(allocated, live uint64) (changed, burstEnded bool) {
 	p.recent, p.allocated = p.recent-p.recent/5+allocated-p.allocated, allocated
-	rested = p.bursting && p.recent < restHeadroom
-	p.bursting = p.recent > burstHeadroom || p.bursting && !rested
+	burstEnded = p.bursting && p.recent < restHeadroom
+	p.bursting = p.recent > burstHeadroom || p.bursting && !burstEnded
 
 	wanted := max(leastPercent, int(100*min(p.recent, maxHeadroom)/max(live, leastLive)))
 	// Setting it stops the world, so under load a small difference is left alone.
-	if changed = wanted > p.percent*5/4 || wanted < p.percent*4/5 || wanted == leastPercent && p.percent != wanted; changed {
+	changed = wanted > p.percent*5/4 || wanted < p.percent*4/5 || wanted == leastPercent && p.percent != wanted
+	if changed {
 		p.percent = wanted
 	}
-	return changed, rested
+	return changed, burstEnded
 }

@@ -12,11 +12,11 @@ func TestHeadroomFollowsTheLoadWithinItsBounds(t *testing.T) {
 	run := func(perInterval, live uint64) (headroom uint64, changes, rests int) {
 		for range 100 {
 			allocated += perInterval
-			changed, rested := p.observe(allocated, live)
+			changed, burstEnded := p.observe(allocated, live)
 			if changed {
 				changes++
 			}
-			if rested {
+			if burstEnded {
 				rests++
 			}
 		}

@@ -83,7 +83,8 @@ func ReadSecret(path string) (string, error) {
 		return "", err
 	}
 	data, err := io.ReadAll(io.LimitReader(file, maxSecret+1))
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		return "", err
 	}
 	secret := strings.Trim(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")

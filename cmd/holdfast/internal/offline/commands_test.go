@@ -122,8 +122,8 @@ func TestRootMayNotRecoverAnotherUsersFolder(t *testing.T) {
 func TestTheLossOfAWholeCopyIsSpelledOut(t *testing.T) {
 	queues := []string{"a", "b", "c", "d", "e", "f", "g"}
 	require.Equal(t, " (a, b, c, d, e and 2 more)", storeFindings{Queues: queues}.queueList())
-	require.Empty(t, storeFindings{ours: true}.losses())
+	require.Empty(t, storeFindings{belongsHere: true}.losses())
 	require.Contains(t, storeFindings{}.losses()[0], "starts empty")
-	unusable := storeFindings{ours: true, Lost: "its log is missing", verdict: filestore.Verdict{Unusable: true}}
+	unusable := storeFindings{belongsHere: true, Lost: "its log is missing", verdict: filestore.Verdict{Unusable: true}}
 	require.Contains(t, unusable.losses()[0], "starts empty, because its log is missing")
 }

@@ -134,11 +134,11 @@ func (d *dumper) entry(e csl.Entry) {
 		d.encode(entryLine{"entry", e.Path, e.Offset, e.Index, e.Term, e.Committed, e.Text})
 		return
 	}
-	doubt := ""
+	note := ""
 	if !e.Committed {
-		doubt = ", not known to be committed"
+		note = ", not known to be committed"
 	}
-	d.printf("%s at offset %d: entry %d of term %d%s\n  %s\n", e.Path, e.Offset, e.Index, e.Term, doubt, e.Text)
+	d.printf("%s at offset %d: entry %d of term %d%s\n  %s\n", e.Path, e.Offset, e.Index, e.Term, note, e.Text)
 }
 
 type frameLine struct {

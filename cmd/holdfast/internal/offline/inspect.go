@@ -65,8 +65,8 @@ type storeFindings struct {
 	Damage []damage `json:"damage,omitempty"`
 
 	verdict filestore.Verdict
-	// ours is set if the folder is there, and not another cluster's or partition's.
-	ours bool
+	// belongsHere is set if the folder is there, and not another cluster's or partition's.
+	belongsHere bool
 }
 
 func (n nodeFindings) damaged() uint64 {
@@ -160,8 +160,8 @@ func (f folder) inspectStore(id cluster.PartitionID, ledger csl.Inspection, visi
 		found.Damage = append(found.Damage, damage{Path: d.Path, Offset: d.Offset, What: d.What})
 	}
 	identity := verdict.Identity
-	found.ours = identity.Store == 0 || identity.Partition == id && identity.Cluster == cmp.Or(ledger.Cluster, identity.Cluster)
-	if !found.ours {
+	found.belongsHere = identity.Store == 0 || identity.Partition == id && identity.Cluster == cmp.Or(ledger.Cluster, identity.Cluster)
+	if !found.belongsHere {
 		what := fmt.Sprintf("it is partition %d of cluster %v, and does not belong here", identity.Partition, identity.Cluster)
 		found.Damage = append(found.Damage, damage{Path: dir, What: what})
 	}

@@ -36,8 +36,8 @@ type recovery struct {
 	folder    folder
 	survivors []cluster.NodeID
 	out       io.Writer
-	// consent returns nil if the operator agrees.
-	consent func() error
+	// askOperator returns nil if the operator agrees.
+	askOperator func() error
 }
 
 func recoverCommand() *cobra.Command {
@@ -50,7 +50,7 @@ func recoverCommand() *cobra.Command {
 		Example: "  holdfast recover /var/lib/holdfast\n  holdfast recover /var/lib/holdfast --survivors n4",
 		Args:    oneFolder,
 		RunE: func(command *cobra.Command, args []string) error {
-			r := recovery{out: command.OutOrStdout(), consent: func() error {
+			r := recovery{out: command.OutOrStdout(), askOperator: func() error {
 				if yes {
 					return nil
 				}
@@ -124,14 +124,15 @@ func (r recovery) run() error {
 		plan = proposed
 		refusal = r.explain(plan, found)
 		if refusal == nil {
-			refusal = r.consent()
+			refusal = r.askOperator()
 		}
 		return refusal == nil
 	}}
 	for _, store := range found.Partitions {
 		options.MinLease = max(options.MinLease, store.Lease, store.verdict.Mark.Lease, store.verdict.Identity.Healed)
 	}
-	// The ledger goes first: once a log's history has changed, it must never meet the old cluster.
+	// Recover the ledger before the stores. That cuts the node off from the old cluster,
+	// whose replicas must never meet a log that salvage has changed.
 	if err := csl.Recover(r.folder.disk, r.folder.dir, options); refusal != nil {
 		return refusal
 	} else if err != nil {
@@ -167,7 +168,7 @@ func (r recovery) salvage(found nodeFindings, plan csl.Recovery) error {
 	}
 	for _, store := range found.Partitions {
 		foreign := store.verdict.Identity.Store != 0 && store.verdict.Identity.Cluster != recovered.Cluster
-		if !store.ours || foreign || len(store.losses()) == 0 || len(otherHolders(found, store.Partition, plan)) > 0 {
+		if !store.belongsHere || foreign || len(store.losses()) == 0 || len(otherHolders(found, store.Partition, plan)) > 0 {
 			continue
 		}
 		options := filestore.Options{FS: r.folder.disk, Dir: r.folder.store(store.Partition), Cluster: recovered.Cluster, Partition: store.Partition}
@@ -209,7 +210,7 @@ func (r recovery) explain(plan csl.Recovery, found nodeFindings) error {
 // losses says what going on from this copy alone gives up.
 func (s storeFindings) losses() (losses []string) {
 	switch {
-	case !s.ours:
+	case !s.belongsHere:
 		return []string{"has no copy here, and starts empty."}
 	case s.verdict.Unusable:
 		return []string{fmt.Sprintf("starts empty, because %s. Its files are kept in its folder.", s.Lost)}

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	followInterval = 100 * time.Millisecond
+	waitInterval = 100 * time.Millisecond
 	// lagAllowance is how long a change may be missing from the status before it is
-	// taken to be off. Any node answers, and one may be behind the ledger.
+	// taken to be cancelled. Any node answers, and one may be behind the ledger.
 	lagAllowance = 5 * time.Second
 )
 
@@ -26,8 +26,8 @@ type stage struct {
 	doing string
 }
 
-// undertaking is a change that goes on in the cluster after its request is answered.
-type undertaking struct {
+// clusterChange is a change that goes on in the cluster after its request is answered.
+type clusterChange struct {
 	// name is as in "the move".
 	name string
 	// abort is the command that takes it back, if there is one.
@@ -36,63 +36,64 @@ type undertaking struct {
 	stage func(wire.Status) stage
 }
 
-// follower is the --no-wait of a command that starts an undertaking.
-type follower struct{ detached bool }
+// waitFlag is the --no-wait of a command that starts a clusterChange.
+type waitFlag struct{ noWait bool }
 
-func (f *follower) register(command *cobra.Command) *cobra.Command {
-	command.Flags().BoolVar(&f.detached, "no-wait", false, "return once the change has begun")
+func (f *waitFlag) register(command *cobra.Command) *cobra.Command {
+	command.Flags().BoolVar(&f.noWait, "no-wait", false, "return once the change has begun")
 	return command
 }
 
 // start asks for a change, and follows it.
-func (f *follower) start(ctx context.Context, s *session, op wire.Op, body any, u undertaking) error {
+func (f *waitFlag) start(ctx context.Context, s *session, op wire.Op, body any, change clusterChange) error {
 	reply, err := call[wire.Done](ctx, s, op, body)
 	if err != nil {
 		return err
 	}
-	return f.follow(ctx, s, reply, u)
+	return f.follow(ctx, s, reply, change)
 }
 
 // follow shows a change's progress until it is done, and then prints its reply.
-func (f *follower) follow(ctx context.Context, s *session, reply any, u undertaking) error {
-	if f.detached {
-		return s.report(reply, fmt.Sprintf("Started %s. 'holdfast status --watch' shows its progress.", u.name))
+func (f *waitFlag) follow(ctx context.Context, s *session, reply any, change clusterChange) error {
+	if f.noWait {
+		return s.report(reply, fmt.Sprintf("Started %s. 'holdfast status --watch' shows its progress.", change.name))
 	}
 	shown := s.progress()
-	err := u.await(ctx, s, shown)
-	if shown.clear(); err != nil {
+	err := change.await(ctx, s, shown)
+	shown.clear()
+	if err != nil {
 		return err
 	}
-	return s.report(reply, u.done)
+	return s.report(reply, change.done)
 }
 
-func (u undertaking) await(ctx context.Context, s *session, shown *progress) error {
+func (change clusterChange) await(ctx context.Context, s *session, shown *progress) error {
 	for seen := time.Now(); ; {
 		status, err := s.status(ctx)
 		if err == nil {
-			switch stage := u.stage(status); {
+			switch stage := change.stage(status); {
 			case stage.done && len(status.Partitions) > 0: // a node that is starting shows nothing
 				return nil
 			case stage.doing != "":
 				shown.show("%s", stage.doing)
 				seen = time.Now()
 			case time.Since(seen) > lagAllowance:
-				return fmt.Errorf("%s was called off, by an operator or by the cluster; 'holdfast status' and the nodes' logs say why", u.name)
+				return fmt.Errorf("%s was called off, by an operator or by the cluster; 'holdfast status' and the nodes' logs say why", change.name)
 			}
 		}
-		if err == nil && !pause(ctx, followInterval) {
+		if err == nil && !pause(ctx, waitInterval) {
 			err = ctx.Err()
 		}
 		if err != nil {
-			return u.leftRunning(err)
+			return change.leftRunning(err)
 		}
 	}
 }
 
-func (u undertaking) leftRunning(cause error) error {
-	text := fmt.Sprintf("%s goes on in the cluster; 'holdfast status' shows it", u.name)
-	if u.abort != "" {
-		text += fmt.Sprintf(", and '%s' takes it back", u.abort)
+func (change clusterChange) leftRunning(cause error) error {
+	text := fmt.Sprintf("%s goes on in the cluster; 'holdfast status' shows it", change.name)
+	if change.abort != "" {
+		text += fmt.Sprintf(", and '%s' takes it back", change.abort)
 	}
 	if errors.Is(cause, context.Canceled) {
 		return errors.New("stopped waiting, but " + text)
