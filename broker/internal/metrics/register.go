@@ -78,10 +78,12 @@ func (s Sample) write(out chan<- prometheus.Metric) {
 	s.writeQueues(w)
 }
 
-// oneOfEverything is a sample that writes a series of every metric.
+// oneOfEverything is a sample that writes a series of every metric. A metric that is
+// written only under some condition needs that condition met here.
 func oneOfEverything() Sample {
 	return Sample{
 		Status: wire.Status{
+			Level:      1,
 			Nodes:      make([]wire.NodeStatus, 1),
 			Partitions: []wire.PartitionStatus{{Replicas: make([]wire.ReplicaStatus, 1)}},
 		},
