@@ -149,7 +149,7 @@ func TestAStoreTakesNoFramesFromAPrimaryThatHasGonePassive(t *testing.T) {
 
 	// The replica alone hears PASSIVE, and the primary's ACTIVE goes on being repeated.
 	passive := forgeAdvisory(primary, c.Assignment(0).Lease, 99, false)
-	replica.OnSend(when(is[standingMessage], memnet.Hold))
+	replica.OnSend(when(is[healingReplyMessage], memnet.Hold))
 	replica.OnReceive(when(is[liveMessage], memnet.Hold))
 	c.Put("orders", "late")
 	frames, err := replica.Filter().Await(t.Context(), func(p memnet.Packet) bool {
@@ -164,7 +164,7 @@ func TestAStoreTakesNoFramesFromAPrimaryThatHasGonePassive(t *testing.T) {
 	for range 3 {
 		_, err := replica.Filter().Await(t.Context(), nil)
 		require.NoError(t, err)
-		Eventually(t, func() error { return Unless(len(replica.Filter().Take(is[standingMessage])) > 0, "no reply") })
+		Eventually(t, func() error { return Unless(len(replica.Filter().Take(is[healingReplyMessage])) > 0, "no reply") })
 	}
 	require.Equal(t, last, replica.Replica(0).Last)
 
@@ -209,7 +209,7 @@ func TestRepliesAndReceiptsOfAnOldLeaseCountForNothing(t *testing.T) {
 	c := Start(t, 3, Tuned(func(tuning *storagemgr.Tuning) { tuning.AppendTimeout, tuning.Patience = Patience, Patience }))
 	c.CreateQueue("orders", "")
 	primary, replicas := c.Primary("orders"), c.Replicas("orders")
-	answers := func(p memnet.Packet) bool { return is[receiptMessage](p) || is[standingMessage](p) }
+	answers := func(p memnet.Packet) bool { return is[receiptMessage](p) || is[healingReplyMessage](p) }
 
 	// One replica's healing replies and receipts are kept, as well as delivered.
 	var mu sync.Mutex
@@ -229,7 +229,7 @@ func TestRepliesAndReceiptsOfAnOldLeaseCountForNothing(t *testing.T) {
 	mu.Lock()
 	old := slices.Clone(kept)
 	mu.Unlock()
-	require.True(t, slices.ContainsFunc(old, is[standingMessage]) && slices.ContainsFunc(old, is[receiptMessage]))
+	require.True(t, slices.ContainsFunc(old, is[healingReplyMessage]) && slices.ContainsFunc(old, is[receiptMessage]))
 	c.transfer(0, primary)
 	c.AwaitWhole(0)
 

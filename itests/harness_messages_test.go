@@ -19,11 +19,11 @@ const (
 
 // The kinds of message between replicas that stories pick out.
 type (
-	adviceMessage   = partitionpb.Envelope_Advice
-	planMessage     = partitionpb.Envelope_Plan
-	liveMessage     = partitionpb.Envelope_Live
-	receiptMessage  = partitionpb.Envelope_Receipt
-	standingMessage = partitionpb.Envelope_Standing
+	adviceMessage       = partitionpb.Envelope_Advice
+	planMessage         = partitionpb.Envelope_Plan
+	liveMessage         = partitionpb.Envelope_Live
+	receiptMessage      = partitionpb.Envelope_Receipt
+	healingReplyMessage = partitionpb.Envelope_Standing
 )
 
 // betweenReplicas reports whether a packet holds a message of one replica to another.
@@ -44,7 +44,7 @@ func split(p memnet.Packet) (header *partitionpb.Envelope, frames []byte) {
 	return header, p.Payload[end:]
 }
 
-func is[Kind adviceMessage | planMessage | liveMessage | receiptMessage | standingMessage](p memnet.Packet) bool {
+func is[Kind adviceMessage | planMessage | liveMessage | receiptMessage | healingReplyMessage](p memnet.Packet) bool {
 	header, _ := split(p)
 	_, ok := any(header.GetMessage()).(*Kind)
 	return ok

@@ -59,7 +59,7 @@ func messages(first wire.PageRequest, read func(wire.PageRequest) (wire.MessageP
 	}
 }
 
-// SettleDead retries or discards dead messages, in as many requests as their
+// ChangeDead retries or discards dead messages, in as many requests as their
 // number needs, and returns how many it changed.
 func (c Caller) ChangeDead(ctx context.Context, op wire.Op, queue, group string, choice wire.DeadRequest) (total uint64, err error) {
 	if choice.All {
