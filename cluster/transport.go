@@ -1,5 +1,7 @@
 package cluster
 
+import "io"
+
 // Topic says which part of a node a peer message is for. The numbers travel
 // between nodes.
 type Topic uint8
@@ -62,4 +64,10 @@ type Transport interface {
 	// HandleUnreachable sets the function told that a heartbeat found nobody
 	// listening for a node. That is a quick hint of its death, and no proof.
 	HandleUnreachable(handler func(NodeID))
+}
+
+// TransportCloser is a Transport that its user must close. Close waits for running handlers.
+type TransportCloser interface {
+	Transport
+	io.Closer
 }

@@ -30,8 +30,8 @@ type appends struct {
 	held      [classCount]int64
 	// queued are yet to be proposed. Only the last can grow.
 	queued []*batch
-	// flying have been proposed, oldest first.
-	flying []*batch
+	// proposed have been proposed, oldest first.
+	proposed []*batch
 	// applying is the one whose frame the state machine was given last.
 	applying *batch
 	// lastSize is that of the batch proposed last: a guess at the next one's.
@@ -78,9 +78,9 @@ type failure struct {
 
 // admission is what the core allows of appends.
 type admission struct {
-	// leading is set while queued batches may yet be proposed, and open while new
+	// proposing is set while queued batches may yet be proposed, and open while new
 	// appends are taken too.
-	leading, open, room bool
+	proposing, open, room bool
 }
 
 func admissionOf(core *fsm.Core) admission {
@@ -88,7 +88,7 @@ func admissionOf(core *fsm.Core) admission {
 		return admission{}
 	}
 	open := core.Accepting()
-	return admission{leading: open || core.Draining(), open: open, room: core.HasRoom()}
+	return admission{proposing: open || core.Draining(), open: open, room: core.HasRoom()}
 }
 
 // add copies a record into the growing batch. It reports whether the runner should
@@ -131,13 +131,13 @@ func (a *appends) take(evenIfGrowing bool) *batch {
 		return nil
 	}
 	b := a.queued[0]
-	a.queued, a.flying = slices.Delete(a.queued, 0, 1), append(a.flying, b)
+	a.queued, a.proposed = slices.Delete(a.queued, 0, 1), append(a.proposed, b)
 	a.lastSize = b.records.Size()
 	return b
 }
 
-// place notes the frame that a batch became, before anyone can apply it.
-func (a *appends) place(b *batch, position cluster.Position) {
+// setPosition notes the frame that a batch became, before anyone can apply it.
+func (a *appends) setPosition(b *batch, position cluster.Position) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	b.position, b.records = position, filestore.Batch{}
@@ -156,15 +156,15 @@ func (a *appends) inFlight() int64 {
 	return a.held[Growing] + a.held[Upkeep]
 }
 
-// settle is told of each committed frame, and returns the batch that it was made
+// matchCommitted is told of each committed frame, and returns the batch that it was made
 // from, if that is here. Batches outlast a change of primary, because the next one
 // may commit them. One from an earlier lease than a committed frame's never will be.
-func (a *appends) settle(committed cluster.Position) (own *batch, failures []failure) {
+func (a *appends) matchCommitted(committed cluster.Position) (own *batch, failures []failure) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.applying = nil
-	for len(a.flying) > 0 {
-		b := a.flying[0]
+	for len(a.proposed) > 0 {
+		b := a.proposed[0]
 		switch {
 		case b.position == committed:
 			own, a.applying = b, b
@@ -173,8 +173,8 @@ func (a *appends) settle(committed cluster.Position) (own *batch, failures []fai
 		default:
 			return own, failures
 		}
-		a.flying[0] = nil
-		a.flying = a.flying[1:]
+		a.proposed[0] = nil
+		a.proposed = a.proposed[1:]
 		a.release(b)
 	}
 	return own, failures
@@ -199,7 +199,7 @@ func (a *appends) discard(batches *[]*batch, err error) (failures []failure) {
 func (a *appends) admit(admission admission) []failure {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.admission = admission; admission.leading {
+	if a.admission = admission; admission.proposing {
 		return nil
 	}
 	return a.discard(&a.queued, ErrNotPrimary)
@@ -213,7 +213,7 @@ func (a *appends) abandon() (failures []failure) {
 	if a.applying != nil {
 		failures = a.applying.claimRest()
 	}
-	return append(failures, a.discard(&a.flying, ErrOutcomeUnknown)...)
+	return append(failures, a.discard(&a.proposed, ErrOutcomeUnknown)...)
 }
 
 // expire tells the appenders who have waited too long. Their batches go on, and
@@ -228,7 +228,7 @@ func (a *appends) expire(now, timeout time.Duration) (failures []failure) {
 	if a.applying != nil && overdue(a.applying) {
 		failures, a.applying = a.applying.claimRest(), nil
 	}
-	for _, batches := range [...][]*batch{a.flying, a.queued} {
+	for _, batches := range [...][]*batch{a.proposed, a.queued} {
 		for _, b := range batches {
 			if overdue(b) && slices.ContainsFunc(b.waiters, func(w func([]byte, error)) bool { return w != nil }) {
 				// The slice keeps its length, because a queued batch may still grow.
@@ -243,13 +243,13 @@ func (a *appends) expire(now, timeout time.Duration) (failures []failure) {
 func (r *runner) admit(admission admission) {
 	if admission != r.admission {
 		r.admission = admission
-		r.fail(r.appends.admit(admission))
+		r.notifyFailures(r.appends.admit(admission))
 	}
 }
 
-// fail tells appenders on a goroutine of its own, so that one who blocks cannot
+// notifyFailures tells appenders on a goroutine of its own, so that one who blocks cannot
 // stop the replica from deciding.
-func (r *runner) fail(failures []failure) {
+func (r *runner) notifyFailures(failures []failure) {
 	if len(failures) == 0 {
 		return
 	}

@@ -2,8 +2,11 @@ package storagemgr
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"reflect"
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -28,6 +31,14 @@ type Config struct {
 	// NewMachine builds an empty state machine, each time that a replica is opened.
 	// It is called for several partitions at once.
 	NewMachine func(*Replica) StateMachine
+	// Probe checks that the partition's primary, in that lease, can be reached the way
+	// clients reach it. If it is set, a starting node becomes available only once it has
+	// returned nil for the current lease of every partition.
+	//
+	// It is called when a primary is active, for up to 16 partitions at once, and again
+	// soon after each error. It must return when ctx ends, which is within three seconds.
+	// It may be called before Open has returned, and is not once the node has been available.
+	Probe func(ctx context.Context, a cluster.Assignment) error
 
 	// Logger defaults to one that discards.
 	Logger   *slog.Logger
@@ -112,16 +123,29 @@ func (t Tuning) core() fsm.Tuning {
 	}.WithDefaults()
 }
 
+// negativeField returns the name of a field that is negative, or "".
+func (t Tuning) negativeField() string {
+	for field, value := range reflect.ValueOf(t).Fields() {
+		if value.Int() < 0 {
+			return field.Name
+		}
+	}
+	return ""
+}
+
 func (c Config) complete() (Config, error) {
 	t := &c.Tuning
 	switch {
 	case c.Dir == "":
 		return c, errors.New("storagemgr: Config.Dir is empty")
-	case c.Ledger == nil, c.Transport == nil, c.NewMachine == nil:
-		return c, errors.New("storagemgr: Config needs a Ledger, a Transport and NewMachine")
-	case min(t.SegmentSize, t.CheckpointEvery, t.Retain, t.CatchUpRate, t.ScrubRate, t.InFlight) < 0,
-		min(t.AppendTimeout, t.Patience, t.Watchdog, t.Upkeep) < 0:
-		return c, errors.New("storagemgr: Config.Tuning has a negative field")
+	case c.Ledger == nil:
+		return c, errors.New("storagemgr: Config.Ledger is nil")
+	case c.Transport == nil:
+		return c, errors.New("storagemgr: Config.Transport is nil")
+	case c.NewMachine == nil:
+		return c, errors.New("storagemgr: Config.NewMachine is nil")
+	case t.negativeField() != "":
+		return c, fmt.Errorf("storagemgr: Config.Tuning.%s is negative", t.negativeField())
 	}
 	switch {
 	case c.FS != nil:

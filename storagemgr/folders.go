@@ -51,10 +51,10 @@ func partitionNamed(name string) (cluster.PartitionID, bool) {
 	return cluster.PartitionID(n), err == nil && name == strconv.FormatUint(n, 10)
 }
 
-// sweep finishes the drops that a crash cut short, and sets aside the stores that
+// scan finishes the drops that a crash cut short, and sets aside the stores that
 // the ledger does not know. It returns the partitions that have a folder left, and every
 // folder that has ever been set aside.
-func (f folders) sweep(view cluster.View) (found []cluster.PartitionID, setAside []string, err error) {
+func (f folders) scan(view cluster.View) (found []cluster.PartitionID, setAside []string, err error) {
 	if err := vfs.MkdirAll(f.disk, f.dir); err != nil {
 		return nil, nil, err
 	}

@@ -11,23 +11,19 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 )
 
-// gate decides when the node is available, and when it may stop.
+// gate is the availability gate's latest verdict. updateGate has the rules.
 type gate struct {
 	available bool
-	// obstacles keep a starting node from becoming available. Flaws do not.
-	obstacles, flaws []string
-
-	stopping, closed bool
-	// handedOver is closed once a stopping node has nothing more to hand over.
-	handedOver chan struct{}
-	// leaving lists the partitions that it has led since it began to stop.
-	leaving []cluster.PartitionID
+	// wasAvailable is set for good when the node first becomes available.
+	wasAvailable bool
+	// blockers keep a node from becoming available. Warnings do not.
+	blockers, warnings []string
 }
 
 // Available returns nil if the node can serve, and otherwise says what it waits for.
 //
-// A node becomes available when every partition's primary, wherever it is, is
-// active and reachable, its own replicas are whole, and it has its ledger vote.
+// A node becomes available when it has its ledger vote, every partition's primary,
+// wherever it is, is active and passes Config.Probe, and its own replicas are whole.
 // It stays so through trouble in any one partition, which Degraded shows, until it
 // stops or is cut off from the ledger. Otherwise one failover would take every node
 // out of a load balancer.
@@ -35,80 +31,109 @@ func (m *Manager) Available() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {
+	case m.stopping:
+		return errors.New("the node is stopping")
 	case m.gate.available:
 		return nil
-	case m.gate.stopping:
-		return errors.New("the node is stopping")
 	}
-	return errors.New(cmp.Or(strings.Join(m.gate.obstacles, "; "), "the node is starting"))
+	return errors.New(cmp.Or(strings.Join(m.gate.blockers, "; "), "the node is starting"))
 }
 
-// Degraded lists, for an operator, what is amiss as seen from this node.
+// Degraded lists, for an operator, what is wrong as seen from this node.
 func (m *Manager) Degraded() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.Concat(m.gate.obstacles, m.gate.flaws)
+	return slices.Concat(m.gate.blockers, m.gate.warnings)
 }
 
-func (m *Manager) judge(peers []cluster.Peer) {
+// updateGate decides whether the node is available.
+func (m *Manager) updateGate(peers []cluster.Peer) {
 	g := &m.gate
-	g.obstacles, g.flaws = nil, nil
-	switch view := m.view; {
-	case m.sweepErr != nil:
-		g.obstacles = append(g.obstacles, m.sweepErr.Error())
-	case !view.Started || !view.Connected || !view.Seated:
-		g.obstacles = append(g.obstacles, "ledger: "+cmp.Or(view.Waiting, "starting"))
-	}
-	for _, s := range m.slots {
-		g.obstacles = noted(g.obstacles, s, m.primaryTrouble(s, peers))
-		trouble, excused := m.replicaTrouble(s)
-		if excused {
-			g.flaws = noted(g.flaws, s, trouble)
+	g.blockers, g.warnings = nil, nil
+
+	// A node that is not available waits for all of these:
+	// 1. Its folder can be read, and it is in touch with the ledger and has its vote.
+	g.block(m.nodeProblem())
+	for _, p := range m.partitions {
+		// 2. Every primary is active.
+		// 3. Every primary can be reached the way clients reach it. This applies only
+		// until the node is first available.
+		g.block(p.label(cmp.Or(m.primaryProblem(p, peers), m.probeProblem(p))))
+		// 4. Its own replicas are whole, apart from learners and those that have failed.
+		if problem, excused := m.replicaProblem(p); excused {
+			g.warn(p.label(problem))
 		} else {
-			g.obstacles = noted(g.obstacles, s, trouble)
+			g.block(p.label(problem))
 		}
 	}
+
+	// It does not wait for these.
 	if m.room != filestore.Plenty {
-		g.flaws = append(g.flaws, "the disk is down to its reserve")
+		g.warn("the disk is down to its reserve")
 	}
 	for _, path := range m.setAside {
-		g.flaws = append(g.flaws, "data that the ledger does not know is set aside in "+path)
+		g.warn("data that the ledger does not know is set aside in " + path)
 	}
 
-	was := g.available
-	g.available = !g.stopping && m.view.Connected && (was || len(g.obstacles) == 0)
+	// Only two things withdraw availability: stopping, and being cut off from the ledger.
 	switch {
-	case g.stopping:
-		m.judgeHandOver(peers)
-	case g.available && !was:
-		m.config.Logger.Info("the node is available")
-	case was && !g.available:
+	case m.stopping:
+		g.available = false
+	case g.available && !m.view.Connected:
+		g.available = false
 		m.config.Logger.Warn("the node is cut off from the ledger, and not available")
+	case !g.available && len(g.blockers) == 0:
+		g.available, g.wasAvailable = true, true
+		m.config.Logger.Info("the node is available")
 	}
 }
 
-func noted(list []string, s *slot, trouble string) []string {
-	if trouble == "" {
-		return list
+func (g *gate) block(problem string) {
+	if problem != "" {
+		g.blockers = append(g.blockers, problem)
 	}
-	return append(list, fmt.Sprintf("partition %d: %s", s.assigned.Assignment.Partition, trouble))
 }
 
-// primaryTrouble says why an append to the slot's partition might not work.
-func (m *Manager) primaryTrouble(s *slot, peers []cluster.Peer) string {
-	a := s.assigned.Assignment
+func (g *gate) warn(problem string) {
+	if problem != "" {
+		g.warnings = append(g.warnings, problem)
+	}
+}
+
+// label puts the partition's number before a problem, if there is one.
+func (p *localPartition) label(problem string) string {
+	if problem == "" {
+		return ""
+	}
+	return fmt.Sprintf("partition %d: %s", p.assigned.Assignment.Partition, problem)
+}
+
+// nodeProblem, like the three functions after it, returns "" when all is well.
+func (m *Manager) nodeProblem() string {
+	switch view := m.view; {
+	case m.scanErr != nil:
+		return m.scanErr.Error()
+	case !view.Started || !view.Connected || !view.Seated:
+		return "ledger: " + cmp.Or(view.Waiting, "starting")
+	}
+	return ""
+}
+
+// primaryProblem says why an append to the partition might not work.
+func (m *Manager) primaryProblem(p *localPartition, peers []cluster.Peer) string {
+	a := p.assigned.Assignment
 	var report cluster.ReplicaReport
 	var active bool
 	if a.Primary == m.node {
-		report, _ = s.report()
+		report, _ = p.report()
 		active = report.Lease == a.Lease && report.State == cluster.PrimaryActive && report.CaughtUp
 	} else {
 		peer := findPeer(peers, a.Primary)
 		if !peer.Alive {
 			return fmt.Sprintf("its primary, %s, is not reachable", a.Primary)
 		}
-		// Only an advisory makes a primary count as active. A heartbeat can cast doubt.
-		report, active = currentReport(peer, a), s.advice.Active()
+		// Only an advisory makes a primary count as active, but its heartbeat can say that it is not.
+		report, active = currentReport(peer, a), p.advisories.Active()
 	}
 	switch {
 	case active && !report.Stalled && !report.Resigned:
@@ -119,47 +144,35 @@ func (m *Manager) primaryTrouble(s *slot, peers []cluster.Peer) string {
 	return fmt.Sprintf("its primary, %s, is not active", a.Primary)
 }
 
-// replicaTrouble says why the node's own copy is not whole, and whether the node
+// probeProblem says why Config.Probe has not succeeded in the partition's current lease.
+func (m *Manager) probeProblem(p *localPartition) string {
+	a := p.assigned.Assignment
+	if !m.probing() {
+		return ""
+	}
+	err := errNoProbeResult
+	if p.probe != nil && p.probe.lease == a.Lease {
+		err = p.probe.err
+	}
+	if err == nil {
+		return ""
+	}
+	return fmt.Sprintf("its primary, %s, has not been reached the way clients reach it (%v)", a.Primary, err)
+}
+
+// replicaProblem says why the node's own copy is not whole, and whether the node
 // may become available all the same.
-func (m *Manager) replicaTrouble(s *slot) (trouble string, excused bool) {
-	a := s.assigned.Assignment
+func (m *Manager) replicaProblem(p *localPartition) (problem string, excused bool) {
+	a := p.assigned.Assignment
 	record, member := a.Replica(m.node)
-	report, _ := s.report()
+	report, _ := p.report()
 	whole := report.Lease == a.Lease && report.CaughtUp && !report.Lost && report.Holes == 0
+	// The copy of a primary that is not active is primaryProblem's to report.
 	if !member || whole || a.Primary == m.node && report.State != cluster.PrimaryActive {
 		return "", false
 	}
-	trouble = fmt.Sprintf("this node's replica is not whole (%s)", cmp.Or(report.Waiting, "catching up"))
-	return trouble, report.State == cluster.Failed || record.Seat == cluster.Learner
-}
-
-// judgeHandOver lets a stopping node go once each partition that it led has an
-// active primary elsewhere, or no prospect of one.
-func (m *Manager) judgeHandOver(peers []cluster.Peer) {
-	g, waiting := &m.gate, false
-	for _, s := range m.slots {
-		a := s.assigned.Assignment
-		if a.Primary == m.node && !slices.Contains(g.leaving, a.Partition) {
-			g.leaving = append(g.leaving, a.Partition)
-		}
-		done := a.Primary != m.node && (s.advice.Active() || !slices.Contains(g.leaving, a.Partition))
-		waiting = waiting || !done && m.hasSuccessor(a, peers)
-	}
-	select {
-	case <-g.handedOver:
-	default:
-		if !waiting || !m.view.Connected {
-			close(g.handedOver)
-		}
-	}
-}
-
-// hasSuccessor reports whether the partition can go on without this node.
-func (m *Manager) hasSuccessor(a cluster.Assignment, peers []cluster.Peer) bool {
-	return a.Majority(func(node cluster.NodeID) bool {
-		peer := findPeer(peers, node)
-		return node != m.node && peer.Alive && !peer.Report.Stopping
-	})
+	problem = fmt.Sprintf("this node's replica is not whole (%s)", cmp.Or(report.Waiting, "catching up"))
+	return problem, report.State == cluster.Failed || record.Seat == cluster.Learner
 }
 
 func findPeer(peers []cluster.Peer, node cluster.NodeID) cluster.Peer {
@@ -169,7 +182,7 @@ func findPeer(peers []cluster.Peer, node cluster.NodeID) cluster.Peer {
 	return cluster.Peer{}
 }
 
-// currentReport returns a peer's word on a partition, if it is from the current lease.
+// currentReport returns a peer's report on a partition, if it is from the current lease.
 func currentReport(peer cluster.Peer, a cluster.Assignment) cluster.ReplicaReport {
 	for _, report := range peer.Report.Replicas {
 		if report.Partition == a.Partition && report.Lease == a.Lease {

@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// maxMail bounds the bytes of peers' messages in a mailbox, where each counts
+	// maxMailboxBytes bounds the bytes of peers' messages in a mailbox, where each counts
 	// for at least mailOverhead.
-	maxMail      = 32 << 20
-	mailOverhead = 512
+	maxMailboxBytes = 32 << 20
+	eventOverhead   = 512
 )
 
 // mailbox is a replica's event queue. Everything that happens to a replica passes
@@ -36,8 +36,8 @@ func (b *mailbox) post(event fsm.Event) {
 // offer queues an event that will come again, unless the mailbox is full.
 func (b *mailbox) offer(event fsm.Event, size int) {
 	b.mu.Lock()
-	if b.bytes < maxMail {
-		b.events, b.bytes = append(b.events, event), b.bytes+max(size, mailOverhead)
+	if b.bytes < maxMailboxBytes {
+		b.events, b.bytes = append(b.events, event), b.bytes+max(size, eventOverhead)
 	}
 	b.mu.Unlock()
 	b.wake.Raise()

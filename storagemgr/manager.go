@@ -40,28 +40,33 @@ type Manager struct {
 	client   *rpc.Client
 	server   *rpc.Server
 
-	poked      wake.Signal
-	stop       chan struct{}
-	routines   sync.WaitGroup
-	closeOnce  sync.Once
-	closeErr   error
-	complaints rate.Sometimes
+	wake          wake.Signal
+	stop          chan struct{}
+	routines      sync.WaitGroup
+	closeOnce     sync.Once
+	closeErr      error
+	errorLogLimit rate.Sometimes
+	// probeTurns holds a token for each call of Config.Probe in progress.
+	probeTurns chan struct{}
 
 	mu    sync.Mutex
 	clock timing.Clock
-	// view is the ledger as far as the slots have been told of it. It stays empty
-	// until this run has started and the folder has been swept.
+	// view is the ledger's as last given to the partitions. It stays empty until
+	// this run has started and the folder has been scanned.
 	view cluster.View
-	// slots is indexed by PartitionID.
-	slots []*slot
-	room  filestore.Room
+	// partitions is indexed by PartitionID.
+	partitions []*localPartition
+	room       filestore.Room
 	// found lists the partitions that had a folder at the start, and setAside the
 	// folders that the ledger does not know.
 	found    []cluster.PartitionID
 	setAside []string
-	// sweepErr is why the folder could not be swept.
-	sweepErr error
-	gate     gate
+	// scanErr is why the folder could not be scanned.
+	scanErr error
+	gate    gate
+	// stopping is set when Close is called, and closed once the hand-over has ended.
+	stopping, closed bool
+	handOver         handOver
 }
 
 // Open starts a manager. It returns at once; Available says when the node can serve.
@@ -72,15 +77,16 @@ func Open(config Config) (*Manager, error) {
 		return nil, err
 	}
 	m := &Manager{
-		config:     config,
-		node:       config.Transport.Self(),
-		folders:    newFolders(config.FS, config.Dir),
-		watchdog:   config.Tuning.core().Watchdog,
-		clock:      timing.NewClock(maxClockStep),
-		poked:      wake.New(),
-		stop:       make(chan struct{}),
-		complaints: rate.Sometimes{Interval: 10 * time.Second},
-		gate:       gate{handedOver: make(chan struct{})},
+		config:        config,
+		node:          config.Transport.Self(),
+		folders:       newFolders(config.FS, config.Dir),
+		watchdog:      config.Tuning.core().Watchdog,
+		clock:         timing.NewClock(maxClockStep),
+		wake:          wake.New(),
+		stop:          make(chan struct{}),
+		errorLogLimit: rate.Sometimes{Interval: 10 * time.Second},
+		probeTurns:    make(chan struct{}, maxProbes),
+		handOver:      handOver{done: make(chan struct{})},
 	}
 	m.client = rpc.NewClient(clientLedger{ledger: config.Ledger, self: m.node}, m.sendRequestMessage)
 	m.server = rpc.NewServer(m.node, requestHandler{ledger: config.Ledger, replica: m.Replica}, m.sendRequestMessage)
@@ -103,18 +109,18 @@ func Open(config Config) (*Manager, error) {
 func (m *Manager) run() {
 	ticker := timing.NewTicker(tick)
 	defer ticker.Stop()
-	for swept := false; ; {
+	for scanned := false; ; {
 		view, changed := m.config.Ledger.Watch()
-		if view.Started && !swept {
-			swept = m.sweep(view)
+		if view.Started && !scanned {
+			scanned = m.scanFolders(view)
 		}
-		if !swept {
+		if !scanned {
 			view = cluster.View{Waiting: view.Waiting}
 		}
 		m.config.Ledger.Report(m.reconcile(view, m.config.Ledger.Peers()))
 		select {
 		case <-changed:
-		case <-m.poked:
+		case <-m.wake:
 		case <-ticker.C:
 		case <-m.stop:
 			return
@@ -122,18 +128,18 @@ func (m *Manager) run() {
 	}
 }
 
-// sweep puts the folder in order, once the ledger can be believed.
-func (m *Manager) sweep(view cluster.View) bool {
-	found, setAside, err := m.folders.sweep(view)
+// scanFolders puts the folder in order, once the ledger is up to date.
+func (m *Manager) scanFolders(view cluster.View) bool {
+	found, setAside, err := m.folders.scan(view)
 	if err != nil {
-		m.complain("cannot read the folder of stores", err)
+		m.logError("cannot read the folder of stores", err)
 	}
 	for _, path := range setAside {
 		m.noteSetAside(path)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.found, m.sweepErr = found, err
+	m.found, m.scanErr = found, err
 	return err == nil
 }
 
@@ -151,52 +157,55 @@ func (m *Manager) reconcile(view cluster.View, peers []cluster.Peer) cluster.Nod
 	defer m.mu.Unlock()
 	m.view = view
 	elapsed := m.clock.Advance()
-	report := cluster.NodeReport{Stopping: m.gate.stopping, Full: m.room != filestore.Plenty}
+	report := cluster.NodeReport{Stopping: m.stopping, Full: m.room != filestore.Plenty}
 	for _, a := range view.Partitions {
-		if int(a.Partition) == len(m.slots) {
-			m.slots = append(m.slots, &slot{occupied: slices.Contains(m.found, a.Partition)})
+		if int(a.Partition) == len(m.partitions) {
+			m.partitions = append(m.partitions, &localPartition{hasFolder: slices.Contains(m.found, a.Partition)})
 		}
-		s := m.slots[a.Partition]
-		if s.runner != nil {
-			s.runner.age(elapsed)
+		p := m.partitions[a.Partition]
+		if p.runner != nil {
+			p.runner.age(elapsed)
 		}
-		m.tend(s, a)
-		if replica, ok := s.report(); ok {
+		m.reconcilePartition(p, a)
+		if replica, ok := p.report(); ok {
 			report.Replicas = append(report.Replicas, replica)
 		}
-		report.Gone = append(report.Gone, s.gone(m.node)...)
+		report.Gone = append(report.Gone, p.gone(m.node)...)
 	}
-	m.judge(peers)
+	m.updateGate(peers)
+	m.updateProbes(peers)
+	m.updateHandOver(peers)
 	report.Available = m.gate.available
 	return report
 }
 
-// receive runs on the transport's goroutines, which so bear the cost of checking frames.
+// receive runs on the transport's goroutines, so they bear the cost of checking frames.
 func (m *Manager) receive(message cluster.Message) {
 	envelope, err := fsm.Decode(message.Payload)
 	if err != nil {
-		m.complain("refused a peer's message", fmt.Errorf("from %s: %w", message.From, err))
+		m.logError("refused a peer's message", fmt.Errorf("from %s: %w", message.From, err))
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if int(envelope.Partition) >= len(m.slots) {
+	if int(envelope.Partition) >= len(m.partitions) {
 		return
 	}
-	s := m.slots[envelope.Partition]
+	p := m.partitions[envelope.Partition]
 	if advisory, ok := envelope.Advisory(message.From); ok {
-		was := s.advice.Active()
-		if s.advice.Offer(advisory); s.advice.Active() != was {
-			m.poked.Raise()
+		was := p.advisories.Active()
+		p.advisories.Offer(advisory)
+		if p.advisories.Active() != was {
+			m.wake.Raise()
 		}
 	}
-	if s.runner != nil {
-		s.runner.mailbox.offer(fsm.Received{From: message.From, Envelope: envelope}, len(message.Payload))
+	if p.runner != nil {
+		p.runner.mailbox.offer(fsm.Received{From: message.From, Envelope: envelope}, len(message.Payload))
 	}
 }
 
-func (m *Manager) complain(what string, err error) {
-	m.complaints.Do(func() { m.config.Logger.Error(what, "error", err) })
+func (m *Manager) logError(what string, err error) {
+	m.errorLogLimit.Do(func() { m.config.Logger.Error(what, "error", err) })
 }
 
 func (m *Manager) stopped() bool {
@@ -225,7 +234,7 @@ func (m *Manager) every(period time.Duration, do func()) {
 func (m *Manager) checkRoom() {
 	room, err := m.config.Reserve.Check()
 	if err != nil {
-		m.complain("cannot keep the disk's reserve", err)
+		m.logError("cannot keep the disk's reserve", err)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -238,22 +247,22 @@ func (m *Manager) checkRoom() {
 		m.config.Logger.Warn("the disk is down to its reserve", "path", m.config.Dir)
 	}
 	m.room = room
-	for _, s := range m.slots {
-		if s.runner != nil {
-			s.runner.mailbox.post(fsm.RoomChanged{Room: room})
+	for _, p := range m.partitions {
+		if p.runner != nil {
+			p.runner.mailbox.post(fsm.RoomChanged{Room: room})
 		}
 	}
-	m.poked.Raise()
+	m.wake.Raise()
 }
 
 // Replica returns the node's replica of a partition, if it has one open.
 func (m *Manager) Replica(id cluster.PartitionID) (*Replica, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if int(id) >= len(m.slots) || m.slots[id].runner == nil {
+	if int(id) >= len(m.partitions) || m.partitions[id].runner == nil {
 		return nil, false
 	}
-	replica := m.slots[id].runner.current.Load()
+	replica := m.partitions[id].runner.current.Load()
 	return replica, replica != nil
 }
 
@@ -264,12 +273,13 @@ func (m *Manager) Replica(id cluster.PartitionID) (*Replica, bool) {
 // second to reach their callers, unless ctx is done.
 func (m *Manager) Close(ctx context.Context) error {
 	m.mu.Lock()
-	m.gate.stopping, m.gate.available = true, false
+	m.stopping = true
+	m.updateProbes(nil) // which ends them all
 	m.mu.Unlock()
-	m.poked.Raise()
+	m.wake.Raise()
 
 	select {
-	case <-m.gate.handedOver:
+	case <-m.handOver.done:
 	case <-time.After(handOverLimit):
 	case <-ctx.Done():
 	}
@@ -279,12 +289,12 @@ func (m *Manager) Close(ctx context.Context) error {
 
 func (m *Manager) shutDown(ctx context.Context) error {
 	m.mu.Lock()
-	m.gate.closed = true
+	m.closed = true
 	var runners []*runner
-	for _, s := range m.slots {
-		if s.runner != nil {
-			s.runner.mailbox.post(fsm.Stop{})
-			runners = append(runners, s.runner)
+	for _, p := range m.partitions {
+		if p.runner != nil {
+			p.runner.mailbox.post(fsm.Stop{})
+			runners = append(runners, p.runner)
 		}
 	}
 	m.mu.Unlock()
@@ -313,7 +323,7 @@ func (m *Manager) shutDown(ctx context.Context) error {
 	select {
 	case <-ended:
 	case <-time.After(time.Second):
-		errs = append(errs, fmt.Errorf("the disk that holds %s does not answer", m.config.Dir))
+		errs = append(errs, fmt.Errorf("the disk that holds %s does not answer, or Config.Probe ignores its context", m.config.Dir))
 	}
 	return errors.Join(errs...)
 }

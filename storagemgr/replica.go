@@ -22,7 +22,7 @@ type Replica struct {
 	machine   StateMachine
 	discarded atomic.Bool
 	services  services
-	readers   turnstile
+	readers   readerGroup
 }
 
 // Partition returns the partition that this is a replica of.

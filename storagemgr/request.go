@@ -116,7 +116,7 @@ func (m *Manager) sendRequestMessage(to cluster.NodeID, message rpc.Message) {
 func (m *Manager) receiveRequestMessage(raw cluster.Message) {
 	message, err := rpc.Decode(raw.Payload)
 	if err != nil {
-		m.complain("refused a peer's message", fmt.Errorf("from %s: %w", raw.From, err))
+		m.logError("refused a peer's message", fmt.Errorf("from %s: %w", raw.From, err))
 		return
 	}
 	m.deliverRequestMessage(raw.From, message)

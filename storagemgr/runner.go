@@ -38,23 +38,23 @@ type runner struct {
 	clock  timing.Clock
 	events []fsm.Event
 	// next is the first of events that has not been looked at.
-	next int
-	told told
+	next   int
+	inputs coreInputs
 	// tasks counts those that are out.
-	tasks     int
-	admission admission
-	deaths    deaths
-	waitLog   time.Duration
+	tasks       int
+	admission   admission
+	panics      corePanics
+	nextWaitLog time.Duration
 
 	mu        sync.Mutex
 	published status
 }
 
-// told is the latest of what the manager has said, for a core that must be replaced.
-type told struct {
+// coreInputs is the latest of what the manager has said, for a core that must be replaced.
+type coreInputs struct {
 	assigned fsm.Assigned
 	room     filestore.Room
-	leave    bool
+	stopping bool
 }
 
 func (m *Manager) startRunner(assigned fsm.Assigned) *runner {
@@ -66,7 +66,7 @@ func (m *Manager) startRunner(assigned fsm.Assigned) *runner {
 		mailbox:   mailbox{wake: wake.New()},
 		done:      make(chan struct{}),
 		clock:     timing.NewClock(maxClockStep),
-		told:      told{assigned: assigned, room: m.room},
+		inputs:    coreInputs{assigned: assigned, room: m.room},
 		published: status{report: cluster.ReplicaReport{Partition: id}},
 	}
 	r.appends.limit = [...]int64{Growing: m.config.Tuning.InFlight, Upkeep: m.config.Tuning.InFlight / 4}
@@ -97,9 +97,9 @@ func (r *runner) finished() bool {
 func (r *runner) run() {
 	ticker := timing.NewTicker(tick)
 	defer ticker.Stop()
-	for spent := cluster.LeaseID(0); ; spent = r.told.assigned.Assignment.Lease {
-		err := panics.Catch(func() error { r.serve(spent, ticker.C); return nil })
-		if err == nil || !r.outlive(err, ticker.C) {
+	for usedLease := cluster.LeaseID(0); ; usedLease = r.inputs.assigned.Assignment.Lease {
+		err := panics.Catch(func() error { r.serve(usedLease, ticker.C); return nil })
+		if err == nil || !r.recoverFromPanic(err, ticker.C) {
 			break
 		}
 	}
@@ -108,25 +108,25 @@ func (r *runner) run() {
 	}
 	r.helpers.Wait()
 	close(r.done)
-	r.manager.poked.Raise()
+	r.manager.wake.Raise()
 }
 
 // serve runs one core until it has finished.
-func (r *runner) serve(spent cluster.LeaseID, ticks <-chan time.Time) {
+func (r *runner) serve(usedLease cluster.LeaseID, ticks <-chan time.Time) {
 	r.core = fsm.New(fsm.Config{
 		Node:      r.manager.node,
 		Partition: r.id,
 		Tuning:    r.manager.config.Tuning.core(),
-		Spent:     spent,
+		Spent:     usedLease,
 		Random:    rand.Uint64,
 	})
-	r.step(fsm.RoomChanged{Room: r.told.room})
-	r.step(r.told.assigned)
+	r.step(fsm.RoomChanged{Room: r.inputs.room})
+	r.step(r.inputs.assigned)
 	for !r.core.Finished() {
 		r.publish()
 		if r.await(ticks) {
 			r.step(fsm.Tick{})
-			r.fail(r.appends.expire(r.clock.Now(), r.manager.config.Tuning.AppendTimeout))
+			r.notifyFailures(r.appends.expire(r.clock.Now(), r.manager.config.Tuning.AppendTimeout))
 		}
 		for event := r.nextEvent(); event != nil; event = r.nextEvent() {
 			r.step(event)
@@ -160,11 +160,11 @@ func (r *runner) nextEvent() fsm.Event {
 	case fsm.Done:
 		r.tasks--
 	case fsm.Assigned:
-		r.told.assigned = e
+		r.inputs.assigned = e
 	case fsm.RoomChanged:
-		r.told.room = e.Room
+		r.inputs.room = e.Room
 	case fsm.Stop, fsm.Drop:
-		r.told.leave = true
+		r.inputs.stopping = true
 	}
 	return event
 }
@@ -196,7 +196,7 @@ func (r *runner) propose() {
 			break
 		}
 		effects := r.core.Step(r.clock.Now(), fsm.Proposed{Batch: b.records})
-		r.appends.place(b, r.core.Last())
+		r.appends.setPosition(b, r.core.Last())
 		r.perform(effects)
 	}
 	if r.core.Draining() && r.appends.flushed() {

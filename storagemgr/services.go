@@ -132,7 +132,7 @@ func (s *services) resume() {
 
 func (s *services) pause() {
 	s.mu.Lock()
-	s.halt()
+	s.cancelAll()
 	s.mu.Unlock()
 	s.running.Wait()
 }
@@ -141,47 +141,47 @@ func (s *services) pause() {
 func (s *services) interrupt() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.halt()
+	s.cancelAll()
 	s.ended, s.list = true, nil
 }
 
-func (s *services) halt() {
+func (s *services) cancelAll() {
 	if s.ctx != nil {
 		s.cancel()
 		s.ctx, s.role = nil, nil
 	}
 }
 
-// turnstile admits any number of readers while it is open. Unlike a read lock it
+// readerGroup admits any number of readers while it is open. Unlike a read lock it
 // turns them away when it is shut, so a reader may safely read again from within.
 // The zero turnstile is shut.
-type turnstile struct {
+type readerGroup struct {
 	mu     sync.Mutex
 	isOpen bool
-	inside sync.WaitGroup
+	active sync.WaitGroup
 }
 
-func (t *turnstile) enter() bool {
+func (t *readerGroup) enter() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.isOpen {
-		t.inside.Add(1)
+		t.active.Add(1)
 	}
 	return t.isOpen
 }
 
-func (t *turnstile) leave() { t.inside.Done() }
+func (t *readerGroup) leave() { t.active.Done() }
 
-func (t *turnstile) open() {
+func (t *readerGroup) open() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.isOpen = true
 }
 
-// shut returns when the last reader has left.
-func (t *turnstile) shut() {
+// closeAndWait returns when the last reader has left.
+func (t *readerGroup) closeAndWait() {
 	t.mu.Lock()
 	t.isOpen = false
 	t.mu.Unlock()
-	t.inside.Wait()
+	t.active.Wait()
 }

@@ -31,9 +31,9 @@ type ReplicaStats struct {
 func (m *Manager) Stats() []ReplicaStats {
 	var runners []*runner
 	m.mu.Lock()
-	for _, s := range m.slots {
-		if s.runner != nil {
-			runners = append(runners, s.runner)
+	for _, p := range m.partitions {
+		if p.runner != nil {
+			runners = append(runners, p.runner)
 		}
 	}
 	m.mu.Unlock()

@@ -21,8 +21,8 @@ type status struct {
 	report  cluster.ReplicaReport
 	counts  fsm.Counts
 	applied cluster.Index
-	// dead is set while the runner has no core.
-	dead bool
+	// noCore is set while the runner has no core.
+	noCore bool
 	// age is how long ago it was said, by the manager's clock.
 	age time.Duration
 }
@@ -48,18 +48,18 @@ func (r *runner) age(elapsed time.Duration) {
 }
 
 func (r *runner) publish() {
-	if r.clock.Now()-r.deaths.last > deathMemory {
-		r.deaths.recent = 0
+	if r.clock.Now()-r.panics.last > panicMemory {
+		r.panics.recent = 0
 	}
 	report := r.core.Report()
-	report.Failures += r.deaths.recent
+	report.Failures += r.panics.recent
 	r.setStatus(status{report: report, counts: r.core.Counts(), applied: r.core.Applied()})
 
 	switch {
-	case report.Waiting == "" || r.waitLog == 0:
-		r.waitLog = r.clock.Now() + waitLogAfter
-	case r.clock.Now() >= r.waitLog && report.State != cluster.Failed:
-		r.waitLog = r.clock.Now() + waitLogEvery
+	case report.Waiting == "" || r.nextWaitLog == 0:
+		r.nextWaitLog = r.clock.Now() + waitLogAfter
+	case r.clock.Now() >= r.nextWaitLog && report.State != cluster.Failed:
+		r.nextWaitLog = r.clock.Now() + waitLogEvery
 		r.log.Warn(report.Waiting, "lease", report.Lease, "state", report.State.String())
 	}
 }
@@ -72,7 +72,7 @@ func (r *runner) setStatus(s status) {
 	r.mu.Unlock()
 	was.Last, was.Commit, was.Waiting = s.report.Last, s.report.Commit, s.report.Waiting
 	if was != s.report {
-		r.manager.poked.Raise()
+		r.manager.wake.Raise()
 	}
 }
 
@@ -94,7 +94,7 @@ func (r *runner) transition(t fsm.Transition) {
 }
 
 func (r *runner) logFailure(cause error) {
-	log := r.log.With("lease", r.told.assigned.Assignment.Lease, "error", cause)
+	log := r.log.With("lease", r.inputs.assigned.Assignment.Lease, "error", cause)
 	if panicked, ok := errors.AsType[*panics.Error](cause); ok {
 		log = log.With("stack", string(panicked.Stack))
 	}

@@ -32,7 +32,7 @@ var (
 )
 
 const (
-	complaintInterval = 30 * time.Second
+	logInterval = 30 * time.Second
 	// A stranger is forgotten after strangerLifetime of silence.
 	strangerLifetime = 5 * time.Second
 	maxStrangers     = 16
@@ -54,10 +54,10 @@ type complaints struct {
 }
 
 func newComplaints(logger *slog.Logger) *complaints {
-	c := &complaints{logger: logger, known: map[error]*rate.Sometimes{}, other: rate.Sometimes{Interval: complaintInterval}}
+	c := &complaints{logger: logger, known: map[error]*rate.Sometimes{}, other: rate.Sometimes{Interval: logInterval}}
 	c.refused = map[cluster.NodeID]stranger{}
 	for _, cause := range []error{errTooLarge, errQueueFull, errStalled, errMalformed, errVersion, errForeign, errNoRoom} {
-		c.known[cause] = &rate.Sometimes{Interval: complaintInterval}
+		c.known[cause] = &rate.Sometimes{Interval: logInterval}
 	}
 	return c
 }

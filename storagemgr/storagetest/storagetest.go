@@ -14,7 +14,6 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
-	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/memnet"
 	"github.com/holdfast/holdfast/storagemgr"
@@ -30,7 +29,9 @@ type Config struct {
 	OnDisk func(cluster.NodeID, vfs.Op) error
 	// OnTransition hears of each replica's changes of state.
 	OnTransition func(cluster.NodeID, storagemgr.Transition)
-	Tuning       storagemgr.Tuning
+	// Probe is each node's storagemgr.Config.Probe.
+	Probe  func(context.Context, cluster.NodeID, cluster.Assignment) error
+	Tuning storagemgr.Tuning
 	// Logger defaults to one that discards.
 	Logger *slog.Logger
 }
@@ -51,10 +52,10 @@ type Node struct {
 	run     atomic.Pointer[run]
 }
 
+// run is a node from one start to the next stop.
 type run struct {
 	endpoint *memnet.Endpoint
-	ledger   *csl.Ledger
-	manager  *storagemgr.Manager
+	node     *storagemgr.Node
 }
 
 const (
@@ -139,10 +140,20 @@ func (n *Node) Name() cluster.NodeID { return n.name }
 func (n *Node) Disk() *vfs.Mem { return n.disk }
 
 // Manager returns the node's storage manager, or nil while the node is down.
-func (n *Node) Manager() *storagemgr.Manager { return cmp.Or(n.run.Load(), &run{}).manager }
+func (n *Node) Manager() *storagemgr.Manager {
+	if run := n.run.Load(); run != nil {
+		return run.node.Manager()
+	}
+	return nil
+}
 
 // Ledger returns the node's ledger, or nil while the node is down.
-func (n *Node) Ledger() *csl.Ledger { return cmp.Or(n.run.Load(), &run{}).ledger }
+func (n *Node) Ledger() *csl.Ledger {
+	if run := n.run.Load(); run != nil {
+		return run.node.Ledger()
+	}
+	return nil
+}
 
 // Isolate loses every message to and from the node, until Cluster.Reconnect.
 func (n *Node) Isolate() { n.cluster.network.Isolate(n.name) }
@@ -160,8 +171,8 @@ func (n *Node) halt(fault func()) error {
 	fault()
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	err = errors.Join(err, run.manager.Close(ended))
-	_ = run.ledger.Close(ended) // with its disk gone it can only fail
+	err = errors.Join(err, run.node.Manager().Close(ended))
+	_ = run.node.Close(ended) // the rest can only fail, if the disk is gone
 	return err
 }
 
@@ -171,7 +182,7 @@ func (n *Node) Stop(ctx context.Context) error {
 	if run == nil {
 		return nil
 	}
-	return errors.Join(run.manager.Close(ctx), run.ledger.Close(ctx), run.endpoint.Close())
+	return run.node.Close(ctx)
 }
 
 // Start starts the node, unless it is running. It does not wait for it to be available.
@@ -183,37 +194,27 @@ func (n *Node) Start() error {
 	if config.OnDisk != nil {
 		disk = vfs.Intercept(disk, func(op vfs.Op) error { return config.OnDisk(n.name, op) })
 	}
-	reserve, err := filestore.NewReserve(disk, dir, reserveSize)
-	if err != nil {
-		return err
+	endpoint := n.cluster.network.Attach(n.name)
+	nodeConfig := storagemgr.NodeConfig{
+		Name: n.name, Dir: dir, FS: disk, ReserveSize: reserveSize,
+		Partitions: cmp.Or(config.Partitions, 1), Replicas: config.Replicas,
+		Logger: config.Logger.With("node", n.name), Tuning: config.Tuning,
+		OpenTransport: func(cluster.NodeID, *slog.Logger) (cluster.TransportCloser, error) { return endpoint, nil },
+		NewMachine:    func(replica *storagemgr.Replica) storagemgr.StateMachine { return config.NewMachine(n.name, replica) },
 	}
-	hasStores, err := storagemgr.HasStores(disk, dir)
-	if err != nil {
-		return err
-	}
-	var members []csl.Member
 	for _, member := range n.cluster.nodes {
-		members = append(members, csl.Member{Node: member.name})
+		nodeConfig.Members = append(nodeConfig.Members, member.name)
 	}
-	var observer storagemgr.Observer
 	if config.OnTransition != nil {
-		observer.Transition = func(t storagemgr.Transition) { config.OnTransition(n.name, t) }
+		nodeConfig.Observer.Transition = func(t storagemgr.Transition) { config.OnTransition(n.name, t) }
 	}
-
-	logger, started := config.Logger.With("node", n.name), &run{endpoint: n.cluster.network.Attach(n.name)}
-	if started.ledger, err = csl.Open(csl.Config{
-		Node: n.name, Members: members, Dir: dir, FS: reserve.FS(), Transport: started.endpoint, Logger: logger,
-		Partitions: cmp.Or(config.Partitions, 1), Replicas: config.Replicas, HasStores: hasStores,
-	}); err != nil {
-		return errors.Join(err, started.endpoint.Close())
+	if config.Probe != nil {
+		nodeConfig.Probe = func(ctx context.Context, a cluster.Assignment) error { return config.Probe(ctx, n.name, a) }
 	}
-	if started.manager, err = storagemgr.Open(storagemgr.Config{
-		Dir: dir, Reserve: reserve, Ledger: started.ledger, Transport: started.endpoint, Logger: logger,
-		Observer: observer, Tuning: config.Tuning,
-		NewMachine: func(replica *storagemgr.Replica) storagemgr.StateMachine { return config.NewMachine(n.name, replica) },
-	}); err != nil {
-		return errors.Join(err, started.ledger.Close(context.Background()), started.endpoint.Close())
+	node, err := storagemgr.OpenNode(nodeConfig)
+	if err != nil {
+		return errors.Join(err, endpoint.Close())
 	}
-	n.run.Store(started)
+	n.run.Store(&run{endpoint: endpoint, node: node})
 	return nil
 }

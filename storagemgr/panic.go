@@ -8,39 +8,39 @@ import (
 	"github.com/holdfast/holdfast/internal/panics"
 )
 
-// deaths counts the panics on a runner's own goroutine. A core cannot count those,
+// corePanics counts the panics on a runner's own goroutine. A core cannot count those,
 // because each one ends it.
-type deaths struct {
+type corePanics struct {
 	recent uint32
 	last   time.Duration
 }
 
 const (
-	deathBackoff = 250 * time.Millisecond
-	// deathMemory is how long a replica must run well for its deaths to be forgotten.
-	deathMemory = time.Minute
+	panicBackoff = 250 * time.Millisecond
+	// panicMemory is how long a replica must run well for its deaths to be forgotten.
+	panicMemory = time.Minute
 )
 
-// outlive winds up after a panic on the runner's own goroutine, and reports whether
+// recoverFromPanic winds up after a panic on the runner's own goroutine, and reports whether
 // a new core should take over. Meanwhile the manager can drop the store directly.
-func (r *runner) outlive(cause error, ticks <-chan time.Time) bool {
+func (r *runner) recoverFromPanic(cause error, ticks <-chan time.Time) bool {
 	r.logFailure(cause)
 	r.interrupt()
-	wait := deathBackoff << min(r.deaths.recent, 6)
-	r.deaths = deaths{recent: r.deaths.recent + 1, last: r.clock.Now()}
+	wait := panicBackoff << min(r.panics.recent, 6)
+	r.panics = corePanics{recent: r.panics.recent + 1, last: r.clock.Now()}
 	retryAt := r.clock.Now() + wait/2 + rand.N(wait/2)
 
 	for closed := false; ; r.await(ticks) {
 		for r.nextEvent() != nil {
 			continue // nextEvent notes what the next core must know
 		}
-		a := r.told.assigned.Assignment
-		r.setStatus(status{dead: true, report: cluster.ReplicaReport{
+		a := r.inputs.assigned.Assignment
+		r.setStatus(status{noCore: true, report: cluster.ReplicaReport{
 			Partition: r.id,
 			Lease:     a.Lease,
 			State:     cluster.Failed,
 			Resigned:  a.Primary == r.manager.node,
-			Failures:  r.deaths.recent,
+			Failures:  r.panics.recent,
 			Waiting:   "failed: " + cause.Error(),
 		}})
 		if r.tasks == 0 && !closed {
@@ -49,8 +49,8 @@ func (r *runner) outlive(cause error, ticks <-chan time.Time) bool {
 				r.logFailure(err)
 			}
 		}
-		if closed && (r.told.leave || r.clock.Now() >= retryAt) {
-			return !r.told.leave
+		if closed && (r.inputs.stopping || r.clock.Now() >= retryAt) {
+			return !r.inputs.stopping
 		}
 	}
 }
@@ -59,7 +59,7 @@ func (r *runner) outlive(cause error, ticks <-chan time.Time) bool {
 // may be what is stuck.
 func (r *runner) interrupt() {
 	r.admit(admission{})
-	r.fail(r.appends.abandon())
+	r.notifyFailures(r.appends.abandon())
 	if current := r.current.Load(); current != nil {
 		current.services.interrupt()
 	}

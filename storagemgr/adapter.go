@@ -10,27 +10,27 @@ import (
 	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
-// host stands between a replica's worker and the embedder's state machine. It turns
+// machineAdapter stands between a replica's worker and the embedder's state machine. It turns
 // frames into records, and carries each reply to its appender.
-type host struct {
+type machineAdapter struct {
 	StateMachine
-	runner *runner
-	handle *Replica
-	role   Role
+	runner  *runner
+	replica *Replica
+	role    Role
 }
 
 func (r *runner) newMachine(store *filestore.Store) worker.Machine {
-	handle := &Replica{runner: r, store: store, services: services{guard: r.guard}}
-	handle.machine = r.manager.config.NewMachine(handle)
-	h := &host{StateMachine: handle.machine, runner: r, handle: handle}
-	r.current.Store(handle)
+	replica := &Replica{runner: r, store: store, services: services{guard: r.guard}}
+	replica.machine = r.manager.config.NewMachine(replica)
+	h := &machineAdapter{StateMachine: replica.machine, runner: r, replica: replica}
+	r.current.Store(replica)
 	return h
 }
 
-func (h *host) Apply(frame filestore.Frame) {
+func (h *machineAdapter) Apply(frame filestore.Frame) {
 	r := h.runner
-	own, failures := r.appends.settle(frame.Position())
-	r.fail(failures)
+	own, failures := r.appends.matchCommitted(frame.Position())
+	r.notifyFailures(failures)
 	index, records := frame.Index(), uint64(0)
 	for offset, data := range frame.Records() {
 		reply := h.StateMachine.Apply(Record{Address: Address{Frame: index, Offset: offset, Length: uint32(len(data))}, Data: data})
@@ -49,39 +49,39 @@ func (h *host) Apply(frame filestore.Frame) {
 	}
 }
 
-func (h *host) Restore(checkpoint io.Reader) error {
-	h.handle.readers.open()
+func (h *machineAdapter) Restore(checkpoint io.Reader) error {
+	h.replica.readers.open()
 	return h.StateMachine.Restore(checkpoint)
 }
 
-func (h *host) SetRole(active bool, lease cluster.LeaseID) {
+func (h *machineAdapter) SetRole(active bool, lease cluster.LeaseID) {
 	if active == h.role.Active {
 		return
 	}
-	h.handle.services.endRole()
+	h.replica.services.endRole()
 	h.role = Role{Active: active, Lease: lease}
 	h.RoleChanged(h.role)
 	if active {
-		h.handle.services.beginRole(lease)
+		h.replica.services.beginRole(lease)
 	}
 }
 
-func (h *host) Resume() {
-	h.handle.readers.open()
-	h.handle.services.resume()
+func (h *machineAdapter) Resume() {
+	h.replica.readers.open()
+	h.replica.services.resume()
 }
 
-func (h *host) Pause() {
+func (h *machineAdapter) Pause() {
 	// A service may be waiting for one of these.
-	h.runner.fail(h.runner.appends.abandon())
-	h.handle.services.pause()
-	h.handle.readers.shut()
+	h.runner.notifyFailures(h.runner.appends.abandon())
+	h.replica.services.pause()
+	h.replica.readers.closeAndWait()
 }
 
 // Discard lets no panic out, because the store has yet to be closed.
-func (h *host) Discard() {
-	h.handle.discarded.Store(true)
-	h.handle.services.interrupt()
+func (h *machineAdapter) Discard() {
+	h.replica.discarded.Store(true)
+	h.replica.services.interrupt()
 	h.runner.current.Store(nil)
 	steps := []func() error{func() error { h.SetRole(false, h.role.Lease); return nil }}
 	if closer, ok := h.StateMachine.(io.Closer); ok {
