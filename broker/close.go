@@ -12,8 +12,8 @@ import (
 // Only the first call does anything. If the node has Failed, it returns the cause.
 func (n *Node) Close(ctx context.Context) (err error) {
 	n.closeOnce.Do(func() {
-		if failure := n.failure.Load(); failure != nil {
-			err, ctx = *failure, ended()
+		if failure := n.storage.Err(); failure != nil {
+			err, ctx = failure, ended()
 		}
 		n.logger.Info("stopping")
 		err = errors.Join(err, n.closeParts(ctx))
@@ -36,20 +36,13 @@ func (n *Node) kill() (err error) {
 // closeParts keeps HTTP up through the hand-over, so that /readyz turns clients away.
 func (n *Node) closeParts(ctx context.Context) (err error) {
 	close(n.stopping)
-	if n.manager != nil {
-		err = n.manager.Close(ctx)
-	}
-	if n.admin != nil {
-		n.admin.Close()
-	}
-	if n.queues != nil {
-		n.queues.Close()
-	}
-	if n.ledger != nil {
-		err = errors.Join(err, n.ledger.Close(ctx))
-	}
-	if n.transport != nil {
-		err = errors.Join(err, n.transport.Close())
+	if n.storage != nil {
+		// The replicas stop first, so that the replies that they owe still have a way out.
+		// The storage node's own Close returns this one's error again.
+		_ = n.storage.Manager().Close(ctx)
+		n.api.Close()
+		n.engine.Close()
+		err = n.storage.Close(ctx)
 	}
 	if n.network != nil {
 		n.network.flush()
@@ -58,9 +51,6 @@ func (n *Node) closeParts(ctx context.Context) (err error) {
 	err = errors.Join(err, n.closeHTTP())
 	n.metrics.Unregister()
 	n.routines.Wait()
-	if n.lock != nil {
-		err = errors.Join(err, n.lock.Close())
-	}
 	return err
 }
 

@@ -51,8 +51,8 @@ func (n *Node) serveHTTP() {
 	}
 	n.http = &http.Server{
 		Handler: web.Handler(web.Config{
-			Ready: n.Ready, Degraded: n.manager.Degraded, Status: n.status, Transitions: n.journal.Recent,
-			Queues: n.queues.List, Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
+			Ready: n.Ready, Degraded: n.storage.Manager().Degraded, Status: n.status, Transitions: n.transitions.Recent,
+			Queues: n.api.List, Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
 		}),
 		ReadTimeout: 10 * time.Second,
 		// A profile extends this by its own length.
@@ -85,6 +85,6 @@ func (n *Node) sample() metrics.Sample {
 	}
 	return metrics.Sample{
 		Available: n.Ready() == nil, Status: n.status(), DiskFree: free,
-		Replicas: n.manager.Stats(), Queues: n.queues.Stats(), Peers: n.transport.Stats(),
+		Replicas: n.storage.Manager().Stats(), Queues: n.engine.Stats(), API: n.api.Stats(), Peers: n.network.transport.Stats(),
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/url"
 	"slices"
@@ -14,7 +15,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/holdfast/holdfast/broker/internal/serve"
+	"github.com/holdfast/holdfast/broker/internal/natsapi"
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/cluster/natsnet"
 	"github.com/holdfast/holdfast/internal/natsserver"
 	"github.com/holdfast/holdfast/internal/natsurl"
@@ -29,7 +31,9 @@ type network struct {
 	server                *natsserver.Server
 	control, bulk, queues *nats.Conn
 	// valve is on queues.
-	valve *serve.Valve
+	valve *natsapi.Valve
+	// transport is on control and bulk.
+	transport *natsnet.Transport
 	// url is where clients connect, with no credentials.
 	url    string
 	logger *slog.Logger
@@ -43,7 +47,7 @@ type network struct {
 }
 
 func openNetwork(config Config) (*network, error) {
-	n := &network{valve: serve.NewValve(), logger: config.Logger, complaints: rate.Sometimes{First: 1, Interval: complaintInterval}}
+	n := &network{valve: natsapi.NewValve(), logger: config.Logger, complaints: rate.Sometimes{First: 1, Interval: complaintInterval}}
 	connect := func(_ natsserver.Purpose, options ...nats.Option) (*nats.Conn, error) {
 		return nats.Connect(config.NATS, slices.Concat(config.NATSOptions, options)...)
 	}
@@ -51,7 +55,8 @@ func openNetwork(config Config) (*network, error) {
 	var err error
 	if config.NATS == "" {
 		if config.Hooks.Server == nil {
-			if n.server, err = natsserver.Start(config.embedded()); err != nil {
+			n.server, err = natsserver.Start(config.embedded())
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -65,12 +70,31 @@ func openNetwork(config Config) (*network, error) {
 		if purpose == natsserver.Queues {
 			options = append(options, n.valve.Fit)
 		}
-		if *conn, err = connect(purpose, options...); err != nil {
+		*conn, err = connect(purpose, options...)
+		if err != nil {
 			n.close()
 			return nil, fmt.Errorf("connect to NATS at %s: %w", n.url, err)
 		}
 	}
 	return n, nil
+}
+
+// openTransport returns the node's way to its peers.
+func (n *network) openTransport(config Config) (_ cluster.TransportCloser, err error) {
+	n.transport, err = natsnet.New(natsnet.Config{Node: config.Name, Control: n.control, Bulk: n.bulk, Prefix: config.Prefix, Logger: n.logger})
+	if err != nil {
+		return nil, err
+	}
+	if wrap := config.Hooks.WrapTransport; wrap != nil {
+		return wrappedTransport{wrap(n.transport), n.transport}, nil
+	}
+	return n.transport, nil
+}
+
+// wrappedTransport sends through a wrapper, and closes what is inside it.
+type wrappedTransport struct {
+	cluster.Transport
+	io.Closer
 }
 
 // options keep a connection trying for ever, since NATS may start after the node.
@@ -110,6 +134,9 @@ func (n *network) note(field *error, err error) {
 
 // explain adds to the reason for which a node waits whatever NATS has to do with it.
 func (n *network) explain(waiting error) error {
+	if strangers := n.transport.Strangers(); len(strangers) > 0 {
+		waiting = fmt.Errorf("%w; %s", waiting, strings.Join(strangers, "; "))
+	}
 	connected := n.control.IsConnected() && n.bulk.IsConnected() && n.queues.IsConnected()
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -122,7 +149,7 @@ func (n *network) explain(waiting error) error {
 	return waiting
 }
 
-// flush gives NATS a moment to take the node's last words.
+// flush gives NATS a moment to take the node's last messages.
 func (n *network) flush() {
 	for _, conn := range []*nats.Conn{n.queues, n.control} {
 		// Nobody is owed these: a client that hears nothing tries again.
@@ -143,7 +170,8 @@ func (n *network) close() {
 // checkURLs never quotes a URL, nor the parser's complaint: both can hold a password.
 func checkURLs(urls string) error {
 	for i, text := range strings.Split(urls, ",") {
-		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = strings.TrimSpace(text)
+		if !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}
 		parsed, err := url.Parse(text)

@@ -1,24 +1,19 @@
 package broker
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"path/filepath"
 	"sync"
-	"sync/atomic"
 
-	"github.com/holdfast/holdfast/broker/internal/admin"
+	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/health"
 	"github.com/holdfast/holdfast/broker/internal/metrics"
-	"github.com/holdfast/holdfast/broker/internal/serve"
+	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/cluster/natsnet"
-	"github.com/holdfast/holdfast/csl"
-	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/nodehook"
 	"github.com/holdfast/holdfast/internal/release"
@@ -29,29 +24,24 @@ import (
 
 // Node is a running member of a cluster. Its methods are safe for concurrent use.
 type Node struct {
-	config  Config
-	logger  *slog.Logger
-	metrics *metrics.Metrics
-	journal health.Transitions
+	config      Config
+	logger      *slog.Logger
+	metrics     *metrics.Metrics
+	transitions health.Transitions
 
 	// The parts, in the order in which they start. Each is nil until it has.
-	lock      io.Closer
-	listener  net.Listener
-	network   *network
-	transport *natsnet.Transport
-	// peers is the transport as the other parts see it.
-	peers   cluster.Transport
-	reserve *filestore.Reserve
-	ledger  *csl.Ledger
-	queues  *serve.Server
-	manager *storagemgr.Manager
-	admin   *admin.Server
-	http    *http.Server
+	listener net.Listener
+	network  *network
+	storage  *storagemgr.Node
+	engine   *engine.Engine
+	api      *natsapi.Server
+	http     *http.Server
+	// wired is closed once the engine has its front ends. The storage manager may call
+	// for a state machine or a probe before that.
+	wired chan struct{}
 
-	routines         sync.WaitGroup
-	stopping, failed chan struct{}
-	// failure is set before failed is closed.
-	failure   atomic.Pointer[error]
+	routines  sync.WaitGroup
+	stopping  chan struct{}
 	closeOnce sync.Once
 }
 
@@ -66,9 +56,9 @@ func Start(config Config) (*Node, error) {
 	config.Logger = config.Logger.With("node", config.Name)
 	n := &Node{
 		config: config, logger: config.Logger, metrics: metrics.New(config.Name),
-		stopping: make(chan struct{}), failed: make(chan struct{}),
+		wired: make(chan struct{}), stopping: make(chan struct{}),
 	}
-	for _, step := range []func() error{n.lockFolder, n.registerMetrics, n.listenHTTP, n.connect, n.openLedger, n.openQueues} {
+	for _, step := range []func() error{n.openStorage, n.startQueues} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, n.kill())
 		}
@@ -77,93 +67,94 @@ func Start(config Config) (*Node, error) {
 	n.routines.Go(n.watch)
 	n.logger.Info("started", "version", release.Version(), "dir", config.Dir, "nats", n.URL(), "http", n.HTTPAddress())
 	if started := config.Hooks.Started; started != nil {
-		// What a dying node says of its disk is of no interest.
-		started(nodehook.Parts{Ledger: n.ledger, Manager: n.manager, Kill: func() { _ = n.kill() }})
+		// Errors from the disk of a node that is being killed do not matter.
+		started(nodehook.Parts{Ledger: n.storage.Ledger(), Manager: n.storage.Manager(), Kill: func() { _ = n.kill() }})
 	}
 	return n, nil
 }
 
-func (n *Node) lockFolder() error {
-	disk, dir := n.config.Hooks.FS, n.config.Dir
-	err := vfs.MkdirAll(disk, dir)
-	if err == nil {
-		n.lock, err = disk.Lock(filepath.Join(dir, "lock"))
-	}
+func (n *Node) openStorage() (err error) {
+	c, locked := n.config, false
+	n.storage, err = storagemgr.OpenNode(storagemgr.NodeConfig{
+		Name: c.Name, Members: c.names(), Dir: c.Dir, FS: c.Hooks.FS, ReserveSize: c.Reserve,
+		Partitions: c.Partitions, Replicas: c.Replicas, HoldLevel: c.HoldLevel,
+		NewMachine: n.newMachine, Probe: n.probe,
+		Logger: n.logger, Observer: n.metrics.Observer(), Tuning: c.StorageTuning, LedgerTuning: c.LedgerTuning,
+		OpenTransport: func(cluster.NodeID, *slog.Logger) (cluster.TransportCloser, error) {
+			locked = true
+			return n.connect()
+		},
+	})
+	// An error that comes before the folder is locked is about the folder.
 	switch {
+	case err == nil || locked:
+		return err
 	case errors.Is(err, vfs.ErrLocked):
-		return setting.Errorf("the folder %s is %w; stop that, or give this node its own %s", dir, vfs.ErrLocked, setting.Dir)
-	case err != nil:
-		return setting.Errorf("cannot use %s %s: %w", setting.Dir, dir, err)
+		return setting.Errorf("the folder %s is %w; stop that, or give this node its own %s", c.Dir, vfs.ErrLocked, setting.Dir)
 	}
-	return nil
+	return setting.Errorf("cannot use %s %s: %w", setting.Dir, c.Dir, cmp.Or(errors.Unwrap(err), err))
 }
 
-func (n *Node) connect() (err error) {
-	if n.network, err = openNetwork(n.config); err != nil {
-		return err
+// connect takes what only the holder of the folder may have: the node's name in the
+// metrics, and its ports.
+func (n *Node) connect() (_ cluster.TransportCloser, err error) {
+	if err := n.registerMetrics(); err != nil {
+		return nil, err
 	}
-	n.transport, err = natsnet.New(natsnet.Config{
-		Node: n.config.Name, Control: n.network.control, Bulk: n.network.bulk, Prefix: n.config.Prefix, Logger: n.logger,
-	})
+	if err := n.listenHTTP(); err != nil {
+		return nil, err
+	}
+	n.network, err = openNetwork(n.config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if n.peers = n.transport; n.config.Hooks.WrapTransport != nil {
-		n.peers = n.config.Hooks.WrapTransport(n.transport)
-	}
-	return nil
+	return n.network.openTransport(n.config)
 }
 
-func (n *Node) openLedger() (err error) {
-	c := n.config
-	if n.reserve, err = filestore.NewReserve(c.Hooks.FS, c.Dir, c.Reserve); err != nil {
-		return fmt.Errorf("set the disk's reserve aside: %w", err)
-	}
-	hasStores, err := storagemgr.HasStores(c.Hooks.FS, c.Dir)
-	if err != nil {
-		return err
-	}
-	// The ledger needs no addresses: a newcomer dials the others, and NATS tells them of it.
-	members := make([]csl.Member, len(c.Members))
-	for i, m := range c.Members {
-		members[i].Node = m.Name
-	}
-	n.ledger, err = csl.Open(csl.Config{
-		Node: c.Name, Members: members, Dir: c.Dir, FS: n.reserve.FS(), Transport: n.peers,
-		HoldLevel:  c.HoldLevel,
-		Partitions: c.Partitions, Replicas: c.Replicas, HasStores: hasStores, Logger: n.logger, Tuning: c.LedgerTuning,
+func (n *Node) startQueues() error {
+	c, ledger := n.config, n.storage.Ledger()
+	n.engine = engine.New(engine.Config{Node: c.Name, Ledger: ledger, Manager: n.storage.Manager(), Logger: n.logger})
+	n.api = natsapi.New(natsapi.Config{
+		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Prefix: wire.Prefix(c.Prefix),
+		Engine: n.engine, Ledger: ledger, Status: n.status, Logger: n.logger,
 	})
-	return err
-}
-
-func (n *Node) openQueues() (err error) {
-	c, prefix := n.config, wire.Prefix(n.config.Prefix)
-	n.queues, err = serve.New(serve.Config{
-		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Prefix: prefix, Ledger: n.ledger, Logger: n.logger,
-	})
-	if err != nil {
-		return err
-	}
-	n.manager, err = storagemgr.Open(storagemgr.Config{
-		Dir: c.Dir, Reserve: n.reserve, Ledger: n.ledger, Transport: n.peers, NewMachine: n.newMachine,
-		Logger: n.logger, Observer: n.metrics.Observer(), Tuning: c.StorageTuning,
-	})
-	if err != nil {
-		return err
-	}
-	n.admin, err = admin.Start(admin.Config{
-		Conn: n.network.queues, Prefix: prefix, Ledger: n.ledger, Status: n.status, MayReply: n.queues.MayReply, Logger: n.logger,
-	})
-	return err
+	defer close(n.wired)
+	return n.api.Start()
 }
 
 func (n *Node) newMachine(replica *storagemgr.Replica) storagemgr.StateMachine {
-	machine := n.queues.NewMachine(replica)
+	<-n.wired
+	machine := n.engine.NewMachine(replica)
 	if wrap := n.config.Hooks.WrapMachine; wrap != nil {
 		return wrap(replica.Partition(), machine)
 	}
 	return machine
 }
+
+func (n *Node) probe(ctx context.Context, a cluster.Assignment) error {
+	<-n.wired
+	return n.api.Probe(ctx, a)
+}
+
+// Ready returns nil if the node is available, and otherwise what it waits for.
+//
+// A starting node becomes available when a put to any queue would work and its own
+// replicas are whole. It stays so until it stops, or is cut off from the ledger.
+func (n *Node) Ready() error {
+	if failure := n.storage.Err(); failure != nil {
+		return failure
+	}
+	// The storage manager's gate decides. The network only adds to its reason.
+	if waiting := n.storage.Manager().Available(); waiting != nil {
+		return n.network.explain(waiting)
+	}
+	return nil
+}
+
+// Failed is closed if the node cannot go on, for example because its folder is
+// another cluster's. Close then says why. A node that has been removed from its
+// cluster fails too.
+func (n *Node) Failed() <-chan struct{} { return n.storage.Failed() }
 
 // URL is where clients connect. It holds no credentials.
 func (n *Node) URL() string { return n.network.url }

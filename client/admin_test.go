@@ -81,5 +81,8 @@ func TestNoServerCodeIsLinked(t *testing.T) {
 			ours = append(ours, own)
 		}
 	}
-	require.ElementsMatch(t, []string{"internal/wire", "internal/request", "internal/wake", "client"}, ours)
+	require.ElementsMatch(t, []string{
+		"client", "internal/request", "internal/wire",
+		"internal/binread", "internal/duration", "internal/names", "internal/plainjson", "internal/queueconf", "internal/refusal", "internal/wake",
+	}, ours)
 }

@@ -43,20 +43,6 @@ func TestCommands(t *testing.T) {
 		}
 	})
 
-	story("settings that the cluster refuses are wrong usage", func(t *testing.T, sh shell) {
-		sh.run("queue create strict")
-		for line, want := range map[string]string{
-			"queue create q --groups a,a":                     "named twice",
-			"queue create q --subjects hf.x":                  "Holdfast's own subjects",
-			"queue update strict --ack-wait 0":                "ack_wait must be more than zero",
-			"group add strict g --max-unconfirmed 0":          "max_unconfirmed must be from 1",
-			"group update strict default --max-unconfirmed 0": "max_unconfirmed must be from 1",
-		} {
-			require.Contains(t, sh.fails(2, line), want)
-		}
-		require.Contains(t, sh.fails(2, "queue create q --groups", ""), "at least one group")
-	})
-
 	story("groups", func(t *testing.T, sh shell) {
 		sh.run("queue create fan")
 		sh.run("put fan old")

@@ -1,6 +1,7 @@
 package itests
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -41,6 +42,10 @@ func (m *auditedMachine) Apply(record storagemgr.Record) []byte {
 	}
 	m.node.cluster.records.note(m.node.Name, m.partition, record)
 	return m.StateMachine.Apply(record)
+}
+
+func (m *auditedMachine) Respond(ctx context.Context, request []byte) ([]byte, error) {
+	return m.StateMachine.(storagemgr.Responder).Respond(ctx, request)
 }
 
 func (m *auditedMachine) Close() error {

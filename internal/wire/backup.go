@@ -1,6 +1,10 @@
 package wire
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/holdfast/holdfast/internal/names"
+)
 
 // The operations of backup and restore.
 //
@@ -90,12 +94,13 @@ func DecodeBackupPage(data []byte) (BackupPage, error) {
 	if err != nil {
 		return BackupPage{}, err
 	}
-	flags := r.upTo(pageFirst | pageLast)
+	flags := r.UpTo(pageFirst | pageLast)
 	p := BackupPage{
 		First: flags&pageFirst != 0, Last: flags&pageLast != 0,
-		Queue: string(r.field()), Messages: r.uvarint(), Bytes: r.uvarint(), Settings: r.field(),
+		Queue: string(r.Field()), Messages: r.Uvarint(), Bytes: r.Uvarint(), Settings: r.Field(),
 	}
-	if p.Items = r.rest; r.failed || p.Queue != "" && !validName(p.Queue) {
+	p.Items = r.Rest
+	if r.Failed || p.Queue != "" && !names.Valid(p.Queue) {
 		return BackupPage{}, malformed("backup page")
 	}
 	return p, nil

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"iter"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/duration"
 )
 
 // Action is what a consumer says of a delivery.
@@ -51,7 +53,7 @@ func ParseConfirm(body []byte) (Confirm, bool) {
 		if len(rest) > 0 && json.Unmarshal(rest, &options) != nil {
 			return Confirm{}, false
 		}
-		return Confirm{Action: ActionNak, Delay: min(max(options.Delay, 0), MaxDuration)}, true
+		return Confirm{Action: ActionNak, Delay: min(max(options.Delay, 0), duration.Max)}, true
 	}
 	return Confirm{}, false
 }
@@ -82,7 +84,7 @@ func AppendConfirm(out []byte, c Confirm) []byte {
 	out = binary.AppendUvarint(binary.AppendUvarint(append(out, byte(c.Action)), c.Seq), c.Attempt)
 	switch c.Action {
 	case ActionNak:
-		return binary.AppendUvarint(out, uint64(min(max(c.Delay, 0), MaxDuration)))
+		return binary.AppendUvarint(out, uint64(min(max(c.Delay, 0), duration.Max)))
 	case ActionTerm:
 		return appendField(out, c.Reason[:min(len(c.Reason), MaxReason)])
 	default:
@@ -91,15 +93,15 @@ func AppendConfirm(out []byte, c Confirm) []byte {
 }
 
 func (r *reader) confirm() Confirm {
-	c := Confirm{Action: Action(r.byte()), Seq: r.uvarint(), Attempt: r.uvarint()}
+	c := Confirm{Action: Action(r.Byte()), Seq: r.Uvarint(), Attempt: r.Uvarint()}
 	switch c.Action {
 	case ActionAck, ActionProgress, ActionRelease:
 	case ActionNak:
-		c.Delay = time.Duration(r.upTo(uint64(MaxDuration)))
+		c.Delay = time.Duration(r.UpTo(uint64(duration.Max)))
 	case ActionTerm:
-		c.Reason = string(r.take(r.upTo(MaxReason)))
+		c.Reason = string(r.Take(int(r.UpTo(MaxReason))))
 	default:
-		r.fail()
+		r.Fail()
 	}
 	return c
 }
@@ -110,12 +112,12 @@ func DecodeConfirmBatch(data []byte) (ConfirmBatch, error) {
 	if err != nil {
 		return ConfirmBatch{}, err
 	}
-	b := ConfirmBatch{Group: r.field()}
-	for b.confirms = r.rest; len(r.rest) > 0; b.Count++ {
+	b := ConfirmBatch{Group: r.Field()}
+	for b.confirms = r.Rest; r.More(); b.Count++ {
 		r.confirm()
 	}
 	switch {
-	case r.failed || len(b.Group) > MaxGroupToken:
+	case r.Failed || len(b.Group) > MaxGroupToken:
 		return ConfirmBatch{}, malformed("confirm batch")
 	case b.Count > MaxBatchConfirms:
 		return ConfirmBatch{}, Errorf(CodeLimit, "the batch has %d confirms, and the limit is %d", b.Count, MaxBatchConfirms)
@@ -126,7 +128,7 @@ func DecodeConfirmBatch(data []byte) (ConfirmBatch, error) {
 // Confirms yields each confirm of a decoded batch.
 func (b ConfirmBatch) Confirms() iter.Seq[Confirm] {
 	return func(yield func(Confirm) bool) {
-		for r := (reader{rest: b.confirms}); len(r.rest) > 0; {
+		for r := readerOf(b.confirms); r.More(); {
 			if !yield(r.confirm()) {
 				return
 			}
@@ -140,7 +142,7 @@ func DecodeConfirmed(data []byte) error {
 		return err
 	}
 	r, err := open(data, "confirm batch's reply")
-	if err == nil && len(r.rest) > 0 {
+	if err == nil && r.More() {
 		return malformed("confirm batch's reply")
 	}
 	return err

@@ -5,6 +5,8 @@ import (
 	"iter"
 	"math"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/duration"
 )
 
 // BatchFetchRequest is a fetch whose deliveries are packed into DeliveryBatch
@@ -79,8 +81,8 @@ func AppendDelivery(out []byte, d Delivery) []byte {
 
 func (r *reader) delivery() Delivery {
 	return Delivery{
-		Seq: r.uvarint(), Attempt: r.uvarint(), Deliveries: uint32(r.upTo(math.MaxUint32)), Time: int64(r.fixed()),
-		Subject: r.field(), Headers: r.headers(), Body: r.field(),
+		Seq: r.Uvarint(), Attempt: r.Uvarint(), Deliveries: uint32(r.UpTo(math.MaxUint32)), Time: int64(r.Fixed()),
+		Subject: r.Field(), Headers: r.headers(), Body: r.Field(),
 	}
 }
 
@@ -94,11 +96,11 @@ func DecodeDeliveryBatch(data []byte) (DeliveryBatch, error) {
 	if err != nil {
 		return DeliveryBatch{}, err
 	}
-	b := DeliveryBatch{Last: r.upTo(1) == 1, Group: r.field(), AckWait: time.Duration(r.upTo(uint64(MaxDuration)))}
-	for b.deliveries = r.rest; len(r.rest) > 0; b.Count++ {
+	b := DeliveryBatch{Last: r.UpTo(1) == 1, Group: r.Field(), AckWait: time.Duration(r.UpTo(uint64(duration.Max)))}
+	for b.deliveries = r.Rest; r.More(); b.Count++ {
 		r.delivery()
 	}
-	if r.failed || len(b.Group) > MaxGroupToken {
+	if r.Failed || len(b.Group) > MaxGroupToken {
 		return DeliveryBatch{}, malformed("delivery batch")
 	}
 	return b, nil
@@ -107,7 +109,7 @@ func DecodeDeliveryBatch(data []byte) (DeliveryBatch, error) {
 // Deliveries yields each delivery of a decoded batch.
 func (b DeliveryBatch) Deliveries() iter.Seq[Delivery] {
 	return func(yield func(Delivery) bool) {
-		for r := (reader{rest: b.deliveries}); len(r.rest) > 0; {
+		for r := readerOf(b.deliveries); r.More(); {
 			if !yield(r.delivery()) {
 				return
 			}

@@ -3,7 +3,6 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 )
 
@@ -115,14 +114,8 @@ type errorReply struct {
 	Error *Error `json:"error"`
 }
 
-// ErrorReply encodes err as a reply. One that wraps no *Error is CodeInternal.
-func ErrorReply(err error) []byte {
-	known, ok := errors.AsType[*Error](err)
-	if !ok {
-		known = Errorf(CodeInternal, "%v", err)
-	}
-	return Encode(errorReply{known})
-}
+// ErrorReply encodes err as a reply.
+func ErrorReply(err error) []byte { return Encode(errorReply{ErrorOf(err)}) }
 
 // ReplyError returns the *Error that reply holds, or nil if it is no error reply.
 func ReplyError(reply []byte) error {

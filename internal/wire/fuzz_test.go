@@ -3,11 +3,11 @@ package wire
 import (
 	"bytes"
 	"slices"
-	"strings"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/duration"
 )
 
 // Each target checks that its parser refuses the input, or finds in it something
@@ -119,7 +119,7 @@ func FuzzCheckPut(f *testing.F) {
 		if err != nil {
 			return
 		}
-		require.True(t, len(meaning.ID) <= MaxID && len(meaning.Key) <= MaxKey && meaning.Delay >= 0 && meaning.Delay <= MaxDuration)
+		require.True(t, len(meaning.ID) <= MaxID && len(meaning.Key) <= MaxKey && meaning.Delay >= 0 && meaning.Delay <= duration.Max)
 		for name, value := range Headers(h).All() {
 			require.False(t, bytes.ContainsAny(name, ": \r\n") || bytes.ContainsAny(value, "\r\n"), "it could pass for another header")
 		}
@@ -127,7 +127,6 @@ func FuzzCheckPut(f *testing.F) {
 }
 
 func FuzzRequest(f *testing.F) {
-	f.Add(Encode(DefaultSettings()))
 	f.Add([]byte(`{"groups":["a",{"name":"b","backoff":["1s"]}],"subjects":["a.>"]}`))
 	f.Add([]byte(`{"batch":100,"max_bytes":1,"wait":"5s"}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -138,27 +137,14 @@ func FuzzRequest(f *testing.F) {
 				require.Less(t, refusal.Status, 500)
 			}
 		}
-		var settings, again Settings
-		if Decode(data, &settings) == nil && settings.Validate(DefaultPrefix) == nil {
-			complete := Encode(settings.Over(DefaultSettings()))
-			require.NoError(t, DecodeReply(complete, &again))
-			require.Equal(t, string(complete), string(Encode(again.Over(DefaultSettings()))))
-		}
 	})
 }
 
-// The NATS server is the judge of what a subject is, and of which two overlap.
-func FuzzSubjects(f *testing.F) {
-	f.Add("a.*.c", "a.b.>")
-	f.Add("hf.admin.queue.info.q", "a")
-	f.Fuzz(func(t *testing.T, a, b string) {
-		if op, names, ok := DefaultPrefix.ParseAdmin(a); ok {
-			require.Equal(t, a, DefaultPrefix.Admin(op, names...))
-		}
-		if DefaultPrefix.CheckCapture(a) == nil && DefaultPrefix.CheckCapture(b) == nil {
-			require.True(t, server.IsValidSubject(a))
-			require.False(t, strings.HasPrefix(a, "hf."))
-			require.Equal(t, server.SubjectsCollide(a, b), Overlap(a, b))
+func FuzzAdminSubject(f *testing.F) {
+	f.Add("hf.admin.queue.info.q")
+	f.Fuzz(func(t *testing.T, subject string) {
+		if op, operands, ok := DefaultPrefix.ParseAdmin(subject); ok {
+			require.Equal(t, subject, DefaultPrefix.Admin(op, operands...))
 		}
 	})
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/duration"
 )
 
 // The headers that have a meaning on a put, in any letter case.
@@ -73,9 +75,9 @@ func (h Headers) Add(name, value string) Headers { return appendField(appendFiel
 // All yields each name and value. It stops early if h is malformed.
 func (h Headers) All() iter.Seq2[[]byte, []byte] {
 	return func(yield func(name, value []byte) bool) {
-		for r := (reader{rest: h}); len(r.rest) > 0; {
-			name, value := r.field(), r.field()
-			if r.failed || !yield(name, value) {
+		for r := readerOf(h); r.More(); {
+			name, value := r.Field(), r.Field()
+			if r.Failed || !yield(name, value) {
 				return
 			}
 		}
@@ -84,12 +86,12 @@ func (h Headers) All() iter.Seq2[[]byte, []byte] {
 
 // WellFormed reports whether h is whole pairs of name and value.
 func (h Headers) WellFormed() bool {
-	r := reader{rest: h}
-	for len(r.rest) > 0 {
-		r.field()
-		r.field()
+	r := readerOf(h)
+	for r.More() {
+		r.Field()
+		r.Field()
 	}
-	return !r.failed
+	return !r.Failed
 }
 
 // Map converts h to a nats.Header, which is nil if h is empty.
@@ -149,7 +151,8 @@ func CheckPut(queue string, h Headers, bodySize int, maxPayload int64) (Meaning,
 		case is(name, HeaderKey):
 			err = setOnce(&meaning.Key, name, value, MaxKey)
 		case is(name, HeaderDelay):
-			if meaning.Delay, err = ParseDuration(string(value)); err != nil {
+			meaning.Delay, err = duration.Parse(string(value))
+			if err != nil {
 				return Meaning{}, badHeader(name, "is wrong: "+err.Error())
 			}
 			err = setOnce(&delay, name, value, MaxKey)

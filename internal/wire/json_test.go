@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/duration"
 )
 
 func TestErrorReplies(t *testing.T) {
@@ -31,6 +33,13 @@ func TestTheManualListsEveryCode(t *testing.T) {
 	}
 }
 
+func TestEachCodeStandsForOneReason(t *testing.T) {
+	for reason, code := range codes {
+		require.Equal(t, strings.ReplaceAll(string(reason), " ", "_"), code.Error())
+		require.Equal(t, reason.Errorf("why"), ErrorOf(reason.Errorf("why")).Refusal())
+	}
+}
+
 func TestPutReplyIsJetStreams(t *testing.T) {
 	for want, reply := range map[string]PutReply{
 		`{"stream":"orders","seq":41}`:                  {Queue: "orders", Seq: 41},
@@ -43,7 +52,7 @@ func TestPutReplyIsJetStreams(t *testing.T) {
 
 func TestDurationsDropZeroUnits(t *testing.T) {
 	for _, text := range []string{"0s", "500ms", "30s", "2m", "1m30s", "10m", "48h", "1h10m", "1h0m5s"} {
-		d, err := ParseDuration(text)
+		d, err := duration.Parse(text)
 		require.NoError(t, err)
 		require.Equal(t, text, Duration(d).String())
 	}
@@ -69,39 +78,6 @@ func TestDecodeNamesWhatIsWrong(t *testing.T) {
 		var settings Settings
 		require.NoError(t, Decode([]byte(request), &settings))
 		require.Zero(t, settings)
-	}
-}
-
-func TestEqualSettingsEncodeEqually(t *testing.T) {
-	complete := func(request string) string {
-		var settings Settings
-		require.NoError(t, Decode([]byte(request), &settings))
-		require.NoError(t, settings.Validate(DefaultPrefix))
-		return string(Encode(settings.Over(DefaultSettings())))
-	}
-	require.JSONEq(t, `{"groups":["default"],"subjects":[],"dedup_window":"2m","max_age":"0s","max_messages":0,"max_bytes":0,
-		"ack_wait":"30s","backoff":[],"max_unconfirmed":10000,"max_deliveries":0}`, complete(""))
-	require.Equal(t,
-		complete(`{"groups":["a",{"name":"b","ack_wait":"1m"}],"subjects":["x","y"]}`),
-		complete(`{"groups":[{"name":"b","ack_wait":"60s"},{"name":"a"}],"subjects":["y","x"],"dedup_window":"120s"}`))
-}
-
-func TestSettingsOutOfRange(t *testing.T) {
-	for request, code := range map[string]Code{
-		`{"groups":[]}`:        CodeBadSettings,
-		`{"groups":["a","a"]}`: CodeBadSettings,
-		`{"groups":["a.b"]}`:   CodeBadName,
-		`{"groups":[{"name":"a","max_unconfirmed":0}]}`: CodeBadSettings,
-		`{"ack_wait":"0s"}`:                             CodeBadSettings,
-		`{"max_messages":-1}`:                           CodeBadSettings,
-		`{"max_bytes":-1}`:                              CodeBadSettings,
-		`{"max_deliveries":-1}`:                         CodeBadSettings,
-		`{"subjects":["a.*","a.b"]}`:                    CodeSubjectOverlap,
-		`{"backoff":[` + strings.Repeat(`"1s",`, MaxBackoff) + `"1s"]}`: CodeLimit,
-	} {
-		var settings Settings
-		require.NoError(t, Decode([]byte(request), &settings), request)
-		require.ErrorIs(t, settings.Validate(DefaultPrefix), code, request)
 	}
 }
 

@@ -13,13 +13,10 @@ const (
 	MaxBatchPuts = 4096
 	// ProducerWindow is the most batches that a producer may have unanswered.
 	ProducerWindow = 64
-	// ProducerMemory is how long a queue remembers a producer after its last batch.
-	ProducerMemory = 10 * time.Minute
 	// ProducerPatience is the longest that a client may go on sending one batch.
-	// The gap up to ProducerMemory allows for the nodes' clocks to differ.
+	// A queue remembers a producer for ten minutes, and the gap allows for the nodes'
+	// clocks to differ.
 	ProducerPatience = 2 * time.Minute
-	// MaxProducers is the most producers that a partition remembers.
-	MaxProducers = 200_000
 )
 
 // ProducerID names one ordered stream of puts. It is random.
@@ -35,8 +32,8 @@ type ProducerID [16]byte
 // is applied:
 //
 //   - An unknown producer, new or forgotten, starts with next = Settled. That is
-//     safe because none is forgotten before ProducerMemory has passed. At
-//     MaxProducers a new one gets CodeBusy instead.
+//     safe because none is forgotten within ProducerPatience. A partition that
+//     can remember no more producers answers a new one with CodeBusy instead.
 //   - First == next: each put is stored, found to be a duplicate by its
 //     Nats-Msg-Id, or refused. All three use up its counter, so a refusal is final
 //     and the puts behind it go on. With Strict they do not: after one refusal,
@@ -99,16 +96,16 @@ func DecodePutBatch(data []byte) (PutBatch, error) {
 	if err != nil {
 		return PutBatch{}, err
 	}
-	flags := r.byte()
+	flags := r.Byte()
 	b := PutBatch{Strict: flags == flagStrict}
-	copy(b.Producer[:], r.take(uint64(len(b.Producer))))
-	b.First, b.Settled = r.fixed(), r.fixed()
-	for b.puts = r.rest; len(r.rest) > 0; b.Count++ {
+	copy(b.Producer[:], r.Take(len(b.Producer)))
+	b.First, b.Settled = r.Fixed(), r.Fixed()
+	for b.puts = r.Rest; r.More(); b.Count++ {
 		r.headers()
-		r.field()
+		r.Field()
 	}
 	switch {
-	case r.failed || flags > flagStrict || b.Settled > b.First || b.First > math.MaxInt64:
+	case r.Failed || flags > flagStrict || b.Settled > b.First || b.First > math.MaxInt64:
 		return PutBatch{}, malformed("put batch")
 	case b.Count > MaxBatchPuts:
 		return PutBatch{}, Errorf(CodeLimit, "the batch has %d puts, and the limit is %d", b.Count, MaxBatchPuts)
@@ -119,8 +116,8 @@ func DecodePutBatch(data []byte) (PutBatch, error) {
 // Puts yields the headers and body of each put of a decoded batch.
 func (b PutBatch) Puts() iter.Seq2[Headers, []byte] {
 	return func(yield func(Headers, []byte) bool) {
-		for r := (reader{rest: b.puts}); len(r.rest) > 0; {
-			if !yield(r.field(), r.field()) {
+		for r := readerOf(b.puts); r.More(); {
+			if !yield(r.Field(), r.Field()) {
 				return
 			}
 		}
@@ -175,20 +172,21 @@ func DecodeOutcomes(data []byte, count int) ([]Outcome, error) {
 		return nil, err
 	}
 	var runs []Outcome
-	for len(r.rest) > 0 {
-		run := Outcome{Count: int(r.upTo(uint64(count)))}
-		if kind := r.upTo(math.MaxUint16); kind == 1 {
+	for r.More() {
+		run := Outcome{Count: int(r.UpTo(uint64(count)))}
+		if kind := r.UpTo(math.MaxUint16); kind == 1 {
 			run.Duplicate = true
 		} else {
 			run.Refusal = Code(kind)
 		}
-		if run.Seq = r.uvarint(); run.Count == 0 || run.Refusal == 0 && run.Seq == 0 {
-			r.fail()
+		run.Seq = r.Uvarint()
+		if run.Count == 0 || run.Refusal == 0 && run.Seq == 0 {
+			r.Fail()
 		}
 		count -= run.Count
 		runs = append(runs, run)
 	}
-	if r.failed || count != 0 {
+	if r.Failed || count != 0 {
 		return nil, malformed("put batch's reply")
 	}
 	return runs, nil

@@ -2,10 +2,10 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
-	"slices"
-	"strings"
+
+	"github.com/holdfast/holdfast/internal/plainjson"
+	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
 // Policy is the settings that a group can override. Nil means not given.
@@ -17,30 +17,12 @@ type Policy struct {
 	MaxDeliveries *int `json:"max_deliveries,omitempty"`
 }
 
-// Over returns p, with what it does not give taken from base.
-func (p Policy) Over(base Policy) Policy {
-	return Policy{
-		AckWait:        cmp.Or(p.AckWait, base.AckWait),
-		Backoff:        cmp.Or(p.Backoff, base.Backoff),
-		MaxUnconfirmed: cmp.Or(p.MaxUnconfirmed, base.MaxUnconfirmed),
-		MaxDeliveries:  cmp.Or(p.MaxDeliveries, base.MaxDeliveries),
-	}
-}
-
-// Validate checks what is given.
-func (p Policy) Validate() error {
-	const most = 1<<31 - 1
-	switch {
-	case p.AckWait != nil && *p.AckWait <= 0:
-		return Errorf(CodeBadSettings, "ack_wait must be more than zero")
-	case p.Backoff != nil && len(*p.Backoff) > MaxBackoff:
-		return Errorf(CodeLimit, "backoff has %d steps, and the limit is %d; the last one repeats", len(*p.Backoff), MaxBackoff)
-	case p.MaxUnconfirmed != nil && (*p.MaxUnconfirmed < 1 || *p.MaxUnconfirmed > most):
-		return Errorf(CodeBadSettings, "max_unconfirmed must be from 1 to %d", most)
-	case p.MaxDeliveries != nil && (*p.MaxDeliveries < 0 || *p.MaxDeliveries > most):
-		return Errorf(CodeBadSettings, "max_deliveries must be from 1 to %d, or 0 for no limit", most)
-	}
-	return nil
+// Limits is the settings that bound what a queue keeps. Nil means not given.
+type Limits struct {
+	DedupWindow *Duration `json:"dedup_window,omitempty"`
+	MaxAge      *Duration `json:"max_age,omitempty"`
+	MaxMessages *int64    `json:"max_messages,omitempty"`
+	MaxBytes    *int64    `json:"max_bytes,omitempty"`
 }
 
 // Group is one entry of the groups setting: in JSON a name, or an object with a
@@ -63,7 +45,7 @@ func (g Group) MarshalJSON() ([]byte, error) {
 // UnmarshalJSON implements json.Unmarshaler.
 func (g *Group) UnmarshalJSON(data []byte) error {
 	if bytes.HasPrefix(data, []byte("{")) {
-		return decodeStrictly(data, (*groupObject)(g))
+		return plainjson.Decode(data, (*groupObject)(g))
 	}
 	return json.Unmarshal(data, &g.Name)
 }
@@ -72,91 +54,46 @@ func (g *Group) UnmarshalJSON(data []byte) error {
 // default in a create, and unchanged in an update. A zero limit is no limit. An
 // update may not give Groups, which have operations of their own.
 type Settings struct {
-	Groups      []Group   `json:"groups,omitzero"`
-	Subjects    *[]string `json:"subjects,omitempty"`
-	DedupWindow *Duration `json:"dedup_window,omitempty"`
-	MaxAge      *Duration `json:"max_age,omitempty"`
-	MaxMessages *int64    `json:"max_messages,omitempty"`
-	MaxBytes    *int64    `json:"max_bytes,omitempty"`
+	Groups   []Group   `json:"groups,omitzero"`
+	Subjects *[]string `json:"subjects,omitempty"`
+	Limits
 	Policy
 }
 
-// DefaultSettings gives every setting.
-func DefaultSettings() Settings {
-	return Settings{
-		Groups: []Group{{Name: DefaultGroup}}, Subjects: &[]string{}, DedupWindow: new(Duration(DefaultDedupWindow)),
-		MaxAge: new(Duration), MaxMessages: new(int64), MaxBytes: new(int64),
-		Policy: Policy{
-			AckWait: new(Duration(DefaultAckWait)), Backoff: &[]Duration{},
-			MaxUnconfirmed: new(DefaultMaxUnconfirmed), MaxDeliveries: new(int),
-		},
+// Limits and Policy have the same fields here as in queueconf, so they convert whole, and
+// a setting that is added to only one of the two does not compile.
+
+// Conf converts settings to the engine's form.
+func (s Settings) Conf() queueconf.Settings {
+	conf := queueconf.Settings{Subjects: s.Subjects, Limits: queueconf.Limits(s.Limits), Policy: queueconf.Policy(s.Policy)}
+	if s.Groups != nil {
+		conf.Groups = make([]queueconf.Group, len(s.Groups))
 	}
+	for i, g := range s.Groups {
+		conf.Groups[i] = queueconf.Group{Name: g.Name, Policy: queueconf.Policy(g.Policy)}
+	}
+	return conf
 }
 
-// Over returns s, with what it does not give taken from base. Groups and subjects
-// come out sorted, so that equal settings have equal encodings.
-func (s Settings) Over(base Settings) Settings {
-	if s.Groups == nil {
-		s.Groups = base.Groups
-	}
-	s.Groups = slices.Clone(s.Groups)
-	slices.SortFunc(s.Groups, func(a, b Group) int { return strings.Compare(a.Name, b.Name) })
-	if s.Subjects = cmp.Or(s.Subjects, base.Subjects); s.Subjects != nil {
-		s.Subjects = new(append([]string{}, *s.Subjects...))
-		slices.Sort(*s.Subjects)
-	}
-	s.DedupWindow = cmp.Or(s.DedupWindow, base.DedupWindow)
-	s.MaxAge = cmp.Or(s.MaxAge, base.MaxAge)
-	s.MaxMessages = cmp.Or(s.MaxMessages, base.MaxMessages)
-	s.MaxBytes = cmp.Or(s.MaxBytes, base.MaxBytes)
-	s.Policy = s.Policy.Over(base.Policy)
-	return s
+// SettingsOf converts all but the groups from the engine's form.
+func SettingsOf(conf queueconf.Settings) Settings {
+	return Settings{Subjects: conf.Subjects, Limits: Limits(conf.Limits), Policy: Policy(conf.Policy)}
 }
 
-// Validate checks what is given, as far as that needs no other queue.
+// Validate checks what is given, as far as that needs no cluster.
 func (s Settings) Validate(prefix Prefix) error {
-	switch {
-	case s.Groups != nil && len(s.Groups) == 0:
-		return Errorf(CodeBadSettings, "a queue needs at least one group, or nothing could read it")
-	case len(s.Groups) > MaxGroups:
-		return Errorf(CodeLimit, "there are %d groups, and the limit is %d", len(s.Groups), MaxGroups)
-	case s.MaxMessages != nil && *s.MaxMessages < 0:
-		return Errorf(CodeBadSettings, "max_messages cannot be negative; 0 is no limit")
-	case s.MaxBytes != nil && *s.MaxBytes < 0:
-		return Errorf(CodeBadSettings, "max_bytes cannot be negative; 0 is no limit")
+	err := s.Conf().Check()
+	if err == nil && s.Subjects != nil {
+		err = prefix.CheckCaptures(*s.Subjects)
 	}
-	for i, group := range s.Groups {
-		if err := cmp.Or(CheckGroupName(group.Name), group.Validate()); err != nil {
-			return err
-		}
-		if slices.ContainsFunc(s.Groups[:i], func(g Group) bool { return g.Name == group.Name }) {
-			return Errorf(CodeBadSettings, "group %q is named twice", group.Name)
-		}
-	}
-	if s.Subjects != nil {
-		if err := checkSubjects(prefix, *s.Subjects); err != nil {
-			return err
-		}
-	}
-	return s.Policy.Validate()
-}
-
-func checkSubjects(prefix Prefix, subjects []string) error {
-	if len(subjects) > MaxSubjects {
-		return Errorf(CodeLimit, "there are %d subjects, and the limit is %d; use wildcards", len(subjects), MaxSubjects)
-	}
-	for i, subject := range subjects {
-		if err := prefix.CheckCapture(subject); err != nil {
-			return err
-		}
-		for _, earlier := range subjects[:i] {
-			if Overlap(earlier, subject) {
-				return Errorf(CodeSubjectOverlap, "subjects %q and %q overlap, so a message would be stored twice", earlier, subject)
-			}
-		}
+	if err != nil {
+		return ErrorOf(err)
 	}
 	return nil
 }
+
+// Validate checks what is given.
+func (p Policy) Validate() error { return Settings{Policy: p}.Validate(DefaultPrefix) }
 
 // QueueInfo describes a queue. Its settings are at the top level, all given;
 // the groups of the embedded Settings are hidden by Groups.

@@ -7,7 +7,9 @@ package wire
 import (
 	"fmt"
 	"strings"
-	"unicode"
+
+	"github.com/holdfast/holdfast/internal/names"
+	"github.com/holdfast/holdfast/internal/refusal"
 )
 
 // Prefix is the leading token, or tokens, of every subject of one cluster.
@@ -17,7 +19,7 @@ type Prefix string
 const DefaultPrefix Prefix = "hf"
 
 // DefaultGroup is the group that a queue has unless it names others.
-const DefaultGroup = "default"
+const DefaultGroup = names.DefaultGroup
 
 // The verbs of the data subjects, <prefix>.<verb>.<queue>[.<group>[.…]].
 const (
@@ -72,12 +74,12 @@ const (
 // Validate reports why p cannot start a subject.
 func (p Prefix) Validate() error {
 	for token := range strings.SplitSeq(string(p), ".") {
-		if !validName(token) {
+		if !names.Valid(token) {
 			return fmt.Errorf("prefix %q must be words of A-Z a-z 0-9 _ -, joined by dots", string(p))
 		}
 	}
-	if first, _, _ := strings.Cut(string(p), "."); first == "_INBOX" || len(p) > MaxName {
-		return fmt.Errorf("prefix %q must be outside _INBOX and at most %d characters", string(p), MaxName)
+	if first, _, _ := strings.Cut(string(p), "."); first == "_INBOX" || len(p) > names.Max {
+		return fmt.Errorf("prefix %q must be outside _INBOX and at most %d characters", string(p), names.Max)
 	}
 	return nil
 }
@@ -101,8 +103,8 @@ func (p Prefix) FetchBatch(queue, group string) string { return p.join(VerbFetch
 func (p Prefix) AckBatch(queue, group string) string { return p.join(VerbAckBatch, queue, group) }
 
 // Admin is the subject of an admin operation on the named things.
-func (p Prefix) Admin(op Op, names ...string) string {
-	return p.join(append([]string{"admin", string(op)}, names...)...)
+func (p Prefix) Admin(op Op, operands ...string) string {
+	return p.join(append([]string{"admin", string(op)}, operands...)...)
 }
 
 func (p Prefix) join(tokens ...string) string { return string(p) + "." + strings.Join(tokens, ".") }
@@ -117,9 +119,10 @@ func (p Prefix) Cut(subject string) (rest string, ok bool) {
 }
 
 // ParseAdmin splits an admin subject. The operation may be one that does not exist.
-func (p Prefix) ParseAdmin(subject string) (op Op, names []string, ok bool) {
+func (p Prefix) ParseAdmin(subject string) (op Op, operands []string, ok bool) {
 	rest, _ := p.Cut(subject)
-	if rest, ok = strings.CutPrefix(rest, "admin."); !ok {
+	rest, ok = strings.CutPrefix(rest, "admin.")
+	if !ok {
 		return "", nil, false
 	}
 	tokens := strings.Split(rest, ".")
@@ -134,66 +137,21 @@ func CheckQueueName(name string) error { return checkName("queue", name) }
 func CheckGroupName(name string) error { return checkName("group", name) }
 
 func checkName(kind, name string) error {
-	if !validName(name) {
-		return Errorf(CodeBadName, "%s name %.160q must be 1 to %d of A-Z a-z 0-9 _ -", kind, name, MaxName)
+	if err := names.Check(kind, name); err != nil {
+		return Errorf(CodeBadName, "%v", err)
 	}
 	return nil
 }
 
-func validName(name string) bool {
-	for _, c := range []byte(name) {
-		letter := c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z'
-		if !letter && (c < '0' || c > '9') && c != '_' && c != '-' {
-			return false
+// CheckCaptures refuses a pattern that would take NATS's own messages, or Holdfast's.
+func (p Prefix) CheckCaptures(patterns []string) error {
+	for _, pattern := range patterns {
+		switch first, _, _ := strings.Cut(pattern, "."); {
+		case first == "_INBOX" || strings.HasPrefix(first, "$"):
+			return refusal.BadSettings.Errorf("subject %.300q is reserved by NATS", pattern)
+		case names.Overlap(pattern, string(p)+".>"):
+			return refusal.BadSettings.Errorf("subject %.300q overlaps Holdfast's own subjects, %s.>", pattern, p)
 		}
-	}
-	return name != "" && len(name) <= MaxName
-}
-
-// CheckCapture reports why no queue may capture subject. Overlaps between queues
-// are for the caller to find, with Overlap.
-func (p Prefix) CheckCapture(subject string) error {
-	refuse := func(why string) error { return Errorf(CodeBadSettings, "subject %.300q %s", subject, why) }
-	if len(subject) > MaxSubject {
-		return refuse(fmt.Sprintf("is longer than %d bytes", MaxSubject))
-	}
-	tokens := strings.Split(subject, ".")
-	for i, token := range tokens {
-		switch {
-		case token == "":
-			return refuse("has an empty token")
-		case strings.ContainsFunc(token, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
-			return refuse("holds a space or a control character")
-		case len(token) > 1 && strings.ContainsAny(token, "*>"):
-			return refuse("has a wildcard inside a token; * and > stand alone between dots")
-		case token == ">" && i < len(tokens)-1:
-			return refuse("has > before its last token")
-		}
-	}
-	switch first := tokens[0]; {
-	case first == "*" || first == ">":
-		return refuse("must start with a literal token")
-	case first == "_INBOX" || first[0] == '$':
-		return refuse("is reserved by NATS")
-	case Overlap(subject, string(p)+".>"):
-		return refuse(fmt.Sprintf("overlaps Holdfast's own subjects, %s.>", p))
 	}
 	return nil
-}
-
-// Overlap reports whether some subject matches both patterns.
-func Overlap(a, b string) bool {
-	for {
-		x, restA, moreA := strings.Cut(a, ".")
-		y, restB, moreB := strings.Cut(b, ".")
-		switch {
-		case x == ">" || y == ">":
-			return true
-		case x != y && x != "*" && y != "*":
-			return false
-		case !moreA || !moreB:
-			return moreA == moreB
-		}
-		a, b = restA, restB
-	}
 }

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/names"
 )
 
 func TestSubjects(t *testing.T) {
@@ -14,10 +16,10 @@ func TestSubjects(t *testing.T) {
 		[]string{"eu.hf.put.q", "eu.hf.fetch.q.g", "eu.hf.ack.q.g", "eu.hf.putbatch.q", "eu.hf.fetchbatch.q.g", "eu.hf.ackbatch.q.g"},
 		[]string{p.Put("q"), p.Fetch("q", "g"), p.Ack("q", "g"), p.PutBatch("q"), p.FetchBatch("q", "g"), p.AckBatch("q", "g")})
 
-	op, names, ok := p.ParseAdmin(p.Admin(OpGroupAdd, "q", "g"))
-	require.Equal(t, []any{OpGroupAdd, []string{"q", "g"}, true}, []any{op, names, ok})
-	op, names, ok = p.ParseAdmin("eu.hf.admin.status")
-	require.Equal(t, []any{OpStatus, []string{}, true}, []any{op, names, ok})
+	op, operands, ok := p.ParseAdmin(p.Admin(OpGroupAdd, "q", "g"))
+	require.Equal(t, []any{OpGroupAdd, []string{"q", "g"}, true}, []any{op, operands, ok})
+	op, operands, ok = p.ParseAdmin("eu.hf.admin.status")
+	require.Equal(t, []any{OpStatus, []string{}, true}, []any{op, operands, ok})
 	for _, subject := range []string{"eu.hf.put.q", "eu.hfadmin.status", "admin.status"} {
 		_, _, ok = p.ParseAdmin(subject)
 		require.False(t, ok, subject)
@@ -29,27 +31,15 @@ func TestSubjects(t *testing.T) {
 
 func TestNames(t *testing.T) {
 	require.NoError(t, CheckQueueName("Az09_-"))
-	require.NoError(t, CheckGroupName(strings.Repeat("x", MaxName)))
-	for _, name := range []string{"", "a.b", "a b", "*", ">", "é", strings.Repeat("x", MaxName+1)} {
+	require.NoError(t, CheckGroupName(strings.Repeat("x", names.Max)))
+	for _, name := range []string{"", "a.b", "a b", "*", ">", "é", strings.Repeat("x", names.Max+1)} {
 		require.ErrorIs(t, CheckQueueName(name), CodeBadName, name)
 	}
 }
 
-func TestCapturedSubjects(t *testing.T) {
-	for _, subject := range []string{"orders", "orders.*.eu", "orders.>", "hf", "hfx.>"} {
-		require.NoError(t, DefaultPrefix.CheckCapture(subject), subject)
+func TestSubjectsThatNATSOrHoldfastUseCannotBeCaptured(t *testing.T) {
+	for _, subject := range []string{"hf.x", "hf.*", "hf.>", "_INBOX.a", "$SYS.a"} {
+		require.ErrorIs(t, Settings{Subjects: &[]string{"fine", subject}}.Validate(DefaultPrefix), CodeBadSettings, subject)
 	}
-	for _, subject := range []string{"", "a..b", "a b", "*.a", ">", "a.>.b", "a.b*", "hf.x", "hf.*", "_INBOX.a", "$SYS.a", strings.Repeat("x", MaxSubject+1)} {
-		require.ErrorIs(t, DefaultPrefix.CheckCapture(subject), CodeBadSettings, subject)
-	}
-}
-
-func TestOverlap(t *testing.T) {
-	for pair, want := range map[[2]string]bool{
-		{"a", "a"}: true, {"a.*", "a.b"}: true, {"a.>", "a.b.c"}: true, {"a.*.c", "a.b.*"}: true,
-		{"a", "b"}: false, {"a", "a.>"}: false, {"a.*", "a.b.c"}: false, {"a.*.c", "a.b.d"}: false,
-	} {
-		require.Equal(t, want, Overlap(pair[0], pair[1]), pair)
-		require.Equal(t, want, Overlap(pair[1], pair[0]), pair)
-	}
+	require.NoError(t, Settings{Subjects: &[]string{"orders.>", "hf", "hfx.>"}}.Validate(DefaultPrefix))
 }

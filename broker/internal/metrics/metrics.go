@@ -10,7 +10,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/holdfast/holdfast/broker/internal/serve"
+	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/cluster/natsnet"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -22,7 +23,8 @@ type Sample struct {
 	Available bool
 	Status    wire.Status
 	Replicas  []storagemgr.ReplicaStats
-	Queues    serve.Stats
+	Queues    engine.Stats
+	API       natsapi.Stats
 	Peers     natsnet.Stats
 	// DiskFree is negative if it is not known.
 	DiskFree int64

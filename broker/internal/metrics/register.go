@@ -7,7 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/holdfast/holdfast/broker/internal/serve"
+	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -88,9 +89,7 @@ func oneOfEverything() Sample {
 			Partitions: []wire.PartitionStatus{{Replicas: make([]wire.ReplicaStatus, 1)}},
 		},
 		Replicas: make([]storagemgr.ReplicaStats, 1),
-		Queues: serve.Stats{
-			Refusals: map[wire.Code]uint64{wire.CodeBusy: 0},
-			Queues:   []serve.QueueStats{{Groups: make([]wire.GroupInfo, 1)}},
-		},
+		Queues:   engine.Stats{Queues: []engine.QueueStats{{Groups: make([]engine.GroupInfo, 1)}}},
+		API:      natsapi.Stats{Refusals: map[wire.Code]uint64{wire.CodeBusy: 0}},
 	}
 }

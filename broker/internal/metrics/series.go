@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"time"
 
-	"github.com/holdfast/holdfast/broker/internal/serve"
+	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/cluster/natsnet"
 	"github.com/holdfast/holdfast/internal/release"
@@ -31,7 +30,7 @@ func (s Sample) writeNode(w writer) {
 	for _, member := range s.Status.Nodes {
 		w.with("member", member.Name).flag("member_alive", member.Alive, "Whether this node hears a member's heartbeats.")
 		if member.Name == s.Status.Node {
-			w.flag("disk_full", member.DiskFull, "Whether the disk is down to its reserve.")
+			w.flag("disk_full", member.DiskFull, "Whether the disk is down to its reengine.")
 		}
 	}
 	w.counter("peer_sent_bytes", s.Peers.SentBytes, "Bytes sent to other nodes.")
@@ -83,41 +82,38 @@ func (s Sample) writeQueues(w writer) {
 	w.counter("puts", q.Puts, "Messages stored.")
 	w.counter("put_bytes", q.PutBytes, "Bytes of messages stored.")
 	w.counter("put_duplicates", q.Duplicates, "Puts recognised as repeats.")
-	for code, count := range q.Refusals {
+	for code, count := range s.API.Refusals {
 		w.with("reason", code.Error()).counter("put_refusals", count, "Puts, or batches of them, answered with an error.")
 	}
 	w.counter("deliveries", q.Deliveries, "Messages delivered.")
 	w.counter("redeliveries", q.Redeliveries, "Deliveries after a message's first.")
 	w.counter("confirms", q.Confirms, "Messages confirmed.")
 	w.counter("deaths", q.Deaths, "Messages that a group has given up on.")
-	w.counter("dropped_requests", q.Dropped, "Requests with a forbidden reply subject, and replies that NATS did not take.")
+	w.counter("dropped_requests", s.API.Dropped, "Requests with a forbidden reply subject, and replies that NATS did not take.")
 	w.counter("carried_bytes", q.CarriedBytes, "Bytes of old messages rewritten so that their segment can be reclaimed.")
 
-	queues := slices.SortedFunc(slices.Values(q.Queues), func(a, b serve.QueueStats) int {
+	queues := slices.SortedFunc(slices.Values(q.Queues), func(a, b engine.QueueStats) int {
 		return cmp.Or(cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.Name, b.Name))
 	})
-	// A queue can be listed twice while one of this node's terms gives way to the next.
-	written, groups := map[string]bool{}, 0
-	for _, queue := range queues {
-		if groups < maxGroups && !written[queue.Name] {
-			writeQueue(w.with("queue", queue.Name), queue)
-			written[queue.Name], groups = true, groups+len(queue.Groups)
-		}
+	written, groups := 0, 0
+	for ; written < len(queues) && groups < maxGroups; written++ {
+		writeQueue(w.with("queue", queues[written].Name), queues[written])
+		groups += len(queues[written].Groups)
 	}
-	w.gauge("queues_omitted", float64(len(queues)-len(written)), "Queues led here that have no series of their own, because there are too many.")
+	w.gauge("queues_omitted", float64(len(queues)-written), "Queues led here that have no series of their own, because there are too many.")
 }
 
-func writeQueue(queue writer, q serve.QueueStats) {
+func writeQueue(queue writer, q engine.QueueStats) {
 	queue.gauge("queue_messages", float64(q.Messages), "Messages kept.")
 	queue.gauge("queue_bytes", float64(q.Bytes), "Bytes of messages kept.")
-	queue.counter("queue_puts", q.LastSeq, "Messages ever stored in the queue.")
+	queue.counter("queue_puts", uint64(q.LastSeq), "Messages ever stored in the queue.")
 	for _, g := range q.Groups {
 		w := queue.with("group", g.Name)
 		w.gauge("group_backlog", float64(g.Ready+g.Delayed+g.InFlight+g.Blocked), "Messages that the group has neither confirmed nor given up on.")
 		w.gauge("group_ready", float64(g.Ready), "Messages that a fetch would get now.")
 		w.gauge("group_in_flight", float64(g.InFlight), "Messages delivered and not yet confirmed.")
 		w.gauge("group_dead", float64(g.Dead), "Dead messages.")
-		w.gauge("group_oldest_age_seconds", time.Duration(g.OldestAge).Seconds(), "Age of the oldest message in the backlog.")
+		w.gauge("group_oldest_age_seconds", g.OldestAge.Seconds(), "Age of the oldest message in the backlog.")
 		w.flag("group_paused", g.Paused, "Whether the group is paused.")
 	}
 }

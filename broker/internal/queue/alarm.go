@@ -56,19 +56,19 @@ func (h alarms) next() Instant {
 	return h[0].at
 }
 
-// turn is a message's place in a line.
-type turn struct {
+// dueItem is a message, and when it is due.
+type dueItem struct {
 	at  Instant
 	seq Seq
 }
 
-func (t turn) before(u turn) bool { return t.at < u.at || t.at == u.at && t.seq < u.seq }
+func (t dueItem) before(u dueItem) bool { return t.at < u.at || t.at == u.at && t.seq < u.seq }
 
-// line is a heap of turns. It is on every delivery's path, where container/heap
-// would allocate for each one.
-type line []turn
+// dueHeap has the earliest first. It is on every delivery's path, where container/heap
+// would allocate for each item.
+type dueHeap []dueItem
 
-func (l *line) push(t turn) {
+func (l *dueHeap) push(t dueItem) {
 	h := append(*l, t)
 	for i := len(h) - 1; i > 0 && h[i].before(h[(i-1)/2]); i = (i - 1) / 2 {
 		h[i], h[(i-1)/2] = h[(i-1)/2], h[i]
@@ -76,7 +76,7 @@ func (l *line) push(t turn) {
 	*l = h
 }
 
-func (l *line) pop() Seq {
+func (l *dueHeap) pop() Seq {
 	h := *l
 	first, last := h[0], len(h)-1
 	h[0], h = h[last], h[:last]

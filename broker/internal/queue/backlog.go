@@ -30,7 +30,7 @@ type chunk struct {
 func (c *chunk) entries(wanted bitmap) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		var e entry
-		for d := (decoder{rest: c.data}); d.more(); {
+		for d := decoderOf(c.data); d.More(); {
 			d.entry(&e)
 			if wanted.has(e.slot) && !yield(&e) {
 				return
@@ -54,7 +54,7 @@ func (u *unpacker) unpack(c *chunk) *[chunkSpan]entry {
 	if len(u.data) == 0 || &u.data[0] != &c.data[0] || len(u.data) > len(c.data) {
 		u.data, u.last = nil, entry{}
 	}
-	for d := (decoder{rest: c.data[len(u.data):]}); d.more(); {
+	for d := decoderOf(c.data[len(u.data):]); d.More(); {
 		d.entry(&u.last)
 		u.entries[u.last.slot] = u.last
 	}
@@ -115,12 +115,12 @@ func (b *backlog) add(seq Seq, e entry) {
 	(*encoder)(&c.data).entry(&b.last, &e)
 	c.live.set(e.slot)
 	c.encoded++
-	c.note(&e)
+	c.include(&e)
 	b.last, b.next = e, seq+1
 	b.count(&e, 1)
 }
 
-func (c *chunk) note(live *entry) {
+func (c *chunk) include(live *entry) {
 	c.oldest = min(c.oldest, live.Frame)
 	c.conditional = c.conditional || live.key != 0 || live.delay != 0
 }
@@ -144,12 +144,13 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 	case live == 0:
 		b.discard(c.number)
 	case c.encoded >= 16 && live*8 <= int(c.encoded):
-		b.repack(c, u) // so that a straggler does not keep its neighbours' entries
+		b.repack(c, u) // so that a few live messages do not keep all of the chunk's entries
 	case heldOldest:
 		was := c.oldest
 		c.oldest = noFrame
 		for slot := range c.live.slots() {
-			if c.oldest = min(c.oldest, entries[slot].Frame); c.oldest == was {
+			c.oldest = min(c.oldest, entries[slot].Frame)
+			if c.oldest == was {
 				break
 			}
 		}
@@ -165,7 +166,7 @@ func (b *backlog) repack(c *chunk, u *unpacker) {
 	for slot := range c.live.slots() {
 		e := &u.entries[slot]
 		data.entry(last, e)
-		c.note(e)
+		c.include(e)
 		last = e
 	}
 	c.data = data

@@ -62,9 +62,9 @@ func (e *encoder) item(it *item) {
 }
 
 func (d *decoder) item() item {
-	heading := d.byte()
-	it := item{kind: itemKind(heading & 0x0f), ordinal: d.number(), seq: d.seq()}
-	d.require(heading>>4 == itemVersion && it.seq < maxSeq/2)
+	heading := d.Byte()
+	it := item{kind: itemKind(heading & 0x0f), ordinal: d.Uvarint(), seq: d.seq()}
+	d.Require(heading>>4 == itemVersion && it.seq < maxSeq/2)
 	switch it.kind {
 	case itemMessage:
 		d.message(&it.message)
@@ -76,7 +76,7 @@ func (d *decoder) item() item {
 		it.ids = d.remembered(nil)
 	case itemEnd:
 	default:
-		d.fail()
+		d.Fail()
 	}
 	return it
 }
@@ -105,8 +105,8 @@ func (c *Capture) Exports() (exports []*Export) {
 
 // Piece is an item, less the message that it may need from the log.
 type Piece struct {
-	// Location is zero unless the item is a message.
-	Location
+	// Ref is zero unless the item is a message.
+	Ref
 	// Size is the message's, or else a bound on the item's.
 	Size int
 	item item
@@ -140,11 +140,6 @@ func (x *Export) Ahead() []Piece {
 	return x.ahead
 }
 
-// Straggler names the message of one of the pieces that Ahead returned.
-func (x *Export) Straggler(i int) Straggler {
-	return Straggler{x.ahead[i].Location, x.queue.id, x.ahead[i].item.seq}
-}
-
 // Advance passes the first n of the pieces that Ahead returned.
 func (x *Export) Advance(n int) { x.ahead = x.ahead[n:] }
 
@@ -159,19 +154,20 @@ func (x *Export) add(p Piece) {
 func (x *Export) chunk(c *chunk) {
 	x.ahead = slices.Grow(x.ahead, c.live.count())
 	for e := range c.entries(c.live) {
-		x.add(Piece{Location: e.Location, Size: int(e.size), item: item{kind: itemMessage, seq: c.number.seq(e.slot)}})
+		seq := c.number.seq(e.slot)
+		x.add(Piece{Ref: Ref{e.Location, x.queue.id, seq}, Size: int(e.size), item: item{kind: itemMessage, seq: seq}})
 	}
 	for _, g := range x.queue.groups {
 		if done := c.live.without(g.owed(c)); !done.empty() {
 			x.add(Piece{Size: len(g.Name) + 40, item: item{kind: itemDone, group: g.Name, seq: c.number.seq(0), slots: done}})
 		}
-		m := g.marks[c.number]
+		m := g.delivered[c.number]
 		for slot := range m.sent.or(m.noted).slots() {
 			seq := c.number.seq(slot)
 			n := g.noteOf(seq, m)
-			if n.standing == inFlight {
+			if n.phase == inFlight {
 				// The delivery that the backup cuts short does not count.
-				n = note{standing: returned, count: max(n.count, 1) - 1}
+				n = note{phase: returned, count: max(n.count, 1) - 1}
 			}
 			x.add(Piece{Size: len(g.Name) + len(n.reason), item: item{kind: itemNote, group: g.Name, seq: seq, note: n}})
 		}
@@ -187,16 +183,16 @@ type Item struct {
 
 // ReadItems checks and splits a series of what Piece.Append wrote.
 func ReadItems(data []byte) (items []Item, err error) {
-	for d := (decoder{rest: data}); d.more(); {
-		start := d.rest
+	for d := decoderOf(data); d.More(); {
+		start := d.Rest
 		if version := start[0] >> 4; version != itemVersion {
 			return nil, fmt.Errorf("the backup has format version %d, and this program reads version %d", version, itemVersion)
 		}
 		it := d.item()
-		if d.failed {
+		if d.Failed {
 			return nil, errors.New("an item of the backup is malformed")
 		}
-		checked := Item{encoded: start[:len(start)-len(d.rest)]}
+		checked := Item{encoded: start[:len(start)-len(d.Rest)]}
 		if it.kind == itemMessage {
 			checked.Message = new(it.message)
 		}
@@ -211,9 +207,9 @@ func (it Item) AppendRecord(buffer []byte, queue ID) []byte {
 }
 
 func (s *State) applyImport(d *decoder, at storagemgr.Address) Result {
-	q, it := s.queues[ID(d.number())], d.item()
+	q, it := s.queues[ID(d.Uvarint())], d.item()
 	switch {
-	case d.failed || q == nil || !q.Restoring:
+	case d.Failed || q == nil || !q.Restoring:
 		return Result{Outcome: NoQueue}
 	case it.ordinal <= q.imported:
 		return Result{Outcome: Duplicate}

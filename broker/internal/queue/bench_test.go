@@ -27,7 +27,7 @@ func BenchmarkReadyMessagesBehind(b *testing.B) {
 			r.putMany(c.count, c.message)
 			r.fetch("g", batch) // takes the key
 			require.Empty(b, r.fetch("g", batch))
-			heading := Batch{Time: r.now}
+			heading := PutBatch{Time: r.now}
 			for b.Loop() {
 				record := heading.AppendRecord(nil, testQueue)
 				for range batch {

@@ -77,7 +77,7 @@ func (e *encoder) bitmap(b bitmap) {
 
 func (d *decoder) bitmap() (b bitmap) {
 	for word := range b {
-		b[word] = ^d.number()
+		b[word] = ^d.Uvarint()
 	}
 	return b
 }
@@ -108,14 +108,14 @@ type selection struct {
 func (d *decoder) seqs(into []selection) []selection {
 	var end Seq
 	for {
-		length := Seq(d.upTo(chunkSpan))
+		length := Seq(d.UpTo(chunkSpan))
 		if length == 0 {
 			return into
 		}
 		first := end + d.seq()
 		end = first + length
 		number := first.chunk()
-		d.require(end <= maxSeq && (end-1).chunk() == number)
+		d.Require(end <= maxSeq && (end-1).chunk() == number)
 		slots := slotsFrom(number, first).without(slotsFrom(number, end))
 		if last := len(into) - 1; last >= 0 && into[last].number == number {
 			into[last].slots = into[last].slots.or(slots)

@@ -60,16 +60,16 @@ func (s *State) Occupancy(extents []storagemgr.Extent) []int64 {
 	return occupied
 }
 
-// Straggler is a kept message that holds old log in place.
-type Straggler struct {
+// Ref names a kept message, and says where it lay when it was looked up.
+type Ref struct {
 	Location
 	Queue ID
 	Seq   Seq
 }
 
-// Stragglers returns kept messages that lie in frames up to through, in order of
-// queue and seq. It stops at about limit bytes, so there may be more.
-func (s *State) Stragglers(through cluster.Index, limit int64) (found []Straggler) {
+// Pinning returns the kept messages that keep frames up to through from being reclaimed,
+// in order of queue and seq. It stops at about limit bytes, so there may be more.
+func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref) {
 	for _, id := range slices.Sorted(maps.Keys(s.queues)) {
 		chunks := s.queues[id].backlog.chunks
 		for i := 0; i < len(chunks) && limit > 0; i++ {
@@ -79,7 +79,7 @@ func (s *State) Stragglers(through cluster.Index, limit int64) (found []Straggle
 			}
 			for e := range c.entries(c.live) {
 				if e.Frame <= through && limit > 0 {
-					found = append(found, Straggler{e.Location, id, c.number.seq(e.slot)})
+					found = append(found, Ref{e.Location, id, c.number.seq(e.slot)})
 					limit -= e.stored()
 				}
 			}
@@ -101,14 +101,15 @@ func AppendCarried(record []byte, seq Seq, m *Message) []byte {
 }
 
 func (s *State) applyCarry(d *decoder, record storagemgr.Record) {
-	q := s.queues[ID(d.number())]
+	q := s.queues[ID(d.Uvarint())]
 	// moved is the chunk whose entries have been changed in the unpacker alone.
 	var moved *chunk
-	for d.more() {
+	for d.More() {
 		seq := d.seq()
-		to := Location{record.Address, uint32(len(record.Data) - len(d.rest))}
+		to := Location{record.Address, uint32(len(record.Data) - len(d.Rest))}
 		var m Message
-		if d.message(&m); d.failed || q == nil {
+		d.message(&m)
+		if d.Failed || q == nil {
 			continue
 		}
 		c := q.backlog.chunk(seq.chunk())
@@ -141,12 +142,13 @@ func (q *queue) keeps(seq Seq, frame cluster.Index) bool {
 // Abandon gives up a message whose frame is gone for good, so that it blocks no
 // key and holds no log. It does nothing, and returns false, if the message has been
 // removed or carried since it was looked up: then the frame was rightly reclaimed.
-func (p *Primary) Abandon(m Straggler) bool {
+func (p *Primary) Abandon(m Ref) bool {
 	if !p.state.queues[m.Queue].keeps(m.Seq, m.Frame) {
 		return false
 	}
-	p.journal.begin(stepAbandon, m.Queue)
-	p.journal.record.number(uint64(m.Seq))
-	p.journal.record.number(uint64(m.Frame))
+	p.progress.begin(stepAbandon, m.Queue)
+	p.progress.record.number(uint64(m.Seq))
+	p.progress.record.number(uint64(m.Frame))
+	p.hasWork = true
 	return true
 }

@@ -7,36 +7,61 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/cluster"
 )
 
 // A checkpoint is its magic, its version, and then blocks. Each block is its
 // length and its bytes, so neither side holds more than one at a time:
 //
-//	catalog revision, number of queues
+//	catalog revision, number of queues, feature level
 //	for each queue:
 //	    id, definition, next seq, imported, whole, the start of each group
-//	    the lists of chunks, IDs and producers, and for each group of done and marks
+//	    the queue's lists
+//	    for each group, its lists
 //
-// Equal states give equal bytes.
+// A list is a block with its tag and its length, and then blocks of items. An empty
+// list is left out, and a block with the tag zero follows the last. So a later level
+// adds state as a list with a new tag, or as a field at the end of a heading, and
+// every earlier checkpoint is still in this format.
+//
+// A state at level 1 is written as version 1, which has no feature level and no tags:
+// every list is there, in the order of the tags. Equal states give equal bytes.
 const (
 	checkpointMagic   = "hfqueues"
-	checkpointVersion = 1
+	checkpointVersion = 2
 
 	// blockItems is how many items of a list share a block.
 	blockItems = 1024
 )
 
+type listTag byte
+
+const endOfLists listTag = 0
+
+// A queue's lists.
+const (
+	listChunks listTag = iota + 1
+	listIDs
+	listProducers
+)
+
+// A group's lists.
+const (
+	listDone listTag = iota + 1
+	listDelivered
+)
+
 // Capture is a State as it was at one moment. It is safe to use while the State
 // goes on changing.
 type Capture struct {
+	level   cluster.Level
 	catalog Revision
 	queues  []*queue
 }
 
 // Capture copies the state, sharing the encoded entries and the remembered IDs.
 func (s *State) Capture() *Capture {
-	c := &Capture{catalog: s.catalog, queues: make([]*queue, 0, len(s.queues))}
+	c := &Capture{level: s.level, catalog: s.catalog, queues: make([]*queue, 0, len(s.queues))}
 	for _, q := range s.queues {
 		c.queues = append(c.queues, q.clone())
 	}
@@ -47,6 +72,7 @@ func (s *State) Capture() *Capture {
 // blockWriter gathers blocks into large writes, and keeps the first error.
 type blockWriter struct {
 	to      io.Writer
+	level   cluster.Level
 	block   encoder
 	pending encoder
 	written int64
@@ -55,7 +81,8 @@ type blockWriter struct {
 
 func (w *blockWriter) endBlock() {
 	w.pending.bytes(w.block)
-	if w.block = w.block[:0]; len(w.pending) >= 256<<10 {
+	w.block = w.block[:0]
+	if len(w.pending) >= 256<<10 {
 		w.flush()
 	}
 }
@@ -69,9 +96,20 @@ func (w *blockWriter) flush() {
 	w.pending = w.pending[:0]
 }
 
-// writeList writes a list's length in one block, and its items in as many more
-// as they need.
-func writeList[Item any](w *blockWriter, items []Item, write func(e *encoder, items []Item)) {
+func (w *blockWriter) endLists() {
+	if w.level > cluster.Level1 {
+		w.block.byte(byte(endOfLists))
+		w.endBlock()
+	}
+}
+
+func writeList[Item any](w *blockWriter, tag listTag, items []Item, write func(e *encoder, items []Item)) {
+	if w.level > cluster.Level1 {
+		if len(items) == 0 {
+			return
+		}
+		w.block.byte(byte(tag))
+	}
 	w.block.count(len(items))
 	w.endBlock()
 	for some := range slices.Chunk(items, blockItems) {
@@ -82,9 +120,15 @@ func writeList[Item any](w *blockWriter, items []Item, write func(e *encoder, it
 
 // WriteTo writes the capture as a checkpoint.
 func (c *Capture) WriteTo(to io.Writer) (int64, error) {
-	w := &blockWriter{to: to, pending: append(encoder(checkpointMagic), checkpointVersion)}
+	w := &blockWriter{to: to, level: c.level, pending: encoder(checkpointMagic)}
 	w.block.number(uint64(c.catalog))
 	w.block.count(len(c.queues))
+	if c.level == cluster.Level1 {
+		w.pending.byte(level1Checkpoint)
+	} else {
+		w.pending.byte(checkpointVersion)
+		w.block.number(uint64(c.level))
+	}
 	w.endBlock()
 	for _, q := range c.queues {
 		if w.err == nil {
@@ -97,7 +141,7 @@ func (c *Capture) WriteTo(to io.Writer) (int64, error) {
 
 func (w *blockWriter) queue(q *queue) {
 	w.block.number(uint64(q.id))
-	w.block.definition(&q.Definition)
+	w.block.definition(w.level, &q.Definition)
 	w.block.number(uint64(q.backlog.next))
 	w.block.number(q.imported)
 	w.block.flag(q.whole)
@@ -106,47 +150,52 @@ func (w *blockWriter) queue(q *queue) {
 	}
 	w.endBlock()
 
-	writeList(w, q.backlog.chunks, func(e *encoder, chunks []chunk) {
+	writeList(w, listChunks, q.backlog.chunks, func(e *encoder, chunks []chunk) {
 		for i := range chunks {
 			e.number(uint64(chunks[i].number))
 			e.bitmap(chunks[i].live)
 			e.bytes(chunks[i].data)
 		}
 	})
-	writeList(w, q.window.recent, (*encoder).remembered)
-	ids := slices.SortedFunc(maps.Keys(q.producers.known), func(a, b wire.ProducerID) int { return bytes.Compare(a[:], b[:]) })
-	writeList(w, ids, func(e *encoder, ids []wire.ProducerID) {
+	writeList(w, listIDs, q.window.recent, (*encoder).remembered)
+	ids := slices.SortedFunc(maps.Keys(q.producers.known), func(a, b ProducerID) int { return bytes.Compare(a[:], b[:]) })
+	writeList(w, listProducers, ids, func(e *encoder, ids []ProducerID) {
 		for _, id := range ids {
-			e.producer(id, q.producers.known[id])
+			e.producer(w.level, id, q.producers.known[id])
 		}
 	})
+	w.endLists()
 	for _, g := range q.groups {
 		w.group(g)
 	}
 }
 
-func (e *encoder) producer(id wire.ProducerID, p producer) {
+func (e *encoder) producer(level cluster.Level, id ProducerID, p producer) {
 	e.raw(id[:])
 	e.number(p.next)
 	e.flag(p.refused)
 	e.number(uint64(p.heard))
-	e.count(len(p.answers))
-	for _, a := range p.answers {
-		e.number(a.first)
-		e.bytes(a.reply)
+	e.count(len(p.recent))
+	for _, past := range p.recent {
+		e.number(past.first)
+		if level == cluster.Level1 {
+			e.level1Runs(past.runs)
+		} else {
+			e.runs(past.runs)
+		}
 	}
 }
 
 func (w *blockWriter) group(g *group) {
-	writeList(w, slices.Sorted(maps.Keys(g.done)), func(e *encoder, numbers []chunkNumber) {
+	writeList(w, listDone, slices.Sorted(maps.Keys(g.done)), func(e *encoder, numbers []chunkNumber) {
 		for _, n := range numbers {
 			e.number(uint64(n))
 			e.bitmap(g.done[n])
 		}
 	})
-	writeList(w, slices.Sorted(maps.Keys(g.marks)), func(e *encoder, numbers []chunkNumber) {
+	writeList(w, listDelivered, slices.Sorted(maps.Keys(g.delivered)), func(e *encoder, numbers []chunkNumber) {
 		for _, n := range numbers {
-			m := g.marks[n]
+			m := g.delivered[n]
 			e.number(uint64(n))
 			e.bitmap(m.sent)
 			e.number(uint64(m.deadline))
@@ -156,4 +205,5 @@ func (w *blockWriter) group(g *group) {
 			}
 		}
 	})
+	w.endLists()
 }

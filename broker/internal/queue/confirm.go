@@ -5,8 +5,7 @@ import (
 	"math"
 	"slices"
 	"strings"
-
-	"github.com/holdfast/holdfast/internal/wire"
+	"time"
 )
 
 // Why a message is dead, unless its consumer gave a reason.
@@ -17,9 +16,36 @@ const (
 	ReasonLimit      = "max_deliveries: the limit was lowered"
 )
 
+// Action is what a consumer says of a delivery.
+type Action uint8
+
+// The actions. All but ActionAck do nothing for a superseded delivery.
+const (
+	// ActionAck says that the message is done with.
+	ActionAck Action = iota + 1
+	// ActionNak asks for it again after Delay, or if that is zero after the group's back-off.
+	ActionNak
+	// ActionProgress asks for another ack_wait.
+	ActionProgress
+	// ActionTerm makes it dead at once, with Reason.
+	ActionTerm
+	// ActionRelease gives back a message that was never looked at. It is offered
+	// again at once, in its old place, and this delivery is not counted.
+	ActionRelease
+)
+
+// Confirm is a consumer's answer to one delivery.
+type Confirm struct {
+	Action  Action
+	Seq     Seq
+	Attempt Attempt
+	Delay   time.Duration
+	Reason  string
+}
+
 // Attempt tells one delivery of a message from the others. It holds its
-// primary's tag, the delivery's count, and the serial of its parcel. The serial is
-// exact but dies with the primary; a successor goes by the count.
+// primary's tag, the delivery's count, and the serial of its batch. The serial is
+// exact, but only that primary knows it; a successor goes by the count.
 type Attempt uint64
 
 func (p *Primary) attempt(t try) Attempt {
@@ -32,7 +58,8 @@ func (a Attempt) serial() uint32 { return uint32(a) }
 
 // current returns the latest delivery of a pending message, if that is the attempt.
 func (d *dispatcher) current(seq Seq, attempt Attempt) (t try, flying, current bool) {
-	if t, flying = d.flights[seq]; !flying {
+	t, flying = d.flights[seq]
+	if !flying {
 		if d.lookup(seq) == nil {
 			return try{}, false, false
 		}
@@ -41,7 +68,7 @@ func (d *dispatcher) current(seq Seq, attempt Attempt) (t try, flying, current b
 	if ours := attempt.tag() == d.primary.tag; ours || t.serial != 0 {
 		return t, flying, ours && t.serial != 0 && attempt.serial() == t.serial
 	}
-	// The attempt may be one that the last primary did not live to record.
+	// The attempt may be one that the last primary sent but never recorded.
 	current = attempt.count() > 0 && attempt.count() >= min(t.count, math.MaxUint16)
 	t.count = max(t.count, attempt.count())
 	return t, flying, current
@@ -59,68 +86,68 @@ func (p *Primary) Consumer(queue ID, name string, id GroupID) (Consumer, error) 
 	return Consumer{d}, err
 }
 
-// Confirm acts on a consumer's word. If it returns true, the next Step has a
-// record, and the word has taken effect once that is committed.
-func (c Consumer) Confirm(word wire.Confirm, now Instant) (taken bool) {
-	d, seq, attempt := c.d, Seq(word.Seq), Attempt(word.Attempt)
+// Confirm acts on a consumer's answer. If it returns true, the next Step has a
+// record, and the answer has taken effect once that is committed.
+func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {
+	d, seq, attempt := c.d, confirm.Seq, confirm.Attempt
 	if seq == 0 || seq >= d.queue.backlog.next {
 		return false
 	}
-	if word.Action == wire.ActionAck {
+	if confirm.Action == ActionAck {
 		if _, flying := d.flights[seq]; !flying && d.lookup(seq) != nil {
 			d.hold(seq, d.history(seq), now)
 		}
-		d.primary.journal.add(step{kind: stepConfirm, queue: d.queue.id, group: d.group.ID}, seq)
+		d.primary.progress.add(step{kind: stepConfirm, queue: d.queue.id, group: d.group.ID}, seq)
 		return true
 	}
-	if word.Action == wire.ActionRelease {
+	if confirm.Action == ActionRelease {
 		return d.release(seq, attempt, now, now)
 	}
 	t, flying, current := d.current(seq, attempt)
 	if !current || flying && t.answered {
-		// A repeated +TERM is answered, in case the first answer was lost. So may the
-		// first record have been.
+		// A repeated ActionTerm is taken again, since the reply to the first may have been
+		// lost, or its record may have.
 		switch {
-		case word.Action != wire.ActionTerm:
+		case confirm.Action != ActionTerm:
 			return false
 		case current:
-			d.record(seq, note{standing: dead, count: t.count, time: now, reason: reasonOf(word)})
-		case d.group.notes[seq].standing == dead:
+			d.record(seq, note{phase: dead, count: t.count, time: now, reason: reasonOf(confirm)})
+		case d.group.notes[seq].phase == dead:
 			d.primary.Flush()
 		default:
 			return false
 		}
 		return true
 	}
-	switch word.Action {
-	case wire.ActionTerm:
-		d.kill(seq, t, reasonOf(word), now)
-	case wire.ActionNak:
-		wait := word.Delay
+	switch confirm.Action {
+	case ActionTerm:
+		d.kill(seq, t, reasonOf(confirm), now)
+	case ActionNak:
+		wait := confirm.Delay
 		if wait == 0 {
 			wait = d.group.backoff(t.count)
 		}
 		t.answered = true
 		d.fail(seq, t, now.Add(wait), ReasonRefused, now)
-	case wire.ActionProgress:
+	case ActionProgress:
 		if t.answered || !flying && len(d.flights) >= d.group.MaxUnconfirmed {
 			return false
 		}
 		t.until = now.Add(d.group.AckWait)
-		d.fly(seq, t)
-		d.record(seq, note{standing: inFlight, count: t.count, time: t.until})
-		d.rouse()
+		d.setInFlight(seq, t)
+		d.record(seq, note{phase: inFlight, count: t.count, time: t.until})
+		d.markDue()
 	default:
 		return false
 	}
 	return true
 }
 
-func reasonOf(term wire.Confirm) string {
-	return cmp.Or(strings.ToValidUTF8(term.Reason, "\ufffd"), ReasonTerminated)
+func reasonOf(confirm Confirm) string {
+	return cmp.Or(strings.ToValidUTF8(confirm.Reason, "\ufffd"), ReasonTerminated)
 }
 
-// Bounce takes back, uncounted, the deliveries from first to last of the parcel
+// Bounce takes back, uncounted, the deliveries from first to last of the batch
 // that an attempt belongs to. They reached nobody.
 func (c Consumer) Bounce(first, last Seq, attempt Attempt, now Instant) {
 	if first == last {

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/holdfast/holdfast/internal/wire"
 )
 
 // resume has the primary go passive and active again, as after a handover that failed.
@@ -40,16 +38,16 @@ func TestARepeatedTermIsAnsweredOnlyOnceTheMessageIsDead(t *testing.T) {
 	r := newRig(t, nil)
 	r.put("a")
 	d := r.fetch("g", 1)[0]
-	word := wire.Confirm{Action: wire.ActionTerm, Seq: uint64(d.Seq), Attempt: uint64(d.Attempt), Reason: "poison"}
-	require.True(t, r.consumer("g").Confirm(word, r.now))
+	confirm := Confirm{Action: ActionTerm, Seq: d.Seq, Attempt: d.Attempt, Reason: "poison"}
+	require.True(t, r.consumer("g").Confirm(confirm, r.now))
 	require.Equal(t, 1, r.primary.Step(r.now).Deaths) // the log refuses this record
 
 	for range 2 {
-		require.True(t, r.consumer("g").Confirm(word, r.now))
+		require.True(t, r.consumer("g").Confirm(confirm, r.now))
 		r.commit(r.primary.Step(r.now).Record)
 		dead, err := r.replica.List(testQueue, Filter{Group: "g", Dead: true, Limit: 10})
 		require.NoError(t, err)
-		require.Equal(t, []Listed{{d.Location, 1, 1, "poison"}}, dead)
+		require.Equal(t, []Listed{{Ref{d.Location, testQueue, 1}, 1, 1, "poison"}}, dead)
 	}
 }
 
@@ -63,12 +61,57 @@ func TestAckWaitDoesNotRunWhileADeliveryWaitsForItsCommit(t *testing.T) {
 	r.now = r.now.Add(9 * time.Second) // the replicas are away
 	require.Zero(t, r.primary.Step(r.now).Deaths, "the message has died unsent")
 	r.commit(record)
-	r.primary.Sending(work.Parcels[0], r.now)
+	r.primary.Sent(&work.Batches[0], r.now)
 
 	r.pass(time.Second - time.Millisecond)
 	require.Zero(t, r.summary().Tallies[0].Dead)
 	r.pass(time.Millisecond)
 	require.Equal(t, int64(1), r.summary().Tallies[0].Dead)
+}
+
+func TestAckWaitDoesNotRunWhileADeliveryWaitsForTheDisk(t *testing.T) {
+	r := newRig(t, nil)
+	r.put("a")
+	require.NoError(t, r.primary.Fetch(testQueue, "g", Fetch{Batch: 1, MaxBytes: 100, Deadline: r.now}))
+	work := r.primary.Step(r.now)
+	r.commit(work.Record)
+
+	r.pass(time.Hour)
+	require.Empty(t, r.fetch("g", 1), "the message is offered again before it has been sent once")
+	r.primary.Sent(&work.Batches[0], r.now)
+	r.pass(10*time.Second - time.Millisecond)
+	require.Empty(t, r.fetch("g", 1))
+	r.pass(time.Millisecond)
+	require.Len(t, r.fetch("g", 1), 1)
+}
+
+func TestFetchesAreRefusedWhileTooManyAnswersAreUnsent(t *testing.T) {
+	r := newRig(t, nil)
+	var unsent []DeliveryBatch
+	for r.primary.Fetch(testQueue, "g", Fetch{Batch: 1, Deadline: r.now}) == nil {
+		unsent = append(unsent, r.primary.Step(r.now).Batches...)
+		require.Less(t, len(unsent), 2*MaxWaitingFetches)
+	}
+	for i := range unsent {
+		r.primary.Sent(&unsent[i], r.now)
+	}
+	require.Empty(t, r.fetch("g", 1))
+	require.Zero(t, r.primary.fetches)
+}
+
+func TestAnUnreadableBatchOfARemovedGroupIsStillAnswered(t *testing.T) {
+	r := newRig(t, func(def *Definition) { def.Groups = append(def.Groups, testGroup(2, "h")) })
+	r.put("a")
+	require.NoError(t, r.primary.Fetch(testQueue, "h", Fetch{Batch: 1, MaxBytes: 100, Deadline: r.now}))
+	batch := r.primary.Step(r.now).Batches[0]
+	r.redefine(func(def *Definition) { def.Groups = def.Groups[:1] })
+	r.primary.Unreadable(&batch, 0, r.now)
+	r.primary.Sent(&batch, r.now)
+
+	again := r.settle()
+	require.Len(t, again, 1)
+	require.ErrorIs(t, again[0].Err, ErrNoGroup)
+	require.Zero(t, r.primary.fetches)
 }
 
 func TestAClockThatStepsBackStrandsNoMessage(t *testing.T) {

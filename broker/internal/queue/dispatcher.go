@@ -8,7 +8,7 @@ import (
 // try is the primary's account of a message's latest delivery to one group.
 type try struct {
 	count uint32
-	// serial is that of the parcel, or zero if an earlier primary sent it.
+	// serial is that of the batch, or zero if an earlier primary sent it.
 	serial uint32
 	// until is the deadline while the message is in flight, and then the end of
 	// its back-off.
@@ -30,19 +30,21 @@ type dispatcher struct {
 	group   *group
 
 	waiting []Fetch
-	// impatient is no later than any waiting fetch's deadline.
-	impatient Instant
+	// unsent has the serials of the batches for which Sent is yet to be called.
+	unsent map[uint32]struct{}
+	// firstDeadline is no later than any waiting fetch's deadline.
+	firstDeadline Instant
 
 	cursor  Seq
-	ready   line
-	delayed line
+	ready   dueHeap
+	delayed dueHeap
 	// holders has each key's oldest pending message, and blocked those behind it.
 	holders map[Key]Seq
 	blocked map[Key][]Seq
 	// freed has the keys whose holders are no longer pending.
 	freed []Key
-	// parked counts the messages in blocked.
-	parked int
+	// blockedCount counts the messages in blocked.
+	blockedCount int
 
 	flights map[Seq]try
 	// overdue is no later than any flight's deadline.
@@ -52,7 +54,7 @@ type dispatcher struct {
 
 	damage damage
 	alarm  alarm
-	roused bool
+	due    bool
 }
 
 // dispatcher returns g's dispatcher. A new one takes over what the log shows to be
@@ -63,38 +65,38 @@ func (p *Primary) dispatcher(q *queue, g *group) *dispatcher {
 	}
 	d := &dispatcher{primary: p, queue: q, group: g, cursor: g.start}
 	d.alarm.dispatcher, g.dispatcher = d, d
-	for n, m := range g.marks {
+	for n, m := range g.delivered {
 		for slot := range m.sent.slots() {
-			d.fly(n.seq(slot), try{count: 1, until: m.deadline})
+			d.setInFlight(n.seq(slot), try{count: 1, until: m.deadline})
 		}
 	}
 	for seq, n := range g.notes {
-		if n.standing == inFlight {
-			d.fly(seq, try{count: n.count, until: n.time})
+		if n.phase == inFlight {
+			d.setInFlight(seq, try{count: n.count, until: n.time})
 		}
 	}
 	return d
 }
 
-// rouse has the next Step run d.
-func (d *dispatcher) rouse() {
-	if !d.roused {
-		d.roused, d.primary.stirred = true, true
-		d.primary.roused = append(d.primary.roused, d)
+// markDue makes the next Step run d.
+func (d *dispatcher) markDue() {
+	if !d.due {
+		d.due, d.primary.hasWork = true, true
+		d.primary.due = append(d.primary.due, d)
 	}
 }
 
 // rewind starts the cursor again from the oldest message.
 func (d *dispatcher) rewind() {
 	d.cursor, d.ready, d.delayed = d.group.start, nil, nil
-	d.holders, d.blocked, d.freed, d.parked = nil, nil, nil, 0
-	d.rouse()
+	d.holders, d.blocked, d.freed, d.blockedCount = nil, nil, nil, 0
+	d.markDue()
 }
 
 // settled hears, in the middle of Apply, that some messages are no longer pending.
 func (d *dispatcher) settled(c *chunk, slots bitmap) {
 	if len(d.waiting) > 0 && len(d.flights) >= d.group.MaxUnconfirmed {
-		d.rouse()
+		d.markDue()
 	}
 	for slot := range slots.slots() {
 		seq := c.number.seq(slot)
@@ -104,19 +106,19 @@ func (d *dispatcher) settled(c *chunk, slots bitmap) {
 			if key := d.queue.unpacker.unpack(c)[slot].key; key != 0 && d.holders[key] == seq {
 				// A message can be settled twice, dead and then confirmed, but frees its key once.
 				d.holders[key], d.freed = 0, append(d.freed, key)
-				d.rouse()
+				d.markDue()
 			}
 		}
 	}
-	if d.cluttered() {
-		d.rouse()
+	if d.mostlyGone() {
+		d.markDue()
 	}
 }
 
-// cluttered reports whether most of what waits behind the cursor is gone, as
+// mostlyGone reports whether most of what waits behind the cursor is gone, as
 // happens when delayed or blocked messages expire.
-func (d *dispatcher) cluttered() bool {
-	return int64(len(d.ready)+len(d.delayed)+d.parked) > 2*d.group.owedCount+4*chunkSpan
+func (d *dispatcher) mostlyGone() bool {
+	return int64(len(d.ready)+len(d.delayed)+d.blockedCount) > 2*d.group.owedCount+4*chunkSpan
 }
 
 // lookup returns a pending message's entry, valid until the next, or nil.
@@ -137,11 +139,11 @@ func (d *dispatcher) history(seq Seq) try {
 	return try{count: n.count, until: n.time}
 }
 
-func (d *dispatcher) fly(seq Seq, t try) {
+func (d *dispatcher) setInFlight(seq Seq, t try) {
 	if len(d.flights) == 0 || t.until < d.overdue {
 		d.overdue = t.until
 	}
-	store(&d.flights, seq, t)
+	setKey(&d.flights, seq, t)
 	delete(d.tries, seq)
 }
 
@@ -151,9 +153,9 @@ func (d *dispatcher) place(seq Seq, e *entry, now Instant) {
 		return
 	}
 	if due := max(e.due(), d.history(seq).until); due > now {
-		d.delayed.push(turn{due, seq})
+		d.delayed.push(dueItem{due, seq})
 	} else {
-		d.ready.push(turn{seq: seq})
+		d.ready.push(dueItem{seq: seq})
 	}
 }
 
@@ -176,11 +178,11 @@ func (d *dispatcher) scan(now Instant) bool {
 		seq, e := c.number.seq(slot), &entries[slot]
 		if e.key != 0 {
 			if _, held := d.holders[e.key]; held {
-				store(&d.blocked, e.key, append(d.blocked[e.key], seq))
-				d.parked++
+				setKey(&d.blocked, e.key, append(d.blocked[e.key], seq))
+				d.blockedCount++
 				continue
 			}
-			store(&d.holders, e.key, seq)
+			setKey(&d.holders, e.key, seq)
 		}
 		d.place(seq, e, now)
 	}
@@ -193,17 +195,18 @@ func (d *dispatcher) unblock(now Instant) {
 		behind := d.blocked[key]
 		var e *entry
 		for ; e == nil && len(behind) > 0; behind = behind[1:] {
-			d.parked--
-			if e = d.lookup(behind[0]); e != nil {
+			d.blockedCount--
+			e = d.lookup(behind[0])
+			if e != nil {
 				d.holders[key] = behind[0]
 				d.place(behind[0], e, now)
 			}
 		}
 		if e == nil {
-			erase(&d.holders, key)
+			deleteKey(&d.holders, key)
 		}
 		if len(behind) == 0 {
-			erase(&d.blocked, key)
+			deleteKey(&d.blocked, key)
 		} else {
 			d.blocked[key] = behind
 		}
@@ -213,17 +216,17 @@ func (d *dispatcher) unblock(now Instant) {
 
 // run does all that is due for the group, as far as the Step's allowance goes.
 func (d *dispatcher) run(now Instant) {
-	if d.cluttered() {
+	if d.mostlyGone() {
 		d.rewind()
 	}
 	d.unblock(now)
 	d.timeOut(now)
 	if d.serve(now) {
-		if d.impatient <= now {
-			d.turnAway(func(fetch Fetch) bool { return fetch.Deadline <= now })
+		if d.firstDeadline <= now {
+			d.endEmpty(func(fetch Fetch) bool { return fetch.Deadline <= now })
 		}
 	} else {
-		d.rouse()
+		d.markDue()
 	}
 
 	next := Never
@@ -233,7 +236,7 @@ func (d *dispatcher) run(now Instant) {
 		d.flights, d.tries = nil, nil // maps never shrink
 	}
 	if len(d.waiting) > 0 {
-		next = min(next, d.impatient)
+		next = min(next, d.firstDeadline)
 		if len(d.delayed) > 0 && d.delayed[0].at > now {
 			next = min(next, d.delayed[0].at)
 		}
@@ -254,6 +257,11 @@ func (d *dispatcher) timeOut(now Instant) {
 	var late []Seq
 	earliest := Never
 	for seq, t := range d.flights {
+		if _, unsent := d.unsent[t.serial]; unsent && t.until <= now {
+			// A slow commit or a slow disk must not use up a delivery.
+			t.until = now.Add(d.group.AckWait)
+			d.flights[seq] = t
+		}
 		if t.until <= now {
 			late = append(late, seq)
 		} else {
@@ -270,7 +278,7 @@ func (d *dispatcher) timeOut(now Instant) {
 
 // fail ends a delivery that counts against the message.
 func (d *dispatcher) fail(seq Seq, t try, due Instant, reason string, now Instant) {
-	if d.group.spent(t.count) {
+	if d.group.outOfDeliveries(t.count) {
 		d.kill(seq, t, reason, now)
 	} else {
 		d.takeBack(seq, t, due, now)
@@ -279,21 +287,22 @@ func (d *dispatcher) fail(seq Seq, t try, due Instant, reason string, now Instan
 
 // takeBack makes a message that was delivered due again.
 func (d *dispatcher) takeBack(seq Seq, t try, due, now Instant) {
-	if t.until = due; due <= now {
+	t.until = due
+	if due <= now {
 		t.until = 0
 	}
 	delete(d.flights, seq)
-	store(&d.tries, seq, t)
-	d.record(seq, note{standing: returned, count: t.count, time: t.until})
+	setKey(&d.tries, seq, t)
+	d.record(seq, note{phase: returned, count: t.count, time: t.until})
 	if e := d.lookup(seq); e != nil && seq < d.cursor && (e.key == 0 || d.holders[e.key] == seq) {
 		d.place(seq, e, now)
 	}
-	d.rouse()
+	d.markDue()
 }
 
 // kill asks the log for a message's death.
 func (d *dispatcher) kill(seq Seq, t try, reason string, now Instant) {
-	d.record(seq, note{standing: dead, count: t.count, time: now, reason: reason})
+	d.record(seq, note{phase: dead, count: t.count, time: now, reason: reason})
 	d.primary.deaths++
 	d.hold(seq, t, now)
 }
@@ -305,10 +314,10 @@ const holdTime = 12 * time.Second
 // its way. If that record is lost, the message times out like any other.
 func (d *dispatcher) hold(seq Seq, t try, now Instant) {
 	t.until, t.answered = now.Add(holdTime), true
-	d.fly(seq, t)
-	d.rouse()
+	d.setInFlight(seq, t)
+	d.markDue()
 }
 
 func (d *dispatcher) record(seq Seq, n note) {
-	d.primary.journal.add(step{stepNote, d.queue.id, d.group.ID, n}, seq)
+	d.primary.progress.add(step{stepNote, d.queue.id, d.group.ID, n}, seq)
 }

@@ -18,8 +18,7 @@
 // # Records
 //
 // Integers are unsigned varints unless a width is given, and strings carry their
-// length. The first byte holds the format version in its upper half and the
-// record's kind in its lower half.
+// length. The first byte is the record's kind.
 //
 //	put       queue, has ID:1, [ID:16], time:8, content
 //	batch     queue, producer:16, strict:1, first, settled, time:8, { has ID:1, [ID:16], content }...
@@ -28,8 +27,20 @@
 //	define    queue, catalog revision, definition
 //	drop      queue, catalog revision
 //	purge     queue
-//	revive    queue, group:8, fate:1, all:1, seqs
+//	fate      queue, group:8, fate:1, all:1, seqs
 //	import    queue, item
+//	raise     feature level
 //
-//	content   flags:1, [key:8], [delay], [subject], [headers], body
+//	content   flags, [key:8], [delay], [subject], [headers], body
+//
+// # Feature levels
+//
+// A log starts at level 1, and a raise record takes it higher. Whatever a level adds
+// or changes, a corrected rule included, applies only from that record on. So a log
+// means the same to every build that can read it.
+//
+// None of these needs a new format: a field of a message takes the next flag, a setting
+// a new JSON name, a decision a new kind of step, and any other field goes at the end
+// of its record, where it may be absent. Each is written only once the log is at the
+// level that brought it in.
 package queue

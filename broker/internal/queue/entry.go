@@ -84,12 +84,12 @@ func (e *encoder) jump(last, next *entry) {
 }
 
 func (d *decoder) jump(e *entry) {
-	both := d.number()
+	both := d.Uvarint()
 	switch step, offset := both&farFrame, uint32(both>>2); step {
 	case 0:
 		e.Offset = e.following() + offset
 	case farFrame:
-		e.Frame, e.Offset = e.Frame+cluster.Index(d.signed()), offset
+		e.Frame, e.Offset = e.Frame+cluster.Index(d.Varint()), offset
 	default:
 		e.Frame, e.Offset = e.Frame+cluster.Index(step), offset
 	}
@@ -143,10 +143,10 @@ func (e *encoder) entry(last, next *entry) {
 
 // entry turns e into the entry after it.
 func (d *decoder) entry(e *entry) {
-	flags := d.byte()
+	flags := d.Byte()
 	e.slot++
 	if flags&entrySkips != 0 {
-		e.slot = d.byte()
+		e.slot = d.Byte()
 	}
 	overhead := e.overhead()
 	switch flags & entryPlace {
@@ -162,22 +162,23 @@ func (d *decoder) entry(e *entry) {
 		e.Length, e.Part = d.tally(), d.tally()
 	}
 	if flags&entrySize != 0 {
-		e.size += uint32(d.signed())
+		e.size += uint32(d.Varint())
 	}
 	if flags&entryOverhead != 0 {
 		overhead = d.tally()
 	}
-	if e.subject = overhead; e.Part == 0 {
+	e.subject = overhead
+	if e.Part == 0 {
 		e.Length, e.subject = e.size+overhead, 0
 	}
 	if flags&entryTime != 0 {
-		e.time += millis(d.signed())
+		e.time += millis(d.Varint())
 	}
 	e.key = 0
 	if flags&entryKey != 0 {
-		e.key = Key(d.fixed())
+		e.key = Key(d.Fixed())
 	}
 	if flags&entryDelay != 0 {
-		e.delay = millis(d.upTo(uint64(maxMillis)))
+		e.delay = millis(d.UpTo(uint64(maxMillis)))
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -27,7 +28,7 @@ func exercise(t *testing.T, s *State) {
 			require.NoError(t, err)
 		}
 	}
-	s.Stragglers(noFrame, 1<<20)
+	s.Pinning(noFrame, 1<<20)
 	checkpoint := checkpointOf(t, s)
 	restored, err := Restore(bytes.NewReader(checkpoint))
 	require.NoError(t, err)
@@ -35,12 +36,12 @@ func exercise(t *testing.T, s *State) {
 }
 
 func FuzzRecord(f *testing.F) {
-	r := eventful(f)
+	r := eventful(f, cluster.NewestLevel)
 	checkpoint := checkpointOf(f, r.state)
 	for _, record := range r.log {
 		f.Add(record, uint32(5))
 	}
-	for _, record := range [][]byte{PurgeRecord(testQueue), DropRecord(testQueue, 9), ReviveRecord(testQueue, 1, Retry, []Seq{2})} {
+	for _, record := range [][]byte{DefineRecord(cluster.Level1, testQueue, 9, r.def), PurgeRecord(testQueue), DropRecord(testQueue, 9), FateRecord(testQueue, 1, Retry, []Seq{2})} {
 		f.Add(record, uint32(0))
 	}
 	f.Fuzz(func(t *testing.T, record []byte, part uint32) {
@@ -55,7 +56,8 @@ func FuzzRecord(f *testing.F) {
 
 func FuzzCheckpoint(f *testing.F) {
 	f.Add(checkpointOf(f, NewState()))
-	f.Add(checkpointOf(f, eventful(f).state))
+	f.Add(checkpointOf(f, eventful(f, cluster.Level1).state))
+	f.Add(checkpointOf(f, eventful(f, cluster.NewestLevel).state))
 	f.Fuzz(func(t *testing.T, checkpoint []byte) {
 		if s, err := Restore(bytes.NewReader(checkpoint)); err == nil {
 			exercise(t, s)
@@ -65,7 +67,7 @@ func FuzzCheckpoint(f *testing.F) {
 
 // A backup comes from a client, so whatever passes ReadItems must be safe to apply.
 func FuzzBackupItems(f *testing.F) {
-	f.Add(eventful(f).export())
+	f.Add(eventful(f, cluster.NewestLevel).export())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		items, err := ReadItems(data)
 		if err != nil {

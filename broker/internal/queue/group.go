@@ -2,27 +2,27 @@ package queue
 
 import "maps"
 
-// standing is where a message that was delivered stands with one group.
-type standing byte
+// phase is what has become of a message since its latest delivery to one group.
+type phase byte
 
 const (
-	inFlight standing = iota
+	inFlight phase = iota
 	returned
 	dead
 )
 
 // note is the log's account of one message's deliveries to one group.
 type note struct {
-	standing standing
-	count    uint32
+	phase phase
+	count uint32
 	// time is the deadline of a message in flight, the end of a returned one's
 	// back-off, or a dead one's time of death.
 	time   Instant
 	reason string
 }
 
-// marks says which of a chunk's messages a group has been sent and still owes.
-type marks struct {
+// delivered says which of a chunk's messages a group has been sent and still owes.
+type delivered struct {
 	// sent holds those in flight for the first time, which is nearly all of them.
 	// They have no notes, and share the latest of their deadlines.
 	sent     bitmap
@@ -38,9 +38,9 @@ type group struct {
 	GroupDefinition
 	start Seq
 	// done holds what this group has confirmed and another has not.
-	done  map[chunkNumber]bitmap
-	marks map[chunkNumber]marks
-	notes map[Seq]note
+	done      map[chunkNumber]bitmap
+	delivered map[chunkNumber]delivered
+	notes     map[Seq]note
 
 	owedCount int64 // the dead too
 	deadCount int64
@@ -52,17 +52,18 @@ type group struct {
 	dispatcher *dispatcher
 }
 
-// store sets a key in a map that may be nil.
-func store[Key comparable, Value any](m *map[Key]Value, key Key, value Value) {
+// setKey sets a key in a map that may be nil.
+func setKey[Key comparable, Value any](m *map[Key]Value, key Key, value Value) {
 	if *m == nil {
 		*m = map[Key]Value{}
 	}
 	(*m)[key] = value
 }
 
-// erase deletes a key, and frees the map with its last one: maps never shrink.
-func erase[Key comparable, Value any](m *map[Key]Value, key Key) {
-	if delete(*m, key); len(*m) == 0 {
+// deleteKey deletes a key, and frees the map with its last one: maps never shrink.
+func deleteKey[Key comparable, Value any](m *map[Key]Value, key Key) {
+	delete(*m, key)
+	if len(*m) == 0 {
 		*m = nil
 	}
 }
@@ -84,17 +85,17 @@ func (g *group) pending(c *chunk) bitmap {
 	if g.deadCount == 0 {
 		return g.owed(c)
 	}
-	return g.owed(c).without(g.marks[c.number].dead)
+	return g.owed(c).without(g.delivered[c.number].dead)
 }
 
 // erase forgets the deliveries and deaths of some messages.
 func (g *group) erase(n chunkNumber, slots bitmap) {
-	m, found := g.marks[n]
+	m, found := g.delivered[n]
 	if !found {
 		return
 	}
 	for slot := range m.noted.and(slots).slots() {
-		erase(&g.notes, n.seq(slot))
+		deleteKey(&g.notes, n.seq(slot))
 	}
 	g.deadCount -= int64(m.dead.and(slots).count())
 	m.sent, m.noted, m.dead = m.sent.without(slots), m.noted.without(slots), m.dead.without(slots)
@@ -102,9 +103,9 @@ func (g *group) erase(n chunkNumber, slots bitmap) {
 		m.deadline = 0
 	}
 	if m.sent.empty() && m.noted.empty() {
-		erase(&g.marks, n)
+		deleteKey(&g.delivered, n)
 	} else {
-		g.marks[n] = m
+		g.delivered[n] = m
 	}
 }
 
@@ -112,46 +113,46 @@ func (g *group) erase(n chunkNumber, slots bitmap) {
 // that was never delivered, and waits for nothing, is no note.
 func (g *group) annotate(n chunkNumber, slots bitmap, with note) {
 	g.erase(n, slots)
-	if slots.empty() || with.standing == returned && with.count == 0 {
+	if slots.empty() || with.phase == returned && with.count == 0 {
 		return
 	}
-	m := g.marks[n]
-	if with.standing == inFlight && with.count == 1 {
+	m := g.delivered[n]
+	if with.phase == inFlight && with.count == 1 {
 		m.sent, m.deadline = m.sent.or(slots), max(m.deadline, with.time)
 	} else {
 		m.noted = m.noted.or(slots)
 		for slot := range slots.slots() {
-			store(&g.notes, n.seq(slot), with)
+			setKey(&g.notes, n.seq(slot), with)
 		}
 	}
-	if with.standing == dead {
+	if with.phase == dead {
 		m.dead = m.dead.or(slots)
 		g.deadCount += int64(slots.count())
 	}
-	store(&g.marks, n, m)
+	setKey(&g.delivered, n, m)
 }
 
 // clone returns a copy of the replicated state that shares nothing changeable.
 func (g *group) clone() *group {
 	c := *g
-	c.done, c.marks, c.notes = maps.Clone(g.done), maps.Clone(g.marks), maps.Clone(g.notes)
+	c.done, c.delivered, c.notes = maps.Clone(g.done), maps.Clone(g.delivered), maps.Clone(g.notes)
 	c.dispatcher = nil
 	return &c
 }
 
 func (e *encoder) note(n note) {
-	e.byte(byte(n.standing))
+	e.byte(byte(n.phase))
 	e.number(uint64(n.count))
 	e.number(uint64(n.time))
-	if n.standing == dead {
+	if n.phase == dead {
 		e.text(n.reason)
 	}
 }
 
 func (d *decoder) note() note {
-	n := note{standing: standing(d.byte()), count: d.tally(), time: d.instant()}
-	d.require(n.standing <= dead)
-	if n.standing == dead {
+	n := note{phase: phase(d.Byte()), count: d.tally(), time: d.instant()}
+	d.Require(n.phase <= dead)
+	if n.phase == dead {
 		n.reason = d.text()
 	}
 	return n

@@ -125,7 +125,7 @@ func (d *dispatcher) waits(chunks []chunk, now Instant) (delayed, blocked int64)
 	held := map[Key]struct{}{}
 	for i := range chunks {
 		c := &chunks[i]
-		if !c.conditional && !returned[c.number] && d.group.marks[c.number].noted.empty() {
+		if !c.conditional && !returned[c.number] && d.group.delivered[c.number].noted.empty() {
 			continue
 		}
 		for e := range c.entries(d.group.pending(c)) {
@@ -148,8 +148,9 @@ func (d *dispatcher) waits(chunks []chunk, now Instant) (delayed, blocked int64)
 
 // Listed is a message in a list.
 type Listed struct {
-	Location
-	Seq Seq
+	Ref
+	// Size counts the body and the headers.
+	Size int
 	// Count is how often it has been delivered to the group, and Reason why it is dead.
 	Count  uint32
 	Reason string
@@ -158,11 +159,11 @@ type Listed struct {
 // Filter chooses the messages of a list.
 type Filter struct {
 	// Group is empty for all kept messages, or else narrows them to its pending ones.
-	Group string
+	Group string `json:"group,omitempty"`
 	// Dead lists the group's dead messages instead.
-	Dead  bool
-	From  Seq
-	Limit int
+	Dead  bool `json:"dead,omitempty"`
+	From  Seq  `json:"from,omitempty"`
+	Limit int  `json:"limit"`
 }
 
 // List returns some of a queue's messages in order.
@@ -173,33 +174,35 @@ func (s *State) List(queue ID, filter Filter) (list []Listed, err error) {
 	}
 	g := &group{} // owes everything
 	if filter.Group != "" {
-		if g = q.groupNamed(filter.Group); g == nil {
+		g = q.groupNamed(filter.Group)
+		if g == nil {
 			return nil, ErrNoGroup
 		}
 	}
 	chunks := q.backlog.from(filter.From)
 	for i := 0; i < len(chunks) && len(list) < filter.Limit; i++ {
 		c := &chunks[i]
-		slots, m := g.pending(c), g.marks[c.number]
+		slots, m := g.pending(c), g.delivered[c.number]
 		if filter.Dead {
 			slots = m.dead
 		}
-		if slots = slots.and(slotsFrom(c.number, filter.From)); slots.empty() {
+		slots = slots.and(slotsFrom(c.number, filter.From))
+		if slots.empty() {
 			continue
 		}
 		for e := range c.entries(slots) {
 			seq := c.number.seq(e.slot)
 			n := g.noteOf(seq, m)
-			list = append(list, Listed{e.Location, seq, n.count, n.reason})
+			list = append(list, Listed{Ref{e.Location, queue, seq}, int(e.size), n.count, n.reason})
 		}
 	}
 	return list[:min(len(list), filter.Limit)], nil
 }
 
-// noteOf returns the account of a message whose chunk has the given marks.
-func (g *group) noteOf(seq Seq, m marks) note {
+// noteOf returns the account of a message given what was delivered of its chunk.
+func (g *group) noteOf(seq Seq, m delivered) note {
 	if m.sent.has(seq.slot()) {
-		return note{standing: inFlight, count: 1, time: m.deadline}
+		return note{phase: inFlight, count: 1, time: m.deadline}
 	}
 	return g.notes[seq]
 }

@@ -8,8 +8,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
-
-	"github.com/holdfast/holdfast/internal/wire"
 )
 
 // The model test commits each record at once. Here records wait, several are applied
@@ -17,7 +15,7 @@ import (
 // answer can be foretold, but the promises must hold.
 func TestPromisesHoldWhenRecordsAreLateOrLost(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		l := &laggard{keys: map[Seq]Key{}, acked: map[Seq]bool{}, deliveries: map[Seq]uint32{}}
+		l := &laggingLog{keys: map[Seq]Key{}, acked: map[Seq]bool{}, deliveries: map[Seq]uint32{}}
 		l.rig = newRig(t, func(def *Definition) {
 			def.Groups[0].MaxDeliveries = rapid.Uint32Range(0, 2).Draw(t, "max deliveries")
 			def.Groups[0].MaxUnconfirmed = rapid.SampledFrom([]int{2, 100}).Draw(t, "max unconfirmed")
@@ -39,7 +37,7 @@ func TestPromisesHoldWhenRecordsAreLateOrLost(t *testing.T) {
 	})
 }
 
-type laggard struct {
+type laggingLog struct {
 	*rig
 	pending []pending
 	// fetches counts those that are yet to be answered.
@@ -53,10 +51,10 @@ type laggard struct {
 
 type pending struct {
 	record  []byte
-	counted []Parcel
+	counted []DeliveryBatch
 }
 
-func (l *laggard) putKeyed(t *rapid.T) {
+func (l *laggingLog) putKeyed(t *rapid.T) {
 	for range rapid.IntRange(1, 4).Draw(t, "count") {
 		seq, key := Seq(len(l.keys)+1), rapid.SampledFrom([]Key{0, 1, 1, 2}).Draw(t, "key")
 		l.keys[seq] = key
@@ -64,33 +62,33 @@ func (l *laggard) putKeyed(t *rapid.T) {
 	}
 }
 
-func (l *laggard) ask(t *rapid.T) {
+func (l *laggingLog) ask(t *rapid.T) {
 	l.fetches++
 	fetch := Fetch{Batch: rapid.IntRange(1, 5).Draw(t, "batch"), MaxBytes: 1 << 20, Deadline: l.now.Add(5 * time.Second)}
 	require.NoError(t, l.primary.Fetch(testQueue, "g", fetch))
 }
 
-func (l *laggard) answer(t *rapid.T) {
+func (l *laggingLog) answer(t *rapid.T) {
 	if len(l.sent) == 0 {
 		return
 	}
 	d := l.sent[len(l.sent)-1-rapid.IntRange(0, len(l.sent)-1).Draw(t, "delivery")]
-	for _, word := range rapid.SliceOfN(rapid.SampledFrom(words[2:len(words)-1]), 1, 2).Draw(t, "words") {
-		l.acked[d.Seq] = l.acked[d.Seq] || word == ack
-		word.Seq, word.Attempt = uint64(d.Seq), uint64(d.Attempt)
-		l.consumer("g").Confirm(word, l.now)
+	for _, confirm := range rapid.SliceOfN(rapid.SampledFrom(confirms[2:len(confirms)-1]), 1, 2).Draw(t, "confirms") {
+		l.acked[d.Seq] = l.acked[d.Seq] || confirm == ack
+		confirm.Seq, confirm.Attempt = d.Seq, d.Attempt
+		l.consumer("g").Confirm(confirm, l.now)
 	}
 }
 
-func (l *laggard) step(t *rapid.T) {
+func (l *laggingLog) step(t *rapid.T) {
 	work := l.primary.Step(l.now)
 	p := pending{record: bytes.Clone(work.Record)}
-	for _, parcel := range work.Parcels {
-		l.checkTurn(t, parcel)
-		if parcel.Counted {
-			p.counted = append(p.counted, parcel)
+	for _, batch := range work.Batches {
+		l.checkTurn(t, batch)
+		if batch.Counted {
+			p.counted = append(p.counted, batch)
 		} else {
-			l.send(t, parcel)
+			l.send(t, batch)
 		}
 	}
 	if p.record != nil {
@@ -101,10 +99,10 @@ func (l *laggard) step(t *rapid.T) {
 
 // checkTurn requires that the log shows each chosen message to be pending, and the
 // first of its key.
-func (l *laggard) checkTurn(t *rapid.T, parcel Parcel) {
+func (l *laggingLog) checkTurn(t *rapid.T, batch DeliveryBatch) {
 	waiting, err := l.replica.List(testQueue, Filter{Group: "g", Limit: 1 << 20})
 	require.NoError(t, err)
-	for _, d := range parcel.Deliveries {
+	for _, d := range batch.Deliveries {
 		for _, w := range waiting {
 			if w.Seq == d.Seq || l.keys[d.Seq] != 0 && l.keys[w.Seq] == l.keys[d.Seq] {
 				require.Equal(t, w.Seq, d.Seq, "the message has passed an earlier one with its key")
@@ -122,37 +120,38 @@ func seqsOf(list []Listed) (seqs []Seq) {
 	return seqs
 }
 
-func (l *laggard) send(t *rapid.T, parcel Parcel) {
+func (l *laggingLog) send(t *rapid.T, batch DeliveryBatch) {
 	l.fetches--
-	for _, d := range parcel.Deliveries {
+	l.primary.Sent(&batch, l.now)
+	for _, d := range batch.Deliveries {
 		require.Equal(t, fmt.Sprint(d.Seq), string(l.read(d.Location).Body))
 		l.sent = append(l.sent, d)
-		if l.deliveries[d.Seq]++; l.def.Groups[0].MaxDeliveries > 0 {
+		l.deliveries[d.Seq]++
+		if l.def.Groups[0].MaxDeliveries > 0 {
 			require.LessOrEqual(t, l.deliveries[d.Seq], l.def.Groups[0].MaxDeliveries, "deliveries of %d", d.Seq)
 		}
 	}
 }
 
-func (l *laggard) commitSome(t *rapid.T) {
+func (l *laggingLog) commitSome(t *rapid.T) {
 	l.commitFirst(t, rapid.IntRange(0, len(l.pending)).Draw(t, "count"))
 }
 
-func (l *laggard) commitFirst(t *rapid.T, count int) {
+func (l *laggingLog) commitFirst(t *rapid.T, count int) {
 	for _, p := range l.pending[:count] {
 		l.commit(p.record)
-		for _, parcel := range p.counted {
-			l.primary.Sending(parcel, l.now)
-			l.send(t, parcel)
+		for _, batch := range p.counted {
+			l.send(t, batch)
 		}
 	}
 	l.pending = l.pending[count:]
 }
 
-func (l *laggard) fault(t *rapid.T) {
+func (l *laggingLog) fault(t *rapid.T) {
 	if last := len(l.pending) - 1; last >= 0 && rapid.Bool().Draw(t, "refused") {
-		for _, parcel := range l.pending[last].counted {
-			first, end := parcel.Deliveries[0], parcel.Deliveries[len(parcel.Deliveries)-1]
-			l.consumer("g").Bounce(first.Seq, end.Seq, first.Attempt, l.now)
+		for _, batch := range l.pending[last].counted {
+			l.primary.Recall(&batch, 0, l.now)
+			l.primary.Sent(&batch, l.now)
 			l.fetches--
 		}
 		l.pending = l.pending[:last]
@@ -167,7 +166,7 @@ func (l *laggard) fault(t *rapid.T) {
 }
 
 // drain stops the faults, and requires that every message be confirmed or dead in the end.
-func (l *laggard) drain(t *rapid.T) {
+func (l *laggingLog) drain(t *rapid.T) {
 	for round := 0; l.summary().Tallies[0].Pending > 0; round++ {
 		require.Less(t, round, 4*len(l.keys)+4, "messages are stuck: %+v", l.summary().Tallies[0])
 		l.now, l.sent = l.now.Add(time.Minute), nil
@@ -176,7 +175,7 @@ func (l *laggard) drain(t *rapid.T) {
 		l.commitFirst(t, len(l.pending))
 		for _, d := range l.sent {
 			l.acked[d.Seq] = true
-			l.consumer("g").Confirm(wire.Confirm{Action: wire.ActionAck, Seq: uint64(d.Seq)}, l.now)
+			l.consumer("g").Confirm(Confirm{Action: ActionAck, Seq: d.Seq}, l.now)
 		}
 		l.step(t)
 		l.commitFirst(t, len(l.pending))

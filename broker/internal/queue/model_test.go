@@ -54,7 +54,8 @@ func (m *model) put(id string, put Message) Result {
 	for _, g := range m.def.Groups {
 		msg.owed[g.ID] = &debt{}
 	}
-	if m.messages = append(m.messages, msg); id != "" {
+	m.messages = append(m.messages, msg)
+	if id != "" {
 		m.ids[id] = msg
 	}
 	return Result{Number: uint64(msg.seq)}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/wire"
 )
 
 // The reasons for refusing a fetch or a confirm.
@@ -16,8 +15,11 @@ var (
 	ErrTooManyFetches = errors.New("too many waiting fetches")
 )
 
-// MaxPartitionFetches is how many fetches may wait on all of a partition's groups.
-const MaxPartitionFetches = 200_000
+// How many fetches may wait at once. About as many again may be answered and not yet sent.
+const (
+	MaxWaitingFetches   = 4096    // on one group
+	MaxPartitionFetches = 200_000 // on all of a partition's groups
+)
 
 // One Step does about this much and no more, because Apply waits meanwhile.
 const (
@@ -40,17 +42,19 @@ type Primary struct {
 	state *State
 	// tag tells this Primary's attempts from those of recent others.
 	tag uint16
-	// serial numbers the parcels.
+	// serial numbers the batches.
 	serial uint32
 
-	alarms  alarms
-	roused  []*dispatcher
-	fetches int
-	journal journal
-	parcels []Parcel
-	deaths  int
-	// stirred is set when an applied record has made work for Step.
-	stirred bool
+	alarms alarms
+	// due has the dispatchers that the next Step runs.
+	due []*dispatcher
+	// fetches counts those that wait, and those whose batches are not yet sent.
+	fetches  int
+	progress progressBuilder
+	batches  []DeliveryBatch
+	deaths   int
+	// hasWork is set when an applied record has made work for Step.
+	hasWork bool
 
 	// What is left of the current Step's allowance.
 	effort int
@@ -62,7 +66,8 @@ func (s *State) Lead(lease cluster.LeaseID) *Primary {
 	// A primary that has gone passive may resume in the same lease. The stride keeps
 	// its new tag clear of the neighbouring leases'.
 	const stride = 257
-	if s.resumptions++; lease != s.led {
+	s.resumptions++
+	if lease != s.led {
 		s.led, s.resumptions = lease, 0
 	}
 	p := &Primary{state: s, tag: uint16(lease) + stride*s.resumptions}
@@ -76,8 +81,8 @@ func (s *State) Lead(lease cluster.LeaseID) *Primary {
 // Resign ends the Primary, and returns the fetches that are still to be answered.
 // Only Leading may be called after it.
 func (p *Primary) Resign() (unanswered []Fetch) {
-	for _, parcel := range p.parcels {
-		unanswered = append(unanswered, parcel.Fetch)
+	for _, batch := range p.batches {
+		unanswered = append(unanswered, batch.Fetch)
 	}
 	for _, q := range p.state.queues {
 		q.alarm = alarm{}
@@ -96,11 +101,11 @@ func (p *Primary) Resign() (unanswered []Fetch) {
 // Leading reports whether p has yet to resign.
 func (p *Primary) Leading() bool { return p.state != nil }
 
-// Stirred reports whether a record has made work for Step since the last call.
-func (p *Primary) Stirred() bool {
-	stirred := p.stirred
-	p.stirred = false
-	return stirred
+// HasWork reports whether a record has made work for Step since the last call.
+func (p *Primary) HasWork() bool {
+	hasWork := p.hasWork
+	p.hasWork = false
+	return hasWork
 }
 
 // watch makes sure that q's alarm rings no later than at. Like redefined and
@@ -109,7 +114,7 @@ func (p *Primary) watch(q *queue, at Instant) {
 	if p != nil && (q.alarm.place == 0 || at < q.alarm.at) {
 		q.alarm.queue = q
 		p.alarms.set(&q.alarm, at)
-		p.stirred = p.stirred || q.alarm.place == 1
+		p.hasWork = p.hasWork || q.alarm.place == 1
 	}
 }
 
@@ -118,14 +123,14 @@ func (p *Primary) redefined(q *queue, removed []*group) {
 		return
 	}
 	for _, g := range removed {
-		p.dismiss(g, ErrNoGroup)
+		p.endFetches(g, ErrNoGroup)
 	}
 	for _, g := range q.groups {
 		switch {
 		case g.dispatcher != nil:
 			g.dispatcher.rewind()
-		case len(g.marks) > 0:
-			p.dispatcher(q, g).rouse() // deadlines pass whether or not anybody fetches
+		case len(g.delivered) > 0:
+			p.dispatcher(q, g).markDue() // deadlines pass whether or not anybody fetches
 		}
 	}
 	p.watch(q, min(q.staleAt(), q.producers.staleAt()))
@@ -137,25 +142,24 @@ func (p *Primary) dropped(q *queue) {
 	}
 	p.alarms.set(&q.alarm, Never)
 	for _, g := range q.groups {
-		p.dismiss(g, ErrNoQueue)
+		p.endFetches(g, ErrNoQueue)
 	}
 }
 
-// dismiss ends the fetches of a group that is gone.
-func (p *Primary) dismiss(g *group, why error) {
+// endFetches ends the fetches of a group that is gone.
+func (p *Primary) endFetches(g *group, why error) {
 	d := g.dispatcher
 	if d == nil {
 		return
 	}
 	for _, fetch := range d.waiting {
-		parcel := d.parcel(fetch)
-		parcel.Err = why
-		p.parcels = append(p.parcels, parcel)
+		batch := d.newBatch(fetch, p.nextSerial())
+		batch.Err = why
+		p.batches = append(p.batches, batch)
 	}
-	p.fetches -= len(d.waiting)
 	p.alarms.set(&d.alarm, Never)
-	p.roused = slices.DeleteFunc(p.roused, func(other *dispatcher) bool { return other == d })
-	g.dispatcher, p.stirred = nil, true
+	p.due = slices.DeleteFunc(p.due, func(other *dispatcher) bool { return other == d })
+	g.dispatcher, p.hasWork = nil, true
 }
 
 func (p *Primary) find(queue ID, name string) (*dispatcher, error) {
@@ -170,46 +174,16 @@ func (p *Primary) find(queue ID, name string) (*dispatcher, error) {
 	return p.dispatcher(q, g), nil
 }
 
-// Fetch is a consumer's request for messages.
-type Fetch struct {
-	Batch    int
-	MaxBytes int64
-	// Deadline is when to stop waiting for the first message.
-	Deadline Instant
-	// Reply and Packed say where and how to answer. They mean nothing here.
-	Reply  string
-	Packed bool
-}
-
-// Fetch takes a request. Exactly one Parcel answers it, unless Resign returns it.
-func (p *Primary) Fetch(queue ID, group string, fetch Fetch) error {
-	d, err := p.find(queue, group)
-	if err != nil {
-		return err
-	}
-	if len(d.waiting) >= wire.MaxWaitingFetches || p.fetches >= MaxPartitionFetches {
-		return ErrTooManyFetches
-	}
-	d.wait(len(d.waiting), fetch)
-	return nil
-}
-
-// Cancel ends, with nothing, the waiting fetch that has the given Reply.
-func (p *Primary) Cancel(queue ID, group, reply string) {
-	if d, err := p.find(queue, group); err == nil {
-		d.turnAway(func(fetch Fetch) bool { return fetch.Reply == reply })
-	}
-}
-
 // Flush makes the next Step have a record, whose commit shows that every earlier
 // decision has taken effect.
-func (p *Primary) Flush() { p.journal.close() }
+func (p *Primary) Flush() { p.progress.ensure() }
 
 // Work is what one Step asks for. It is valid until the Primary is next called.
 type Work struct {
-	// Record is nil, or is to be appended to the log before any parcel is sent.
-	Record  []byte
-	Parcels []Parcel
+	// Record is nil, or is to be appended to the log before any batch is sent.
+	Record []byte
+	// Batches answer fetches. Call Sent for each, whatever becomes of it.
+	Batches []DeliveryBatch
 	// Deaths counts the messages that Record makes dead.
 	Deaths int
 	// Next is the latest time for the next Step.
@@ -225,22 +199,22 @@ func (p *Primary) Step(now Instant) Work {
 		if rung.queue != nil {
 			p.age(rung.queue, now)
 		} else {
-			rung.dispatcher.rouse()
+			rung.dispatcher.markDue()
 		}
 	}
 	served := 0
-	for due := len(p.roused); served < due && !p.exhausted(); served++ {
-		d := p.roused[served]
-		d.roused = false
+	for count := len(p.due); served < count && !p.exhausted(); served++ {
+		d := p.due[served]
+		d.due = false
 		d.run(now)
 	}
-	p.roused = slices.Delete(p.roused, 0, served)
+	p.due = slices.Delete(p.due, 0, served)
 
-	work := Work{Record: p.journal.take(), Parcels: p.parcels, Deaths: p.deaths, Next: p.alarms.next()}
-	if len(p.roused) > 0 {
+	work := Work{Record: p.progress.take(), Batches: p.batches, Deaths: p.deaths, Next: p.alarms.next()}
+	if len(p.due) > 0 {
 		work.Next = now
 	}
-	p.parcels, p.deaths, p.stirred = nil, 0, false
+	p.batches, p.deaths, p.hasWork = nil, 0, false
 	return work
 }
 
@@ -250,11 +224,11 @@ func (p *Primary) exhausted() bool { return p.effort <= 0 || p.bytes <= 0 }
 func (p *Primary) age(q *queue, now Instant) {
 	messages, producers := q.staleAt(), q.producers.staleAt()
 	if messages <= now {
-		p.journal.tell(stepExpire, q.id, now)
+		p.progress.addTime(stepExpire, q.id, now)
 		messages = now.Add(recheck)
 	}
 	if producers <= now {
-		p.journal.tell(stepForget, q.id, now)
+		p.progress.addTime(stepForget, q.id, now)
 		producers = now.Add(recheck)
 	}
 	p.alarms.set(&q.alarm, min(messages, producers))

@@ -7,11 +7,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/cluster"
 )
 
 func (r *rig) await(group, reply string, wait time.Duration) {
-	require.NoError(r.t, r.primary.Fetch(testQueue, group, Fetch{Batch: 10, MaxBytes: 1 << 20, Deadline: r.now.Add(wait), Reply: reply}))
+	require.NoError(r.t, r.primary.Fetch(testQueue, group, Fetch{Batch: 10, MaxBytes: 1 << 20, Deadline: r.now.Add(wait), ID: reply}))
 	require.Empty(r.t, r.settle())
 }
 
@@ -19,65 +19,65 @@ func TestWaitingFetchesAreServedInTurnOrTimeOut(t *testing.T) {
 	r := newRig(t, nil)
 	r.await("g", "first", time.Minute)
 	r.await("g", "second", time.Second)
-	require.False(t, r.primary.Stirred())
+	require.False(t, r.primary.HasWork())
 
 	r.put("a")
-	require.True(t, r.primary.Stirred())
-	parcels := r.settle()
-	require.Len(t, parcels, 1)
-	require.Equal(t, "first", parcels[0].Reply)
-	require.Equal(t, []string{"a"}, r.bodies(parcels[0].Deliveries))
+	require.True(t, r.primary.HasWork())
+	batches := r.settle()
+	require.Len(t, batches, 1)
+	require.Equal(t, "first", batches[0].ID)
+	require.Equal(t, []string{"a"}, r.bodies(batches[0].Deliveries))
 
 	require.Equal(t, r.now.Add(time.Second), r.primary.Step(r.now).Next)
-	parcels = r.pass(time.Second)
-	require.Len(t, parcels, 1)
-	require.Equal(t, "second", parcels[0].Reply)
-	require.Empty(t, parcels[0].Deliveries)
+	batches = r.pass(time.Second)
+	require.Len(t, batches, 1)
+	require.Equal(t, "second", batches[0].ID)
+	require.Empty(t, batches[0].Deliveries)
 }
 
 func TestAWaitingFetchHearsOfEveryWayThatAMessageBecomesReady(t *testing.T) {
-	cases := map[string]func(r *rig) (then func() []Parcel){
-		"a delay ends": func(r *rig) func() []Parcel {
+	cases := map[string]func(r *rig) (then func() []DeliveryBatch){
+		"a delay ends": func(r *rig) func() []DeliveryBatch {
 			r.putMessage("", Message{Delay: time.Second, Body: []byte("x")})
-			return func() []Parcel { return r.pass(time.Second) }
+			return func() []DeliveryBatch { return r.pass(time.Second) }
 		},
-		"ack_wait passes": func(r *rig) func() []Parcel {
+		"ack_wait passes": func(r *rig) func() []DeliveryBatch {
 			r.put("x")
 			r.fetch("g", 1)
-			return func() []Parcel { return r.pass(10 * time.Second) }
+			return func() []DeliveryBatch { return r.pass(10 * time.Second) }
 		},
-		"a key is freed": func(r *rig) func() []Parcel {
+		"a key is freed": func(r *rig) func() []DeliveryBatch {
 			r.putMessage("", Message{Key: 1})
 			r.putMessage("", Message{Key: 1, Body: []byte("x")})
 			first := r.fetch("g", 2)
-			return func() []Parcel { return r.say("g", ack, first...) }
+			return func() []DeliveryBatch { return r.say("g", ack, first...) }
 		},
-		"a key's holder expires": func(r *rig) func() []Parcel {
+		"a key's holder expires": func(r *rig) func() []DeliveryBatch {
 			r.redefine(func(def *Definition) { def.MaxAge = 5 * time.Second })
 			r.putMessage("", Message{Key: 1, Delay: time.Hour})
 			r.pass(time.Second)
 			r.putMessage("", Message{Key: 1, Body: []byte("x")})
-			return func() []Parcel { return r.pass(4 * time.Second) }
+			return func() []DeliveryBatch { return r.pass(4 * time.Second) }
 		},
-		"max_unconfirmed has room": func(r *rig) func() []Parcel {
+		"max_unconfirmed has room": func(r *rig) func() []DeliveryBatch {
 			r.redefine(func(def *Definition) { def.Groups[0].MaxUnconfirmed = 1 })
 			r.put("w", "x")
 			first := r.fetch("g", 2)
-			return func() []Parcel { return r.say("g", ack, first...) }
+			return func() []DeliveryBatch { return r.say("g", ack, first...) }
 		},
-		"the group is resumed": func(r *rig) func() []Parcel {
+		"the group is resumed": func(r *rig) func() []DeliveryBatch {
 			r.redefine(func(def *Definition) { def.Groups[0].Paused = true })
 			r.put("x")
-			return func() []Parcel {
+			return func() []DeliveryBatch {
 				r.redefine(func(def *Definition) { def.Groups[0].Paused = false })
 				return r.settle()
 			}
 		},
-		"the dead are retried": func(r *rig) func() []Parcel {
+		"the dead are retried": func(r *rig) func() []DeliveryBatch {
 			r.put("x")
 			r.say("g", term, r.fetch("g", 1)...)
-			return func() []Parcel {
-				r.commit(ReviveRecord(testQueue, 1, Retry, nil))
+			return func() []DeliveryBatch {
+				r.commit(FateRecord(testQueue, 1, Retry, nil))
 				return r.settle()
 			}
 		},
@@ -87,9 +87,9 @@ func TestAWaitingFetchHearsOfEveryWayThatAMessageBecomesReady(t *testing.T) {
 			r := newRig(t, nil)
 			then := arrange(r)
 			r.await("g", "inbox", time.Hour)
-			parcels := then()
-			require.Len(t, parcels, 1)
-			require.Equal(t, []string{"x"}, r.bodies(parcels[0].Deliveries))
+			batches := then()
+			require.Len(t, batches, 1)
+			require.Equal(t, []string{"x"}, r.bodies(batches[0].Deliveries))
 		})
 	}
 }
@@ -119,7 +119,7 @@ func TestADeathAndAConfirmTogetherFreeAKeyOnce(t *testing.T) {
 		r.putMessage("", Message{Key: 1, Body: []byte(body)})
 	}
 	first := r.fetch("g", 3)[0]
-	r.consumer("g").Confirm(wire.Confirm{Action: wire.ActionTerm, Seq: uint64(first.Seq), Attempt: uint64(first.Attempt)}, r.now)
+	r.consumer("g").Confirm(Confirm{Action: ActionTerm, Seq: first.Seq, Attempt: first.Attempt}, r.now)
 	r.say("g", ack, first)
 	require.Equal(t, []string{"b"}, r.bodies(r.fetch("g", 3)))
 }
@@ -151,7 +151,7 @@ func TestLoweringMaxDeliveriesKillsWhatIsPastIt(t *testing.T) {
 	require.Equal(t, []string{"b"}, r.bodies(r.fetch("g", 2)))
 	dead, err := r.state.List(testQueue, Filter{Group: "g", Dead: true, Limit: 10})
 	require.NoError(t, err)
-	require.Equal(t, []Listed{{dead[0].Location, 1, 3, ReasonLimit}}, dead)
+	require.Equal(t, []Listed{{Ref{dead[0].Location, testQueue, 1}, 1, 3, ReasonLimit}}, dead)
 }
 
 func TestFetchesEndWhenTheirGroupOrQueueGoes(t *testing.T) {
@@ -167,8 +167,8 @@ func TestFetchesEndWhenTheirGroupOrQueueGoes(t *testing.T) {
 	r.commit(DropRecord(testQueue, r.def.Revision+1))
 
 	ended := map[string]error{}
-	for _, parcel := range r.settle() {
-		ended[parcel.Reply] = parcel.Err
+	for _, batch := range r.settle() {
+		ended[batch.ID] = batch.Err
 	}
 	require.Equal(t, map[string]error{"cancelled": nil, "of h": ErrNoGroup, "of g": ErrNoQueue}, ended)
 	require.Empty(t, r.failOver())
@@ -177,11 +177,11 @@ func TestFetchesEndWhenTheirGroupOrQueueGoes(t *testing.T) {
 func TestWaitingFetchesAreBounded(t *testing.T) {
 	r := newRig(t, nil)
 	fetch := Fetch{Batch: 1, Deadline: r.now.Add(time.Second)}
-	for range wire.MaxWaitingFetches {
+	for range MaxWaitingFetches {
 		require.NoError(t, r.primary.Fetch(testQueue, "g", fetch))
 	}
 	require.ErrorIs(t, r.primary.Fetch(testQueue, "g", fetch), ErrTooManyFetches)
-	require.Len(t, r.pass(time.Second), wire.MaxWaitingFetches)
+	require.Len(t, r.pass(time.Second), MaxWaitingFetches)
 	require.NoError(t, r.primary.Fetch(testQueue, "g", fetch))
 }
 
@@ -189,15 +189,15 @@ func TestAnUnreadableMessageHoldsItsGroupBrieflyAndThenIsPassed(t *testing.T) {
 	r := newRig(t, nil)
 	r.put("damaged", "whole")
 	require.NoError(t, r.primary.Fetch(testQueue, "g", Fetch{Batch: 2, MaxBytes: 100, Deadline: r.now.Add(time.Hour)}))
-	began, parcels := r.now, r.settle()
-	for len(parcels) == 0 || parcels[0].Deliveries[0].Seq == 1 {
-		if len(parcels) > 0 {
-			require.Equal(t, uint32(1), parcels[0].Deliveries[0].Count)
-			r.primary.Unreadable(parcels[0], 0, r.now)
+	began, batches := r.now, r.settle()
+	for len(batches) == 0 || batches[0].Deliveries[0].Seq == 1 {
+		if len(batches) > 0 {
+			require.Equal(t, uint32(1), batches[0].Deliveries[0].Count)
+			r.primary.Unreadable(&batches[0], 0, r.now)
 		}
-		parcels = r.pass(damageHold)
+		batches = r.pass(damageHold)
 	}
-	require.Equal(t, []string{"whole"}, r.bodies(parcels[0].Deliveries))
+	require.Equal(t, []string{"whole"}, r.bodies(batches[0].Deliveries))
 	require.InDelta(t, damagePatience, time.Duration(r.now-began), float64(2*damageHold))
 
 	r.pass(damageRetry)
@@ -210,7 +210,7 @@ func TestAMessageIsAbandonedOnlyWhereItStillLies(t *testing.T) {
 	r := newRig(t, nil)
 	r.putMessage("", Message{Key: 1, Body: make([]byte, 300)})
 	r.putMessage("", Message{Key: 1, Body: []byte("next")})
-	before := r.state.Stragglers(1, 1<<20)[0]
+	before := r.state.Pinning(1, 1<<20)[0]
 
 	// The carry is committed between the decision and its record.
 	require.True(t, r.primary.Abandon(before))
@@ -219,7 +219,7 @@ func TestAMessageIsAbandonedOnlyWhereItStillLies(t *testing.T) {
 	require.Equal(t, int64(2), r.summary().Messages)
 	require.False(t, r.primary.Abandon(before))
 
-	require.True(t, r.primary.Abandon(r.state.Stragglers(noFrame, 1<<20)[0]))
+	require.True(t, r.primary.Abandon(r.state.Pinning(noFrame, 1<<20)[0]))
 	r.settle()
 	require.Equal(t, []string{"next"}, r.bodies(r.fetch("g", 2)))
 }
@@ -229,7 +229,7 @@ func TestIdleQueuesAskForNoTime(t *testing.T) {
 	for id := range ID(10_000) {
 		def := r.def
 		def.Name = fmt.Sprint(id)
-		r.commit(DefineRecord(100+id, def.Revision, def))
+		r.commit(DefineRecord(cluster.NewestLevel, 100+id, def.Revision, def))
 	}
 	r.putMessage("an ID", Message{})
 	r.putMany(1, Message{})
@@ -255,9 +255,9 @@ func TestAMillionWaitingMessagesDoNotSlowTheReadyOnes(t *testing.T) {
 		r.put("ready")
 		require.NoError(t, r.primary.Fetch(testQueue, "g", Fetch{Batch: 10, MaxBytes: 100, Deadline: r.now}))
 		work := r.primary.Step(r.now)
-		require.Equal(t, []string{"ready"}, r.bodies(work.Parcels[0].Deliveries))
+		require.Equal(t, []string{"ready"}, r.bodies(work.Batches[0].Deliveries))
 		require.Less(t, stepEffort-r.primary.effort, 10)
-		r.say("g", ack, work.Parcels[0].Deliveries...)
+		r.say("g", ack, work.Batches[0].Deliveries...)
 	}
 	tally := r.summary().Tallies[0]
 	require.Equal(t, []int64{500_000, 500_000, 1}, []int64{tally.Delayed, tally.Blocked, tally.InFlight})

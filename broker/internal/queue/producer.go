@@ -3,23 +3,43 @@ package queue
 import (
 	"maps"
 	"math"
+	"slices"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// Batch is the heading of many puts from one producer. They share a record, so
-// the log holds all of them or none. wire.PutBatch gives the rules.
-type Batch struct {
-	Producer       wire.ProducerID
+// What is remembered of producers. These are applied with the records, so changing one
+// changes the meaning of a log.
+const (
+	// ProducerWindow is how many of a producer's latest batches can be repeated.
+	ProducerWindow = 64
+	// ProducerMemory is how long a queue remembers a producer after its last batch.
+	ProducerMemory = 10 * time.Minute
+	// MaxProducers is the most producers that a partition remembers.
+	MaxProducers = 200_000
+)
+
+// ProducerID names one ordered stream of puts. It is random.
+type ProducerID [16]byte
+
+// PutBatch is the heading of many puts from one producer. They share a record, so
+// the log holds all of them or none.
+//
+// A producer numbers its puts from zero, and repeats a batch until it has its result.
+// A batch whose First is the next number is stored; one that was stored before gets
+// the same result again; any other is OutOfOrder. Settled is the lowest number whose
+// result the producer lacks, and is where an unknown producer starts. After one of a
+// Strict producer's puts is refused, so are all its later ones.
+type PutBatch struct {
+	Producer       ProducerID
 	Strict         bool
 	First, Settled uint64
 	Time           Instant
 }
 
 // AppendRecord starts the batch's record. AppendBatchPut continues it.
-func (b Batch) AppendRecord(buffer []byte, queue ID) []byte {
+func (b PutBatch) AppendRecord(buffer []byte, queue ID) []byte {
 	e := beginRecord(buffer, recordBatch, queue)
 	e.raw(b.Producer[:])
 	e.flag(b.Strict)
@@ -37,16 +57,16 @@ func AppendBatchPut(record []byte, id MessageID, m *Message) []byte {
 	return e
 }
 
-func (d *decoder) batch() (b Batch) {
-	copy(b.Producer[:], d.raw(len(b.Producer)))
-	b.Strict, b.First, b.Settled, b.Time = d.flag(), d.upTo(math.MaxInt64), d.upTo(math.MaxInt64), d.stamp()
+func (d *decoder) batch() (b PutBatch) {
+	copy(b.Producer[:], d.Take(len(b.Producer)))
+	b.Strict, b.First, b.Settled, b.Time = d.flag(), d.UpTo(math.MaxInt64), d.UpTo(math.MaxInt64), d.stamp()
 	return b
 }
 
-// answer is the reply that a batch was given.
-type answer struct {
+// pastBatch is what became of a batch, kept in case it is repeated.
+type pastBatch struct {
 	first uint64
-	reply []byte
+	runs  []Run
 }
 
 // producer is what a queue remembers of one ordered stream of puts.
@@ -55,23 +75,23 @@ type producer struct {
 	// refused is set once a strict producer has had a refusal.
 	refused bool
 	heard   Instant
-	// answers is oldest first. Its items never change, so a capture can share them.
-	answers []answer
+	// recent is oldest first. Its items never change, so a capture can share them.
+	recent []pastBatch
 }
 
 type producers struct {
-	known map[wire.ProducerID]producer
-	// quietest is no later than when any of them was last heard. It is derived.
-	quietest Instant
+	known map[ProducerID]producer
+	// firstHeard is no later than when any of them was last heard. It is derived.
+	firstHeard Instant
 }
 
 func (ps *producers) clone() producers { return producers{known: maps.Clone(ps.known)} }
 
-func (ps *producers) remember(id wire.ProducerID, p producer) {
-	if len(ps.known) == 0 || p.heard < ps.quietest {
-		ps.quietest = p.heard
+func (ps *producers) remember(id ProducerID, p producer) {
+	if len(ps.known) == 0 || p.heard < ps.firstHeard {
+		ps.firstHeard = p.heard
 	}
-	store(&ps.known, id, p)
+	setKey(&ps.known, id, p)
 }
 
 // staleAt is when forget is next worth calling. The slack lets one call serve many.
@@ -79,79 +99,79 @@ func (ps *producers) staleAt() Instant {
 	if len(ps.known) == 0 {
 		return Never
 	}
-	return ps.quietest.Add(wire.ProducerMemory + time.Minute)
+	return ps.firstHeard.Add(ProducerMemory + time.Minute)
 }
 
 // forget drops the producers that have been silent for long, and returns how many.
 func (ps *producers) forget(now Instant) int {
 	before := len(ps.known)
-	ps.quietest = Never
+	ps.firstHeard = Never
 	for id, p := range ps.known {
-		if p.heard.Add(wire.ProducerMemory) <= now {
-			erase(&ps.known, id)
+		if p.heard.Add(ProducerMemory) <= now {
+			deleteKey(&ps.known, id)
 		} else {
-			ps.quietest = min(ps.quietest, p.heard)
+			ps.firstHeard = min(ps.firstHeard, p.heard)
 		}
 	}
 	return before - len(ps.known)
 }
 
 func (s *State) applyBatch(d *decoder, record storagemgr.Record) Result {
-	q, b := s.queues[ID(d.number())], d.batch()
+	q, b := s.queues[ID(d.Uvarint())], d.batch()
 	puts := *d
-	d.rest = nil
+	d.Rest = nil
 	switch {
-	case d.failed || !q.takesPuts():
+	case d.Failed || !q.takesPuts():
 		return Result{Outcome: NoQueue}
-	case !puts.more():
-		return Result{Reply: wire.AppendOutcomes(nil, nil)}
+	case !puts.More():
+		return Result{}
 	}
 	p, known := q.producers.known[b.Producer]
 	if !known {
 		p.next = b.Settled
 	}
 	if b.First != p.next {
-		for _, earlier := range p.answers {
+		for _, earlier := range p.recent {
 			if earlier.first == b.First {
-				return Result{Outcome: Duplicate, Reply: earlier.reply}
+				return Result{Outcome: Duplicate, Runs: earlier.runs}
 			}
 		}
 		return Result{Outcome: OutOfOrder, Number: p.next}
 	}
 	if !known {
-		if s.producers >= wire.MaxProducers {
+		if s.producers >= MaxProducers {
 			return Result{Outcome: TooManyProducers}
 		}
 		s.producers++
 	}
 
-	reply := s.storeBatch(q, &p, b, &puts, record)
-	d.require(!puts.failed)
-	for len(p.answers) > 0 && (p.answers[0].first < b.Settled || len(p.answers) >= wire.ProducerWindow) {
-		p.answers = p.answers[1:]
+	runs := s.storeBatch(q, &p, b, &puts, record)
+	d.Require(!puts.Failed)
+	for len(p.recent) > 0 && (p.recent[0].first < b.Settled || len(p.recent) >= ProducerWindow) {
+		p.recent = p.recent[1:]
 	}
-	p.answers, p.heard = append(p.answers, answer{b.First, reply}), max(p.heard, b.Time)
+	p.recent, p.heard = append(p.recent, pastBatch{b.First, runs}), max(p.heard, b.Time)
 	q.producers.remember(b.Producer, p)
 	s.primary.watch(q, q.producers.staleAt())
-	return Result{Reply: reply}
+	return Result{Runs: runs}
 }
 
-// storeBatch gives each put its counter, and returns the outcomes as a reply.
-func (s *State) storeBatch(q *queue, p *producer, b Batch, puts *decoder, record storagemgr.Record) []byte {
-	s.outcomes = s.outcomes[:0]
-	for m := (Message{Time: b.Time}); puts.more(); p.next++ {
+// storeBatch uses up a number for each put, and returns what became of them.
+func (s *State) storeBatch(q *queue, p *producer, b PutBatch, puts *decoder, record storagemgr.Record) []Run {
+	s.runs = s.runs[:0]
+	for m := (Message{Time: b.Time}); puts.More(); p.next++ {
 		id := puts.optionalID()
-		at := Location{record.Address, uint32(len(record.Data) - len(puts.rest))}
-		if puts.content(&m); puts.failed {
+		at := Location{record.Address, uint32(len(record.Data) - len(puts.Rest))}
+		puts.content(&m)
+		if puts.Failed {
 			break
 		}
-		outcome := wire.Outcome{Count: 1, Refusal: wire.CodeEarlierRefused}
+		result := Result{Outcome: EarlierRefused}
 		if !p.refused {
-			result := s.store(q, id, &m, at)
-			outcome = wire.Outcome{Count: 1, Seq: result.Number, Duplicate: result.Outcome == Duplicate, Refusal: result.Outcome.Code()}
-			p.refused = b.Strict && outcome.Refusal != 0
+			result = s.store(q, id, &m, at)
+			p.refused = b.Strict && result.Outcome.Refused()
 		}
-		s.outcomes = wire.AddOutcome(s.outcomes, outcome)
+		s.runs = addToRuns(s.runs, result)
 	}
-	return wire.AppendOutcomes(nil, s.outcomes)
+	return slices.Clone(s.runs)
 }

@@ -20,37 +20,38 @@ const (
 )
 
 func (s *State) applyProgress(d *decoder) {
-	for d.more() {
-		kind, q := stepKind(d.byte()), s.queues[ID(d.number())]
+	for d.More() {
+		kind, q := stepKind(d.Byte()), s.queues[ID(d.Uvarint())]
 		switch kind {
 		case stepConfirm, stepNote:
 			s.applyGroupStep(d, kind, q)
 		case stepExpire:
-			if now := d.instant(); !d.failed && q != nil && !q.Restoring {
+			if now := d.instant(); !d.Failed && q != nil && !q.Restoring {
 				q.expire(now)
 				s.ids -= q.window.forget(now, q.DedupWindow)
 			}
 		case stepForget:
-			if now := d.instant(); !d.failed && q != nil {
+			if now := d.instant(); !d.Failed && q != nil {
 				s.producers -= q.producers.forget(now)
 			}
 		case stepAbandon:
-			if seq, frame := d.seq(), cluster.Index(d.number()); !d.failed && q.keeps(seq, frame) {
+			if seq, frame := d.seq(), cluster.Index(d.Uvarint()); !d.Failed && q.keeps(seq, frame) {
 				q.evict(q.backlog.chunk(seq.chunk()), only(seq.slot()))
 			}
 		default:
-			d.fail()
+			d.Fail()
 		}
 	}
 }
 
 func (s *State) applyGroupStep(d *decoder, kind stepKind, q *queue) {
-	id := GroupID(d.fixed())
+	id := GroupID(d.Fixed())
 	var with note
 	if kind == stepNote {
 		with = d.note()
 	}
-	if s.selections = d.seqs(s.selections[:0]); d.failed || q == nil {
+	s.selections = d.seqs(s.selections[:0])
+	if d.Failed || q == nil {
 		return
 	}
 	g := q.group(id)
@@ -66,8 +67,8 @@ func (s *State) applyGroupStep(d *decoder, kind stepKind, q *queue) {
 	})
 }
 
-// journal builds a progress record. Like steps on rising seqs merge into one.
-type journal struct {
+// progressBuilder builds a progress record. Equal steps on rising seqs merge.
+type progressBuilder struct {
 	record encoder
 	open   step
 	seqs   []Seq
@@ -81,52 +82,57 @@ type step struct {
 	note  note
 }
 
-func (j *journal) add(s step, seq Seq) {
-	if n := len(j.seqs); n > 0 && (s != j.open || seq <= j.seqs[n-1]) {
-		j.close()
+func (b *progressBuilder) add(s step, seq Seq) {
+	if n := len(b.seqs); n > 0 && (s != b.open || seq <= b.seqs[n-1]) {
+		b.close()
 	}
-	j.open, j.seqs = s, append(j.seqs, seq)
+	b.open, b.seqs = s, append(b.seqs, seq)
 }
 
-// tell adds a step that tells a queue the time.
-func (j *journal) tell(kind stepKind, queue ID, now Instant) {
-	j.begin(kind, queue)
-	j.record.number(uint64(now))
+// addTime adds a step that tells a queue the time.
+func (b *progressBuilder) addTime(kind stepKind, queue ID, now Instant) {
+	b.begin(kind, queue)
+	b.record.number(uint64(now))
 }
 
 // begin starts a step that merges with no other.
-func (j *journal) begin(kind stepKind, queue ID) {
-	j.close()
-	j.record.byte(byte(kind))
-	j.record.number(uint64(queue))
+func (b *progressBuilder) begin(kind stepKind, queue ID) {
+	b.close()
+	b.record.byte(byte(kind))
+	b.record.number(uint64(queue))
 }
 
-// close ends the open step, and begins the record if need be.
-func (j *journal) close() {
-	if len(j.record) == 0 {
-		j.record.kind(recordProgress)
+// ensure begins the record, if it has not begun.
+func (b *progressBuilder) ensure() {
+	if len(b.record) == 0 {
+		b.record.kind(recordProgress)
 	}
-	if len(j.seqs) == 0 {
+}
+
+// close ends the open step.
+func (b *progressBuilder) close() {
+	b.ensure()
+	if len(b.seqs) == 0 {
 		return
 	}
-	j.record.byte(byte(j.open.kind))
-	j.record.number(uint64(j.open.queue))
-	j.record.fixed(uint64(j.open.group))
-	if j.open.kind == stepNote {
-		j.record.note(j.open.note)
+	b.record.byte(byte(b.open.kind))
+	b.record.number(uint64(b.open.queue))
+	b.record.fixed(uint64(b.open.group))
+	if b.open.kind == stepNote {
+		b.record.note(b.open.note)
 	}
-	j.record.seqs(j.seqs)
-	j.seqs = j.seqs[:0]
+	b.record.seqs(b.seqs)
+	b.seqs = b.seqs[:0]
 }
 
 // take returns the record, or nil if nothing has begun one. It is valid until
-// the journal is next added to.
-func (j *journal) take() []byte {
-	if len(j.record) == 0 && len(j.seqs) == 0 {
+// the next step is added.
+func (b *progressBuilder) take() []byte {
+	if len(b.record) == 0 && len(b.seqs) == 0 {
 		return nil
 	}
-	j.close()
-	record := j.record
-	j.record = j.record[:0]
+	b.close()
+	record := b.record
+	b.record = b.record[:0]
 	return record
 }

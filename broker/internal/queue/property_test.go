@@ -10,13 +10,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/wire"
 )
 
 func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := &comparison{}
-		c.rig = newRig(t, func(def *Definition) {
+		c.rig = newRigAt(t, rapid.SampledFrom([]cluster.Level{cluster.Level1, cluster.NewestLevel}).Draw(t, "level"), func(def *Definition) {
 			def.MaxAge = rapid.SampledFrom([]time.Duration{0, 0, 90 * time.Second}).Draw(t, "max age")
 			def.MaxMessages = rapid.SampledFrom([]int64{0, 0, 0, 5, 300}).Draw(t, "max messages")
 			def.MaxBytes = rapid.SampledFrom([]int64{0, 0, 0, 0, 400}).Draw(t, "max bytes")
@@ -27,9 +26,10 @@ func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 			"put": c.putOne, "put again": c.putOne, "batch": c.putBatch,
 			"fetch": c.fetchSome, "fetch again": c.fetchSome,
 			"answer": c.answer, "answer again": c.answer, "answer late": c.answerLate,
-			"wait": c.wait, "revive": c.revive, "administer": c.administer,
+			"wait": c.wait, "decide fate": c.decideFate, "administer": c.administer,
 			"fail over": c.failOverOrRestart, "carry": c.carry,
-			"": c.compare,
+			"raise": func(*rapid.T) { c.commit(RaiseRecord(cluster.NewestLevel)) },
+			"":      c.compare,
 		})
 	})
 }
@@ -50,7 +50,7 @@ type sent struct {
 	Delivery
 	group GroupID
 	debt  *debt
-	// open is cleared when the consumer has had its last word.
+	// open is cleared when the consumer has given its last answer.
 	open bool
 }
 
@@ -82,21 +82,20 @@ func (c *comparison) putOne(t *rapid.T) {
 }
 
 func (c *comparison) putBatch(t *rapid.T) {
-	b := Batch{Time: c.now}
+	b := PutBatch{Time: c.now}
 	copy(b.Producer[:], encoder(nil).appendAddress(c.next))
 	record := b.AppendRecord(nil, testQueue)
-	var want []wire.Outcome
+	var want []Run
 	for range rapid.IntRange(1, 3).Draw(t, "kinds") {
 		id, m := drawMessage(t, c.model.last)
 		for range rapid.SampledFrom([]int{1, 2, 5, 130}).Draw(t, "copies") {
 			record = AppendBatchPut(record, MessageIDOf([]byte(id)), &m)
-			result := c.model.put(id, m)
-			want = wire.AddOutcome(want, wire.Outcome{Count: 1, Seq: result.Number, Duplicate: result.Outcome == Duplicate, Refusal: result.Outcome.Code()})
+			want = addToRuns(want, c.model.put(id, m))
 		}
 	}
-	require.Equal(t, wire.AppendOutcomes(nil, want), c.commit(record).Reply)
+	require.Equal(t, want, c.commit(record).Runs)
 	if rapid.Bool().Draw(t, "repeated") {
-		require.Equal(t, wire.AppendOutcomes(nil, want), c.commit(record).Reply)
+		require.Equal(t, want, c.commit(record).Runs)
 	}
 }
 
@@ -128,47 +127,49 @@ func (c *comparison) some(t *rapid.T, g *GroupDefinition, test func(*sent) bool)
 	return chosen[from:min(len(chosen), from+rapid.SampledFrom([]int{1, 2, 1000}).Draw(t, "count"))]
 }
 
-var words = []wire.Confirm{
-	ack, ack, ack, nak, {Action: wire.ActionNak, Delay: 5 * time.Second}, {Action: wire.ActionProgress},
-	term, {Action: wire.ActionTerm, Reason: "poison"}, {Action: wire.ActionRelease},
+var confirms = []Confirm{
+	ack, ack, ack, nak, {Action: ActionNak, Delay: 5 * time.Second}, {Action: ActionProgress},
+	term, {Action: ActionTerm, Reason: "poison"}, {Action: ActionRelease},
 }
 
 // answer says something of deliveries that are in flight.
 func (c *comparison) answer(t *rapid.T) {
-	g, word := c.pickGroup(t), rapid.SampledFrom(words).Draw(t, "word")
+	g, confirm := c.pickGroup(t), rapid.SampledFrom(confirms).Draw(t, "confirm")
 	var deliveries []Delivery
 	for _, s := range c.some(t, g, func(s *sent) bool { return s.open && s.debt.flying && c.model.debt(g, s.Seq) == s.debt }) {
-		deliveries, s.open = append(deliveries, s.Delivery), word.Action == wire.ActionProgress
-		switch d := s.debt; word.Action {
-		case wire.ActionAck:
+		deliveries, s.open = append(deliveries, s.Delivery), confirm.Action == ActionProgress
+		switch d := s.debt; confirm.Action {
+		case ActionAck:
 			c.model.confirm(g, s.Seq)
-		case wire.ActionNak:
-			d.fail(g, c.now, word.Delay, ReasonRefused)
-		case wire.ActionProgress:
+		case ActionNak:
+			d.fail(g, c.now, confirm.Delay, ReasonRefused)
+		case ActionProgress:
 			d.until = c.now.Add(g.AckWait)
-		case wire.ActionTerm:
-			if d.flying, d.dead, d.reason = false, true, word.Reason; word.Reason == "" {
+		case ActionTerm:
+			d.flying, d.dead, d.reason = false, true, confirm.Reason
+			if confirm.Reason == "" {
 				d.reason = ReasonTerminated
 			}
-		case wire.ActionRelease:
+		case ActionRelease:
 			d.flying, d.until, d.count = false, 0, d.count-1
 		}
 	}
-	c.say(g.Name, word, deliveries...)
+	c.say(g.Name, confirm, deliveries...)
 }
 
 // answerLate says something of superseded deliveries, or confirms any at all.
 func (c *comparison) answerLate(t *rapid.T) {
-	g, word := c.pickGroup(t), rapid.SampledFrom(words).Draw(t, "word")
+	g, confirm := c.pickGroup(t), rapid.SampledFrom(confirms).Draw(t, "confirm")
 	var deliveries []Delivery
 	for _, s := range c.some(t, g, func(s *sent) bool {
-		return word == ack || c.model.debt(g, s.Seq) == s.debt && s.Count < s.debt.count
+		return confirm == ack || c.model.debt(g, s.Seq) == s.debt && s.Count < s.debt.count
 	}) {
-		if deliveries = append(deliveries, s.Delivery); word == ack {
+		deliveries = append(deliveries, s.Delivery)
+		if confirm == ack {
 			c.model.confirm(g, s.Seq)
 		}
 	}
-	c.say(g.Name, word, deliveries...)
+	c.say(g.Name, confirm, deliveries...)
 }
 
 func (c *comparison) wait(t *rapid.T) {
@@ -180,7 +181,7 @@ func (c *comparison) wait(t *rapid.T) {
 	c.model.now = c.now
 }
 
-func (c *comparison) revive(t *rapid.T) {
+func (c *comparison) decideFate(t *rapid.T) {
 	g, fate, all := c.pickGroup(t), rapid.SampledFrom([]Fate{Retry, Discard}).Draw(t, "fate"), rapid.Bool().Draw(t, "all")
 	var chosen []Seq
 	if !all {
@@ -189,12 +190,13 @@ func (c *comparison) revive(t *rapid.T) {
 	var want uint64
 	for _, msg := range c.model.messages {
 		if d := msg.owed[g.ID]; d != nil && d.dead && (all || slices.Contains(chosen, msg.seq)) {
-			if msg.owed[g.ID], want = (&debt{}), want+1; fate == Discard {
+			msg.owed[g.ID], want = (&debt{}), want+1
+			if fate == Discard {
 				delete(msg.owed, g.ID)
 			}
 		}
 	}
-	require.Equal(t, Result{Number: want}, c.commit(ReviveRecord(testQueue, g.ID, fate, chosen)))
+	require.Equal(t, Result{Number: want}, c.commit(FateRecord(testQueue, g.ID, fate, chosen)))
 }
 
 func (c *comparison) administer(t *rapid.T) {

@@ -107,7 +107,7 @@ func (q *queue) add(seq Seq, m *Message, at Location) {
 	for _, g := range q.groups {
 		g.owedCount++
 		if d := g.dispatcher; d != nil && len(d.waiting) > 0 {
-			d.rouse()
+			d.markDue()
 		}
 	}
 }
@@ -125,13 +125,14 @@ func (q *queue) refusal(m *Message) Outcome {
 
 // confirm ends what a group owes of some messages, and returns how many it owed.
 func (q *queue) confirm(g *group, c *chunk, slots bitmap) int {
-	if slots = slots.and(g.owed(c)); slots.empty() {
+	slots = slots.and(g.owed(c))
+	if slots.empty() {
 		return 0
 	}
 	q.settle(g, c, slots)
 	free := q.unowed(c, slots, g)
 	if kept := slots.without(free); !kept.empty() {
-		store(&g.done, c.number, g.done[c.number].or(kept))
+		setKey(&g.done, c.number, g.done[c.number].or(kept))
 	}
 	q.remove(c, free)
 	return slots.count()
@@ -173,7 +174,7 @@ func (q *queue) remove(c *chunk, slots bitmap) {
 	}
 	if slots == c.live {
 		for _, g := range q.groups {
-			erase(&g.done, c.number)
+			deleteKey(&g.done, c.number)
 		}
 	}
 	q.backlog.remove(c, slots, q.unpacker)
@@ -183,14 +184,15 @@ func (q *queue) remove(c *chunk, slots bitmap) {
 func (q *queue) annotate(g *group, c *chunk, slots bitmap, with note) {
 	slots = slots.and(g.pending(c))
 	g.annotate(c.number, slots, with)
-	if with.standing == dead && g.dispatcher != nil {
+	if with.phase == dead && g.dispatcher != nil {
 		g.dispatcher.settled(c, slots)
 	}
 }
 
-// revive decides the fate of those messages that are dead, and returns how many are.
-func (q *queue) revive(g *group, c *chunk, slots bitmap, fate Fate) int {
-	if slots = slots.and(g.marks[c.number].dead); slots.empty() {
+// decideFate decides the fate of those messages that are dead, and returns how many are.
+func (q *queue) decideFate(g *group, c *chunk, slots bitmap, fate Fate) int {
+	slots = slots.and(g.delivered[c.number].dead)
+	if slots.empty() {
 		return 0
 	}
 	if fate == Discard {
@@ -224,7 +226,8 @@ func (q *queue) expire(now Instant) {
 			old.set(e.slot)
 		}
 		all := old == c.live
-		if q.evict(c, old); !all {
+		q.evict(c, old)
+		if !all {
 			return
 		}
 	}

@@ -1,31 +1,37 @@
 package queue
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// recordVersion is the format of the records that this package writes.
-const recordVersion = 1
-
+// recordKind is a record's first byte. Its upper half is the feature level that
+// brought the kind in.
 type recordKind byte
 
 const (
-	recordPut recordKind = iota + 1
+	recordPut recordKind = 0x11 + iota
 	recordBatch
 	recordCarry
 	recordProgress
-	recordDefine
+	recordLevel1Define
 	recordDrop
 	recordPurge
-	recordRevive
+	recordFate
 	recordImport
 )
 
-func (e *encoder) kind(kind recordKind) { e.byte(recordVersion<<4 | byte(kind)) }
+const (
+	recordRaise recordKind = 0x21 + iota
+	recordDefine
+)
+
+func (k recordKind) level() cluster.Level { return cluster.Level(k >> 4) }
+
+func (e *encoder) kind(kind recordKind) { e.byte(byte(kind)) }
 
 func beginRecord(buffer []byte, kind recordKind, queue ID) encoder {
 	e := encoder(buffer)
@@ -38,10 +44,11 @@ func openRecord(record []byte) (recordKind, decoder, error) {
 	if len(record) == 0 {
 		return 0, decoder{}, ErrMalformed
 	}
-	if version := record[0] >> 4; version != recordVersion {
-		return 0, decoder{}, fmt.Errorf("queue record has format version %d, and this program reads version %d", version, recordVersion)
+	kind := recordKind(record[0])
+	if kind.level() > cluster.NewestLevel {
+		return 0, decoder{}, tooNew("a queue record", kind.level())
 	}
-	return recordKind(record[0] & 0x0f), decoder{rest: record[1:]}, nil
+	return kind, decoderOf(record[1:]), nil
 }
 
 // Message is what a put stores. Its slices are not copied.
@@ -56,32 +63,47 @@ type Message struct {
 	Body    []byte
 }
 
+// The flags of a message's content say which optional fields it has.
 const (
-	contentKey byte = 1 << iota
+	contentKey = 1 << iota
 	contentDelay
 	contentSubject
 	contentHeaders
+
+	contentKnown = 1<<iota - 1
 )
 
 func (m *Message) size() int { return len(m.Headers) + len(m.Body) }
 
-func (e *encoder) content(m *Message) {
-	at := len(*e)
-	e.byte(0)
+func (m *Message) flags() (flags uint64) {
 	if m.Key != 0 {
-		(*e)[at] |= contentKey
-		e.fixed(uint64(m.Key))
+		flags |= contentKey
 	}
 	if m.Delay > 0 {
-		(*e)[at] |= contentDelay
-		e.number(uint64(m.Delay))
+		flags |= contentDelay
 	}
 	if len(m.Subject) > 0 {
-		(*e)[at] |= contentSubject
-		e.bytes(m.Subject)
+		flags |= contentSubject
 	}
 	if len(m.Headers) > 0 {
-		(*e)[at] |= contentHeaders
+		flags |= contentHeaders
+	}
+	return flags
+}
+
+func (e *encoder) content(m *Message) {
+	flags := m.flags()
+	e.number(flags)
+	if flags&contentKey != 0 {
+		e.fixed(uint64(m.Key))
+	}
+	if flags&contentDelay != 0 {
+		e.number(uint64(m.Delay))
+	}
+	if flags&contentSubject != 0 {
+		e.bytes(m.Subject)
+	}
+	if flags&contentHeaders != 0 {
 		e.bytes(m.Headers)
 	}
 	e.bytes(m.Body)
@@ -90,21 +112,20 @@ func (e *encoder) content(m *Message) {
 // content reads all of m but its Time.
 func (d *decoder) content(m *Message) {
 	*m = Message{Time: m.Time}
-	flags := d.byte()
-	d.require(flags < contentHeaders<<1)
+	flags := d.UpTo(contentKnown)
 	if flags&contentKey != 0 {
-		m.Key = Key(d.fixed())
+		m.Key = Key(d.Fixed())
 	}
 	if flags&contentDelay != 0 {
 		m.Delay = d.duration()
 	}
 	if flags&contentSubject != 0 {
-		m.Subject = d.bytes()
+		m.Subject = d.Field()
 	}
 	if flags&contentHeaders != 0 {
-		m.Headers = d.bytes()
+		m.Headers = d.Field()
 	}
-	m.Body = d.bytes()
+	m.Body = d.Field()
 }
 
 func (e *encoder) message(m *Message) {
@@ -118,7 +139,8 @@ func (d *decoder) message(m *Message) {
 }
 
 func (e *encoder) optionalID(id MessageID) {
-	if e.flag(id != MessageID{}); id != (MessageID{}) {
+	e.flag(id != MessageID{})
+	if id != (MessageID{}) {
 		e.raw(id[:])
 	}
 }
@@ -152,7 +174,7 @@ func ReadMessage(record []byte, part uint32) (m Message, err error) {
 	if err != nil {
 		return Message{}, err
 	}
-	d.number()
+	d.Uvarint()
 	switch kind {
 	case recordPut:
 		d.optionalID()
@@ -161,32 +183,46 @@ func ReadMessage(record []byte, part uint32) (m Message, err error) {
 		m.Time = d.batch().Time
 		d.seek(record, part)
 		d.content(&m)
-		d.rest = nil
+		d.Rest = nil
 	case recordCarry:
 		d.seek(record, part)
 		d.message(&m)
-		d.rest = nil
+		d.Rest = nil
 	case recordImport:
 		it := d.item()
-		d.require(it.kind == itemMessage)
+		d.Require(it.kind == itemMessage)
 		m = it.message
 	default:
-		d.fail()
+		d.Fail()
 	}
 	return m, d.finish()
 }
 
 func (d *decoder) seek(record []byte, part uint32) {
-	if d.require(uint64(part) < uint64(len(record))); !d.failed {
-		d.rest = record[part:]
+	d.Require(uint64(part) < uint64(len(record)))
+	if !d.Failed {
+		d.Rest = record[part:]
 	}
 }
 
+// RaiseRecord takes the log to a feature level that the cluster has reached.
+func RaiseRecord(level cluster.Level) []byte {
+	var e encoder
+	e.kind(recordRaise)
+	e.number(uint64(level))
+	return e
+}
+
 // DefineRecord makes or changes a queue to match the given revision of the catalog.
-func DefineRecord(queue ID, catalog Revision, def Definition) []byte {
-	e := beginRecord(nil, recordDefine, queue)
+// The level is one that the log has been seen to reach.
+func DefineRecord(level cluster.Level, queue ID, catalog Revision, def Definition) []byte {
+	kind := recordDefine
+	if level == cluster.Level1 {
+		kind = recordLevel1Define
+	}
+	e := beginRecord(nil, kind, queue)
 	e.number(uint64(catalog))
-	e.definition(&def)
+	e.definition(level, &def)
 	return e
 }
 
@@ -211,10 +247,10 @@ const (
 	Discard
 )
 
-// ReviveRecord decides the fate of the chosen dead messages of a group, or of all
+// FateRecord decides the fate of the chosen dead messages of a group, or of all
 // if none is chosen.
-func ReviveRecord(queue ID, group GroupID, fate Fate, chosen []Seq) []byte {
-	e := beginRecord(nil, recordRevive, queue)
+func FateRecord(queue ID, group GroupID, fate Fate, chosen []Seq) []byte {
+	e := beginRecord(nil, recordFate, queue)
 	e.fixed(uint64(group))
 	e.byte(byte(fate))
 	e.flag(len(chosen) == 0)

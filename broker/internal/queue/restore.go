@@ -9,12 +9,13 @@ import (
 	"io"
 	"math"
 
-	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/cluster"
 )
 
 // blockReader is a decoder over one block after another. It keeps the first error.
 type blockReader struct {
 	decoder
+	level  cluster.Level
 	from   *bufio.Reader
 	buffer bytes.Buffer
 	err    error
@@ -28,26 +29,51 @@ func (r *blockReader) nextBlock() bool {
 	}
 	if r.err == nil {
 		var length uint64
-		if length, r.err = binary.ReadUvarint(r.from); r.err == nil {
+		length, r.err = binary.ReadUvarint(r.from)
+		if r.err == nil {
 			r.buffer.Reset()
 			_, r.err = io.CopyN(&r.buffer, r.from, int64(min(length, math.MaxInt64)))
 		}
 	}
-	if r.rest = r.buffer.Bytes(); r.err != nil {
-		r.fail()
+	r.Rest = r.buffer.Bytes()
+	if r.err != nil {
+		r.Fail()
 	}
 	return r.err == nil
 }
 
-// list reads what writeList wrote. Each call of read takes some of a block's
-// items, and returns how many.
-func (r *blockReader) list(read func() int) {
-	r.nextBlock()
-	for left := int(r.upTo(math.MaxInt32)); left > 0 && r.nextBlock(); {
-		for r.more() {
+// itemReaders has, by tag, a function that reads some of a list's items from the
+// current block, and returns how many.
+type itemReaders []func() int
+
+// lists reads all the lists of a queue or of a group.
+func (r *blockReader) lists(readers itemReaders) {
+	if r.level == cluster.Level1 {
+		for _, read := range readers[1:] {
+			r.nextBlock()
+			r.items(read)
+		}
+		return
+	}
+	for last := endOfLists; r.nextBlock(); {
+		tag := listTag(r.Byte())
+		if tag == endOfLists {
+			return
+		}
+		r.Require(tag > last && int(tag) < len(readers))
+		if !r.Failed {
+			r.items(readers[tag])
+		}
+		last = tag
+	}
+}
+
+func (r *blockReader) items(read func() int) {
+	for left := int(r.UpTo(math.MaxInt32)); left > 0 && r.nextBlock(); {
+		for r.More() {
 			left -= read()
 		}
-		r.require(left >= 0)
+		r.Require(left >= 0)
 	}
 }
 
@@ -61,16 +87,26 @@ func Restore(checkpoint io.Reader) (*State, error) {
 	if string(heading[:len(checkpointMagic)]) != checkpointMagic {
 		return nil, fmt.Errorf("this is no checkpoint of queues: %w", ErrMalformed)
 	}
-	if version := heading[len(checkpointMagic)]; version != checkpointVersion {
-		return nil, fmt.Errorf("the queues' checkpoint has format version %d, and this program reads version %d", version, checkpointVersion)
+	version := heading[len(checkpointMagic)]
+	if version != level1Checkpoint && version != checkpointVersion {
+		return nil, fmt.Errorf("the queues' checkpoint has format version %d, and this program reads versions up to %d", version, checkpointVersion)
 	}
 
 	s := NewState()
 	r.nextBlock()
-	s.catalog = Revision(r.number())
-	for left := r.number(); left > 0 && r.nextBlock(); left-- {
+	s.catalog = Revision(r.Uvarint())
+	queues := r.Uvarint()
+	if version != level1Checkpoint {
+		s.level = cluster.Level(r.tally())
+		r.Require(s.level > cluster.Level1)
+	}
+	if s.level > cluster.NewestLevel {
+		return nil, tooNew("the queues' checkpoint", s.level)
+	}
+	r.level = s.level
+	for ; queues > 0 && r.nextBlock(); queues-- {
 		q := r.queue()
-		r.require(s.queues[q.id] == nil)
+		r.Require(s.queues[q.id] == nil)
 		q.unpacker, s.queues[q.id] = &s.unpacker, q
 		s.ids += len(q.window.recent)
 		s.producers += len(q.producers.known)
@@ -89,28 +125,30 @@ func Restore(checkpoint io.Reader) (*State, error) {
 }
 
 func (r *blockReader) queue() *queue {
-	q := &queue{id: ID(r.number()), Definition: r.definition()}
-	q.backlog.next, q.imported, q.whole = r.seq(), r.number(), r.flag()
-	r.require(q.backlog.next > 0)
+	q := &queue{id: ID(r.Uvarint()), Definition: r.definition(r.level)}
+	q.backlog.next, q.imported, q.whole = r.seq(), r.Uvarint(), r.flag()
+	r.Require(q.backlog.next > 0)
 	for _, def := range q.Groups {
 		g := &group{GroupDefinition: def, start: r.seq()}
-		r.require(g.start <= q.backlog.next)
+		r.Require(g.start <= q.backlog.next)
 		q.groups = append(q.groups, g)
 	}
-	r.list(func() int {
-		r.chunk(&q.backlog)
-		return 1
+	r.lists(itemReaders{
+		listChunks: func() int {
+			r.chunk(&q.backlog)
+			return 1
+		},
+		listIDs: func() int {
+			before := len(q.window.recent)
+			q.window.recent = r.remembered(q.window.recent)
+			return len(q.window.recent) - before
+		},
+		listProducers: func() int {
+			q.producers.remember(r.producer(r.level))
+			return 1
+		},
 	})
-	r.list(func() int {
-		before := len(q.window.recent)
-		q.window.recent = r.remembered(q.window.recent)
-		return len(q.window.recent) - before
-	})
-	r.require(q.window.index())
-	r.list(func() int {
-		q.producers.remember(r.producer())
-		return 1
-	})
+	r.Require(q.window.index())
 	for _, g := range q.groups {
 		r.group(q, g)
 	}
@@ -119,55 +157,70 @@ func (r *blockReader) queue() *queue {
 
 // chunk reads a chunk, and works out all that follows from its entries.
 func (d *decoder) chunk(b *backlog) {
-	c := chunk{number: chunkNumber(d.upTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.bytes()), oldest: noFrame}
+	c := chunk{number: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.Field()), oldest: noFrame}
 	var e entry
 	var encoded bitmap
-	entries := decoder{rest: c.data}
-	for previous := -1; entries.more(); previous = int(e.slot) {
+	entries := decoderOf(c.data)
+	for previous := -1; entries.More(); previous = int(e.slot) {
 		entries.entry(&e)
-		entries.require(int(e.slot) > previous && e.time >= 0 && e.time <= maxMillis)
+		entries.Require(int(e.slot) > previous && e.time >= 0 && e.time <= maxMillis)
 		encoded.set(e.slot)
-		if c.encoded++; c.live.has(e.slot) {
-			c.note(&e)
+		c.encoded++
+		if c.live.has(e.slot) {
+			c.include(&e)
 			b.count(&e, 1)
 		}
 	}
-	d.require(!entries.failed && !c.live.empty() && c.live.without(encoded).empty() && c.number.seq(e.slot) < b.next)
-	d.require(len(b.chunks) == 0 || b.chunks[len(b.chunks)-1].number < c.number)
-	if !d.failed {
+	d.Require(!entries.Failed && !c.live.empty() && c.live.without(encoded).empty() && c.number.seq(e.slot) < b.next)
+	d.Require(len(b.chunks) == 0 || b.chunks[len(b.chunks)-1].number < c.number)
+	if !d.Failed {
 		b.chunks, b.last = append(b.chunks, c), e
 	}
 }
 
-func (d *decoder) producer() (id wire.ProducerID, p producer) {
-	copy(id[:], d.raw(len(id)))
-	p.next, p.refused, p.heard = d.number(), d.flag(), d.instant()
-	for n := d.upTo(wire.ProducerWindow); n > 0; n-- {
-		p.answers = append(p.answers, answer{d.number(), bytes.Clone(d.bytes())})
+func (d *decoder) producer(level cluster.Level) (id ProducerID, p producer) {
+	copy(id[:], d.Take(len(id)))
+	p.next, p.refused, p.heard = d.Uvarint(), d.flag(), d.instant()
+	for n := d.UpTo(ProducerWindow); n > 0; n-- {
+		past := pastBatch{first: d.Uvarint()}
+		if level == cluster.Level1 {
+			past.runs = d.level1Runs()
+		} else {
+			past.runs = d.runs()
+		}
+		p.recent = append(p.recent, past)
 	}
 	return id, p
 }
 
 func (r *blockReader) group(q *queue, g *group) {
-	r.list(func() int {
-		n, done := chunkNumber(r.number()), r.bitmap()
-		r.require(q.backlog.chunk(n) != nil && done.and(slotsFrom(n, q.backlog.next)).empty())
-		store(&g.done, n, done)
-		return 1
+	r.lists(itemReaders{
+		listDone: func() int {
+			n, done := chunkNumber(r.Uvarint()), r.bitmap()
+			r.Require(q.backlog.chunk(n) != nil && done.and(slotsFrom(n, q.backlog.next)).empty())
+			setKey(&g.done, n, done)
+			return 1
+		},
+		listDelivered: func() int {
+			r.delivered(q, g)
+			return 1
+		},
 	})
 	for i := range q.backlog.chunks {
 		g.owedCount += int64(g.owed(&q.backlog.chunks[i]).count())
 	}
-	r.list(func() int {
-		c := q.backlog.chunk(chunkNumber(r.number()))
-		sent, deadline, noted := r.bitmap(), r.instant(), r.bitmap()
-		if r.require(c != nil && sent.or(noted).without(g.owed(c)).empty()); r.failed {
-			return 1
-		}
-		g.annotate(c.number, sent, note{standing: inFlight, count: 1, time: deadline})
-		for slot := range noted.slots() {
-			g.annotate(c.number, only(slot), r.note())
-		}
-		return 1
-	})
+}
+
+// delivered reads what a group has been sent of one chunk.
+func (d *decoder) delivered(q *queue, g *group) {
+	c := q.backlog.chunk(chunkNumber(d.Uvarint()))
+	sent, deadline, noted := d.bitmap(), d.instant(), d.bitmap()
+	d.Require(c != nil && sent.or(noted).without(g.owed(c)).empty())
+	if d.Failed {
+		return
+	}
+	g.annotate(c.number, sent, note{phase: inFlight, count: 1, time: deadline})
+	for slot := range noted.slots() {
+		g.annotate(c.number, only(slot), d.note())
+	}
 }

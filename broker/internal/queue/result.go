@@ -1,6 +1,6 @@
 package queue
 
-import "github.com/holdfast/holdfast/internal/wire"
+import "github.com/holdfast/holdfast/internal/refusal"
 
 // Outcome says what applying a record did.
 type Outcome byte
@@ -25,47 +25,97 @@ const (
 	TooManyProducers
 	// OutOfOrder means that the batch or import is not the next, nor a known repeat.
 	OutOfOrder
+	// Full stands for TooManyMessages and TooManyBytes alike, in a Run.
+	Full
+	// EarlierRefused means that an earlier put of a strict producer was refused.
+	EarlierRefused
+
+	outcomeCount
 )
 
-// Code is the error that a client is given for an outcome, or zero for none.
-func (o Outcome) Code() wire.Code {
-	return [...]wire.Code{
-		NoQueue:          wire.CodeNoQueue,
-		NoGroup:          wire.CodeNoGroup,
-		TooManyMessages:  wire.CodeQueueFull,
-		TooManyBytes:     wire.CodeQueueFull,
-		TooManyIDs:       wire.CodeLimit,
-		TooManyProducers: wire.CodeBusy,
-		OutOfOrder:       wire.CodeOutOfOrder,
+// Refused reports whether the outcome is any but Done and Duplicate.
+func (o Outcome) Refused() bool { return o > Duplicate }
+
+// Reason says why a record or a put was Refused.
+func (o Outcome) Reason() refusal.Reason {
+	return [outcomeCount]refusal.Reason{
+		NoQueue:          refusal.NoQueue,
+		NoGroup:          refusal.NoGroup,
+		TooManyMessages:  refusal.QueueFull,
+		TooManyBytes:     refusal.QueueFull,
+		TooManyIDs:       refusal.Limit,
+		TooManyProducers: refusal.Busy,
+		OutOfOrder:       refusal.OutOfOrder,
+		Full:             refusal.QueueFull,
+		EarlierRefused:   refusal.EarlierRefused,
 	}[o]
 }
+
+// Run is what became of Count neighbouring puts of a batch. They have the sequence
+// numbers from Seq up, or were all refused for one reason.
+type Run struct {
+	Seq     Seq
+	Count   uint32
+	Outcome Outcome
+}
+
+// addToRuns notes the result of the next put, in the last run if it continues that.
+func addToRuns(runs []Run, put Result) []Run {
+	next := Run{Seq: Seq(put.Number), Count: 1, Outcome: put.Outcome}
+	if next.Outcome == TooManyMessages || next.Outcome == TooManyBytes {
+		next.Outcome = Full
+	}
+	if len(runs) > 0 {
+		last := &runs[len(runs)-1]
+		if next.Outcome == last.Outcome && (next.Outcome.Refused() || next.Seq == last.Seq+Seq(last.Count)) {
+			last.Count++
+			return runs
+		}
+	}
+	return append(runs, next)
+}
+
+func (e *encoder) runs(runs []Run) {
+	e.count(len(runs))
+	for _, run := range runs {
+		e.number(uint64(run.Count))
+		e.byte(byte(run.Outcome))
+		e.number(uint64(run.Seq))
+	}
+}
+
+func (d *decoder) runs() (runs []Run) {
+	for n := d.Count(); n > 0 && !d.Failed; n-- {
+		runs = append(runs, Run{Count: d.tally(), Outcome: d.outcome(), Seq: d.seq()})
+	}
+	return runs
+}
+
+func (d *decoder) outcome() Outcome { return Outcome(d.UpTo(uint64(outcomeCount - 1))) }
 
 // Result is the answer to a record.
 type Result struct {
 	Outcome Outcome
 	// Number is a put's seq, what was expected in place of something OutOfOrder,
-	// or how many messages a purge or a revival touched.
+	// or how many messages a purge or a fate touched.
 	Number uint64
-	// Reply is the reply to a batch that is Done or a Duplicate. It must not be changed.
-	Reply []byte
+	// Runs covers the puts of a batch that is Done or a Duplicate. It must not be changed.
+	Runs []Run
 }
 
-// Append appends r's encoding to buffer.
+// Append appends r's encoding to buffer. That carries a result from the state machine
+// to the record's appender, in one process; it is never stored.
 func (r Result) Append(buffer []byte) []byte {
 	e := encoder(buffer)
 	e.byte(byte(r.Outcome))
 	e.number(r.Number)
-	e.raw(r.Reply)
+	e.runs(r.Runs)
 	return e
 }
 
-// ReadResult decodes what Result.Append wrote. The result points into encoded.
+// ReadResult decodes what Result.Append wrote.
 func ReadResult(encoded []byte) (Result, error) {
-	d := decoder{rest: encoded}
-	r := Result{Outcome: Outcome(d.byte()), Number: d.number()}
-	if d.failed || r.Outcome > OutOfOrder {
-		return Result{}, ErrMalformed
-	}
-	r.Reply = d.rest
-	return r, nil
+	d := decoderOf(encoded)
+	r := Result{Outcome: d.outcome(), Number: d.Uvarint(), Runs: d.runs()}
+	return r, d.finish()
 }

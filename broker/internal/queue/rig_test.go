@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -29,28 +29,36 @@ type rig struct {
 }
 
 func testGroup(id GroupID, name string) GroupDefinition {
-	return GroupDefinition{ID: id, Name: name, AckWait: 10 * time.Second, MaxUnconfirmed: 10_000}
+	return GroupDefinition{ID: id, Name: name, Rules: queueconf.Rules{AckWait: 10 * time.Second, MaxUnconfirmed: 10_000}}
 }
 
 // newRig's queue has one group, "g", unless change says otherwise.
 func newRig(t require.TestingT, change func(*Definition)) *rig {
+	return newRigAt(t, cluster.NewestLevel, change)
+}
+
+func newRigAt(t require.TestingT, level cluster.Level, change func(*Definition)) *rig {
 	r := &rig{
 		t: t, now: At(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)),
-		def: Definition{Name: "q", DedupWindow: time.Minute, Groups: []GroupDefinition{testGroup(1, "g")}},
+		def: Definition{Name: "q", Bounds: queueconf.Bounds{DedupWindow: time.Minute}, Groups: []GroupDefinition{testGroup(1, "g")}},
 		log: map[storagemgr.Address][]byte{}, next: storagemgr.Address{Frame: 1},
 		state: NewState(), replica: NewState(), lease: 1,
 	}
 	r.primary = r.state.Lead(r.lease)
+	if level > cluster.Level1 {
+		r.commit(RaiseRecord(level))
+	}
 	r.redefine(change)
 	return r
 }
 
 func (r *rig) redefine(change func(*Definition)) {
 	r.def.Groups = append([]GroupDefinition(nil), r.def.Groups...)
-	if r.def.Revision++; change != nil {
+	r.def.Revision++
+	if change != nil {
 		change(&r.def)
 	}
-	r.commit(DefineRecord(testQueue, r.def.Revision, r.def))
+	r.commit(DefineRecord(r.state.Level(), testQueue, r.def.Revision, r.def))
 }
 
 // commit applies a record on both copies, which must agree. A few records share a frame.
@@ -58,7 +66,8 @@ func (r *rig) commit(data []byte) Result {
 	record := storagemgr.Record{Address: r.next, Data: bytes.Clone(data)}
 	record.Address.Length = uint32(len(data))
 	r.log[record.Address] = record.Data
-	if r.next.Offset += record.Address.Length + storagemgr.RecordOverhead; r.next.Offset > 200 {
+	r.next.Offset += record.Address.Length + storagemgr.RecordOverhead
+	if r.next.Offset > 200 {
 		r.next = storagemgr.Address{Frame: r.next.Frame + 1}
 	}
 	result, err := r.state.Apply(record)
@@ -70,25 +79,24 @@ func (r *rig) commit(data []byte) Result {
 }
 
 // settle steps the primary, and commits its records, until it has nothing more to do now.
-func (r *rig) settle() (parcels []Parcel) {
+func (r *rig) settle() (batches []DeliveryBatch) {
 	for steps := 0; ; steps++ {
 		require.Less(r.t, steps, 10_000, "the primary never comes to rest")
 		work := r.primary.Step(r.now)
-		parcels = append(parcels, work.Parcels...)
+		batches = append(batches, work.Batches...)
 		if work.Record != nil {
 			r.commit(work.Record)
-			for _, parcel := range work.Parcels {
-				if parcel.Counted {
-					r.primary.Sending(parcel, r.now)
-				}
-			}
-		} else if work.Next > r.now {
-			return parcels
+		}
+		for i := range work.Batches {
+			r.primary.Sent(&work.Batches[i], r.now)
+		}
+		if work.Record == nil && work.Next > r.now {
+			return batches
 		}
 	}
 }
 
-func (r *rig) pass(d time.Duration) []Parcel {
+func (r *rig) pass(d time.Duration) []DeliveryBatch {
 	r.now = r.now.Add(d)
 	return r.settle()
 }
@@ -107,7 +115,7 @@ func (r *rig) put(bodies ...string) {
 // putMany stores count like messages, a thousand to a record, as a producer of its own.
 func (r *rig) putMany(count int, m Message) {
 	for count > 0 {
-		b := Batch{Time: r.now}
+		b := PutBatch{Time: r.now}
 		copy(b.Producer[:], encoder(nil).appendAddress(r.next))
 		record := b.AppendRecord(nil, testQueue)
 		for n := min(count, 1000); n > 0; n, count = n-1, count-1 {
@@ -126,9 +134,9 @@ func (e encoder) appendAddress(a storagemgr.Address) []byte {
 // fetch asks for messages without waiting.
 func (r *rig) fetch(group string, batch int) []Delivery {
 	require.NoError(r.t, r.primary.Fetch(testQueue, group, Fetch{Batch: batch, MaxBytes: 1 << 30, Deadline: r.now}))
-	parcels := r.settle()
-	require.Len(r.t, parcels, 1)
-	return parcels[0].Deliveries
+	batches := r.settle()
+	require.Len(r.t, batches, 1)
+	return batches[0].Deliveries
 }
 
 func (r *rig) consumer(group string) Consumer {
@@ -138,18 +146,18 @@ func (r *rig) consumer(group string) Consumer {
 }
 
 // say has a consumer say one thing of some deliveries.
-func (r *rig) say(group string, word wire.Confirm, deliveries ...Delivery) []Parcel {
+func (r *rig) say(group string, confirm Confirm, deliveries ...Delivery) []DeliveryBatch {
 	for _, d := range deliveries {
-		word.Seq, word.Attempt = uint64(d.Seq), uint64(d.Attempt)
-		r.consumer(group).Confirm(word, r.now)
+		confirm.Seq, confirm.Attempt = d.Seq, d.Attempt
+		r.consumer(group).Confirm(confirm, r.now)
 	}
 	return r.settle()
 }
 
 var (
-	ack  = wire.Confirm{Action: wire.ActionAck}
-	nak  = wire.Confirm{Action: wire.ActionNak}
-	term = wire.Confirm{Action: wire.ActionTerm}
+	ack  = Confirm{Action: ActionAck}
+	nak  = Confirm{Action: ActionNak}
+	term = Confirm{Action: ActionTerm}
 )
 
 func (r *rig) read(at Location) Message {
@@ -199,7 +207,7 @@ func (r *rig) failOver() []Fetch {
 
 // carryRecords reads the kept messages up to a frame into records that carry them.
 func (r *rig) carryRecords(through cluster.Index) (records [][]byte) {
-	for i, s := range r.state.Stragglers(through, 1<<40) {
+	for i, s := range r.state.Pinning(through, 1<<40) {
 		if i%100 == 0 {
 			records = append(records, CarryRecord(s.Queue))
 		}

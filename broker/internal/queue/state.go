@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -19,6 +18,9 @@ const (
 
 // State is one partition's queues.
 type State struct {
+	// level is the feature level by whose rules records are applied. Only a raise
+	// record changes it, so every replica changes at the same place in the log.
+	level  cluster.Level
 	queues map[ID]*queue
 	// catalog is the newest revision of the ledger's catalog that any record came
 	// from. An older catalog cannot bring back a queue that has been dropped.
@@ -34,7 +36,7 @@ type State struct {
 	oldestKnown bool
 	unpacker    unpacker
 	selections  []selection
-	outcomes    []wire.Outcome
+	runs        []Run
 	primary     *Primary
 	// led is the lease of the latest Lead, and resumptions how many came before it in that lease.
 	led         cluster.LeaseID
@@ -43,7 +45,7 @@ type State struct {
 
 // NewState returns the state of an empty log.
 func NewState() *State {
-	return &State{queues: map[ID]*queue{}, maxQueueIDs: MaxQueueIDs, maxPartitionIDs: MaxPartitionIDs}
+	return &State{level: cluster.Level1, queues: map[ID]*queue{}, maxQueueIDs: MaxQueueIDs, maxPartitionIDs: MaxPartitionIDs}
 }
 
 // Apply applies one committed record. An error means that the record is not one
@@ -53,9 +55,16 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	if kind != recordRaise && kind.level() > s.level {
+		return Result{}, fmt.Errorf("frame %d has a record of feature level %d, in a log that is at level %d", record.Address.Frame, kind.level(), s.level)
+	}
 	s.oldestKnown = false
 	var result Result
 	switch kind {
+	case recordRaise:
+		if err := s.applyRaise(&d); err != nil {
+			return Result{}, err
+		}
 	case recordPut:
 		result = s.applyPut(&d, record.Address)
 	case recordBatch:
@@ -64,29 +73,30 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 		s.applyCarry(&d, record)
 	case recordProgress:
 		s.applyProgress(&d)
-	case recordDefine:
-		s.applyDefine(&d)
+	case recordLevel1Define, recordDefine:
+		s.applyDefine(&d, kind.level())
 	case recordDrop:
 		s.applyDrop(&d)
 	case recordPurge:
 		result = s.applyPurge(&d)
-	case recordRevive:
-		result = s.applyRevive(&d)
+	case recordFate:
+		result = s.applyFate(&d)
 	case recordImport:
 		result = s.applyImport(&d, record.Address)
 	default:
-		d.fail()
+		d.Fail()
 	}
 	if err := d.finish(); err != nil {
-		return Result{}, fmt.Errorf("record of kind %d in frame %d: %w", kind, record.Address.Frame, err)
+		return Result{}, fmt.Errorf("record of kind %#x in frame %d: %w", byte(kind), record.Address.Frame, err)
 	}
 	return result, nil
 }
 
 func (s *State) applyPut(d *decoder, at storagemgr.Address) Result {
-	q, id := s.queues[ID(d.number())], d.optionalID()
+	q, id := s.queues[ID(d.Uvarint())], d.optionalID()
 	var m Message
-	if d.message(&m); d.failed || !q.takesPuts() {
+	d.message(&m)
+	if d.Failed || !q.takesPuts() {
 		return Result{Outcome: NoQueue}
 	}
 	return s.store(q, id, &m, Location{Address: at})
@@ -124,11 +134,27 @@ func (s *State) store(q *queue, id MessageID, m *Message, at Location) Result {
 	return Result{Number: uint64(seq)}
 }
 
-func (s *State) applyDefine(d *decoder) {
-	id, catalog, def := ID(d.number()), Revision(d.number()), d.definition()
+// Level returns the feature level that the log has reached.
+func (s *State) Level() cluster.Level { return s.level }
+
+func (s *State) applyRaise(d *decoder) error {
+	level := cluster.Level(d.tally())
+	if level > cluster.NewestLevel {
+		return tooNew("the queues' log", level)
+	}
+	s.level = max(s.level, level)
+	return nil
+}
+
+func tooNew(what string, level cluster.Level) error {
+	return fmt.Errorf("%s is at feature level %d, and this program understands levels up to %d; run a newer Holdfast", what, level, cluster.NewestLevel)
+}
+
+func (s *State) applyDefine(d *decoder, level cluster.Level) {
+	id, catalog, def := ID(d.Uvarint()), Revision(d.Uvarint()), d.definition(level)
 	q := s.queues[id]
 	switch {
-	case d.failed, q == nil && catalog < s.catalog, q != nil && def.Revision <= q.Revision:
+	case d.Failed, q == nil && catalog < s.catalog, q != nil && def.Revision <= q.Revision:
 		return
 	case q == nil:
 		q = &queue{id: id, backlog: backlog{next: 1}, unpacker: &s.unpacker}
@@ -140,9 +166,9 @@ func (s *State) applyDefine(d *decoder) {
 }
 
 func (s *State) applyDrop(d *decoder) {
-	id, catalog := ID(d.number()), Revision(d.number())
+	id, catalog := ID(d.Uvarint()), Revision(d.Uvarint())
 	q := s.queues[id]
-	if d.failed || q != nil && catalog < q.Revision {
+	if d.Failed || q != nil && catalog < q.Revision {
 		return // that catalog is from before the queue's time
 	}
 	s.catalog = max(s.catalog, catalog)
@@ -155,8 +181,8 @@ func (s *State) applyDrop(d *decoder) {
 }
 
 func (s *State) applyPurge(d *decoder) Result {
-	q := s.queues[ID(d.number())]
-	if d.failed || q == nil || q.Restoring {
+	q := s.queues[ID(d.Uvarint())]
+	if d.Failed || q == nil || q.Restoring {
 		return Result{Outcome: NoQueue}
 	}
 	purged := q.backlog.messages
@@ -164,22 +190,23 @@ func (s *State) applyPurge(d *decoder) Result {
 	return Result{Number: uint64(purged)}
 }
 
-func (s *State) applyRevive(d *decoder) Result {
-	q, id, fate, all := s.queues[ID(d.number())], GroupID(d.fixed()), Fate(d.byte()), d.flag()
+func (s *State) applyFate(d *decoder) Result {
+	q, id, fate, all := s.queues[ID(d.Uvarint())], GroupID(d.Fixed()), Fate(d.Byte()), d.flag()
 	s.selections = d.seqs(s.selections[:0])
-	if d.require(fate <= Discard); d.failed || q == nil || q.Restoring {
+	d.Require(fate <= Discard)
+	if d.Failed || q == nil || q.Restoring {
 		return Result{Outcome: NoQueue}
 	}
-	g, revived := q.group(id), 0
+	g, decided := q.group(id), 0
 	if g == nil {
 		return Result{Outcome: NoGroup}
 	}
-	visit := func(c *chunk, slots bitmap) { revived += q.revive(g, c, slots, fate) }
+	visit := func(c *chunk, slots bitmap) { decided += q.decideFate(g, c, slots, fate) }
 	if all {
 		q.eachChunk(visit)
 	}
 	q.eachSelected(s.selections, visit)
-	return Result{Number: uint64(revived)}
+	return Result{Number: uint64(decided)}
 }
 
 func (q *queue) eachSelected(selections []selection, visit func(c *chunk, slots bitmap)) {

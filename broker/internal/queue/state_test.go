@@ -11,7 +11,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -21,12 +20,12 @@ func TestAnOutdatedCatalogChangesNothing(t *testing.T) {
 	r.redefine(func(def *Definition) { def.MaxMessages = 1 })
 	r.put("a")
 
-	r.commit(DefineRecord(testQueue, first.Revision, first))
+	r.commit(DefineRecord(cluster.NewestLevel, testQueue, first.Revision, first))
 	r.commit(DropRecord(testQueue, first.Revision))
 	require.Equal(t, TooManyMessages, r.putMessage("", Message{}).Outcome)
 
 	r.commit(DropRecord(testQueue, 5))
-	r.commit(DefineRecord(testQueue, 4, r.def))
+	r.commit(DefineRecord(cluster.NewestLevel, testQueue, 4, r.def))
 	require.Equal(t, NoQueue, r.putMessage("", Message{}).Outcome)
 	_, needed := r.state.OldestNeeded()
 	require.False(t, needed)
@@ -64,7 +63,8 @@ func TestTheWindowFindsWhatAMapWould(t *testing.T) {
 			id := MessageID{rapid.Byte().Draw(t, "id"), 1}
 			want, seen := known[id]
 			got, found := w.find(id)
-			if require.Equal(t, seen && now < want.time+100, found); found {
+			require.Equal(t, seen && now < want.time+100, found)
+			if found {
 				require.Equal(t, want.seq, got)
 				continue
 			}
@@ -74,46 +74,45 @@ func TestTheWindowFindsWhatAMapWould(t *testing.T) {
 	})
 }
 
-func (r *rig) putBatch(b Batch, count int) (Outcome, []wire.Outcome) {
+func (r *rig) putBatch(b PutBatch, count int) (Outcome, []Run) {
 	b.Time = r.now
 	record := b.AppendRecord(nil, testQueue)
 	for range count {
 		record = AppendBatchPut(record, MessageID{}, &Message{})
 	}
 	result := r.commit(record)
-	runs, _ := wire.DecodeOutcomes(result.Reply, count)
-	return result.Outcome, runs
+	return result.Outcome, result.Runs
 }
 
 func TestAProducersBatchesAreStoredOnceAndInOrder(t *testing.T) {
 	r := newRig(t, nil)
-	expect := func(b Batch, count int, outcome Outcome, runs ...wire.Outcome) {
+	expect := func(b PutBatch, count int, outcome Outcome, runs ...Run) {
 		t.Helper()
 		gotOutcome, got := r.putBatch(b, count)
 		require.Equal(t, outcome, gotOutcome)
 		require.Equal(t, runs, got)
 	}
-	expect(Batch{First: 2}, 3, OutOfOrder)
-	expect(Batch{}, 2, Done, wire.Outcome{Count: 2, Seq: 1})
-	expect(Batch{First: 2}, 3, Done, wire.Outcome{Count: 3, Seq: 3})
+	expect(PutBatch{First: 2}, 3, OutOfOrder)
+	expect(PutBatch{}, 2, Done, Run{Count: 2, Seq: 1})
+	expect(PutBatch{First: 2}, 3, Done, Run{Count: 3, Seq: 3})
 	r.restart()
 	r.failOver()
-	expect(Batch{}, 2, Duplicate, wire.Outcome{Count: 2, Seq: 1})
-	expect(Batch{First: 99}, 0, Done)
-	expect(Batch{First: 5, Settled: 2}, 1, Done, wire.Outcome{Count: 1, Seq: 6})
-	expect(Batch{}, 2, OutOfOrder)
+	expect(PutBatch{}, 2, Duplicate, Run{Count: 2, Seq: 1})
+	expect(PutBatch{First: 99}, 0, Done)
+	expect(PutBatch{First: 5, Settled: 2}, 1, Done, Run{Count: 1, Seq: 6})
+	expect(PutBatch{}, 2, OutOfOrder)
 
-	r.pass(wire.ProducerMemory + time.Minute)
+	r.pass(ProducerMemory + time.Minute)
 	require.Zero(t, r.state.producers)
-	expect(Batch{First: 6, Settled: 6}, 1, Done, wire.Outcome{Count: 1, Seq: 7})
+	expect(PutBatch{First: 6, Settled: 6}, 1, Done, Run{Count: 1, Seq: 7})
 
 	r.redefine(func(def *Definition) { def.MaxMessages = 8 })
-	strict := Batch{Producer: wire.ProducerID{1}, Strict: true}
+	strict := PutBatch{Producer: ProducerID{1}, Strict: true}
 	expect(strict, 3, Done,
-		wire.Outcome{Count: 1, Seq: 8}, wire.Outcome{Count: 1, Refusal: wire.CodeQueueFull}, wire.Outcome{Count: 1, Refusal: wire.CodeEarlierRefused})
+		Run{Count: 1, Seq: 8}, Run{Count: 1, Outcome: Full}, Run{Count: 1, Outcome: EarlierRefused})
 	r.commit(PurgeRecord(testQueue))
 	strict.First = 3
-	expect(strict, 1, Done, wire.Outcome{Count: 1, Refusal: wire.CodeEarlierRefused})
+	expect(strict, 1, Done, Run{Count: 1, Outcome: EarlierRefused})
 }
 
 func TestEntriesComeBackAsTheyWent(t *testing.T) {
@@ -170,8 +169,8 @@ func TestAnUnreadMessageTakesAFewBytesAndNoAllocationOfItsOwn(t *testing.T) {
 }
 
 // eventful returns a rig whose state has something of every kind.
-func eventful(t require.TestingT) *rig {
-	r := newRig(t, func(def *Definition) {
+func eventful(t require.TestingT, level cluster.Level) *rig {
+	r := newRigAt(t, level, func(def *Definition) {
 		def.Source, def.Groups = []byte("source"), append(def.Groups, testGroup(2, "h"))
 		def.Groups[0].Backoff = []time.Duration{time.Minute}
 	})
@@ -180,19 +179,19 @@ func eventful(t require.TestingT) *rig {
 	r.putMany(3, Message{Body: []byte("batched")})
 	sent := r.fetch("g", 4)
 	r.say("g", ack, sent[0])
-	r.say("g", wire.Confirm{Action: wire.ActionTerm, Reason: "poison"}, sent[1])
+	r.say("g", Confirm{Action: ActionTerm, Reason: "poison"}, sent[1])
 	r.say("g", nak, sent[2])
-	r.commit(r.carryRecords(1)[0])
+	r.commit(r.carryRecords(sent[1].Frame)[0])
 	return r
 }
 
 func TestACaptureIsNotChangedByLaterRecords(t *testing.T) {
-	r := eventful(t)
+	r := eventful(t, cluster.NewestLevel)
 	want, capture := checkpointOf(t, r.state), r.state.Capture()
 	r.putMessage("another", Message{})
 	r.commit(r.carryRecords(r.next.Frame)[0])
 	r.say("h", ack, r.fetch("h", 100)...)
-	r.commit(ReviveRecord(testQueue, 1, Discard, nil))
+	r.commit(FateRecord(testQueue, 1, Discard, nil))
 	r.pass(time.Hour)
 
 	var got bytes.Buffer
@@ -201,20 +200,16 @@ func TestACaptureIsNotChangedByLaterRecords(t *testing.T) {
 	require.Equal(t, want, got.Bytes())
 }
 
-func TestACheckpointThatIsCutShortOrTooNewIsRefused(t *testing.T) {
-	checkpoint := checkpointOf(t, eventful(t).state)
-	for length := range checkpoint {
-		_, err := Restore(bytes.NewReader(checkpoint[:length]))
-		require.Error(t, err, "%d of %d bytes", length, len(checkpoint))
+func TestACheckpointThatIsCutShortIsRefused(t *testing.T) {
+	for level := cluster.Level1; level <= cluster.NewestLevel; level++ {
+		checkpoint := checkpointOf(t, eventful(t, level).state)
+		for length := range checkpoint {
+			_, err := Restore(bytes.NewReader(checkpoint[:length]))
+			require.Error(t, err, "%d of %d bytes at level %d", length, len(checkpoint), level)
+		}
+		_, err := Restore(bytes.NewReader(append(checkpoint, 0)))
+		require.ErrorIs(t, err, ErrMalformed)
 	}
-	_, err := Restore(bytes.NewReader(append(checkpoint, 0)))
-	require.ErrorIs(t, err, ErrMalformed)
-
-	checkpoint[len(checkpointMagic)]++
-	_, err = Restore(bytes.NewReader(checkpoint))
-	require.ErrorContains(t, err, "format version 2")
-	_, err = NewState().Apply(storagemgr.Record{Data: []byte{0x21}})
-	require.ErrorContains(t, err, "format version 2")
 }
 
 func (r *rig) export() (items []byte) {
@@ -230,7 +225,7 @@ func (r *rig) export() (items []byte) {
 }
 
 func TestABackupCarriesEachGroupsPosition(t *testing.T) {
-	from := eventful(t)
+	from := eventful(t, cluster.NewestLevel)
 	items, err := ReadItems(from.export())
 	require.NoError(t, err)
 

@@ -132,11 +132,11 @@ func (e *encoder) remembered(items []remembered) {
 
 func (d *decoder) remembered(into []remembered) []remembered {
 	var r remembered
-	for n := d.count(); n > 0 && !d.failed; n-- {
+	for n := d.Count(); n > 0 && !d.Failed; n-- {
 		r.id = d.messageID()
-		r.seq += Seq(d.signed())
-		r.time += millis(d.signed())
-		d.require(r.seq <= maxSeq && r.time >= 0 && r.time <= maxMillis)
+		r.seq += Seq(d.Varint())
+		r.time += millis(d.Varint())
+		d.Require(r.seq <= maxSeq && r.time >= 0 && r.time <= maxMillis)
 		into = append(into, r)
 	}
 	return into

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/holdfast/holdfast/cmd/holdfast/internal/bytesize"
+	"github.com/holdfast/holdfast/internal/duration"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -96,7 +97,7 @@ func parseDuration[D ~int64](text string) (D, error) {
 			text = strconv.FormatUint(24*days, 10) + "h"
 		}
 	}
-	d, err := wire.ParseDuration(text)
+	d, err := duration.Parse(text)
 	return D(d), err
 }
 

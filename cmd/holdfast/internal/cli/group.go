@@ -28,7 +28,7 @@ func groupAdd(s *session) *cobra.Command {
 holdfast group add orders mail --from now --max-deliveries 3`,
 		PreRunE: func(*cobra.Command, []string) error { return add.Validate() },
 	}, func(ctx context.Context, args []string) error {
-		return settingsError(s.showGroups(ctx, wire.OpGroupAdd, add, args))
+		return s.showGroups(ctx, wire.OpGroupAdd, add, args)
 	})
 	command.Flags().StringVar(&add.From, "from", wire.FromOldest, "`where` to start: at the oldest kept message, or now")
 	policyFlags(command.Flags(), &add.Policy)
@@ -56,10 +56,10 @@ holdfast group update orders audit --reset`,
 			if update == (wire.GroupUpdateRequest{}) {
 				return errors.New("give a setting to change, such as --ack-wait 1m, or --reset")
 			}
-			return nil
+			return update.Validate()
 		},
 	}, func(ctx context.Context, args []string) error {
-		return settingsError(s.showGroups(ctx, wire.OpGroupUpdate, update, args))
+		return s.showGroups(ctx, wire.OpGroupUpdate, update, args)
 	})
 	command.Flags().BoolVar(&update.Reset, "reset", false, "first drop all of the group's overrides")
 	policyFlags(command.Flags(), &update.Policy)

@@ -27,13 +27,16 @@ func queueCreate(s *session) *cobra.Command {
 		Example: `holdfast queue create orders
 holdfast queue create jobs --groups billing,audit --backoff 1s,30s,5m --max-deliveries 10
 holdfast queue create events --subjects 'events.>' --max-age 7d --max-bytes 10GB`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if groups != nil {
+				settings.Groups = *groups
+			}
+			return settings.Validate(wire.Prefix(s.prefix))
+		},
 	}, func(ctx context.Context, args []string) error {
-		if groups != nil {
-			settings.Groups = *groups
-		}
 		info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueCreate, settings, args[0])
 		if err != nil {
-			return settingsError(err)
+			return err
 		}
 		return s.report(info, fmt.Sprintf("Queue %s is ready.", args[0]))
 	})
@@ -92,10 +95,10 @@ holdfast queue update orders --max-age 0 --backoff ""`,
 			if string(wire.Encode(settings)) == "{}" {
 				return errors.New("give at least one setting to change, such as --ack-wait 1m")
 			}
-			return nil
+			return settings.Validate(wire.Prefix(s.prefix))
 		},
 	}, func(ctx context.Context, args []string) error {
-		return settingsError(s.showQueue(ctx, wire.OpQueueUpdate, settings, args...))
+		return s.showQueue(ctx, wire.OpQueueUpdate, settings, args...)
 	})
 	settingsFlags(command.Flags(), &settings)
 	command.Flags().SetNormalizeFunc(acceptSingulars)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -51,14 +50,6 @@ func describeSettings[T any](addFlags func(*pflag.FlagSet, *T), settings T) (par
 		}
 	})
 	return parts
-}
-
-// settingsError makes the cluster's refusal of a setting wrong usage.
-func settingsError(err error) error {
-	if errors.Is(err, wire.CodeBadSettings) {
-		return UsageError{err}
-	}
-	return err
 }
 
 // settingValue is the flag of a setting that is nil unless it is given.

@@ -1,0 +1,159 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/holdfast/holdfast/broker/internal/backup"
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/refusal"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+// importStride is how many of a page's items are appended at once.
+const importStride = 16 << 10
+
+// answerer does a primary's part of the calls that nodes make.
+type answerer struct {
+	node      cluster.NodeID
+	partition *partition
+	backups   *backup.Sessions
+	announce  func(context.Context)
+}
+
+func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err error) {
+	switch call.Op {
+	case OpPing:
+	case OpAnnounce:
+		a.announce(ctx)
+	case OpSizes:
+		answer.Sizes, err = a.sizes(call.Queues)
+	case OpBackupOpen:
+		answer.Backup, err = a.backups.Open()
+	case OpBackupRead:
+		answer.Page, err = a.backups.Read(call.Session, call.PageNumber, call.MaxBytes)
+	case OpBackupClose:
+		a.backups.Close(call.Session)
+	default:
+		var def queue.Definition
+		def, err = a.definition(call.Queue)
+		if err == nil {
+			answer, err = a.answerQueue(ctx, call, &def)
+		}
+		err = groupError(err, def.Name, cmp.Or(call.Group, call.Filter.Group))
+	}
+	return answer, err
+}
+
+func (a *answerer) definition(id queue.ID) (def queue.Definition, err error) {
+	found := false
+	err = a.partition.Inspect(func(state *queue.State) { def, found = state.Definition(id) })
+	if err == nil && !found {
+		err = queue.ErrNoQueue
+	}
+	return def, err
+}
+
+func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Definition) (answer Answer, err error) {
+	switch call.Op {
+	case OpName:
+		answer.Name = def.Name
+	case OpAnnouncedInfo:
+		a.announce(ctx)
+		answer.Info, err = a.info(call.Queue)
+	case OpInfo:
+		answer.Info, err = a.info(call.Queue)
+	case OpRead:
+		answer.Messages, err = readMessages(a.partition, call.Queue, call.Filter, call.MaxBytes)
+	case OpPurge:
+		answer.Count, err = a.commit(ctx, storagemgr.Upkeep, def, queue.PurgeRecord(call.Queue))
+	case OpDecideFate:
+		answer.Count, err = a.decideFate(ctx, call, def)
+	case OpImport:
+		err = a.importPage(ctx, call, def)
+	case OpCheckWhole:
+		err = a.checkWhole(call.Queue)
+	default:
+		err = refusal.UnknownOperation.Errorf("node %s does not know the operation %.100q; upgrade it", a.node, call.Op)
+	}
+	return answer, err
+}
+
+// commit appends records for a queue, and returns how many messages the last one touched.
+func (a *answerer) commit(ctx context.Context, class storagemgr.Class, def *queue.Definition, records ...[]byte) (uint64, error) {
+	result, err := a.partition.Commit(ctx, class, records...)
+	if err != nil {
+		return 0, err
+	}
+	return result.Number, refusalOf(result, def.Name)
+}
+
+func (a *answerer) sizes(ids []queue.ID) (map[queue.ID]Size, error) {
+	sizes := map[queue.ID]Size{}
+	return sizes, a.partition.Inspect(func(state *queue.State) {
+		for _, id := range ids {
+			if summary, found := state.Summary(id); found {
+				sizes[id] = sizeOf(&summary)
+			}
+		}
+	})
+}
+
+func (a *answerer) info(id queue.ID) (Info, error) {
+	summary, groups, err := countMessages(a.partition, id)
+	if err != nil {
+		return Info{}, err
+	}
+	spec, err := queue.ReadSpec(summary.Source)
+	if err != nil {
+		return Info{}, err
+	}
+	for i := range groups {
+		if g := spec.Group(groups[i].Name); g != nil {
+			groups[i].Overrides = g.Policy
+		}
+	}
+	spec.Settings.Groups = nil
+	return Info{
+		Name: summary.Name, Partition: a.partition.id, Primary: a.node,
+		Size: sizeOf(&summary), LastSeq: summary.LastSeq, Groups: groups, Settings: spec.Settings,
+	}, nil
+}
+
+func (a *answerer) decideFate(ctx context.Context, call Call, def *queue.Definition) (uint64, error) {
+	if call.Fate > queue.Discard {
+		return 0, errMalformedCall // no replica could apply the record
+	}
+	for _, g := range def.Groups {
+		if g.Name == call.Group {
+			return a.commit(ctx, storagemgr.Upkeep, def, queue.FateRecord(call.Queue, g.ID, call.Fate, call.Seqs))
+		}
+	}
+	return 0, queue.ErrNoGroup
+}
+
+func (a *answerer) importPage(ctx context.Context, call Call, def *queue.Definition) error {
+	records, err := call.Page.Records(call.Queue)
+	if err != nil {
+		return err
+	}
+	for some := range slices.Chunk(records, importStride) {
+		if _, err := a.commit(ctx, storagemgr.Growing, def, some...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *answerer) checkWhole(id queue.ID) error {
+	var summary queue.Summary
+	if err := a.partition.Inspect(func(state *queue.State) { summary, _ = state.Summary(id) }); err != nil {
+		return err
+	}
+	if summary.Restoring && !summary.Whole {
+		return refusal.OutOfOrder.Errorf("the last page of queue %q has not been restored", summary.Name)
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+package engine_test
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/queueconf"
+	"github.com/holdfast/holdfast/internal/refusal"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+// noScrubbing leaves the log to be read by deliveries alone.
+var noScrubbing = storagemgr.Tuning{ScrubRate: 1}
+
+func TestASlowReadHoldsUpNoOtherQueue(t *testing.T) {
+	w := start(t, noScrubbing)
+	cold, hot := w.create("cold", queueconf.Settings{}), w.create("hot", queueconf.Settings{})
+	cold.put("first", "second")
+	reached, release := w.stall(w.primary(), vfs.OpRead)
+	first := cold.startFetch(1, 0, nil)
+	await(w, reached)
+	second := cold.startFetch(1, 0, nil)
+
+	hot.put("a")
+	got := hot.fetch(1)
+	require.Equal(t, []string{"a"}, got.bodies)
+	require.NoError(t, hot.say(queue.ActionAck, got, 0))
+	cold.put("third")
+	require.Empty(t, first)
+	require.Empty(t, second, "one group's batches go in order")
+
+	release()
+	require.Equal(t, []string{"first"}, await(w, first).bodies)
+	require.Equal(t, []string{"second"}, await(w, second).bodies)
+}
+
+func TestGroupsBeyondTheSendersWaitTheirTurn(t *testing.T) {
+	const queues = 40
+	w := start(t, storagemgr.Tuning{})
+	blocked := make(chan struct{})
+	var answers []<-chan fetched
+	for i := range queues {
+		u := w.create("q"+strconv.Itoa(i), queueconf.Settings{})
+		u.put("a")
+		answers = append(answers, u.startFetch(1, 0, func(queue.Seq) error { <-blocked; return nil }))
+	}
+	close(blocked)
+	for _, answer := range answers {
+		require.Equal(t, []string{"a"}, await(w, answer).bodies)
+	}
+}
+
+func TestWhatASinkRefusesIsOfferedAgainUncounted(t *testing.T) {
+	w := start(t, storagemgr.Tuning{})
+	u := w.create("jobs", queueconf.Settings{Policy: queueconf.Policy{MaxDeliveries: new(1)}})
+	u.put("sent", "too large", "behind", "last")
+	refuse := func(at queue.Seq, reason refusal.Reason) {
+		f := await(w, u.startFetch(10, 0, func(seq queue.Seq) error {
+			if seq == at {
+				return reason.Errorf("no")
+			}
+			return nil
+		}))
+		require.ErrorIs(t, f.err, reason)
+	}
+	refuse(2, refusal.Unavailable)
+	refuse(2, refusal.TooLarge)
+
+	rest := u.fetch(10)
+	require.Equal(t, []string{"behind", "last"}, rest.bodies, "the large one stays in flight, so that the rest pass")
+	require.Equal(t, uint32(1), rest.deliveries[0].Count)
+}
+
+func TestAChosenBatchIsStillSentWhenThePrimaryHandsOver(t *testing.T) {
+	w := start(t, noScrubbing)
+	u := w.create("jobs", queueconf.Settings{})
+	u.put("first", "second")
+	old := w.primary()
+	reached, release := w.stall(old, vfs.OpRead)
+	first := u.startFetch(1, 0, nil)
+	await(w, reached)
+	second, waiting := u.startFetch(1, 0, nil), u.startFetch(1, time.Hour, nil)
+
+	successor := w.other().Name()
+	require.Eventually(t, func() bool { return old.Ledger().TransferPrimary(w.ctx, 0, successor) == nil }, patience, 10*time.Millisecond,
+		"the ledger never hears that the successor has caught up")
+	require.ErrorIs(t, await(w, waiting).err, refusal.NotPrimary)
+	release()
+	require.Equal(t, []string{"first"}, await(w, first).bodies)
+	require.Equal(t, []string{"second"}, await(w, second).bodies)
+}

@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/holdfast/holdfast/broker/internal/catalog"
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+// Ledger is what an Engine needs of a *csl.Ledger.
+type Ledger interface {
+	catalog.Ledger
+	Watch() (cluster.View, <-chan struct{})
+}
+
+// Requester is what an Engine needs of a *storagemgr.Manager.
+type Requester interface {
+	RequestInLease(ctx context.Context, partition cluster.PartitionID, lease cluster.LeaseID, request []byte) ([]byte, error)
+}
+
+// Config is what an Engine needs.
+type Config struct {
+	Node    cluster.NodeID
+	Ledger  Ledger
+	Manager Requester
+	// Logger may be nil.
+	Logger *slog.Logger
+}
+
+// Engine is one node's. Its methods are safe for concurrent use, and their errors are
+// of type *refusal.Error.
+type Engine struct {
+	node    cluster.NodeID
+	ledger  Ledger
+	log     *slog.Logger
+	catalog *catalog.Catalog
+	router  router
+
+	frontEnds frontEnds
+	primaries primaries
+	counters  counters
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New starts an Engine. It serves a partition once the storage manager has called
+// NewMachine for it, and made that replica the active primary.
+func New(config Config) *Engine {
+	e := &Engine{node: config.Node, ledger: config.Ledger, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
+	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, Logger: e.log})
+	e.router = router{node: e.node, ledger: e.ledger, local: &e.primaries, link: managerLink{config.Manager}}
+	ctx, stop := context.WithCancel(context.Background())
+	e.stop = stop
+	e.running.Go(func() { e.catalog.Run(ctx) })
+	return e
+}
+
+// Attach adds a front end. Call it before any other method.
+func (e *Engine) Attach(front FrontEnd) { e.frontEnds = append(e.frontEnds, front) }
+
+// SetLevel1Link says how to reach other nodes' primaries until the cluster is past
+// feature level 1. Call it before any other method.
+func (e *Engine) SetLevel1Link(link Link) { e.router.level1 = link }
+
+// NewMachine builds the state machine of one replica. It is the storage manager's
+// Config.NewMachine.
+func (e *Engine) NewMachine(replica *storagemgr.Replica) storagemgr.StateMachine {
+	return newMachine(replica, &e.primaries, e.newPrimary)
+}
+
+// Directory returns this node's copy of the catalog, which may be a moment old. It
+// takes no lock.
+func (e *Engine) Directory() *catalog.Directory { return e.catalog.Last() }
+
+// Close stops the Engine. Call it after the storage manager has closed.
+func (e *Engine) Close() {
+	e.stop()
+	e.running.Wait()
+}

@@ -1,0 +1,12 @@
+package engine
+
+import (
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/cluster"
+)
+
+// LogLevel returns the feature level that the partition's log has reached.
+func (p *Primary) LogLevel() (level cluster.Level) {
+	_ = p.partition.Inspect(func(state *queue.State) { level = state.Level() })
+	return level
+}

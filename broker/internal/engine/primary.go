@@ -1,0 +1,164 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast/holdfast/broker/internal/backup"
+	"github.com/holdfast/holdfast/broker/internal/compact"
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/panics"
+	"github.com/holdfast/holdfast/internal/timing"
+)
+
+const (
+	upkeepPeriod = 250 * time.Millisecond
+	// drainPatience is how long a Primary that has ended goes on sending the deliveries
+	// that it has chosen. One that is not sent comes again only after its ack_wait.
+	drainPatience = time.Second
+)
+
+// Primary is a replica from when it becomes its partition's active primary until it
+// ceases to be. After that its calls fail with ErrMoved. Its methods are safe for
+// concurrent use.
+type Primary struct {
+	partition *partition
+	routines  *routines
+	frontEnds *frontEnds
+	counters  *counters
+
+	reconciler *reconciler
+	stepper    *stepper
+	deliverer  *deliverer
+	compactor  *compact.Compactor
+	backups    *backup.Sessions
+	answerer   *answerer
+
+	// These are closed when the front ends begin to listen, and when they have stopped.
+	listening, stoppedListening chan struct{}
+}
+
+func (e *Engine) newPrimary(part *partition) *Primary {
+	part.log = e.log.With("partition", part.id, "lease", part.lease)
+	p := &Primary{
+		partition: part, routines: newRoutines(), frontEnds: &e.frontEnds, counters: &e.counters,
+		reconciler: newReconciler(part, e.catalog, e.ledger), compactor: compact.New(part), backups: backup.NewSessions(part),
+		listening: make(chan struct{}), stoppedListening: make(chan struct{}),
+	}
+	p.deliverer = newDeliverer(part, p.routines, p.counters)
+	p.stepper = newStepper(part, p.deliverer, p.counters)
+	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, announce: e.frontEnds.announce}
+	return p
+}
+
+// Partition returns the partition that this is the primary of.
+func (p *Primary) Partition() cluster.PartitionID { return p.partition.id }
+
+// Lease returns the lease in which it is.
+func (p *Primary) Lease() cluster.LeaseID { return p.partition.lease }
+
+// Go runs a front end's work as part of the Primary. The context ends when the Primary
+// does, and the work is waited for. A panic in it fails this replica alone.
+func (p *Primary) Go(work func(ctx context.Context)) { p.routines.start(work) }
+
+func (p *Primary) start() {
+	p.Go(p.stepper.run)
+	p.Go(p.upkeep)
+	p.Go(func(ctx context.Context) {
+		defer close(p.stoppedListening)
+		listeners := p.frontEnds.listen(p)
+		defer listeners.close()
+		p.reconciler.run(ctx, listeners, func() { close(p.listening) })
+	})
+}
+
+// finish waits for the goroutines, and returns the first panic in one.
+func (p *Primary) finish() *panics.Error {
+	defer p.backups.CloseAll()
+	defer time.AfterFunc(drainPatience, p.deliverer.giveUp).Stop()
+	return p.routines.stop()
+}
+
+func (p *Primary) upkeep(ctx context.Context) {
+	ticker := timing.NewTicker(upkeepPeriod)
+	defer ticker.Stop()
+	for {
+		select {
+		case now := <-ticker.C:
+			p.backups.CloseIdle(now)
+			carried, err := p.compactor.Compact(ctx)
+			p.counters.carriedBytes.Add(carried)
+			if err != nil {
+				p.partition.log.Debug("old messages are not carried forward yet", "error", err)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// answer serves a call as part of the Primary, once the log has the catalog's changes
+// that the caller has seen.
+func (p *Primary) answer(ctx context.Context, call Call) (answer Answer, err error) {
+	done := make(chan struct{})
+	started := p.routines.start(func(primaryCtx context.Context) {
+		defer close(done)
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(primaryCtx, cancel)()
+		if p.reconciler.reached.await(ctx, call.Revision) != nil {
+			err = ErrMoved
+			return
+		}
+		err = errOutcomeUnknown // stands if the call panics
+		answer, err = p.answerer.answer(ctx, call)
+	})
+	if !started {
+		return Answer{}, ErrMoved
+	}
+	<-done
+	return answer, explain(err)
+}
+
+// primaries is the running Primary of each partition that this node leads.
+type primaries struct {
+	mu          sync.Mutex
+	byPartition map[cluster.PartitionID]*Primary
+}
+
+func (ps *primaries) add(p *Primary) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.byPartition == nil {
+		ps.byPartition = map[cluster.PartitionID]*Primary{}
+	}
+	ps.byPartition[p.Partition()] = p
+}
+
+func (ps *primaries) remove(p *Primary) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.byPartition[p.Partition()] == p {
+		delete(ps.byPartition, p.Partition())
+	}
+}
+
+func (ps *primaries) all() []*Primary {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return slices.Collect(maps.Values(ps.byPartition))
+}
+
+// Call implements Link, for the partitions that this node leads.
+func (ps *primaries) Call(ctx context.Context, lease cluster.LeaseID, call Call) (Answer, error) {
+	ps.mu.Lock()
+	p := ps.byPartition[call.Partition]
+	ps.mu.Unlock()
+	if p == nil || p.Lease() != lease {
+		return Answer{}, ErrMoved
+	}
+	return p.answer(ctx, call)
+}

@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"iter"
+	"slices"
+
+	"github.com/holdfast/holdfast/broker/internal/catalog"
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/refusal"
+)
+
+// fullEffort is about how many fetches and confirms are handled for one hold of the lock.
+const fullEffort = 2048
+
+var errSuperseded = refusal.Superseded.Errorf("the message has been delivered again, or is gone")
+
+// Requests gathers fetches and confirms, for any of a partition's queues. They are then
+// submitted together, and cost one hold of the lock and one append. The zero value is
+// empty. It is for one goroutine.
+type Requests struct {
+	list []request
+	// confirms has those of every request, in order.
+	confirms []queue.Confirm
+}
+
+// Group names a group of one of the partition's queues.
+type Group struct {
+	Queue *catalog.Listing
+	Name  string
+	// ID, from the delivery, keeps a confirm from fitting a later group of the same name.
+	// A fetch has none.
+	ID queue.GroupID
+}
+
+type requestKind uint8
+
+const (
+	requestFetch requestKind = iota
+	requestCancel
+	requestConfirm
+	requestConfirmAll
+	requestBounce
+)
+
+type request struct {
+	kind  requestKind
+	group Group
+	fetch queue.Fetch
+	// confirms counts the request's share of Requests.confirms.
+	confirms int
+	bounce   Bounce
+	done     func(error)
+	// err is why the request was not taken.
+	err error
+}
+
+// Bounce names deliveries of one batch that reached nobody.
+type Bounce struct {
+	First, Last queue.Seq
+	Attempt     queue.Attempt
+}
+
+// Fetch asks for messages. The fetch's Sink is answered once.
+func (r *Requests) Fetch(from Group, fetch queue.Fetch) {
+	r.list = append(r.list, request{kind: requestFetch, group: from, fetch: fetch})
+}
+
+// Cancel ends the waiting fetch that has the given ID, if there is one.
+func (r *Requests) Cancel(from Group, id string) {
+	r.list = append(r.list, request{kind: requestCancel, group: from, fetch: queue.Fetch{ID: id}})
+}
+
+// Confirm passes on a consumer's answer to a delivery. If done is not nil it is called
+// once, with nil when the answer has taken effect. It must not block.
+func (r *Requests) Confirm(to Group, confirm queue.Confirm, done func(error)) {
+	r.confirms = append(r.confirms, confirm)
+	r.list = append(r.list, request{kind: requestConfirm, group: to, confirms: 1, done: done})
+}
+
+// ConfirmAll is Confirm for many deliveries. One that is superseded is passed over, and
+// is no error.
+func (r *Requests) ConfirmAll(to Group, confirms iter.Seq[queue.Confirm], done func(error)) {
+	before := len(r.confirms)
+	r.confirms = slices.AppendSeq(r.confirms, confirms)
+	r.list = append(r.list, request{kind: requestConfirmAll, group: to, confirms: len(r.confirms) - before, done: done})
+}
+
+// Bounce takes deliveries back, uncounted.
+func (r *Requests) Bounce(to Group, bounce Bounce) {
+	r.list = append(r.list, request{kind: requestBounce, group: to, bounce: bounce})
+}
+
+// Full reports whether it is time to submit.
+func (r *Requests) Full() bool { return max(len(r.list), len(r.confirms)) >= fullEffort }
+
+// Submit acts on the requests in order, and empties r. It waits for no disk and no sink.
+func (p *Primary) Submit(r *Requests) {
+	if len(r.list) == 0 {
+		return
+	}
+	ended := p.stepper.step(r)
+	for i := range r.list {
+		if err := cmp.Or(ended, r.list[i].err); err != nil {
+			r.list[i].fail(err)
+		}
+	}
+	clear(r.list)
+	clear(r.confirms)
+	r.list, r.confirms = r.list[:0], r.confirms[:0]
+}
+
+func (r *request) fail(err error) {
+	switch {
+	case r.kind == requestFetch:
+		r.fetch.Sink.Fail(groupError(err, r.group.Queue.Name, r.group.Name))
+	case r.done == nil:
+	case errors.Is(err, queue.ErrNoQueue), errors.Is(err, queue.ErrNoGroup):
+		r.done(refusal.NoGroup.Errorf("the group that these messages came from has been removed, or its queue has"))
+	default:
+		r.done(err)
+	}
+}
+
+// apply hands the requests to the primary's decisions, under the lock.
+func (r *Requests) apply(decisions *queue.Primary, now queue.Instant, next *progress) {
+	confirms := r.confirms
+	for i := range r.list {
+		q := &r.list[i]
+		q.err = q.apply(decisions, confirms[:q.confirms], now, next)
+		confirms = confirms[q.confirms:]
+	}
+}
+
+func (r *request) apply(decisions *queue.Primary, confirms []queue.Confirm, now queue.Instant, next *progress) error {
+	id, name := r.group.Queue.ID, r.group.Name
+	switch r.kind {
+	case requestFetch:
+		return decisions.Fetch(id, name, r.fetch)
+	case requestCancel:
+		decisions.Cancel(id, name, r.fetch.ID)
+		return nil
+	}
+	consumer, err := decisions.Consumer(id, name, r.group.ID)
+	if err != nil {
+		return err
+	}
+	if r.kind == requestBounce {
+		consumer.Bounce(r.bounce.First, r.bounce.Last, r.bounce.Attempt, now)
+		return nil
+	}
+	for _, confirm := range confirms {
+		switch taken := consumer.Confirm(confirm, now); {
+		case !taken && r.kind == requestConfirm:
+			return errSuperseded
+		case taken && confirm.Action == queue.ActionAck:
+			next.acks++
+		}
+	}
+	if r.done != nil {
+		decisions.Flush()
+		next.waiters = append(next.waiters, r.done)
+	}
+	return nil
+}

@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"sync/atomic"
+
+	"github.com/holdfast/holdfast/broker/internal/queue"
+)
+
+// Stats counts what a node has done as a primary since it started, and describes
+// the queues that it leads now.
+type Stats struct {
+	// Puts counts the messages stored, and PutBytes their bodies.
+	Puts, PutBytes uint64
+	Duplicates     uint64
+	// Deliveries includes Redeliveries.
+	Deliveries, Redeliveries uint64
+	Confirms, Deaths         uint64
+	// CarriedBytes counts what has been written again so that old log could go.
+	CarriedBytes uint64
+
+	Queues []QueueStats
+}
+
+// QueueStats describes one queue.
+type QueueStats struct {
+	Name string
+	Size
+	LastSeq queue.Seq
+	Groups  []GroupInfo
+}
+
+type counters struct {
+	puts, putBytes, duplicates                 atomic.Uint64
+	deliveries, redeliveries, confirms, deaths atomic.Uint64
+	carriedBytes                               atomic.Uint64
+}
+
+func (c *counters) notePuts(count, bytes int, duplicate bool) {
+	if duplicate {
+		c.duplicates.Add(uint64(count))
+		return
+	}
+	c.puts.Add(uint64(count))
+	c.putBytes.Add(uint64(bytes))
+}
+
+func (c *counters) noteDeliveries(sent []queue.Delivery) {
+	var again uint64
+	for i := range sent {
+		if sent[i].Count > 1 {
+			again++
+		}
+	}
+	c.deliveries.Add(uint64(len(sent)))
+	c.redeliveries.Add(again)
+}
+
+// Stats takes time in proportion to the queues that the node leads, and to their
+// messages that have a key or a delay. Puts and deliveries go on meanwhile.
+func (e *Engine) Stats() Stats {
+	c := &e.counters
+	stats := Stats{
+		Puts: c.puts.Load(), PutBytes: c.putBytes.Load(), Duplicates: c.duplicates.Load(),
+		Deliveries: c.deliveries.Load(), Redeliveries: c.redeliveries.Load(), Confirms: c.confirms.Load(), Deaths: c.deaths.Load(),
+		CarriedBytes: c.carriedBytes.Load(),
+	}
+	d := e.catalog.Last()
+	for _, p := range e.primaries.all() {
+		for _, q := range d.InPartition(p.Partition()) {
+			if summary, groups, err := countMessages(p.partition, q.ID); err == nil && !q.Restoring {
+				stats.Queues = append(stats.Queues, QueueStats{Name: q.Name, Size: sizeOf(&summary), LastSeq: summary.LastSeq, Groups: groups})
+			}
+		}
+	}
+	return stats
+}

@@ -1,0 +1,29 @@
+package natsapi
+
+import (
+	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+func infoReply(info engine.Info, err error) (wire.QueueInfo, error) {
+	reply := wire.QueueInfo{
+		Name: info.Name, Partition: uint32(info.Partition), Primary: string(info.Primary),
+		Messages: info.Messages, Bytes: info.Bytes, LastSeq: uint64(info.LastSeq),
+		Settings: wire.SettingsOf(info.Settings),
+	}
+	for _, g := range info.Groups {
+		reply.Groups = append(reply.Groups, wire.GroupInfo{
+			Name: g.Name, Paused: g.Paused, Ready: g.Ready, Delayed: g.Delayed, InFlight: g.InFlight, Blocked: g.Blocked, Dead: g.Dead,
+			OldestAge: wire.Duration(g.OldestAge), Policy: wire.Policy(g.Overrides),
+		})
+	}
+	return reply, err
+}
+
+func convertAll[To, From ~uint64](list []From) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = To(item)
+	}
+	return converted
+}

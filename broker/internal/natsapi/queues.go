@@ -1,0 +1,130 @@
+package natsapi
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/broker/internal/catalog"
+	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/queueconf"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// queueAdmin does the admin operations on queues, their groups and their messages.
+type queueAdmin struct {
+	engine *engine.Engine
+	conn   *nats.Conn
+	prefix wire.Prefix
+}
+
+func (a *queueAdmin) operations() map[wire.Op]operation {
+	return map[wire.Op]operation{
+		wire.OpQueueCreate: {names: 1, handle: withJSON(a.create)},
+		wire.OpQueueInfo:   {names: 1, handle: withJSON(a.info)},
+		wire.OpQueueList:   {names: 0, handle: withJSON(a.list)},
+		wire.OpQueueUpdate: {names: 1, handle: withJSON(a.update)},
+		wire.OpQueuePurge:  {names: 1, handle: withJSON(a.purge)},
+		wire.OpQueueDelete: {names: 1, handle: withJSON(a.delete)},
+		wire.OpQueuePeek:   {names: 1, handle: withJSON(a.peek)},
+
+		wire.OpGroupAdd:    {names: 2, handle: withJSON(a.addGroup)},
+		wire.OpGroupUpdate: {names: 2, handle: withJSON(a.updateGroup)},
+		wire.OpGroupRemove: {names: 2, handle: withJSON(a.removeGroup)},
+		wire.OpGroupPause:  {names: 2, handle: withJSON(a.pauseOrResume)},
+		wire.OpGroupResume: {names: 2, handle: withJSON(a.pauseOrResume)},
+
+		wire.OpDeadList:    {names: 2, handle: withJSON(a.listDead)},
+		wire.OpDeadRetry:   {names: 2, handle: withJSON(a.retryOrDiscard)},
+		wire.OpDeadDiscard: {names: 2, handle: withJSON(a.retryOrDiscard)},
+
+		wire.OpBackupOpen:    {names: 0, handle: withJSON(a.openBackup)},
+		wire.OpBackupRead:    {names: 0, handle: a.readBackup},
+		wire.OpBackupClose:   {names: 0, handle: withJSON(a.closeBackup)},
+		wire.OpRestorePage:   {names: 1, handle: a.restorePage},
+		wire.OpRestoreFinish: {names: 1, handle: withJSON(a.finishRestore)},
+	}
+}
+
+func (a *queueAdmin) create(ctx context.Context, r adminRequest, given wire.Settings) (wire.QueueInfo, error) {
+	return infoReply(a.engine.Create(ctx, r.queue, given.Conf()))
+}
+
+func (a *queueAdmin) info(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
+	return infoReply(a.engine.Info(ctx, r.queue))
+}
+
+func (a *queueAdmin) update(ctx context.Context, r adminRequest, given wire.Settings) (wire.QueueInfo, error) {
+	return infoReply(a.engine.Amend(ctx, r.queue, catalog.UpdateSettings(given.Conf())))
+}
+
+func (a *queueAdmin) purge(ctx context.Context, r adminRequest, _ noFields) (wire.Count, error) {
+	count, err := a.engine.Purge(ctx, r.queue)
+	return wire.Count{Count: count}, err
+}
+
+func (a *queueAdmin) delete(ctx context.Context, r adminRequest, _ noFields) (wire.Done, error) {
+	return done, a.engine.Delete(ctx, r.queue)
+}
+
+func (a *queueAdmin) addGroup(ctx context.Context, r adminRequest, asked wire.GroupAddRequest) (wire.QueueInfo, error) {
+	if err := asked.Validate(); err != nil {
+		return wire.QueueInfo{}, err
+	}
+	group := queueconf.Group{Name: r.group, Policy: queueconf.Policy(asked.Policy)}
+	return infoReply(a.engine.Amend(ctx, r.queue, catalog.AddGroup(group, asked.From == wire.FromNow)))
+}
+
+func (a *queueAdmin) updateGroup(ctx context.Context, r adminRequest, asked wire.GroupUpdateRequest) (wire.QueueInfo, error) {
+	return infoReply(a.engine.Amend(ctx, r.queue, catalog.UpdateGroup(r.group, queueconf.Policy(asked.Policy), asked.Reset)))
+}
+
+func (a *queueAdmin) removeGroup(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
+	return infoReply(a.engine.Amend(ctx, r.queue, catalog.RemoveGroup(r.group)))
+}
+
+func (a *queueAdmin) pauseOrResume(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
+	return infoReply(a.engine.Amend(ctx, r.queue, catalog.SetPaused(r.group, r.op == wire.OpGroupPause)))
+}
+
+func (a *queueAdmin) retryOrDiscard(ctx context.Context, r adminRequest, asked wire.DeadRequest) (wire.Count, error) {
+	if err := asked.Validate(); err != nil {
+		return wire.Count{}, err
+	}
+	fate := queue.Retry
+	if r.op == wire.OpDeadDiscard {
+		fate = queue.Discard
+	}
+	count, err := a.engine.DecideFate(ctx, r.queue, r.group, fate, convertAll[queue.Seq](asked.Seqs))
+	return wire.Count{Count: count}, err
+}
+
+// list may give fewer queues than were asked for, so that the reply fits.
+func (a *queueAdmin) list(ctx context.Context, _ adminRequest, asked wire.ListRequest) (wire.QueueList, error) {
+	limit, err := wire.PageSize(asked.Limit)
+	if err != nil {
+		return wire.QueueList{}, err
+	}
+	list, err := a.engine.List(ctx, asked.After, limit)
+	if err != nil {
+		return wire.QueueList{}, err
+	}
+	const headingRoom = 256
+	reply, room := wire.QueueList{Queues: []wire.QueueSummary{}, Total: list.Total}, int(a.conn.MaxPayload())-headingRoom
+	for _, q := range list.Queues {
+		summary := wire.QueueSummary{Name: q.Name, Partition: uint32(q.Partition), Primary: string(q.Primary), Groups: q.Groups}
+		if q.Size != nil {
+			summary.Messages, summary.Bytes = &q.Size.Messages, &q.Size.Bytes
+		}
+		room -= len(wire.Encode(summary)) + len(",")
+		if room < 0 && len(reply.Queues) > 0 {
+			break
+		}
+		reply.Queues = append(reply.Queues, summary)
+	}
+	if given := len(reply.Queues); list.More || given < len(list.Queues) {
+		reply.Next = reply.Queues[given-1].Name
+	}
+	return reply, nil
+}

@@ -1,0 +1,80 @@
+package natsapi
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/broker/internal/catalog"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+const (
+	// maxReplySubject keeps the line that starts a delivery, which also holds the
+	// delivery's own reply subject, below the length at which NATS cuts a connection.
+	maxReplySubject = 1 << 10
+	// flushPatience is how long anything waits for NATS to take what was sent.
+	flushPatience = time.Second
+)
+
+// replier is the way back to clients. Its outbox never blocks; its connection may.
+type replier struct {
+	conn      *nats.Conn
+	prefix    wire.Prefix
+	directory func() *catalog.Directory
+	outbox    *outbox
+	dropped   atomic.Uint64
+}
+
+func newReplier(conn *nats.Conn, prefix wire.Prefix, directory func() *catalog.Directory) *replier {
+	r := &replier{conn: conn, prefix: prefix, directory: directory}
+	r.outbox = newOutbox(conn, &r.dropped)
+	go r.outbox.run()
+	return r
+}
+
+// admits reports whether a request is to be served, and counts those that are not. A
+// reply that Holdfast itself would hear could loop, or put on another's behalf.
+func (r *replier) admits(m *nats.Msg) bool {
+	if m.Reply == "" {
+		return true
+	}
+	if _, ours := r.prefix.Cut(m.Reply); ours || len(m.Reply) > maxReplySubject || r.directory().Captures(m.Reply) {
+		r.dropped.Add(1)
+		return false
+	}
+	return true
+}
+
+// send queues a reply. It does nothing if the subject is empty.
+func (r *replier) send(subject string, body []byte) { r.outbox.add(subject, "", body) }
+
+func (r *replier) refuse(subject string, err error) { r.send(subject, wire.ErrorReply(err)) }
+
+// answer sends the body, or else the error, or else says that the body does not fit.
+func (r *replier) answer(subject string, body []byte, err error) {
+	if limit := r.conn.MaxPayload(); err == nil && int64(len(body)) > limit {
+		err = wire.Errorf(wire.CodeTooLarge, "the reply has %d bytes, and NATS's max_payload is %d; raise that", len(body), limit)
+	}
+	if err != nil {
+		body = wire.ErrorReply(err)
+	}
+	r.send(subject, body)
+}
+
+// flush waits until the NATS server has acted on all that was sent. If it cannot be
+// reached there is nothing to wait for: subscriptions are sent again on reconnecting.
+func (r *replier) flush(ctx context.Context) {
+	if r.conn.IsConnected() {
+		ctx, cancel := context.WithTimeout(ctx, flushPatience)
+		defer cancel()
+		_ = r.conn.FlushWithContext(ctx)
+	}
+}
+
+func (r *replier) close() {
+	r.outbox.close()
+	r.flush(context.Background())
+}

@@ -1,0 +1,199 @@
+package queue
+
+import (
+	"iter"
+	"slices"
+	"time"
+)
+
+// Fetch is a consumer's request for messages.
+type Fetch struct {
+	// ID is for Cancel.
+	ID       string
+	Batch    int
+	MaxBytes int64
+	// Deadline is when to stop waiting for the first message.
+	Deadline Instant
+	// Sink takes the answer. This package never calls it.
+	Sink Sink
+}
+
+// Sink is a front end's way to answer one fetch.
+type Sink interface {
+	// Deliver sends the messages and ends the fetch. Each message is valid until the
+	// next. If one cannot be read, the sequence stops short; if it yields none at all,
+	// Deliver must send nothing, because the fetch is going to wait again.
+	//
+	// It returns how many messages left. After an error the rest are taken back, and
+	// Fail is called. The error refusal.TooLarge says that the next can never be sent.
+	Deliver(batch *DeliveryBatch, messages iter.Seq2[*Delivery, *Message]) (sent int, err error)
+	// Empty ends a fetch that has waited in vain, or has been cancelled.
+	Empty(batch *DeliveryBatch)
+	// Fail ends the fetch with an error. It must not block.
+	Fail(err error)
+}
+
+// DeliveryBatch is the whole answer to one fetch.
+type DeliveryBatch struct {
+	Fetch
+	Queue     ID
+	QueueName string
+	Group     GroupID
+	GroupName string
+	AckWait   time.Duration
+	// Deliveries is in order of seq. It is empty if the wait is over, or with Err.
+	Deliveries []Delivery
+	// Counted is set if the deliveries count toward a limit. Then the batch may be
+	// sent only once its Step's record is committed, so that no failover gives a
+	// message more deliveries than the limit allows.
+	Counted bool
+	// Err says that the queue or the group is gone.
+	Err error
+
+	from   *dispatcher
+	serial uint32
+}
+
+// Delivery is one message of a DeliveryBatch.
+type Delivery struct {
+	Location
+	Seq Seq
+	// Count is 1 for a message's first delivery to the group.
+	Count   uint32
+	Attempt Attempt
+}
+
+// Fetch takes a request. Exactly one DeliveryBatch answers it, unless Resign returns it.
+func (p *Primary) Fetch(queue ID, group string, fetch Fetch) error {
+	d, err := p.find(queue, group)
+	if err != nil {
+		return err
+	}
+	if len(d.waiting) >= MaxWaitingFetches || len(d.unsent) > MaxWaitingFetches || p.fetches >= MaxPartitionFetches {
+		return ErrTooManyFetches
+	}
+	d.wait(len(d.waiting), fetch)
+	return nil
+}
+
+// Cancel ends, with nothing, the waiting fetch that has the given ID.
+func (p *Primary) Cancel(queue ID, group, id string) {
+	if d, err := p.find(queue, group); err == nil {
+		d.endEmpty(func(fetch Fetch) bool { return fetch.ID == id })
+	}
+}
+
+// nextSerial is never zero.
+func (p *Primary) nextSerial() uint32 {
+	p.serial = max(p.serial+1, 1)
+	return p.serial
+}
+
+func (d *dispatcher) newBatch(fetch Fetch, serial uint32) DeliveryBatch {
+	if d.unsent == nil {
+		d.unsent = map[uint32]struct{}{}
+	}
+	d.unsent[serial] = struct{}{}
+	return DeliveryBatch{
+		Fetch: fetch, Queue: d.queue.id, QueueName: d.queue.Name,
+		Group: d.group.ID, GroupName: d.group.Name, AckWait: d.group.AckWait, from: d, serial: serial,
+	}
+}
+
+func (d *dispatcher) wait(place int, fetch Fetch) {
+	if len(d.waiting) == 0 || fetch.Deadline < d.firstDeadline {
+		d.firstDeadline = fetch.Deadline
+	}
+	d.waiting = slices.Insert(d.waiting, place, fetch)
+	d.primary.fetches++
+	d.markDue()
+}
+
+// endEmpty ends the chosen waiting fetches with nothing.
+func (d *dispatcher) endEmpty(chosen func(Fetch) bool) {
+	d.firstDeadline = Never
+	d.waiting = slices.DeleteFunc(d.waiting, func(fetch Fetch) bool {
+		if !chosen(fetch) {
+			d.firstDeadline = min(d.firstDeadline, fetch.Deadline)
+			return false
+		}
+		d.primary.batches = append(d.primary.batches, d.newBatch(fetch, d.primary.nextSerial()))
+		return true
+	})
+}
+
+// serve gives what is ready to the waiting fetches, oldest first. It reports
+// whether it finished, rather than ran out of the Step's allowance.
+func (d *dispatcher) serve(now Instant) (finished bool) {
+	p := d.primary
+	if len(d.waiting) == 0 || d.group.Paused || d.damage.holdUntil > now {
+		return true
+	}
+	for ; len(d.delayed) > 0 && d.delayed[0].at <= now; p.effort-- {
+		if p.exhausted() {
+			return false
+		}
+		d.ready.push(dueItem{seq: d.delayed.pop()})
+	}
+	for len(d.waiting) > 0 {
+		serial := p.nextSerial()
+		deliveries := d.choose(d.waiting[0], serial, now)
+		if len(deliveries) == 0 {
+			return !p.exhausted()
+		}
+		batch := d.newBatch(d.waiting[0], serial)
+		batch.Deliveries, batch.Counted = deliveries, d.group.MaxDeliveries > 0
+		p.batches = append(p.batches, batch)
+		d.waiting[0], d.waiting = Fetch{}, d.waiting[1:]
+	}
+	return true
+}
+
+// choose puts in flight as many ready messages as a fetch may have.
+func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []Delivery) {
+	p, g := d.primary, d.group
+	if p.exhausted() {
+		return nil
+	}
+	deadline := now.Add(g.AckWait)
+	var size int64
+	for len(chosen) < fetch.Batch && len(d.flights) < g.MaxUnconfirmed {
+		// The allowance bounds the messages that are passed over. Those chosen earn their cost back.
+		if p.effort+2*len(chosen) <= 0 {
+			break
+		}
+		if len(d.ready) == 0 {
+			if !d.scan(now) {
+				break
+			}
+			continue
+		}
+		seq := d.ready[0].seq
+		e, past := d.lookup(seq), d.history(seq)
+		_, flying := d.flights[seq]
+		offered := e != nil && !flying && past.until <= now && now < d.queue.expiry(e)
+		if offered && len(chosen) > 0 && size+int64(e.size) > fetch.MaxBytes {
+			break
+		}
+		d.ready.pop()
+		p.effort--
+		switch {
+		case e != nil && !flying && past.until > now: // the clock has been set back
+			d.delayed.push(dueItem{past.until, seq})
+		case !offered:
+		case g.outOfDeliveries(past.count): // the limit has been lowered
+			d.kill(seq, past, ReasonLimit, now)
+		default:
+			if chosen == nil {
+				chosen = make([]Delivery, 0, min(int64(fetch.Batch), int64(g.MaxUnconfirmed), g.owedCount, 4*chunkSpan))
+			}
+			t := try{count: max(past.count+1, past.count), serial: serial, until: deadline}
+			chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t)})
+			size += int64(e.size)
+			d.setInFlight(seq, t)
+			d.record(seq, note{phase: inFlight, count: t.count, time: deadline})
+		}
+	}
+	p.bytes -= size
+	return chosen
+}

@@ -1,0 +1,95 @@
+package queue
+
+import "time"
+
+// Sent says that a batch has left, or never will. The ack_wait of its deliveries runs
+// from now, so that a slow commit or a slow disk takes none of the consumer's time.
+func (p *Primary) Sent(batch *DeliveryBatch, now Instant) {
+	d := batch.from
+	delete(d.unsent, batch.serial)
+	p.fetches--
+	if d.removed() {
+		return
+	}
+	for i := range batch.Deliveries {
+		seq := batch.Deliveries[i].Seq
+		if t := d.flights[seq]; t.serial == batch.serial && !t.answered {
+			t.until = now.Add(d.group.AckWait)
+			d.setInFlight(seq, t)
+		}
+	}
+	if len(d.flights) > 0 && d.overdue < d.alarm.at {
+		d.markDue() // ack_wait has been lowered meanwhile
+	}
+}
+
+// removed reports whether the group is gone, or its queue is.
+func (d *dispatcher) removed() bool { return d.group.dispatcher != d }
+
+// Recall takes back, uncounted, a batch's deliveries from the one at index first on.
+func (p *Primary) Recall(batch *DeliveryBatch, first int, now Instant) {
+	if batch.from.removed() {
+		return
+	}
+	for _, delivery := range batch.Deliveries[first:] {
+		batch.from.release(delivery.Seq, delivery.Attempt, now, now)
+	}
+}
+
+// How a group waits for a message that cannot be read. A repair is usually quick,
+// so at first the whole group waits and order is kept. If that goes on, the other
+// messages pass.
+const (
+	damagePatience = 3 * time.Second
+	damageHold     = 50 * time.Millisecond
+	damageRetry    = time.Second
+	damageMemory   = 10 * time.Second
+)
+
+// damage says since when a group has been meeting unreadable messages.
+type damage struct {
+	since, latest Instant
+	holdUntil     Instant
+}
+
+// Unreadable takes back a batch's deliveries from the one at index failed on,
+// uncounted, because that one's record could not be read. If that is all of them,
+// the fetch waits again and another DeliveryBatch will answer it.
+func (p *Primary) Unreadable(batch *DeliveryBatch, failed int, now Instant) {
+	d := batch.from
+	if d.removed() {
+		if failed == 0 {
+			p.endRemoved(batch)
+		}
+		return
+	}
+	if d.damage.latest.Add(damageMemory) < now {
+		d.damage.since = now
+	}
+	d.damage.latest = now
+	keepOrder := now < d.damage.since.Add(damagePatience)
+	if keepOrder {
+		d.damage.holdUntil = now.Add(damageHold)
+	}
+	for _, delivery := range batch.Deliveries[failed:] {
+		due := now
+		if !keepOrder && delivery.Address == batch.Deliveries[failed].Address {
+			due = now.Add(damageRetry)
+		}
+		d.release(delivery.Seq, delivery.Attempt, due, now)
+	}
+	if failed == 0 {
+		d.wait(0, batch.Fetch)
+	}
+}
+
+// endRemoved answers a batch's fetch again, with the news that its group is gone.
+func (p *Primary) endRemoved(batch *DeliveryBatch) {
+	again := batch.from.newBatch(batch.Fetch, p.nextSerial())
+	again.Err = ErrNoGroup
+	if p.state.queues[batch.Queue] == nil {
+		again.Err = ErrNoQueue
+	}
+	p.batches, p.hasWork = append(p.batches, again), true
+	p.fetches++
+}
