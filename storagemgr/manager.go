@@ -281,6 +281,7 @@ func (m *Manager) Close(ctx context.Context) error {
 	select {
 	case <-m.handOver.done:
 	case <-time.After(handOverLimit):
+	case <-m.stop: // an earlier call has closed it
 	case <-ctx.Done():
 	}
 	m.closeOnce.Do(func() { m.closeErr = m.shutDown(ctx) })
