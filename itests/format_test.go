@@ -4,22 +4,20 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
-	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"flag"
 	"fmt"
 	"hash/crc32"
 	"io"
-	"iter"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
-	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker"
@@ -30,34 +28,26 @@ import (
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// firstFormat holds the folders of three nodes. Users have folders like them, so a
-// release that cannot read it needs mending, and the fixture does not.
-const firstFormat = "testdata/format-1.tar.gz"
+// fixture is an archive of the folders of three nodes, at one feature level. Users have
+// folders like them, so a build that cannot read it needs mending, and the fixture does not.
+type fixture struct {
+	level cluster.Level
+	// released is the archive's SHA-256, once its format has been released. It is then
+	// never written again.
+	released string
+}
 
-var writeFormat = flag.Bool("format.write", false, "write "+firstFormat+" anew; only for a format that was never released")
+var fixtures = []fixture{
+	{level: cluster.Level1, released: "9918a494b1f91fa1fb45763e1c17827145d7b00842370173f1bd8e16a3477c3c"},
+}
 
-// century is the longest delay and window. Nothing else in the fixture waits for a time.
-const century = 100 * 365 * 24 * time.Hour
+func (f fixture) archive() string { return fmt.Sprintf("testdata/format-%d.tar.gz", f.level) }
 
-// The first era's queues lie in the partitions' checkpoints, and the second's only in
-// the logs after them.
-var eras = []string{"checkpointed", "logged"}
+var writeFormat = flag.Bool("format.write", false, "write the fixture of the newest format, unless that has been released")
 
-var (
-	orderSettings = client.Settings{
-		DedupWindow: century, MaxMessages: 1000,
-		Policy: client.Policy{AckWait: time.Hour, Backoff: []time.Duration{time.Second}, MaxUnconfirmed: 50, MaxDeliveries: 9},
-	}
-	orderGroups = []client.Group{{Name: "billing", Policy: client.Policy{MaxDeliveries: 3}}, {Name: "shipping"}}
-	orders      = []client.Message{
-		{Body: []byte("confirmed by both"), ID: "remembered"},
-		{Body: []byte("dead for billing")},
-		{Body: []byte("\x00with headers\xff"), Header: nats.Header{"Trace": {"a", "b"}}},
-		{Body: []byte("first of its key"), Key: "customer"},
-		{Body: []byte("second of its key"), Key: "customer"},
-		{Body: []byte("delayed"), Delay: century},
-	}
-)
+// A fixture has two samples. The first lies in the partitions' checkpoints, and the
+// second only in the logs after them.
+var sampleNames = []string{"checkpointed", "logged"}
 
 // Each partition has one of these queues. Its message starts a new segment, and brings
 // on the checkpoint.
@@ -66,124 +56,16 @@ var (
 	largeBody   = bytes.Repeat([]byte("large "), 50_000)
 )
 
-// era is one of the fixture's two sets of queues.
-type era struct {
-	*client.Client
-	cluster *Cluster
-	t       *testing.T
-	name    string
-}
-
-func newEra(t *testing.T, c *Cluster, name string) era {
-	hf, err := client.New(c.Conn, client.WithPatience(Patience))
-	require.NoError(t, err)
-	return era{hf, c, t, name}
-}
-
-func (e era) queue(kind string) string { return e.name + "-" + kind }
-
-func (e era) put(kind string, m client.Message) client.Receipt {
-	receipt, err := e.Put(e.t.Context(), e.queue(kind), m)
-	require.NoError(e.t, err)
-	return receipt
-}
-
-func (e era) take(kind, group string, count int, result error) (taken []client.Delivery) {
-	require.NoError(e.t, e.Consume(e.t.Context(), e.queue(kind), func(_ context.Context, d *client.Delivery) error {
-		taken = append(taken, *d)
-		return result
-	}, client.ConsumeOptions{Group: group, Limit: count, Idle: Patience}))
-	require.Len(e.t, taken, count)
-	return taken
-}
-
-func (e era) info(kind string) client.QueueInfo {
-	info, err := e.QueueInfo(e.t.Context(), e.queue(kind))
-	require.NoError(e.t, err)
-	return info
-}
-
-func (e era) only(messages iter.Seq2[client.StoredMessage, error]) client.StoredMessage {
-	var all []client.StoredMessage
-	for m, err := range messages {
-		require.NoError(e.t, err)
-		all = append(all, m)
-	}
-	require.Len(e.t, all, 1)
-	return all[0]
-}
-
-func (e era) write() {
-	t, ctx := e.t, e.t.Context()
-	require.NoError(t, e.CreateQueue(ctx, e.queue("orders"), orderSettings, orderGroups...))
-	for _, m := range orders {
-		e.put("orders", m)
-	}
-	e.take("orders", "billing", 1, nil)
-	e.take("orders", "billing", 1, client.Reject("no such card"))
-	e.take("orders", "shipping", 1, nil)
-
-	require.NoError(t, e.CreateQueue(ctx, e.queue("events"), client.Settings{Subjects: []string{e.name + ".>"}}))
-	e.put("events", client.Message{Body: []byte("purged")})
-	_, err := e.PurgeQueue(ctx, e.queue("events"))
-	require.NoError(t, err)
-	_, err = e.cluster.Conn.Request(e.name+".login", []byte("captured"), Patience)
-	require.NoError(t, err)
-	require.NoError(t, e.PauseGroup(ctx, e.queue("events"), "default"))
-
-	require.NoError(t, e.CreateQueue(ctx, e.queue("deleted"), client.Settings{}))
-	e.put("deleted", client.Message{Body: []byte("gone")})
-	require.NoError(t, e.DeleteQueue(ctx, e.queue("deleted")))
-}
-
-func (e era) checkOrders() {
-	t, info := e.t, e.info("orders")
-	require.Equal(t, orderSettings.Policy, info.Settings.Policy)
-	require.Equal(t, century, info.Settings.DedupWindow)
-	require.EqualValues(t, 1000, info.Settings.MaxMessages)
-	require.EqualValues(t, 5, info.Messages)
-	for i := range info.Groups {
-		info.Groups[i].OldestAge = 0
-	}
-	require.Equal(t, []client.GroupInfo{
-		{Group: orderGroups[0], Ready: 2, Blocked: 1, Delayed: 1, Dead: 1},
-		{Group: orderGroups[1], Ready: 3, Blocked: 1, Delayed: 1},
-	}, info.Groups)
-
-	dead := e.only(e.Dead(t.Context(), e.queue("orders"), "billing"))
-	require.Equal(t, orders[1].Body, dead.Body)
-	require.Contains(t, dead.Reason, "no such card")
-	require.Equal(t, 1, dead.Deliveries)
-
-	for group, first := range map[string]int{"billing": 2, "shipping": 1} {
-		for i, d := range e.take("orders", group, 5-first, nil) {
-			want := orders[first+i]
-			require.EqualValues(t, first+i+1, d.Seq)
-			require.Equal(t, want.Body, d.Body)
-			require.Equal(t, want.Key, d.Key)
-			require.Equal(t, want.Header["Trace"], d.Header["Trace"])
-			require.Equal(t, 1, d.Deliveries)
-		}
-	}
-	require.Equal(t, client.Receipt{Seq: 1, Duplicate: true}, e.put("orders", orders[0]))
-	require.Equal(t, client.Receipt{Seq: 7}, e.put("orders", client.Message{Body: []byte("new")}))
-}
-
-func (e era) checkEvents() {
-	t := e.t
-	require.True(t, e.info("events").Groups[0].Paused)
-	kept := e.only(e.Peek(t.Context(), e.queue("events"), "default"))
-	require.EqualValues(t, 2, kept.Seq)
-	require.Equal(t, "captured", string(kept.Body))
-	require.Equal(t, e.name+".login", kept.Subject)
-}
-
 // inFolder keeps each node's data under dir.
 func inFolder(dir string) Option {
 	return Configure(func(config *broker.Config) { config.Dir = filepath.Join(dir, string(config.Name)) })
 }
 
-func writeFirstFormat(t *testing.T) {
+func writeNewestFixture(t *testing.T) {
+	newest := fixtures[len(fixtures)-1]
+	require.Equal(t, cluster.NewestLevel, newest.level, "add the newest level to the fixtures first")
+	require.Empty(t, newest.released, "format %d has been released, so its fixture must stay as it is", newest.level)
+
 	dir, checkpointEvery, compactAfter := t.TempDir(), int64(1), 4
 	c := Start(t, 3, Partitions(2), inFolder(dir),
 		Tuned(func(tuning *storagemgr.Tuning) { tuning.CheckpointEvery = checkpointEvery }),
@@ -194,7 +76,7 @@ func writeFirstFormat(t *testing.T) {
 		return verdict
 	}
 	require.Equal(t, largeQueues, c.QueuePerPartition(""))
-	first := newEra(t, c, eras[0])
+	first := newSample(t, c.Conn, sampleNames[0])
 	first.write()
 	for id := range cluster.PartitionID(2) {
 		c.AwaitWhole(id)
@@ -213,17 +95,17 @@ func writeFirstFormat(t *testing.T) {
 
 	checkpointEvery, compactAfter = 0, 0
 	c.RestartAll()
-	newEra(t, c, eras[1]).write()
+	newSample(t, c.Conn, sampleNames[1]).write()
 	c.awaitLedgers()
 	c.AwaitWhole(0)
 	c.AwaitWhole(1)
 	c.Kill(c.Nodes...)
 	for _, n := range c.Nodes {
 		for id, end := range between {
-			require.LessOrEqual(t, stored(n, cluster.PartitionID(id)).Checkpoint.Index, end.Index+1, "the second era is checkpointed")
+			require.LessOrEqual(t, stored(n, cluster.PartitionID(id)).Checkpoint.Index, end.Index+1, "the second sample is checkpointed")
 		}
 	}
-	pack(t, dir, firstFormat)
+	pack(t, dir, newest.archive())
 }
 
 // pack leaves out the reserves, which a node makes again.
@@ -263,43 +145,83 @@ func unpack(t *testing.T, archive string) (dir string) {
 	}
 }
 
-func TestFoldersOfTheFirstFormatOpenWithEverythingInThem(t *testing.T) {
+func TestFoldersOfEachFormatOpenWithEverythingInThem(t *testing.T) {
 	t.Parallel()
 	if *writeFormat {
-		writeFirstFormat(t)
+		writeNewestFixture(t)
 	}
-	dir := unpack(t, firstFormat)
-	require.Contains(t, runOffline(t, 0, "", "verify", dir), "No damage found.")
+	for _, f := range fixtures {
+		t.Run(fmt.Sprintf("format %d held at its level", f.level), func(t *testing.T) {
+			t.Parallel()
+			dir, stores := f.unpackChecked(t)
+			c := Start(t, 3, inFolder(dir), Configure(func(config *broker.Config) { config.HoldLevel = true }))
+			checkFixture(t, c, stores)
+			c.Stop(c.Nodes...)
+			requireFoldersAt(t, dir, f.level)
+		})
+		t.Run(fmt.Sprintf("format %d at the newest level after a restart", f.level), func(t *testing.T) {
+			t.Parallel()
+			dir, stores := f.unpackChecked(t)
+			c := Start(t, 3, inFolder(dir))
+			for _, n := range c.Nodes {
+				Eventually(t, func() error { return Unless(n.View().Level == cluster.NewestLevel, "%s has not risen", n.Name) })
+			}
+			newSample(t, c.Conn, "later").write()
+			c.Kill(c.Nodes...)
+			requireFoldersAt(t, dir, cluster.NewestLevel)
+			c.RestartAll()
+			later := newSample(t, c.Conn, "later")
+			later.check()
+			later.remove()
+			checkFixture(t, c, stores)
+		})
+	}
+}
+
+// unpackChecked returns the nodes' folders, and the ID of each store in them.
+func (f fixture) unpackChecked(t *testing.T) (dir string, stores map[string]cluster.StoreID) {
+	if f.released != "" {
+		require.Equal(t, f.released, fmt.Sprintf("%x", sha256.Sum256([]byte(readText(t, f.archive())))), "a released fixture has changed")
+	}
+	dir = unpack(t, f.archive())
+	requireFoldersAt(t, dir, f.level)
 	require.Regexp(t, `snapshot .* queues=[1-9]`, runOffline(t, 0, "", "dump", filepath.Join(dir, "n1"), "--ledger"))
-	stores, err := filepath.Glob(filepath.Join(dir, "*", "partitions", "*"))
+	paths, err := filepath.Glob(filepath.Join(dir, "*", "partitions", "*"))
 	require.NoError(t, err)
-	require.Len(t, stores, 6)
-	ids := map[string]cluster.StoreID{}
-	for _, store := range stores {
-		verdict, err := filestore.Verify(vfs.OS(), store, nil)
+	require.Len(t, paths, 6)
+	stores = map[string]cluster.StoreID{}
+	for _, path := range paths {
+		verdict, err := filestore.Verify(vfs.OS(), path, nil)
 		require.NoError(t, err)
 		require.NotZero(t, verdict.Checkpoint.Index)
 		require.Greater(t, verdict.Last.Index, verdict.Checkpoint.Index)
-		ids[store] = verdict.Identity.Store
+		stores[path] = verdict.Identity.Store
 	}
+	return dir, stores
+}
 
-	c := Start(t, 3, inFolder(dir))
-	all := newEra(t, c, "")
+// requireFoldersAt requires the folders of three stopped nodes to be sound, and at a level.
+func requireFoldersAt(t *testing.T, dir string, level cluster.Level) {
+	verified := runOffline(t, 0, "", "verify", dir)
+	require.Contains(t, verified, "No damage found.")
+	require.Equal(t, 3, strings.Count(verified, fmt.Sprintf("feature level %d\n", level)), verified)
+}
+
+func checkFixture(t *testing.T, c *Cluster, stores map[string]cluster.StoreID) {
+	all := newSample(t, c.Conn, "")
 	queues, err := all.Queues(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, []string{"checkpointed-events", "checkpointed-orders", "logged-events", "logged-orders", "q0", "q1"}, queues)
 	for _, queue := range largeQueues {
 		require.True(t, bytes.Equal(largeBody, all.only(all.Peek(t.Context(), queue, "default")).Body))
 	}
-	for _, name := range eras {
-		e := newEra(t, c, name)
-		e.checkOrders()
-		e.checkEvents()
+	for _, name := range sampleNames {
+		newSample(t, c.Conn, name).check()
 	}
-	for store, id := range ids {
-		identity, err := filestore.ReadIdentity(vfs.OS(), store)
+	for path, id := range stores {
+		identity, err := filestore.ReadIdentity(vfs.OS(), path)
 		require.NoError(t, err)
-		require.Equal(t, id, identity.Store, "%s was not read, but copied again", store)
+		require.Equal(t, id, identity.Store, "%s was not read, but copied again", path)
 	}
 }
 
