@@ -1,6 +1,7 @@
 package itests
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -17,6 +18,8 @@ type shell struct {
 	t      *testing.T
 	server string
 	input  string
+	// binary, if set, is run in place of this build's command.
+	binary string
 }
 
 // newShell builds the command first, so that no story's patience is spent on that.
@@ -40,6 +43,7 @@ func (s shell) words(line string, more ...string) []string {
 // command is interrupted, as by Ctrl-C.
 func (s shell) execute(ctx context.Context, stdout, stderr io.Writer, line string, more ...string) int {
 	command := holdfast(ctx, s.t, s.words(line, more...)...)
+	command.Path = cmp.Or(s.binary, command.Path)
 	command.Stdin, command.Stdout, command.Stderr = strings.NewReader(s.input), stdout, stderr
 	if err := command.Run(); command.ProcessState == nil {
 		s.t.Errorf("holdfast %s: %v", line, err)

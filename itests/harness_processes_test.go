@@ -34,6 +34,16 @@ func StartSplittable(t testing.TB, size int, flags ...string) *Processes {
 
 func startProcesses(t testing.TB, size int, config procs.Config, login ...nats.Option) *Processes {
 	t.Helper()
+	p := layOutProcesses(t, size, config)
+	p.Start(p.Nodes...)
+	p.AwaitAvailable(p.Nodes...)
+	p.Conn = Connect(t, p.URLs(), login...)
+	return p
+}
+
+// layOutProcesses starts no node, and makes no connection.
+func layOutProcesses(t testing.TB, size int, config procs.Config) *Processes {
+	t.Helper()
 	config.Binary, config.Dir = Binary(t), t.TempDir()
 	nodes, err := procs.New(config, size)
 	require.NoError(t, err)
@@ -49,11 +59,7 @@ func startProcesses(t testing.TB, size int, config procs.Config, login ...nats.O
 			}
 		}
 	})
-	p := &Processes{Cluster: nodes, Users: &Users{t: t, history: newHistory()}}
-	p.Start(p.Nodes...)
-	p.AwaitAvailable(p.Nodes...)
-	p.Conn = Connect(t, p.URLs(), login...)
-	return p
+	return &Processes{Cluster: nodes, Users: &Users{t: t, history: newHistory()}}
 }
 
 func lastLines(text string, count int) string {

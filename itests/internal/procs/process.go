@@ -69,6 +69,12 @@ func (p *Process) Running() bool {
 	}
 }
 
+// ExitCode is the status of a command that has exited, or -1 after a signal.
+func (p *Process) ExitCode() int {
+	<-p.exited
+	return p.cmd.ProcessState.ExitCode()
+}
+
 // Signal sends a signal, if the command is running.
 func (p *Process) Signal(signal syscall.Signal) {
 	if p.Running() {
