@@ -3,85 +3,75 @@ package filestore
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"io"
 
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 // formatVersion is named by every file. A change to any layout raises it.
 const formatVersion = 1
 
-// magic says which kind of file a block begins.
-type magic string
-
-const (
-	identityMagic   magic = "HFIDENT\n"
-	markMagic       magic = "HFMARK\n\n"
-	segmentMagic    magic = "HFSEGMT\n"
-	checkpointMagic magic = "HFCHKPT\n"
+// The kinds of block that files begin with.
+var (
+	identityBlock   = blockKind("HFIDENT\n")
+	markBlock       = blockKind("HFMARK\n\n")
+	segmentBlock    = blockKind("HFSEGMT\n")
+	checkpointBlock = blockKind("HFCHKPT\n")
 )
 
+func blockKind(magic string) sealed.Kind {
+	return sealed.Kind{Magic: magic, Newest: formatVersion, ErrVersion: errFormat}
+}
+
+// A block's body is a length in bytes, and then that many bytes of 8-byte words.
 const (
-	blockHeaderSize = 16
-	checksumSize    = 4
+	lengthSize      = 4
+	blockHeaderSize = sealed.HeaderSize + lengthSize
+	checksumSize    = sealed.ChecksumSize
 	wordSize        = 8
 )
 
-var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	le         = binary.LittleEndian
+var le = binary.LittleEndian
 
-	errBadBlock = errors.New("fails its checksum")
-)
+func checksum(b []byte) uint32 { return crc32.Checksum(b, sealed.Castagnoli) }
 
-func checksum(b []byte) uint32 { return crc32.Checksum(b, castagnoli) }
-
-// encodeBlock seals a list of numbers. Every block's body is such a list.
-func encodeBlock(kind magic, words ...uint64) []byte {
-	b := make([]byte, 0, blockSize(len(words)))
-	b = append(b, kind...)
-	b = le.AppendUint32(b, formatVersion)
-	b = le.AppendUint32(b, uint32(len(words)*wordSize))
+func encodeBlock(kind sealed.Kind, words ...uint64) []byte {
+	body := le.AppendUint32(make([]byte, 0, lengthSize+len(words)*wordSize), uint32(len(words)*wordSize))
 	for _, w := range words {
-		b = le.AppendUint64(b, w)
+		body = le.AppendUint64(body, w)
 	}
-	return le.AppendUint32(b, checksum(b))
+	return kind.Seal(formatVersion, body)
 }
 
 func blockSize(words int) int64 { return int64(blockHeaderSize + words*wordSize + checksumSize) }
 
-// readBlock reads the block at offset, which has at least minWords and ends by
-// limit. The version is judged only after the checksum, so that a flipped bit is
-// damage, which heals, and not a foreign format, which does not.
-func readBlock(f io.ReaderAt, offset, limit int64, kind magic, minWords int) ([]uint64, error) {
+// readBlock reads the block at offset, which has at least minWords and ends by limit.
+func readBlock(f io.ReaderAt, offset, limit int64, kind sealed.Kind, minWords int) ([]uint64, error) {
 	var header [blockHeaderSize]byte
 	if err := readFull(f, header[:], offset); err != nil {
 		return nil, err
 	}
-	length := int64(le.Uint32(header[12:]))
+	length := int64(le.Uint32(header[sealed.HeaderSize:]))
 	size := blockHeaderSize + length + checksumSize
-	if magic(header[:8]) != kind || offset+size > limit {
-		return nil, errBadBlock
+	if !kind.Begins(header[:]) || offset+size > limit {
+		return nil, sealed.ErrDamaged
 	}
 	b := make([]byte, size)
 	if err := readFull(f, b, offset); err != nil {
 		return nil, err
 	}
-	if checksum(b[:size-checksumSize]) != le.Uint32(b[size-checksumSize:]) {
-		return nil, errBadBlock
-	}
-	if version := le.Uint32(b[8:]); version != formatVersion {
-		return nil, fmt.Errorf("%w: version %d, and this build reads version %d; run a newer Holdfast",
-			errFormat, version, formatVersion)
+	_, body, err := kind.Unseal(b, lengthSize+int(length))
+	if err != nil {
+		return nil, err
 	}
 	if length%wordSize != 0 || length < int64(minWords)*wordSize {
-		return nil, errBadBlock
+		return nil, sealed.ErrDamaged
 	}
 	words := make([]uint64, length/wordSize)
 	for i := range words {
-		words[i] = le.Uint64(b[blockHeaderSize+i*wordSize:])
+		words[i] = le.Uint64(body[lengthSize+i*wordSize:])
 	}
 	return words, nil
 }
@@ -93,7 +83,7 @@ func readFull(f io.ReaderAt, b []byte, offset int64) error {
 	case n == len(b):
 		return nil
 	case err == nil, errors.Is(err, io.EOF):
-		return errBadBlock
+		return sealed.ErrDamaged
 	}
 	return err
 }

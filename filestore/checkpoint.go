@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 const (
@@ -34,7 +35,7 @@ type checkpointHeader struct {
 }
 
 func (h checkpointHeader) block() []byte {
-	return encodeBlock(checkpointMagic, append([]uint64{uint64(h.needed)}, h.history.words()...)...)
+	return encodeBlock(checkpointBlock, append([]uint64{uint64(h.needed)}, h.history.words()...)...)
 }
 
 func (h checkpointHeader) state(f vfs.File) *io.SectionReader {
@@ -64,7 +65,7 @@ func openCheckpoint(disk vfs.FS, path string) (vfs.File, checkpointHeader, error
 		return f, header, nil
 	}
 	closeQuietly(f)
-	if errors.Is(err, errBadBlock) {
+	if errors.Is(err, sealed.ErrDamaged) {
 		return nil, checkpointHeader{}, &Damage{Path: path, Offset: offset, What: "the checkpoint fails its checksum from here on"}
 	}
 	return nil, checkpointHeader{}, fmt.Errorf("%s: %w", path, err)
@@ -72,7 +73,7 @@ func openCheckpoint(disk vfs.FS, path string) (vfs.File, checkpointHeader, error
 
 // checkCheckpoint also returns where the part that an error is about begins.
 func checkCheckpoint(f vfs.File, size int64) (checkpointHeader, int64, error) {
-	words, err := readBlock(f, 0, size-checksumSize, checkpointMagic, 3)
+	words, err := readBlock(f, 0, size-checksumSize, checkpointBlock, 3)
 	if err != nil {
 		return checkpointHeader{}, 0, err
 	}
@@ -81,15 +82,15 @@ func checkCheckpoint(f vfs.File, size int64) (checkpointHeader, int64, error) {
 		return checkpointHeader{}, 0, err
 	}
 	if _, known := header.history.At(header.needed - 1); !known {
-		return checkpointHeader{}, 0, errBadBlock
+		return checkpointHeader{}, 0, sealed.ErrDamaged
 	}
-	state, sum := header.state(f), crc32.New(castagnoli)
+	state, sum := header.state(f), crc32.New(sealed.Castagnoli)
 	var want [checksumSize]byte
 	if _, err = io.CopyBuffer(sum, state, make([]byte, min(state.Size()+1, checkpointBuffer))); err == nil {
 		err = readFull(f, want[:], size-checksumSize)
 	}
 	if err == nil && sum.Sum32() != le.Uint32(want[:]) {
-		err = errBadBlock
+		err = sealed.ErrDamaged
 	}
 	return header, blockSize(len(words)), err
 }
@@ -118,7 +119,7 @@ func (l *log) writeCheckpoint(header checkpointHeader, state io.WriterTo) error 
 	defer closeQuietly(f)
 	file := io.NewOffsetWriter(f, 0)
 	// The buffer keeps the first error, and Flush returns it.
-	w, sum := bufio.NewWriterSize(file, int(min(l.segmentSize, checkpointBuffer))), crc32.New(castagnoli)
+	w, sum := bufio.NewWriterSize(file, int(min(l.segmentSize, checkpointBuffer))), crc32.New(sealed.Castagnoli)
 	_, _ = w.Write(header.block())
 	if state != nil {
 		_, err = state.WriteTo(io.MultiWriter(w, sum))

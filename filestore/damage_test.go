@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 var everyByte = flag.Bool("every-byte", false, "damage every byte in turn, not one of each field")
@@ -44,7 +45,7 @@ func seasoned(t *testing.T) *rig {
 
 // harms lists damage to each field of each header, and to the bytes between them.
 func (r *rig) harms() (harms []harm) {
-	headers := map[string][]int64{r.path(markName): {markSlotSpacing}}
+	headers := map[string][]int64{r.path(markName): {sealed.SlotSpacing}}
 	_, err := Verify(r.mem, testDir, func(at Located) { headers[at.Path] = append(headers[at.Path], at.Offset) })
 	require.NoError(r.t, err)
 	for _, file := range r.mem.Files() {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 // resealFrames puts right the checksums of frames that lie back to back, so that
@@ -121,7 +122,7 @@ func FuzzIdentity(f *testing.F) {
 func FuzzMark(f *testing.F) {
 	fuzzFile(f, markName, func(_ *rig, b []byte) {
 		resealBlock(b)
-		resealBlock(b[min(len(b), markSlotSpacing):])
+		resealBlock(b[min(len(b), sealed.SlotSpacing):])
 	})
 }
 

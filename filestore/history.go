@@ -5,6 +5,7 @@ import (
 	"sort"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 // History gives the position of every frame of a log, damaged ones too. Two logs
@@ -107,7 +108,7 @@ func (h History) words() []uint64 {
 
 func historyFromWords(words []uint64) (History, error) {
 	if len(words) < 2 || len(words)%2 != 0 {
-		return History{}, errBadBlock
+		return History{}, sealed.ErrDamaged
 	}
 	var positions []cluster.Position
 	for pair := range slices.Chunk(words, 2) {
@@ -115,7 +116,7 @@ func historyFromWords(words []uint64) (History, error) {
 	}
 	h := History{Last: positions[0], Starts: positions[1:]}
 	if !h.Valid() || h.Last.Index > maxIndex {
-		return History{}, errBadBlock
+		return History{}, sealed.ErrDamaged
 	}
 	return h, nil
 }

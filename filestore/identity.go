@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 const identityName = "identity"
@@ -35,7 +36,7 @@ func ReadIdentity(disk vfs.FS, dir string) (Identity, error) {
 		return Identity{}, err
 	}
 	defer closeQuietly(f)
-	words, err := readBlock(f, 0, size, identityMagic, 5)
+	words, err := readBlock(f, 0, size, identityBlock, 5)
 	if err != nil {
 		return Identity{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -49,14 +50,16 @@ func ReadIdentity(disk vfs.FS, dir string) (Identity, error) {
 }
 
 // unreadable reports whether an error of ReadIdentity means a missing or damaged file.
-func unreadable(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errBadBlock) }
+func unreadable(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, sealed.ErrDamaged)
+}
 
 func (id Identity) write(disk vfs.FS, dir string) error {
 	var torn uint64
 	if id.Torn {
 		torn = 1
 	}
-	block := encodeBlock(identityMagic, uint64(id.Cluster), uint64(id.Partition), uint64(id.Store), uint64(id.Healed), torn)
+	block := encodeBlock(identityBlock, uint64(id.Cluster), uint64(id.Partition), uint64(id.Store), uint64(id.Healed), torn)
 	path := filepath.Join(dir, identityName)
 	err := vfs.WriteFile(disk, path, block)
 	if !errors.Is(err, syscall.ENOSPC) {

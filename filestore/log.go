@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 const (
@@ -344,10 +345,10 @@ func (l *log) openMark(serial uint64) error {
 	if err != nil {
 		return err
 	}
-	if l.mark.file != nil {
-		closeQuietly(l.mark.file)
+	if l.mark.slots.File != nil {
+		closeQuietly(l.mark.slots.File)
 	}
-	l.mark = mark{file: f, serial: serial}
+	l.mark = mark{slots: sealed.Mark{File: f}, serial: serial}
 	// A slot that grew the file could outlast a power cut that its length did not.
 	if err := f.Allocate(markSize); err != nil {
 		return err
@@ -371,8 +372,8 @@ func (l *log) close() {
 	for _, s := range l.segments {
 		s.retire()
 	}
-	if l.mark.file != nil {
-		closeQuietly(l.mark.file)
+	if l.mark.slots.File != nil {
+		closeQuietly(l.mark.slots.File)
 	}
 }
 

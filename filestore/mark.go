@@ -7,28 +7,23 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 const (
 	markName   = "mark"
 	sectorSize = 512
-	// markSlotSpacing keeps the slots in separate sectors on any disk.
-	markSlotSpacing = 4096
-	markSize        = markSlotSpacing + sectorSize
+	markSize   = sealed.SlotSpacing + sectorSize
 	// markStarts is how many leases fit in a slot. They let recovery name the
 	// frames inside a hole.
 	markStarts = 28
 )
 
 // mark records how much of the log is synced. It is what tells a torn write,
-// which is cut, from the loss of acknowledged frames, which is not forgiven.
-//
-// Writes go to one slot until it is synced, and then to the other. So the slot
-// that was synced last is never the one being written.
+// which is cut, from the loss of acknowledged frames, which makes the copy lost.
 type mark struct {
-	file   vfs.File
+	slots  sealed.Mark
 	serial uint64
-	slot   int64
 	// repairing spans the frames of a repair that is not yet synced. They are the
 	// only ones below the mark that may be readable and yet on no disk.
 	repairing Span
@@ -46,6 +41,8 @@ type markReading struct {
 	damage []Damage
 }
 
+func (r markReading) Serial() uint64 { return r.serial }
+
 func (r markReading) readable() bool { return len(r.damage) < 2 }
 
 func readMark(disk vfs.FS, path string) (markReading, error) {
@@ -54,7 +51,7 @@ func readMark(disk vfs.FS, path string) (markReading, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		reading.damage = []Damage{
 			{Path: path, What: "the mark is missing"},
-			{Path: path, Offset: markSlotSpacing, What: "the mark is missing"},
+			{Path: path, Offset: sealed.SlotSpacing, What: "the mark is missing"},
 		}
 		return reading, nil
 	}
@@ -62,21 +59,19 @@ func readMark(disk vfs.FS, path string) (markReading, error) {
 		return reading, err
 	}
 	defer closeQuietly(f)
-	for _, offset := range [...]int64{0, markSlotSpacing} {
-		words, err := readBlock(f, offset, offset+sectorSize, markMagic, 5)
-		var synced History
-		if err == nil {
-			synced, err = historyFromWords(words[3:])
+	reading, damaged, err := sealed.ReadMark(func(offset int64) (markReading, error) {
+		words, err := readBlock(f, offset, offset+sectorSize, markBlock, 5)
+		if err != nil {
+			return markReading{}, err
 		}
-		switch {
-		case errors.Is(err, errBadBlock):
-			reading.damage = append(reading.damage, Damage{Path: path, Offset: offset, What: "a slot of the mark is damaged"})
-		case err != nil:
-			return reading, fmt.Errorf("%s: %w", path, err)
-		case words[0] >= reading.serial:
-			reading.serial, reading.synced = words[0], synced
-			reading.repairing = Span{cluster.Index(words[1]), cluster.Index(words[2])}
-		}
+		synced, err := historyFromWords(words[3:])
+		return markReading{serial: words[0], repairing: Span{cluster.Index(words[1]), cluster.Index(words[2])}, synced: synced}, err
+	})
+	if err != nil {
+		return reading, fmt.Errorf("%s: %w", path, err)
+	}
+	for _, offset := range damaged {
+		reading.damage = append(reading.damage, Damage{Path: path, Offset: offset, What: "a slot of the mark is damaged"})
 	}
 	return reading, nil
 }
@@ -86,13 +81,8 @@ func (m *mark) write(synced History) error {
 	synced.Starts = synced.Starts[max(0, len(synced.Starts)-markStarts):]
 	m.serial++
 	words := append([]uint64{m.serial, uint64(m.repairing.First), uint64(m.repairing.Last)}, synced.words()...)
-	m.block, m.dirty = encodeBlock(markMagic, words...), true
-	return m.writeSlot()
-}
-
-func (m *mark) writeSlot() error {
-	_, err := m.file.WriteAt(m.block, m.slot*markSlotSpacing)
-	return err
+	m.block, m.dirty = encodeBlock(markBlock, words...), true
+	return m.slots.Write(m.block)
 }
 
 // sync makes the last write durable, and then copies it to the other slot. An
@@ -101,11 +91,11 @@ func (m *mark) sync() error {
 	if !m.dirty {
 		return nil
 	}
-	if err := m.file.Sync(); err != nil {
+	if err := m.slots.Sync(); err != nil {
 		return err
 	}
-	m.slot, m.dirty = 1-m.slot, false
-	return m.writeSlot()
+	m.dirty = false
+	return m.slots.Write(m.block)
 }
 
 // set makes both slots durable with the same value, so that neither can speak of
@@ -114,4 +104,4 @@ func (m *mark) set(synced History) error {
 	return inOrder(func() error { return m.write(synced) }, m.syncBoth)
 }
 
-func (m *mark) syncBoth() error { return inOrder(m.sync, m.file.Sync) }
+func (m *mark) syncBoth() error { return inOrder(m.sync, m.slots.File.Sync) }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 const (
@@ -50,7 +51,7 @@ func (l *log) readFrames(span Span, maxBytes int) ([]Frame, error) {
 	b := make([]byte, end-start.offset)
 	if start.size != 0 {
 		// What a short file does not fill stays zero, and fails its checks below.
-		if err := readFull(file, b, start.offset); err != nil && !errors.Is(err, errBadBlock) {
+		if err := readFull(file, b, start.offset); err != nil && !errors.Is(err, sealed.ErrDamaged) {
 			return nil, err
 		}
 	}

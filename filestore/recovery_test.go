@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 // lost checks that opening cost the store its identity, for the given reason.
@@ -110,7 +111,7 @@ func TestAStoreWithNoMarkIdentityOrLogIsLost(t *testing.T) {
 }
 
 func TestEitherSlotOfTheMarkKnowsWhatWasSynced(t *testing.T) {
-	for _, slot := range []int64{0, markSlotSpacing} {
+	for _, slot := range []int64{0, sealed.SlotSpacing} {
 		r := newRig(t)
 		r.fill(5)
 		require.NoError(t, r.store.SyncMark())
@@ -131,7 +132,7 @@ func TestEitherSlotOfTheMarkKnowsWhatWasSynced(t *testing.T) {
 func TestATornEndCannotBeToldFromRotWithHalfAMark(t *testing.T) {
 	r := withUnmarkedFrame(t)
 	r.flip(3, inPayload)
-	require.NoError(t, r.mem.CutShort(r.path(markName), markSlotSpacing))
+	require.NoError(t, r.mem.CutShort(r.path(markName), sealed.SlotSpacing))
 	r.open()
 	r.lost("both its mark and the end of its log are damaged")
 }
@@ -152,7 +153,7 @@ func TestTheSlotSyncedLastIsNeverTheOneWritten(t *testing.T) {
 		require.NoError(t, err)
 		kept := 0
 		if le.Uint64([]byte(before[blockHeaderSize:])) != reading.serial {
-			kept = markSlotSpacing
+			kept = sealed.SlotSpacing
 		}
 		require.Equal(t, before[kept:][:sectorSize], after[kept:][:sectorSize])
 	}

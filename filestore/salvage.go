@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 const (
@@ -110,7 +111,7 @@ func leadingRecords(f vfs.File, offset int64, index cluster.Index) (frame Frame,
 		}
 		frame = append(frame, record...)
 	}
-	if errors.Is(err, errBadBlock) {
+	if errors.Is(err, sealed.ErrDamaged) {
 		err = nil
 	}
 	return frame, records, err

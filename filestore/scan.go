@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 const (
@@ -119,7 +120,7 @@ func (w *window) from(offset int64, n int) []byte {
 		}
 		w.offset, w.bytes = offset, w.bytes[:length]
 		if err := readFull(w.file, w.bytes, offset); err != nil {
-			if !errors.Is(err, errBadBlock) {
+			if !errors.Is(err, sealed.ErrDamaged) {
 				w.err = err
 			}
 			w.size, w.bytes = 0, nil

@@ -96,12 +96,12 @@ type predecessor struct {
 }
 
 func (s *segment) writeBlock(f vfs.File, previous predecessor) error {
-	_, err := f.WriteAt(encodeBlock(segmentMagic, uint64(s.first), uint64(previous.first), uint64(previous.end)), 0)
+	_, err := f.WriteAt(encodeBlock(segmentBlock, uint64(s.first), uint64(previous.first), uint64(previous.end)), 0)
 	return err
 }
 
 func readSegmentBlock(f vfs.File) (predecessor, error) {
-	words, err := readBlock(f, 0, framesOffset, segmentMagic, 3)
+	words, err := readBlock(f, 0, framesOffset, segmentBlock, 3)
 	if err != nil {
 		return predecessor{}, err
 	}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 // survey is a judgement of a log's folder, made without changing it.
@@ -154,7 +155,7 @@ func (v *survey) readBlocks() ([]bool, error) {
 		previous, err := readSegmentBlock(f)
 		closeQuietly(f)
 		switch {
-		case errors.Is(err, errBadBlock):
+		case errors.Is(err, sealed.ErrDamaged):
 			v.badBlocks = append(v.badBlocks, s)
 			if s.first <= v.synced {
 				v.damage = append(v.damage, Damage{Path: l.pathOf(s), What: "the segment's opening block is damaged"})

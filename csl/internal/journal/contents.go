@@ -6,6 +6,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
 	"github.com/holdfast/holdfast/internal/ledgerstate"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 // Identity says whose journal a folder is.
@@ -98,7 +99,7 @@ func (c *Contents) replay(save *cslpb.Save) bool {
 
 // encode returns a whole log that holds the contents.
 func (c Contents) encode() ([]byte, end, error) {
-	log, e := seal(logMagic, c.Level, nil), end{length: headerSize}
+	log, e := logBlock.Seal(sealed.Version(c.Level), nil), end{length: headerSize}
 	log, err := e.appendRecord(log, c.Identity.record())
 	if err == nil {
 		log, err = e.appendRecord(log, &cslpb.Snapshot{Index: c.Snapshot.Index, Term: c.Snapshot.Term, State: c.Snapshot.State})

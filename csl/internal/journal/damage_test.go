@@ -10,11 +10,13 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 const (
 	logPath  = nodeDir + "/ledger/log-00000002"
 	markPath = nodeDir + "/ledger/mark"
+	slotSize = sealed.HeaderSize + slotBodySize + sealed.ChecksumSize
 )
 
 func written(t testing.TB) (r *rig, log, mark []byte) {
@@ -48,7 +50,7 @@ func TestOneDamagedSlotIsRepairedUnlessTheLogIsDamagedToo(t *testing.T) {
 	r, log, _ := written(t)
 	for offset := range int64(2 * slotSize) {
 		fork := r.fork(0)
-		require.NoError(t, fork.mem.FlipBit(markPath, offset/slotSize*slotSpacing+offset%slotSize, 0))
+		require.NoError(t, fork.mem.FlipBit(markPath, offset/slotSize*sealed.SlotSpacing+offset%slotSize, 0))
 		worse := fork.fork(0)
 
 		found, err := fork.read()
@@ -74,8 +76,8 @@ func TestLaterFormatIsRefusedAndNotTakenForDamage(t *testing.T) {
 		data []byte
 		size int
 	}{{logPath, log, headerSize}, {markPath, mark, slotSize}} {
-		le.PutUint32(file.data[len(logMagic):], uint32(cluster.NewestLevel+1))
-		le.PutUint32(file.data[file.size-4:], crc32.Checksum(file.data[:file.size-4], castagnoli))
+		le.PutUint32(file.data[len(logBlock.Magic):], uint32(cluster.NewestLevel+1))
+		le.PutUint32(file.data[file.size-4:], crc32.Checksum(file.data[:file.size-4], sealed.Castagnoli))
 		fork := r.fork(0)
 		require.NoError(t, vfs.WriteFile(fork.mem, file.path, file.data))
 		_, err := fork.read()
@@ -139,7 +141,7 @@ func FuzzRecords(f *testing.F) {
 	f.Add(body(&cslpb.Identity{Node: "n1", RaftId: 1}), body(&cslpb.Snapshot{Index: 4, Term: 1, State: []byte("state")}),
 		body(&cslpb.Save{Term: 1, Commit: 4, FirstIndex: 5, Entries: entries}), body(&cslpb.Save{Term: 2, Commit: 5, FirstIndex: 6, Entries: entries}))
 	f.Fuzz(func(t *testing.T, identity, snapshot, first, second []byte) {
-		log, e := seal(logMagic, cluster.Level1, nil), end{length: headerSize}
+		log, e := logBlock.Seal(1, nil), end{length: headerSize}
 		for _, body := range [][]byte{identity, snapshot, first, second} {
 			framed := append(le.AppendUint64(nil, uint64(len(body))), body...)
 			e.pass(framed)
@@ -153,7 +155,7 @@ func FuzzRecords(f *testing.F) {
 // FuzzMark seals whatever it is given, so that any serial, generation and length are tried.
 func FuzzMark(f *testing.F) {
 	_, log, slots := written(f)
-	f.Add(slots[len(markMagic)+4 : slotSize-4])
-	f.Add(mark{level: cluster.Level1, serial: 1, generation: 2, end: end{length: -1}}.encode()[len(markMagic)+4 : slotSize-4])
-	f.Fuzz(func(t *testing.T, body []byte) { readsSoundly(t, log, seal(markMagic, cluster.Level1, body)) })
+	f.Add(slots[sealed.HeaderSize : slotSize-4])
+	f.Add(mark{level: cluster.Level1, serial: 1, generation: 2, end: end{length: -1}}.encode()[sealed.HeaderSize : slotSize-4])
+	f.Fuzz(func(t *testing.T, body []byte) { readsSoundly(t, log, markBlock.Seal(1, body)) })
 }

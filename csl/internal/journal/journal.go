@@ -10,15 +10,17 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 // Journal is a journal open for writing. Every write is durable when it returns.
 // After an error the only use left is Close: a failed sync is never tried again.
 type Journal struct {
-	disk          vfs.FS
-	dir           string
-	log, markFile vfs.File
-	mark          mark
+	disk  vfs.FS
+	dir   string
+	log   vfs.File
+	slots sealed.Mark
+	mark  mark
 	// base is the log's length before its first Save.
 	base   int64
 	opened uint64
@@ -41,7 +43,7 @@ func (r *Reading) Open(disk vfs.FS) (*Journal, error) {
 }
 
 func (j *Journal) resume(r *Reading) (err error) {
-	if j.markFile, err = j.disk.Open(filepath.Join(j.dir, markName)); err != nil {
+	if err := j.openMark(j.disk.Open); err != nil {
 		return err
 	}
 	if j.log, err = j.disk.Open(r.Path); err != nil {
@@ -62,12 +64,22 @@ func (j *Journal) resume(r *Reading) (err error) {
 }
 
 // create makes a journal in dir, which must be an empty folder.
-func create(disk vfs.FS, dir string, contents Contents) (err error) {
+func create(disk vfs.FS, dir string, contents Contents) error {
 	j := &Journal{disk: disk, dir: dir}
-	if j.markFile, err = disk.Create(filepath.Join(dir, markName)); err != nil {
+	if err := j.openMark(disk.Create); err != nil {
 		return err
 	}
 	return errors.Join(j.Rewrite(contents), j.Close())
+}
+
+// openMark opens the mark's file. Even serials go in its first slot, and odd ones in the second.
+func (j *Journal) openMark(open func(path string) (vfs.File, error)) error {
+	file, err := open(filepath.Join(j.dir, markName))
+	if err != nil {
+		return err
+	}
+	j.slots = sealed.Mark{File: file, Slot: int64((j.mark.serial + 1) % 2)}
+	return nil
 }
 
 // Level is the version of the log and of both slots of the mark.
@@ -146,7 +158,10 @@ func (j *Journal) settle() error {
 
 func (j *Journal) writeMark() error {
 	j.mark.serial++
-	return writeSynced(j.markFile, j.mark.encode(), int64(j.mark.serial%2)*slotSpacing)
+	if err := j.slots.Write(j.mark.encode()); err != nil {
+		return err
+	}
+	return j.slots.Sync()
 }
 
 func writeSynced(file vfs.File, data []byte, offset int64) error {
@@ -158,7 +173,7 @@ func writeSynced(file vfs.File, data []byte, offset int64) error {
 
 // Close closes the files. It writes nothing.
 func (j *Journal) Close() (err error) {
-	for _, file := range [...]vfs.File{j.log, j.markFile} {
+	for _, file := range [...]vfs.File{j.log, j.slots.File} {
 		if file != nil {
 			err = errors.Join(err, file.Close())
 		}

@@ -9,8 +9,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/sealed"
 )
 
 // Damage is one place where a journal is not as it was written.
@@ -107,28 +109,23 @@ func (r *Reading) readMark(disk vfs.FS) (slots int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	for _, offset := range [...]int{0, slotSpacing} {
-		m, err := decodeMark(data[min(offset, len(data)):])
-		if errors.Is(err, errBadBlock) {
-			r.Damage = append(r.Damage, Damage{path, int64(offset), "a slot of the mark is damaged"})
-			continue
-		}
-		if err != nil {
-			return 0, fmt.Errorf("%s: %w", path, err)
-		}
-		slots++
-		r.Level = max(r.Level, m.level)
-		if m.serial >= r.mark.serial {
-			r.mark = m
-		}
+	newest, damaged, err := sealed.ReadMark(func(offset int64) (mark, error) {
+		return decodeMark(data[min(int(offset), len(data)):])
+	})
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", path, err)
 	}
-	return slots, nil
+	r.mark, r.Level = newest, newest.level
+	for _, offset := range damaged {
+		r.Damage = append(r.Damage, Damage{path, offset, "a slot of the mark is damaged"})
+	}
+	return 2 - len(damaged), nil
 }
 
 func (r *Reading) readLog(log []byte) error {
-	level, _, err := unseal(log, logMagic, headerSize)
-	r.Level = max(r.Level, level)
-	if errors.Is(err, errBadBlock) {
+	version, _, err := logBlock.Unseal(log, 0)
+	r.Level = max(r.Level, cluster.Level(version))
+	if errors.Is(err, sealed.ErrDamaged) {
 		r.lose(r.Path, 0, "the header is damaged")
 	} else if err != nil {
 		return err
