@@ -109,7 +109,8 @@ func (r *rig) open(n *node) error {
 	}
 	r.configure(&config)
 	var err error
-	if n.Ledger, err = Open(config); err != nil {
+	n.Ledger, err = Open(config)
+	if err != nil {
 		require.NoError(r.t, n.endpoint.Close())
 		return err
 	}

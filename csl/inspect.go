@@ -59,7 +59,8 @@ func Verify(disk vfs.FS, dir string) (Inspection, error) {
 	for _, damage := range found.Damage {
 		in.Damage = append(in.Damage, Damage(damage))
 	}
-	if in.SetAside, err = folder.Aside(); err != nil || found.Snapshot.Index == 0 {
+	in.SetAside, err = folder.Aside()
+	if err != nil || found.Snapshot.Index == 0 {
 		return in, err
 	}
 	state, err := replay(found.Contents)

@@ -84,7 +84,8 @@ func (d *driver) takeUp(found *journal.Reading) (err error) {
 	if d.discovery.condemned {
 		return d.startOver("it has gone back in time", true)
 	}
-	if d.journal, err = found.Open(d.config.FS); err != nil {
+	d.journal, err = found.Open(d.config.FS)
+	if err != nil {
 		return err
 	}
 	d.fault = nil

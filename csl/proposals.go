@@ -208,7 +208,8 @@ func (s *seat) proposeBatch() (err error) {
 		for _, r := range p.batch.requests {
 			batch.Commands = append(batch.Commands, r.command)
 		}
-		if p.encoded, err = batch.Encode(); err != nil {
+		p.encoded, err = batch.Encode()
+		if err != nil {
 			p.abandon()
 			return err
 		}

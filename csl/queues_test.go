@@ -107,7 +107,8 @@ func TestRepeatedProposalIsAppliedOnce(t *testing.T) {
 			mu.Lock()
 			defer mu.Unlock()
 			if p.Topic == cluster.TopicLedger && bytes.Contains(p.Payload, []byte("orders")) {
-				if sent = append(sent, p); len(sent) == 1 {
+				sent = append(sent, p)
+				if len(sent) == 1 {
 					return memnet.Drop
 				}
 			}
@@ -188,7 +189,8 @@ func TestLogIsCompactedAndALaggardGetsALargeSnapshotEvenIfOneIsLost(t *testing.T
 			if p.Topic != cluster.TopicLedgerBulk {
 				return memnet.Pass
 			}
-			if sizes[sent.Add(1)] = len(p.Payload); sent.Load() == 1 {
+			sizes[sent.Add(1)] = len(p.Payload)
+			if sent.Load() == 1 {
 				return memnet.Drop
 			}
 			return memnet.Pass

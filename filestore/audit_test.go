@@ -104,7 +104,8 @@ func (r *rig) scrub() (checkpointDamaged bool) {
 			r.must(r.store.Examine(step.Damaged))
 		}
 		checkpointDamaged = checkpointDamaged || step.CheckpointDamaged
-		if from = step.Next; from == 0 {
+		from = step.Next
+		if from == 0 {
 			return checkpointDamaged
 		}
 	}

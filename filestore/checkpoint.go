@@ -78,7 +78,8 @@ func checkCheckpoint(f vfs.File, size int64) (checkpointHeader, int64, error) {
 		return checkpointHeader{}, 0, err
 	}
 	header := checkpointHeader{needed: cluster.Index(words[0]), size: size}
-	if header.history, err = historyFromWords(words[1:]); err != nil {
+	header.history, err = historyFromWords(words[1:])
+	if err != nil {
 		return checkpointHeader{}, 0, err
 	}
 	if _, known := header.history.At(header.needed - 1); !known {
@@ -86,7 +87,8 @@ func checkCheckpoint(f vfs.File, size int64) (checkpointHeader, int64, error) {
 	}
 	state, sum := header.state(f), crc32.New(sealed.Castagnoli)
 	var want [checksumSize]byte
-	if _, err = io.CopyBuffer(sum, state, make([]byte, min(state.Size()+1, checkpointBuffer))); err == nil {
+	_, err = io.CopyBuffer(sum, state, make([]byte, min(state.Size()+1, checkpointBuffer)))
+	if err == nil {
 		err = readFull(f, want[:], size-checksumSize)
 	}
 	if err == nil && sum.Sum32() != le.Uint32(want[:]) {

@@ -185,7 +185,8 @@ func TestNoFileIsLeftOpenWhereverALifeFails(t *testing.T) {
 			if op.Kind == vfs.OpClose || strings.Contains(op.Path, stagingName) && r.store != nil {
 				return nil // a staging that fails is for its caller to discard
 			}
-			if left--; left != 0 {
+			left--
+			if left != 0 {
 				return nil
 			}
 			return errInjected

@@ -84,7 +84,8 @@ func (r *rig) mendsOrOwnsUp(what string) (lost bool) {
 	unreadable, state := r.auditBytes(), r.store.State()
 	require.Len(r.t, unreadable, int(state.Holes.Count()), what)
 	require.Equal(r.t, verdict.Holes, state.Holes, what)
-	if lost = r.recovery.Renewed; lost || len(unreadable) > 0 {
+	lost = r.recovery.Renewed
+	if lost || len(unreadable) > 0 {
 		require.NotEmpty(r.t, verdict.Damage, what)
 	}
 	if lost {

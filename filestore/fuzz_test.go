@@ -36,7 +36,8 @@ func resealBlock(b []byte) {
 func FuzzParseFrames(f *testing.F) {
 	f.Add([]byte(slices.Concat(model{}.with(1).with(1, 5, 0, 20).with(2, 9).frames...)), true)
 	f.Fuzz(func(t *testing.T, b []byte, reseal bool) {
-		if b = bytes.Clone(b); reseal {
+		b = bytes.Clone(b)
+		if reseal {
 			resealFrames(b, 0)
 		}
 		frames, err := ParseFrames(b)
@@ -86,7 +87,8 @@ func fuzzFile(f *testing.F, part string, reseal func(r *rig, b []byte)) {
 
 	f.Fuzz(func(t *testing.T, b []byte, sealed bool) {
 		r := blankRig(t, written.mem.Clone(1), 2)
-		if b = bytes.Clone(b); sealed {
+		b = bytes.Clone(b)
+		if sealed {
 			reseal(written, b)
 		}
 		require.NoError(t, vfs.WriteFile(r.mem, path, b))

@@ -144,7 +144,8 @@ func (l *log) prime(s *segment, written []Frame) error {
 	for _, frame := range written {
 		end += int64(len(frame))
 	}
-	if l.smallWrites++; end-l.end > smallWrite {
+	l.smallWrites++
+	if end-l.end > smallWrite {
 		l.smallWrites = 0
 	}
 	if l.smallWrites < smallRun || end < s.primed || end >= l.segmentSize {
@@ -202,7 +203,8 @@ func (l *log) roll() error {
 	}
 	l.mu.Unlock()
 	var err error
-	if s.file, err = l.createSegment(s, previous); err != nil {
+	s.file, err = l.createSegment(s, previous)
+	if err != nil {
 		return err
 	}
 	l.mu.Lock()
@@ -218,7 +220,8 @@ func (l *log) uncache() {
 		return
 	}
 	s, _, err := l.pin(l.filled)
-	if l.filled = 0; err != nil {
+	l.filled = 0
+	if err != nil {
 		return // it is gone already
 	}
 	defer l.unpin(s)

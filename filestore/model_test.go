@@ -77,14 +77,16 @@ func TestTheStoreFollowsItsModelThroughAnyFaults(t *testing.T) {
 				left := rapid.IntRange(1, 12).Draw(t, "operation")
 				r.hook = func(op vfs.Op) error {
 					if changesDisk(op) {
-						if left--; left == 0 {
+						left--
+						if left == 0 {
 							return errInjected
 						}
 					}
 					return nil
 				}
 				done := attempt(func() { drawChange(t, r) })
-				if r.hook = nil; !done {
+				r.hook = nil
+				if !done {
 					restart(t)
 				}
 			},
@@ -133,7 +135,8 @@ func TestHolesBehaveAsASetOfIndexes(t *testing.T) {
 			within := Span{first, drawIndex(t, "last", first, 20)}
 			var found Holes
 			for index := within.First; index <= within.Last; index++ {
-				if want[index] = rapid.Bool().Draw(t, "damaged"); want[index] {
+				want[index] = rapid.Bool().Draw(t, "damaged")
+				if want[index] {
 					found = found.plus(Span{index, index})
 				}
 			}

@@ -143,7 +143,8 @@ func (s *Store) survey(after *Store) (*survey, error) {
 	}
 	// Holes stay known, those in segments that were not read too, and a repair that failed fills none.
 	for _, hole := range known.Holes {
-		if hole = hole.within(Span{l.segments[0].first, l.written.Last.Index}); hole.First <= hole.Last {
+		hole = hole.within(Span{l.segments[0].first, l.written.Last.Index})
+		if hole.First <= hole.Last {
 			l.holes = l.holes.replace(hole, Holes{hole})
 		}
 	}

@@ -130,7 +130,8 @@ func TestAPowerCutDuringRecoveryBreaksNoPromise(t *testing.T) {
 	r := blankRig(t, vfs.NewMem(1), 1)
 	count := uint64(0)
 	atEveryChange(r, life, func() {
-		if count++; count%max(1, 30 / *tearings) != 0 {
+		count++
+		if count%max(1, 30 / *tearings) != 0 {
 			return
 		}
 		first := r.fork(count)
@@ -151,7 +152,8 @@ func failingAt(t *testing.T, n int) (*rig, bool) {
 		if op.Kind == vfs.OpClose || !changesDisk(op) && *tearings < 10 {
 			return nil
 		}
-		if n--; n != 0 {
+		n--
+		if n != 0 {
 			return nil
 		}
 		return errInjected

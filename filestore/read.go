@@ -61,7 +61,8 @@ func (l *log) readFrames(span Span, maxBytes int) ([]Frame, error) {
 		if !frame.headerValid(seg.salt) || frame.Index() != index || frame.size() > len(b) {
 			break
 		}
-		if frame = frame[:frame.size():frame.size()]; !frame.payloadValid() {
+		frame = frame[:frame.size():frame.size()]
+		if !frame.payloadValid() {
 			break
 		}
 		le.PutUint32(frame, le.Uint32(frame)^seg.salt)

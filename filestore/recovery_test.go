@@ -250,13 +250,15 @@ func TestDroppedPagesThatVanishWhileTheStoreOpensAreNotVouchedFor(t *testing.T) 
 	for n := 1; ; n++ {
 		r, left := failed.fork(0), n
 		r.hook = func(vfs.Op) error {
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				r.mem.EvictCache()
 			}
 			return nil
 		}
 		store, _, err := Open(r.options)
-		if r.hook, r.store = nil, store; err != nil {
+		r.hook, r.store = nil, store
+		if err != nil {
 			require.ErrorAs(t, err, new(*Damage))
 			r.open()
 		}

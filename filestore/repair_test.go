@@ -140,7 +140,8 @@ func TestARecordRepairedWhileItIsReadIsReturned(t *testing.T) {
 	r.scrub()
 	reads := 0
 	r.hook = func(vfs.Op) error {
-		if reads++; reads == 2 {
+		reads++
+		if reads == 2 {
 			r.repair()
 		}
 		return nil
@@ -321,7 +322,8 @@ func TestAnUnsyncedRepairIsNeverTakenForAWholeFrame(t *testing.T) {
 		var killed *rig
 		r.hook = func(op vfs.Op) error {
 			if changesDisk(op) {
-				if left--; left == 0 {
+				left--
+				if left == 0 {
 					killed = r.fork(0)
 					return errInjected
 				}

@@ -55,7 +55,8 @@ func NewReserve(disk vfs.FS, dir string, size int64) (*Reserve, error) {
 	switch {
 	case err == nil:
 		closeQuietly(f)
-		if r.held = length == size; !r.held {
+		r.held = length == size
+		if !r.held {
 			err = disk.RemoveAll(r.path())
 		}
 	case errors.Is(err, fs.ErrNotExist):

@@ -99,14 +99,17 @@ func leadingRecords(f vfs.File, offset int64, index cluster.Index) (frame Frame,
 	for ; f != nil; records++ {
 		at := Address{Frame: index, Offset: uint32(len(frame) - frameHeaderSize)}
 		record := make([]byte, recordOverhead)
-		if err = readFull(f, record, offset+int64(len(frame))); err != nil {
+		err = readFull(f, record, offset+int64(len(frame)))
+		if err != nil {
 			break
 		}
-		if at.Length = le.Uint32(record); int64(at.Offset)+recordOverhead+int64(at.Length) > maxPayload {
+		at.Length = le.Uint32(record)
+		if int64(at.Offset)+recordOverhead+int64(at.Length) > maxPayload {
 			break
 		}
 		record = make([]byte, recordOverhead+at.Length)
-		if err = readFull(f, record, offset+int64(len(frame))); err != nil || !recordValid(record, at) {
+		err = readFull(f, record, offset+int64(len(frame)))
+		if err != nil || !recordValid(record, at) {
 			break
 		}
 		frame = append(frame, record...)

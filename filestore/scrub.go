@@ -53,10 +53,12 @@ func (s *Store) Scrub(from cluster.Index) (Scrubbed, error) {
 func (s *Store) scrubSmallFiles(state State) (Scrubbed, error) {
 	l, result := s.current.Load(), Scrubbed{Next: state.Needed, Bytes: state.CheckpointSize}
 	_, err := verifyCheckpoint(l.fs, filepath.Join(l.dir, checkpointName))
-	if _, result.CheckpointDamaged = errors.AsType[*Damage](err); err != nil && !result.CheckpointDamaged {
+	_, result.CheckpointDamaged = errors.AsType[*Damage](err)
+	if err != nil && !result.CheckpointDamaged {
 		return result, err
 	}
-	if _, err = ReadIdentity(l.fs, s.options.Dir); unreadable(err) {
+	_, err = ReadIdentity(l.fs, s.options.Dir)
+	if unreadable(err) {
 		result.Damaged = bookkeeping
 	} else if err != nil {
 		return result, err

@@ -163,7 +163,8 @@ func (l *log) load(s *segment, last cluster.Index) error {
 	case err != nil:
 		return err
 	default:
-		if found, err = scanSegment(f, s, scanBounds{synced: last, last: last}, nil); err != nil {
+		found, err = scanSegment(f, s, scanBounds{synced: last, last: last}, nil)
+		if err != nil {
 			return errors.Join(err, f.Close())
 		}
 	}

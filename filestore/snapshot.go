@@ -92,7 +92,8 @@ func (st *Staging) AppendCheckpoint(chunk []byte) error {
 	}
 	return st.write(func() (err error) {
 		if st.file == nil {
-			if st.file, err = st.log.fs.Create(st.checkpointPath()); err != nil {
+			st.file, err = st.log.fs.Create(st.checkpointPath())
+			if err != nil {
 				return err
 			}
 		}

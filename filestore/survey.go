@@ -42,7 +42,8 @@ type survey struct {
 func (v *survey) run() error {
 	l := v.log
 	var err error
-	if v.mark, err = readMark(l.fs, filepath.Join(l.dir, markName)); err != nil {
+	v.mark, err = readMark(l.fs, filepath.Join(l.dir, markName))
+	if err != nil {
 		return err
 	}
 	v.damage = append(v.damage, v.mark.damage...)
@@ -205,8 +206,10 @@ func (v *survey) readSegment(s *segment, last cluster.Index) error {
 	for _, hole := range found.holes.plus(missing) {
 		l.holes = l.holes.plus(hole)
 	}
-	if v.ended = v.ended || max(next, missing.Last+1) <= last; v.ended && f != nil {
-		if blank, err = blankFrom(f, found.end); err != nil {
+	v.ended = v.ended || max(next, missing.Last+1) <= last
+	if v.ended && f != nil {
+		blank, err = blankFrom(f, found.end)
+		if err != nil {
 			return err
 		}
 	}

@@ -65,7 +65,8 @@ func (f *memFile) ReadAt(p []byte, offset int64) (n int, err error) {
 func (f *memFile) WriteAt(p []byte, offset int64) (n int, err error) {
 	err = f.modify(OpWrite, offset, func() error {
 		room := max(f.node.space+f.mem.free()-offset, 0)
-		if n = int(min(int64(len(p)), room)); n > 0 {
+		n = int(min(int64(len(p)), room))
+		if n > 0 {
 			f.mem.setSpace(f.node, max(f.node.space, offset+int64(n)))
 			f.node.write(p[:n], offset)
 		}

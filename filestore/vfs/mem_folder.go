@@ -74,7 +74,8 @@ func (m *Mem) persist(synced *inode, picked func(i int) bool) {
 
 	kept := make([]bool, len(m.unsynced))
 	for i, change := range slices.Backward(m.unsynced) {
-		if kept[i] = picked(i) || needed(change.from) || needed(change.to); !kept[i] {
+		kept[i] = picked(i) || needed(change.from) || needed(change.to)
+		if !kept[i] {
 			continue
 		}
 		slots[change.from], slots[change.to] = true, true

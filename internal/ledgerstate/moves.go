@@ -155,7 +155,8 @@ func (r *round) balanceReplicas() bool {
 				continue
 			}
 			// Between equal gaps, spare the primary a hand-over.
-			if gap *= 2; record.Node != p.Primary {
+			gap *= 2
+			if record.Node != p.Primary {
 				gap++
 			}
 			if gap > widest {

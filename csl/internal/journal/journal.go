@@ -46,7 +46,8 @@ func (j *Journal) resume(r *Reading) (err error) {
 	if err := j.openMark(j.disk.Open); err != nil {
 		return err
 	}
-	if j.log, err = j.disk.Open(r.Path); err != nil {
+	j.log, err = j.disk.Open(r.Path)
+	if err != nil {
 		return err
 	}
 	if r.torn {

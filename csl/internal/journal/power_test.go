@@ -67,7 +67,8 @@ func (r *rig) change(next Contents, write func() error) {
 		return
 	}
 	r.allowed = append(slices.Clip(r.allowed), describe(next))
-	if r.err = write(); r.err == nil {
+	r.err = write()
+	if r.err == nil {
 		r.acknowledge(next)
 	}
 }
@@ -129,7 +130,8 @@ func (r *rig) audit() *Reading {
 		require.Contains(r.t, r.allowed, nothing)
 		return nil
 	}
-	if r.err = err; err != nil {
+	r.err = err
+	if err != nil {
 		return nil
 	}
 	require.Empty(r.t, found.Damage, "a power cut is not damage")
@@ -139,17 +141,20 @@ func (r *rig) audit() *Reading {
 
 // open takes the journal up as a node does. What it finds is acknowledged from then on.
 func (r *rig) open() {
-	if r.close(); r.err != nil {
+	r.close()
+	if r.err != nil {
 		return
 	}
-	if r.err = r.folder.Tidy(); r.err != nil {
+	r.err = r.folder.Tidy()
+	if r.err != nil {
 		return
 	}
 	found := r.audit()
 	if found == nil {
 		return
 	}
-	if r.journal, r.err = found.Open(r.folder.Disk); r.err == nil {
+	r.journal, r.err = found.Open(r.folder.Disk)
+	if r.err == nil {
 		require.Greater(r.t, r.journal.Opened(), r.serial, "an honest restart would pass for a rollback")
 		r.acknowledge(found.Contents)
 	}
@@ -157,7 +162,8 @@ func (r *rig) open() {
 
 // goesOn requires that the journal opens, takes a write, and keeps both through a power cut.
 func (r *rig) goesOn() {
-	if r.open(); r.journal == nil {
+	r.open()
+	if r.journal == nil {
 		r.replace(Identity{Node: "n1"})
 	}
 	promise := r.contents.Promise
@@ -252,7 +258,8 @@ func TestAPowerCutWhileOpeningAfterAKillOrAPowerCutBreaksNoPromise(t *testing.T)
 	var seed uint64
 	r.hook = func(op vfs.Op) error {
 		// Only these leave something that is not yet synced.
-		if seed++; slices.Contains([]vfs.OpKind{vfs.OpWrite, vfs.OpCreate, vfs.OpRename}, last.Kind) {
+		seed++
+		if slices.Contains([]vfs.OpKind{vfs.OpWrite, vfs.OpCreate, vfs.OpRename}, last.Kind) {
 			for _, first := range []*rig{r.reboot(), r.powerCuts(seed, 1)[2]} {
 				atEveryOperation(first, (*rig).open, func(count uint64) {
 					for _, second := range first.powerCuts(count, 1)[1:] {
@@ -277,12 +284,14 @@ func TestAFailureOfEveryDiskOperationIsReportedAndBreaksNoPromise(t *testing.T) 
 			if op.Kind == vfs.OpClose {
 				return nil
 			}
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				return syscall.EIO
 			}
 			return nil
 		}
-		if life(r); left > 0 {
+		life(r)
+		if left > 0 {
 			require.Greater(t, n, 150)
 			return
 		}

@@ -59,7 +59,8 @@ func Read(disk vfs.FS, dir string) (*Reading, error) {
 		return nil, err
 	}
 	r := &Reading{dir: dir}
-	if r.slots, err = r.readMark(disk); err != nil {
+	r.slots, err = r.readMark(disk)
+	if err != nil {
 		return nil, err
 	}
 	generation := r.mark.generation
@@ -71,7 +72,8 @@ func Read(disk vfs.FS, dir string) (*Reading, error) {
 			r.lose(filepath.Join(dir, logName(generation)), 0, "the log is missing")
 		}
 		// Whatever log there is may still serve a recovery.
-		if generation = newestGeneration(names); generation == 0 {
+		generation = newestGeneration(names)
+		if generation == 0 {
 			return r, nil
 		}
 	}
