@@ -1,6 +1,6 @@
 package cluster
 
-// State is where a replica stands in the partition state machine.
+// State is a replica's state in the partition state machine.
 type State uint8
 
 // The states. Their numbers travel between nodes.
@@ -33,9 +33,9 @@ func (s State) String() string {
 // Primary reports whether s is one of the primary's states.
 func (s State) Primary() bool { return s >= PrimaryGathering && s <= PrimaryPassive }
 
-// ReplicaReport is a node's word about its copy of one partition. Reports are
-// the only way in which a replica asks anything of the ledger: they are repeated
-// in every heartbeat, so a lost one costs time and nothing else.
+// ReplicaReport is what a node says about its copy of one partition. Reports are the
+// only way in which a replica asks anything of the ledger: they are repeated in every
+// heartbeat, so a lost one costs time and nothing else.
 type ReplicaReport struct {
 	Partition PartitionID
 	// Lease is the newest that the replica knows of.
@@ -86,7 +86,7 @@ type GoneStore struct {
 	Store     StoreID
 }
 
-// Peer is the latest word from one member.
+// Peer is the latest that was heard from one member.
 type Peer struct {
 	Node NodeID
 	// Alive is set while its heartbeats arrive.

@@ -89,7 +89,7 @@ func (l *Ledger) administer(ctx context.Context, c ledgerstate.Command) (cluster
 		if err := l.Barrier(ctx); err != nil {
 			return 0, err
 		}
-		state := l.board.read().state
+		state := l.summary.load().state
 		if c.Kind == ledgerstate.AddPartition {
 			c.Partition = cluster.PartitionID(len(state.Partitions))
 		} else if c.Kind.OnPartition() && int(c.Partition) < len(state.Partitions) {

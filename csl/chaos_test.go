@@ -130,7 +130,7 @@ func (c *chaos) create(name string) {
 	})
 }
 
-// audit requires that the cluster mends itself, and that every copy is the same and
+// audit requires that the cluster repairs itself, and that every copy is the same and
 // holds all that was acknowledged.
 func (c *chaos) audit() {
 	c.mend()
@@ -139,15 +139,15 @@ func (c *chaos) audit() {
 	c.settle()
 	states := map[uint64][]byte{}
 	for _, n := range c.nodes {
-		notice := n.board.read()
-		state, err := notice.state.Encode()
+		summary := n.summary.load()
+		state, err := summary.state.Encode()
 		require.NoError(c.t, err)
-		if other, ok := states[notice.applied]; ok {
+		if other, ok := states[summary.applied]; ok {
 			require.Equal(c.t, other, state)
 		}
-		states[notice.applied] = state
+		states[summary.applied] = state
 		for name, id := range c.created {
-			q, _ := Catalog{notice.state.Catalog}.Get(name)
+			q, _ := Catalog{summary.state.Catalog}.Get(name)
 			require.Equal(c.t, id, q.ID, "queue %s on %s", name, n.name)
 		}
 	}

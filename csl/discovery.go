@@ -13,20 +13,21 @@ import (
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
-// maxContacts bounds the strangers remembered.
+// maxContacts bounds the nodes whose greetings are remembered. The oldest is dropped.
 const maxContacts = 2 * ledgerstate.MaxMembers
 
-// discovery is what greetings have taught. Greetings pass between nodes whatever
-// their clusters, and a healthy cluster sends none.
+// discovery holds what has been learnt from greetings. Greetings pass between nodes
+// whatever their clusters, and a healthy cluster sends none.
 type discovery struct {
 	contacts map[cluster.NodeID]*contact
-	// greetUntil keeps a node that has just sat down greeting, even if it has a
-	// leader, in case its folder belongs somewhere else.
+	// greetUntil is when a node that has just started Raft stops greeting. It greets even
+	// if it has a leader, because the answers may show that its folder is another
+	// cluster's.
 	greetUntil time.Duration
 	// askAgainAt is when a node that has been admitted may next ask for a snapshot.
 	askAgainAt time.Duration
-	// condemned is set from finding the journal rewound until it has been replaced.
-	condemned bool
+	// foundRewound is set from finding the journal rewound until it has been replaced.
+	foundRewound bool
 }
 
 // contact is the latest greeting from one node.
@@ -37,8 +38,8 @@ type contact struct {
 	welcomeAgainAt time.Duration
 }
 
-// acquaintances lists the other nodes that this one knows by name.
-func (d *driver) acquaintances() []cluster.NodeID {
+// knownNodes lists the other nodes that this one knows by name.
+func (d *driver) knownNodes() []cluster.NodeID {
 	nodes := d.config.names()
 	for _, p := range d.peers {
 		nodes = append(nodes, p.Node)
@@ -56,13 +57,14 @@ func (d *driver) recentGreeting(node cluster.NodeID) *cslpb.Greeting {
 	return c.greeting
 }
 
-// discover greets those from whom something may be learnt, and runs every tick.
+// discover runs every tick. A node greets all that it knows until it is sure of its
+// place in the cluster, and the leader greets the members that are down.
 func (d *driver) discover() error {
-	if d.seat == nil || d.doubtsItself() {
-		for _, node := range d.acquaintances() {
+	if d.raftNode == nil || d.mayBeOutdated() {
+		for _, node := range d.knownNodes() {
 			d.greet(node, true)
 		}
-	} else if d.seat.leading() && d.seat.ticks%10 == 0 {
+	} else if d.raftNode.leading() && d.raftNode.ticks%10 == 0 {
 		// A member that is away may come back knowing none of today's members.
 		for _, p := range d.peers {
 			if !p.Alive {
@@ -73,8 +75,8 @@ func (d *driver) discover() error {
 	return d.tryFounding()
 }
 
-func (d *driver) doubtsItself() bool {
-	return !d.seat.connected() || !d.seat.started() || d.clock.Now() < d.discovery.greetUntil
+func (d *driver) mayBeOutdated() bool {
+	return !d.raftNode.connected() || !d.raftNode.started() || d.clock.Now() < d.discovery.greetUntil
 }
 
 func (d *driver) greet(node cluster.NodeID, question bool) {
@@ -91,20 +93,20 @@ func (d *driver) greeting(to cluster.NodeID, question bool) *cslpb.Greeting {
 	if c != nil {
 		g.ToRun = c.greeting.Run
 	}
-	if d.seat == nil {
+	if d.raftNode == nil {
 		g.Blank, g.Rewound, g.Members = d.blank(), d.identity.Rewound, texts(d.config.names())
 		if record := d.recentGreeting(to).GetRecord(); record.GetMember() && record.Incarnation != g.Incarnation {
 			g.Replaces = &record.RaftId
 		}
 		return g
 	}
-	g.Record = recordOf(d.seat.state, to)
+	g.Record = recordOf(d.raftNode.state, to)
 	g.Record.Taken = d.taken(to, cluster.RunID(g.ToRun))
-	level := d.seat.state.Level
+	level := d.raftNode.state.Level
 	g.Level = uint32(level)
 	if c != nil && newestLevelOf(c.greeting) < level {
 		g.Trouble = tooNew(level, newestLevelOf(c.greeting)) // the first release ignores g.Level, and shows this
-	} else if !d.seat.connected() {
+	} else if !d.raftNode.connected() {
 		g.Trouble = d.waitingForLeader()
 	}
 	return g
@@ -141,10 +143,10 @@ func (d *driver) receiveGreeting(m cluster.Message) error {
 	switch {
 	case !answered:
 		return nil
-	case d.seat == nil:
-		return d.seekSeat(m.From, g)
+	case d.raftNode == nil:
+		return d.tryJoining(m.From, g)
 	case g.Cluster == 0:
-		return d.seat.receiveNewcomer(m.From, g)
+		return d.raftNode.receiveNewcomer(m.From, g)
 	case cluster.ID(g.Cluster) != d.identity.Cluster:
 		return d.checkCluster(cluster.ID(g.Cluster))
 	}
@@ -168,21 +170,22 @@ func (v *discovery) remember(node cluster.NodeID, g *cslpb.Greeting, now time.Du
 	c.greeting, c.heardAt = g, now
 }
 
-// checkCluster decides whose folder is the wrong one, when another cluster answers.
-// It is ours if most of the members that this node was started with say so.
+// checkCluster is called when a node of another cluster answers. This node's folder is
+// the wrong one if most of the members that it was started with are in that cluster.
 func (d *driver) checkCluster(other cluster.ID) error {
 	theirs := slices.DeleteFunc(d.config.names(), func(node cluster.NodeID) bool {
 		return cluster.ID(d.recentGreeting(node).GetCluster()) != other
 	})
-	if 2*len(theirs) <= len(d.config.Members) || !d.doubtsItself() {
+	if 2*len(theirs) <= len(d.config.Members) || !d.mayBeOutdated() {
 		return nil
 	}
 	return fmt.Errorf("%w: %s belongs to cluster %v, but %s are in cluster %v; start %s with its own folder, or with an empty one",
 		ErrForeign, d.config.Dir, d.identity.Cluster, list(theirs), other, d.config.Node)
 }
 
-// checkRecord holds this node's seat against what a ledger says of it. Raft IDs only
-// grow, so any ledger that has got as far as this node's can be believed.
+// checkRecord compares this node's Raft ID with the one that a ledger has on record for
+// it. Raft IDs only grow, so any ledger that has already given out this node's ID can be
+// believed.
 func (d *driver) checkRecord(record *cslpb.Record) error {
 	switch own := uint64(d.identity.RaftID); {
 	case record.GetNextRaftId() <= own || record.RaftId == own:

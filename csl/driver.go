@@ -26,29 +26,30 @@ const (
 )
 
 // driver is the one goroutine that owns a node's ledger. It is in one of three
-// conditions: failed (no journal), asking for a seat (no seat), or seated.
+// conditions: failed (no journal), waiting to join (a journal and no raftNode), or
+// joined.
 type driver struct {
 	config  Config
 	log     *slog.Logger
 	runID   cluster.RunID
 	folder  journal.Folder
 	monitor *liveness.Monitor
-	board   *board
-	// peers is the monitor's word as of its last change or the last tick.
+	summary *sharedSummary
+	// peers is what the monitor said at its last change or the last tick.
 	peers []liveness.Peer
 	clock timing.Clock
 
 	greetings, inbox, bulkInbox chan cluster.Message
 	proposals                   proposals
 	discovery                   discovery
-	complaints                  rate.Sometimes
+	logLimit                    rate.Sometimes
 
 	journal  *journal.Journal
 	identity journal.Identity
-	// opened is past every serial that the journal had before this run. Any other
-	// run that has been seen to get as far was undone by a rollback.
-	opened uint64
-	seat   *seat
+	// opened is higher than every serial that the journal had before this run. If a peer
+	// has seen another run reach it, the folder has gone back in time.
+	opened   uint64
+	raftNode *raftNode
 
 	fault   error
 	backoff time.Duration
@@ -57,19 +58,19 @@ type driver struct {
 
 func newDriver(config Config, run cluster.RunID, l *Ledger) *driver {
 	d := &driver{
-		config:     config,
-		log:        config.Logger,
-		runID:      run,
-		folder:     journal.Folder{Disk: config.FS, Dir: config.Dir},
-		monitor:    l.monitor,
-		board:      l.board,
-		clock:      timing.NewClock(2 * config.Tuning.tick()),
-		greetings:  make(chan cluster.Message, inboxLength),
-		inbox:      make(chan cluster.Message, inboxLength),
-		bulkInbox:  make(chan cluster.Message, bulkInboxLength),
-		proposals:  proposals{incoming: l.requests},
-		discovery:  discovery{contacts: map[cluster.NodeID]*contact{}},
-		complaints: rate.Sometimes{Interval: 10 * time.Second},
+		config:    config,
+		log:       config.Logger,
+		runID:     run,
+		folder:    journal.Folder{Disk: config.FS, Dir: config.Dir},
+		monitor:   l.monitor,
+		summary:   l.summary,
+		clock:     timing.NewClock(2 * config.Tuning.tick()),
+		greetings: make(chan cluster.Message, inboxLength),
+		inbox:     make(chan cluster.Message, inboxLength),
+		bulkInbox: make(chan cluster.Message, bulkInboxLength),
+		proposals: proposals{incoming: l.requests},
+		discovery: discovery{contacts: map[cluster.NodeID]*contact{}},
+		logLimit:  rate.Sometimes{Interval: 10 * time.Second},
 	}
 	for topic, inbox := range d.inboxes() {
 		config.Transport.Handle(topic, func(m cluster.Message) {
@@ -97,13 +98,13 @@ func (d *driver) run(closing <-chan context.Context) (reason, err error) {
 	var giveUp <-chan struct{}
 	step := d.tick
 	for {
-		if err := d.turn(step); err != nil {
+		if err := d.runStep(step); err != nil {
 			d.log.Error("the ledger has stopped", "error", err)
 			d.fault = err
-			return err, d.shut(true)
+			return err, d.shutDown(true)
 		}
-		if leaving != nil && (leaving.Err() != nil || d.seat == nil || !d.seat.handingOver()) {
-			return ErrClosed, d.shut(true)
+		if leaving != nil && (leaving.Err() != nil || d.raftNode == nil || !d.raftNode.handingOver()) {
+			return ErrClosed, d.shutDown(true)
 		}
 		select {
 		case m := <-d.greetings:
@@ -118,31 +119,31 @@ func (d *driver) run(closing <-chan context.Context) (reason, err error) {
 			step = d.observe
 		case <-ticker.C:
 			step = d.tick
-		case <-d.seat.alarm():
+		case <-d.raftNode.campaignTimer():
 			step = d.observe
 		case <-giveUp:
 			step = d.observe
 		case ctx := <-closing:
 			if ctx.Err() != nil {
-				return ErrClosed, d.shut(false)
+				return ErrClosed, d.shutDown(false)
 			}
 			var cancel context.CancelFunc
 			leaving, cancel = context.WithTimeout(ctx, handOverLimit)
 			defer cancel()
-			giveUp, step = leaving.Done(), d.resign
+			giveUp, step = leaving.Done(), d.beginStop
 		}
 	}
 }
 
-// turn takes one step and does all that follows from it. It returns only errors
-// that are final. Any other closes the journal, to be opened again later. That goes
-// for a panic too: Raft panics on what it takes for impossible, and the cure is to
-// start again from what is synced.
-func (d *driver) turn(step func() error) error {
+// runStep runs one step and does all that follows from it. It returns only errors that
+// are final. Any other closes the journal, to be opened again later. That goes for a
+// panic too: Raft panics when its state is inconsistent, and the remedy is to start
+// again from what is synced.
+func (d *driver) runStep(step func() error) error {
 	d.clock.Advance()
 	err := panics.Catch(step)
-	if err == nil && d.seat != nil {
-		err = panics.Catch(d.seat.advance)
+	if err == nil && d.raftNode != nil {
+		err = panics.Catch(d.raftNode.advance)
 	}
 	var rewound rewoundError
 	if errors.As(err, &rewound) {
@@ -160,7 +161,7 @@ func (d *driver) turn(step func() error) error {
 }
 
 func (d *driver) fail(cause error) {
-	d.complaints.Do(func() { d.log.Error("the ledger has failed, and will be opened again", "error", cause) })
+	d.logLimit.Do(func() { d.log.Error("the ledger has failed, and will be opened again", "error", cause) })
 	_ = d.release() // the files are read afresh, so nothing rests on how they closed
 	if d.clock.Now() > d.retryAt+2*maxBackoff {
 		d.backoff = 0
@@ -169,34 +170,34 @@ func (d *driver) fail(cause error) {
 	d.backoff = min(2*d.backoff+d.config.Tuning.tick(), maxBackoff)
 }
 
-// release gives up the seat and the journal.
+// release stops Raft and closes the journal.
 func (d *driver) release() (err error) {
-	if d.seat != nil {
-		d.seat.election.timer.Stop()
+	if d.raftNode != nil {
+		d.raftNode.election.timer.Stop()
 	}
 	if d.journal != nil {
 		err = d.journal.Close()
 	}
-	d.seat, d.journal = nil, nil
+	d.raftNode, d.journal = nil, nil
 	return err
 }
 
-func (d *driver) shut(gracefully bool) error {
+func (d *driver) shutDown(gracefully bool) error {
 	for topic := range d.inboxes() {
 		d.config.Transport.Handle(topic, nil)
 	}
 	d.monitor.Close(gracefully)
 	var err error
-	if gracefully && d.fault == nil && d.seat != nil {
-		err = d.seat.saveCommit()
+	if gracefully && d.fault == nil && d.raftNode != nil {
+		err = d.raftNode.saveCommit()
 	}
 	err = errors.Join(err, d.release())
-	n := *d.board.read()
+	n := *d.summary.load()
 	n.view.Connected, n.view.Waiting = false, ErrClosed.Error()
 	if d.fault != nil {
 		n.view.Waiting = d.fault.Error()
 	}
-	d.board.post(n)
+	d.summary.store(n)
 	return err
 }
 
@@ -209,8 +210,8 @@ func (d *driver) tick() error {
 			return err
 		}
 	}
-	if d.seat != nil {
-		d.seat.tick()
+	if d.raftNode != nil {
+		d.raftNode.tick()
 	}
 	d.proposals.forgetAbandoned()
 	return errors.Join(d.observe(), d.discover())
@@ -218,15 +219,15 @@ func (d *driver) tick() error {
 
 func (d *driver) observe() error {
 	d.peers = d.monitor.Peers()
-	if d.seat != nil {
-		d.seat.observe()
+	if d.raftNode != nil {
+		d.raftNode.observe()
 	}
 	return nil
 }
 
-func (d *driver) resign() error {
-	if d.seat != nil {
-		d.seat.resigning = true
+func (d *driver) beginStop() error {
+	if d.raftNode != nil {
+		d.raftNode.stopping = true
 	}
 	return d.observe()
 }
@@ -251,5 +252,5 @@ func (d *driver) peer(node cluster.NodeID) liveness.Peer {
 }
 
 func (d *driver) refuse(from cluster.NodeID, cause error) {
-	d.complaints.Do(func() { d.log.Warn("refusing a ledger message", "peer", from, "error", cause) })
+	d.logLimit.Do(func() { d.log.Warn("refusing a ledger message", "peer", from, "error", cause) })
 }

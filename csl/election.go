@@ -21,169 +21,173 @@ type election struct {
 	// leader and term are the last that elect saw.
 	leader ledgerstate.RaftID
 	term   uint64
-	// ledAt is when this node last had word from a leader, or led a live majority.
+	// ledAt is when this node last heard from a leader, or led a live majority.
 	ledAt time.Duration
 	led   bool
-	// forgotten is the run of the leader last taken for dead.
-	forgotten cluster.RunID
+	// deadLeaderRun is the run of the leader last taken for dead.
+	deadLeaderRun cluster.RunID
 
 	// leaderless is set once a campaign has been scheduled for campaignAt, and
 	// failed counts the terms that have passed since with no leader.
 	leaderless bool
 	campaignAt time.Duration
 	failed     int
-	// plea is the latest request for a pre-vote. Raft ignores one while it has a
-	// leader, and the sender may only have been the first to notice.
-	plea   *raftpb.Message
-	pleaAt time.Duration
+	// preVote is the latest request for a pre-vote. Raft ignores one while it has a
+	// leader, so it is kept in case this node is about to find that leader dead too.
+	preVote   *raftpb.Message
+	preVoteAt time.Duration
 }
 
-// alarm fires when a campaign is due. It is nil for no seat.
-func (s *seat) alarm() <-chan time.Time {
-	if s == nil {
+// campaignTimer fires when a campaign is due. It is nil until the node has joined.
+func (rn *raftNode) campaignTimer() <-chan time.Time {
+	if rn == nil {
 		return nil
 	}
-	return s.election.timer.C
+	return rn.election.timer.C
 }
 
-func (s *seat) leader() ledgerstate.RaftID { return ledgerstate.RaftID(s.raft.BasicStatus().Lead) }
-
-func (s *seat) leading() bool { return s.leader() == s.id }
-
-func (s *seat) leaderName() cluster.NodeID { return s.nameOf(s.leader()) }
-
-// connected rides out the finding of a dead leader and the election of the next.
-func (s *seat) connected() bool {
-	return s.election.led && s.driver.clock.Now()-s.election.ledAt < 5*s.driver.config.Tuning.Silence
+func (rn *raftNode) leader() ledgerstate.RaftID {
+	return ledgerstate.RaftID(rn.raft.BasicStatus().Lead)
 }
 
-// hear sees each message before Raft does.
-func (e *election) hear(s *seat, m *raftpb.Message) {
-	switch now := s.driver.clock.Now(); m.GetType() {
+func (rn *raftNode) leading() bool { return rn.leader() == rn.id }
+
+func (rn *raftNode) leaderName() cluster.NodeID { return rn.nameOf(rn.leader()) }
+
+// connected reports whether the node has lately had a leader. The period is long enough
+// to find a leader dead and elect the next.
+func (rn *raftNode) connected() bool {
+	return rn.election.led && rn.driver.clock.Now()-rn.election.ledAt < 5*rn.driver.config.Tuning.Silence
+}
+
+// hear notes leaders' messages and pre-votes, before Raft gets them.
+func (e *election) hear(rn *raftNode, m *raftpb.Message) {
+	switch now := rn.driver.clock.Now(); m.GetType() {
 	case raftpb.MsgApp, raftpb.MsgHeartbeat:
-		if m.GetTerm() >= s.promise.Term {
+		if m.GetTerm() >= rn.hardState.Term {
 			e.led, e.ledAt = true, now
 		}
 	case raftpb.MsgPreVote:
-		if ledgerstate.RaftID(m.GetFrom()) == s.leader() && m.GetTerm() > s.promise.Term {
-			_ = s.raft.ForgetLeader() // it has restarted, too quickly to be missed
+		if ledgerstate.RaftID(m.GetFrom()) == rn.leader() && m.GetTerm() > rn.hardState.Term {
+			_ = rn.raft.ForgetLeader() // it has restarted, too quickly to be missed
 		}
-		e.plea, e.pleaAt = m, now
+		e.preVote, e.preVoteAt = m, now
 	default:
 	}
 }
 
 // forgetDeadLeader frees this node to vote. A leader that goes on leading after it was
 // taken for dead is followed for as long as it does.
-func (s *seat) forgetDeadLeader() {
-	d, e := s.driver, &s.election
-	leader := d.peer(s.leaderName())
+func (rn *raftNode) forgetDeadLeader() {
+	d, e := rn.driver, &rn.election
+	leader := d.peer(rn.leaderName())
 	if leader.Alive {
-		e.forgotten = 0
+		e.deadLeaderRun = 0
 	}
-	if leader.Alive || leader.Run == 0 || leader.Run == e.forgotten && d.clock.Now()-e.ledAt < 2*d.config.Tuning.tick() {
+	if leader.Alive || leader.Run == 0 || leader.Run == e.deadLeaderRun && d.clock.Now()-e.ledAt < 2*d.config.Tuning.tick() {
 		return
 	}
-	_ = s.raft.ForgetLeader() // never fails
-	if e.plea != nil && d.clock.Now()-e.pleaAt < d.config.Tuning.Silence {
-		_ = s.raft.Step(e.plea)
+	_ = rn.raft.ForgetLeader() // never fails
+	if e.preVote != nil && d.clock.Now()-e.preVoteAt < d.config.Tuning.Silence {
+		_ = rn.raft.Step(e.preVote)
 	}
-	e.forgotten, e.plea = leader.Run, nil
+	e.deadLeaderRun, e.preVote = leader.Run, nil
 }
 
-func (s *seat) elect() {
-	d, e := s.driver, &s.election
-	s.forgetDeadLeader()
-	voters := s.state.Voters()
+func (rn *raftNode) elect() {
+	d, e := rn.driver, &rn.election
+	rn.forgetDeadLeader()
+	voters := rn.state.Voters()
 	size := len(voters)
 	voters = slices.DeleteFunc(voters, func(node cluster.NodeID) bool { return !d.peer(node).Alive })
 	quorum := 2*len(voters) > size
 
-	leader, newTerm := s.leader(), s.promise.Term != e.term
+	leader, newTerm := rn.leader(), rn.hardState.Term != e.term
 	if leader != 0 && (leader != e.leader || newTerm) {
-		d.log.Info("the ledger has a leader", "leader", s.leaderName(), "term", s.promise.Term)
-		s.placement, s.start = placement{due: true}, attempt{}
+		d.log.Info("the ledger has a leader", "leader", rn.leaderName(), "term", rn.hardState.Term)
+		rn.placement, rn.start = placement{due: true}, retryPacer{}
 		d.proposals.resend()
 	}
 	begun := e.term != 0
-	e.leader, e.term = leader, s.promise.Term
-	if leader == s.id && quorum {
+	e.leader, e.term = leader, rn.hardState.Term
+	if leader == rn.id && quorum {
 		e.led, e.ledAt = true, d.clock.Now()
 	}
 	rank := slices.Index(voters, d.config.Node)
 	if leader != 0 || !quorum || rank < 0 {
 		e.leaderless, e.failed = false, 0
-		if leader == s.id && s.resigning {
-			s.abdicate()
+		if leader == rn.id && rn.stopping {
+			rn.transferLeadership()
 		}
 		return
 	}
-	s.campaignInTurn(rank, newTerm && begun)
+	rn.campaignInTurn(rank, newTerm && begun)
 }
 
 // campaignInTurn has the live voters campaign one after another, so that votes are
-// seldom split. A new term means that votes are being synced, which gets more time
-// with each term that comes to nothing.
-func (s *seat) campaignInTurn(rank int, newTerm bool) {
-	e, now, beat := &s.election, s.driver.clock.Now(), s.driver.config.Tuning.Heartbeat
-	turn := time.Duration(rank) * beat / 2
+// seldom split. A new term means that votes are being synced, so the next campaign
+// waits, and for longer after each term that elects nobody.
+func (rn *raftNode) campaignInTurn(rank int, newTerm bool) {
+	e, now, beat := &rn.election, rn.driver.clock.Now(), rn.driver.config.Tuning.Heartbeat
+	stagger := time.Duration(rank) * beat / 2
 	switch {
 	case newTerm:
-		e.campaignAt = now + (4*beat+4*turn)<<min(e.failed, 4)
+		e.campaignAt = now + (4*beat+4*stagger)<<min(e.failed, 4)
 		e.failed++
 	case !e.leaderless:
-		e.campaignAt = now + turn
+		e.campaignAt = now + stagger
 	}
 	e.leaderless = true
 	if now >= e.campaignAt {
-		_ = s.raft.Campaign() // never fails
-		e.campaignAt = now + 2*beat + turn
+		_ = rn.raft.Campaign() // never fails
+		e.campaignAt = now + 2*beat + stagger
 	}
 	e.timer.Reset(e.campaignAt - now)
 }
 
 // missedChangeOfVoters reports whether a peer has applied a change of voters that this
-// node holds, but does not know to be committed. In Raft only a leader would tell it.
-// Yet if its log is the longest, and it counts by the old voters, none may be elected.
-func (s *seat) missedChangeOfVoters(applied, appliedTerm uint64) bool {
-	if applied <= s.promise.Commit || s.leading() {
+// node holds, but does not know to be committed. In Raft only a leader would tell it so.
+// But if this node has the longest log and still counts by the old voters, there may
+// never be a leader.
+func (rn *raftNode) missedChangeOfVoters(applied, appliedTerm uint64) bool {
+	if applied <= rn.hardState.Commit || rn.leading() {
 		return false
 	}
-	if term, err := s.entries.Term(applied); err != nil || term != appliedTerm {
+	if term, err := rn.entries.Term(applied); err != nil || term != appliedTerm {
 		return false
 	}
-	entries, _ := s.entries.Entries(s.promise.Commit+1, applied+1, math.MaxUint64) // they are all there
+	entries, _ := rn.entries.Entries(rn.hardState.Commit+1, applied+1, math.MaxUint64) // they are all there
 	return slices.ContainsFunc(entries, func(e *raftpb.Entry) bool { return e.GetType() == raftpb.EntryConfChange })
 }
 
-// commitThrough ends this seat and opens the next, since a restart is the only other
-// way in which Raft takes a commit index.
-func (s *seat) commitThrough(index uint64) error {
-	s.promise.Commit = index
-	if err := errors.Join(s.saveCommit(), s.driver.release()); err != nil {
+// commitThrough saves a commit index and starts Raft again. Raft takes one only from a
+// leader, or from storage when it starts.
+func (rn *raftNode) commitThrough(index uint64) error {
+	rn.hardState.Commit = index
+	if err := errors.Join(rn.saveCommit(), rn.driver.release()); err != nil {
 		return err
 	}
-	return s.driver.open()
+	return rn.driver.open()
 }
 
-// abdicate starts handing the leadership to the staying voter with the longest log.
-func (s *seat) abdicate() {
-	if s.raft.BasicStatus().LeadTransferee != raft.None {
+// transferLeadership starts handing the leadership to the staying voter with the longest log.
+func (rn *raftNode) transferLeadership() {
+	if rn.raft.BasicStatus().LeadTransferee != raft.None {
 		return
 	}
-	var heir, longest uint64
-	s.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		m, _ := s.state.MemberByRaftID(ledgerstate.RaftID(id))
-		peer := s.driver.peer(m.Node)
-		if m.RaftID != s.id && m.Voter && peer.Fresh && !peer.Report.Stopping && p.Match > longest {
-			heir, longest = id, p.Match
+	var transferee, longest uint64
+	rn.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		m, _ := rn.state.MemberByRaftID(ledgerstate.RaftID(id))
+		peer := rn.driver.peer(m.Node)
+		if m.RaftID != rn.id && m.Voter && peer.Fresh && !peer.Report.Stopping && p.Match > longest {
+			transferee, longest = id, p.Match
 		}
 	})
-	if heir != raft.None {
-		s.raft.TransferLeader(heir)
+	if transferee != raft.None {
+		rn.raft.TransferLeader(transferee)
 	}
 }
 
 // handingOver reports whether a stopping node should stay a moment more. Once it has
-// voted for its heir, it has done all that it can.
-func (s *seat) handingOver() bool { return s.raft.BasicStatus().LeadTransferee != raft.None }
+// voted for the next leader, it has done all that it can.
+func (rn *raftNode) handingOver() bool { return rn.raft.BasicStatus().LeadTransferee != raft.None }

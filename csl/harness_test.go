@@ -216,7 +216,7 @@ func (r *rig) awaitWaiting(name cluster.NodeID, pattern string) {
 	r.await(fmt.Sprintf("%s to say %q", name, pattern), func() bool { return matches(pattern, r.nodes[name].view().Waiting) })
 }
 
-// settle waits until the nodes, by default all that run, are seated and agree, and
+// settle waits until the nodes, by default all that run, have their votes and agree, and
 // every partition rests with an active primary among them.
 func (r *rig) settle(names ...cluster.NodeID) {
 	r.t.Helper()
@@ -309,7 +309,7 @@ func (n *node) member(name cluster.NodeID) MemberStatus {
 }
 
 func (n *node) raftID(name cluster.NodeID) uint64 {
-	m, _ := n.board.read().state.Member(name)
+	m, _ := n.summary.load().state.Member(name)
 	return uint64(m.RaftID)
 }
 

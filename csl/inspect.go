@@ -91,7 +91,7 @@ func Dump(disk vfs.FS, dir string) ([]Entry, error) {
 	for i, e := range found.Entries {
 		entries = append(entries, Entry{
 			Path: found.Path, Offset: found.Offsets[i], Index: e.GetIndex(), Term: e.GetTerm(),
-			Committed: e.GetIndex() <= found.Promise.Commit, Text: describe(decodeEntry(e)),
+			Committed: e.GetIndex() <= found.HardState.Commit, Text: describe(decodeEntry(e)),
 		})
 	}
 	return entries, nil

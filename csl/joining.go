@@ -9,18 +9,18 @@ import (
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
-// A node gets its seat in three steps. The ledger comes to hold its incarnation, by
-// founding or by a Join. It hears so in a greeting, and binds its transport. Then it
-// asks that member for a snapshot, and stores it together with its Raft ID.
+// A node joins in three steps. The ledger comes to hold its incarnation, by founding or
+// by a Join. It hears so in a greeting, and binds its transport. Then it asks that
+// member for a snapshot, and stores it together with its Raft ID.
 
 // blank reports whether the node has never been in a cluster.
 func (d *driver) blank() bool {
-	return d.identity.RaftID == 0 && !d.identity.Veteran && !d.config.HasStores
+	return d.identity.RaftID == 0 && !d.identity.Rejoining && !d.config.HasStores
 }
 
 // tryFounding founds the cluster if that is this node's job and all are blank.
 func (d *driver) tryFounding() error {
-	if d.seat != nil || !d.blank() || d.config.Members[0].Node != d.config.Node {
+	if d.raftNode != nil || !d.blank() || d.config.Members[0].Node != d.config.Node {
 		return nil
 	}
 	incarnations := map[cluster.NodeID]ledgerstate.Incarnation{d.config.Node: d.identity.Incarnation}
@@ -43,7 +43,7 @@ func (d *driver) tryFounding() error {
 	if err != nil {
 		return err
 	}
-	if err := d.takeSeat(state, journal.Snapshot{Index: 1, Term: 1, State: encoded}); err != nil {
+	if err := d.storeFirstSnapshot(state, journal.Snapshot{Index: 1, Term: 1, State: encoded}); err != nil {
 		return err
 	}
 	d.log.Info("founded the cluster", "cluster", state.Cluster.String(), "partitions", len(state.Partitions), "replicas", state.Replicas,
@@ -51,8 +51,8 @@ func (d *driver) tryFounding() error {
 	return d.discover()
 }
 
-// seekSeat acts on a greeting, for a node that has no seat.
-func (d *driver) seekSeat(from cluster.NodeID, g *cslpb.Greeting) error {
+// tryJoining acts on a greeting, for a node that has not joined.
+func (d *driver) tryJoining(from cluster.NodeID, g *cslpb.Greeting) error {
 	switch record := g.Record; {
 	case record == nil:
 		return d.tryFounding()
@@ -72,7 +72,8 @@ func (d *driver) seekSeat(from cluster.NodeID, g *cslpb.Greeting) error {
 	return nil
 }
 
-// receiveWelcome takes the seat that a first snapshot gives this very journal.
+// receiveWelcome joins the cluster, if a first snapshot gives a Raft ID to this
+// journal's incarnation.
 func (d *driver) receiveWelcome(from cluster.NodeID, welcome *cslpb.Snapshot) error {
 	state, err := ledgerstate.DecodeState(welcome.State)
 	if err != nil {
@@ -83,23 +84,23 @@ func (d *driver) receiveWelcome(from cluster.NodeID, welcome *cslpb.Snapshot) er
 	if m.Incarnation != d.identity.Incarnation || m.RaftID == 0 || m.Run != 0 {
 		return nil
 	}
-	if err := d.takeSeat(state, journal.Snapshot{Index: welcome.Index, Term: welcome.Term, State: welcome.State}); err != nil {
+	if err := d.storeFirstSnapshot(state, journal.Snapshot{Index: welcome.Index, Term: welcome.Term, State: welcome.State}); err != nil {
 		return err
 	}
 	d.log.Info("joined the cluster", "cluster", state.Cluster.String())
 	return nil
 }
 
-// receiveNewcomer acts on the greeting of a node that has no seat.
-func (s *seat) receiveNewcomer(node cluster.NodeID, g *cslpb.Greeting) error {
-	d := s.driver
-	m, member := s.state.Member(node)
+// receiveNewcomer acts on the greeting of a node that has not joined.
+func (rn *raftNode) receiveNewcomer(node cluster.NodeID, g *cslpb.Greeting) error {
+	d := rn.driver
+	m, member := rn.state.Member(node)
 	switch c := d.discovery.contacts[node]; {
-	case !member || newestLevelOf(g) < s.state.Level:
+	case !member || newestLevelOf(g) < rn.state.Level:
 	case m.Incarnation != ledgerstate.Incarnation(g.Incarnation):
-		s.placement.due = true
+		rn.placement.due = true
 	case g.WantsSnapshot && d.clock.Now() >= c.welcomeAgainAt:
-		snapshot, err := s.snapshot()
+		snapshot, err := rn.snapshot()
 		if err != nil {
 			return err
 		}
@@ -118,20 +119,21 @@ func (d *driver) timeToSend(bytes int) time.Duration {
 	return d.config.Tuning.Silence + time.Duration(bytes)*time.Second/slowLink
 }
 
-// applicant returns the Join for a member that asks for a new Raft ID, if one does.
-// It must name the ID that it replaces, so a late greeting unseats nobody. Nor does
-// a second process that was given a running member's name, or a build that is too old.
-func (s *seat) applicant() (ledgerstate.Command, bool) {
-	for _, m := range s.state.Members {
-		g := s.driver.recentGreeting(m.Node)
-		if g == nil || g.Replaces == nil || newestLevelOf(g) < s.state.Level || s.driver.taken(m.Node, cluster.RunID(g.Run)) {
+// requestedJoin returns the Join for a member that asks for a new Raft ID, if one does.
+// The greeting must name the ID that it replaces, so a late one cannot retire a newer
+// ID. It is ignored if the member is running in another process, or if its build is too
+// old for the cluster.
+func (rn *raftNode) requestedJoin() (ledgerstate.Command, bool) {
+	for _, m := range rn.state.Members {
+		g := rn.driver.recentGreeting(m.Node)
+		if g == nil || g.Replaces == nil || newestLevelOf(g) < rn.state.Level || rn.driver.taken(m.Node, cluster.RunID(g.Run)) {
 			continue
 		}
 		join := ledgerstate.Command{
 			Kind: ledgerstate.Join, Node: m.Node, RaftID: ledgerstate.RaftID(*g.Replaces),
 			Incarnation: ledgerstate.Incarnation(g.Incarnation), Rewound: g.Rewound, Reason: "it has no ledger",
 		}
-		if trial := *s.state; trial.Apply(join) == nil {
+		if trial := *rn.state; trial.Apply(join) == nil {
 			return join, true
 		}
 	}

@@ -18,7 +18,7 @@ import (
 // or the network.
 type Ledger struct {
 	monitor  *liveness.Monitor
-	board    *board
+	summary  *sharedSummary
 	requests chan *request
 
 	closeOnce sync.Once
@@ -49,14 +49,14 @@ func Open(config Config) (*Ledger, error) {
 			Levels:   liveness.Levels{Newest: config.newestLevel, Hold: config.HoldLevel},
 			Interval: config.Tuning.Heartbeat, Silence: config.Tuning.Silence,
 		}),
-		board:    newBoard(),
+		summary:  newSharedSummary(),
 		requests: make(chan *request, maxBatchCommands),
 		closing:  make(chan context.Context, 1),
 		done:     make(chan struct{}),
 	}
 	d := newDriver(config, run, l)
 	if err := panics.Catch(d.open); err != nil {
-		_ = d.shut(false) // the first error is the one to tell
+		_ = d.shutDown(false) // the first error is the one to tell
 		return nil, err
 	}
 	d.publish()
@@ -96,7 +96,7 @@ func (l *Ledger) Err() error {
 // changes or a peer comes or goes. Once Started, views never go back in time, but
 // one may skip several changes.
 func (l *Ledger) Watch() (cluster.View, <-chan struct{}) {
-	n := l.board.read()
+	n := l.summary.load()
 	return n.view, n.viewChanged
 }
 
@@ -104,8 +104,8 @@ func (l *Ledger) Watch() (cluster.View, <-chan struct{}) {
 // slices, which must not be changed afterwards.
 func (l *Ledger) Report(report cluster.NodeReport) { l.monitor.Report(report) }
 
-// Peers returns the latest word from each member, this node included, in order of
-// name. A member that is not Alive has the last report that it sent, if any.
+// Peers returns the latest that was heard from each member, this node included, in order
+// of name. A member that is not Alive has the last report that it sent, if any.
 func (l *Ledger) Peers() []cluster.Peer {
 	heard := l.monitor.Peers()
 	peers := make([]cluster.Peer, len(heard))
@@ -117,7 +117,7 @@ func (l *Ledger) Peers() []cluster.Peer {
 
 // unavailable explains a wait that ctx cut short.
 func (l *Ledger) unavailable(ctx context.Context) error {
-	if why := l.board.read().view.Waiting; why != "" {
+	if why := l.summary.load().view.Waiting; why != "" {
 		return fmt.Errorf("%w (%s): %w", ErrUnavailable, why, ctx.Err())
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())

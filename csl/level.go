@@ -17,39 +17,39 @@ import (
 
 // proposeLevel appends the RaiseLevel that is due, if one is. Only the leader calls it,
 // so the entry is never forwarded, and Raft commits it after these very entries or not at all.
-func (s *seat) proposeLevel(nodes []ledgerstate.Node) error {
-	if s.state.Level >= s.driver.config.newestLevel || s.raft.HasReady() {
+func (rn *raftNode) proposeLevel(nodes []ledgerstate.Node) error {
+	if rn.state.Level >= rn.driver.config.newestLevel || rn.raft.HasReady() {
 		return nil // with a Ready waiting, Raft may hold entries that are not yet in s.entries
 	}
-	if _, due := ledgerstate.PlanLevel(s.state, nodes); !due {
+	if _, due := ledgerstate.PlanLevel(rn.state, nodes); !due {
 		return nil
 	}
 	// An entry that is not yet applied may start another run, or add a member.
-	pending, err := s.unapplied()
+	pending, err := rn.unapplied()
 	if err != nil {
 		return err
 	}
-	ahead := *s.state
+	ahead := *rn.state
 	if err := applyAll(&ahead, pending); err != nil {
 		return err
 	}
 	if raise, due := ledgerstate.PlanLevel(&ahead, nodes); due {
-		return s.proposePlanned(raise)
+		return rn.proposePlanned(raise)
 	}
 	return nil
 }
 
 // raiseJournal brings the journal's version up to the level that has been applied.
 // The entries stay in memory, so that a follower is sent the rise and not a snapshot.
-func (s *seat) raiseJournal() error {
-	d, level := s.driver, s.state.Level
+func (rn *raftNode) raiseJournal() error {
+	d, level := rn.driver, rn.state.Level
 	if level <= d.journal.Level() {
 		return nil
 	}
 	if err := d.checkLevel(level, "the cluster"); err != nil {
 		return err
 	}
-	if err := s.saveSnapshot(); err != nil {
+	if err := rn.saveSnapshot(); err != nil {
 		return err
 	}
 	d.log.Info("the feature level has risen", "feature_level", level)

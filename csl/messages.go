@@ -35,7 +35,7 @@ func decodeGreeting(payload []byte) (*cslpb.Greeting, error) {
 	if err := checkProtocol(g.Version); err != nil {
 		return nil, err
 	}
-	if seated := g.Cluster != 0; g.Run == 0 || g.Incarnation == 0 || seated != (g.Record != nil) || seated && (g.Blank || g.Replaces != nil) {
+	if joined := g.Cluster != 0; g.Run == 0 || g.Incarnation == 0 || joined != (g.Record != nil) || joined && (g.Blank || g.Replaces != nil) {
 		return nil, errors.New("a greeting contradicts itself")
 	}
 	return g, nil

@@ -32,7 +32,7 @@ func entryOf(t testing.TB, kind raftpb.EntryType, commands ...ledgerstate.Comman
 // envelopeOf wraps a message from Raft ID 2 to 1.
 func envelopeOf(t testing.TB, kind raftpb.MessageType, term uint64, m *raftpb.Message) []byte {
 	m.Type, m.Term, m.From, m.To = &kind, &term, new(uint64(2)), new(uint64(1))
-	return marshal(t, &cslpb.Envelope{Version: protocolVersion, Raft: marshal(t, m), Sender: &cslpb.Sighting{Run: 1, Serial: 1}})
+	return marshal(t, &cslpb.Envelope{Version: protocolVersion, Raft: marshal(t, m), Sender: &cslpb.RunSerial{Run: 1, Serial: 1}})
 }
 
 func TestMalformedMessagesChangeNothing(t *testing.T) {
@@ -103,7 +103,7 @@ func FuzzEnvelope(f *testing.F) {
 	})
 }
 
-// No one greeting from a stranger may unseat a node, or stop it.
+// No one greeting from a stranger may make a node rejoin, or stop it.
 func FuzzGreeting(f *testing.F) {
 	f.Add(marshal(f, &cslpb.Greeting{Version: protocolVersion, Run: 1, Incarnation: 1, Blank: true, Question: true, Members: []string{"n1", "n2"}}))
 	f.Add(marshal(f, &cslpb.Greeting{Version: protocolVersion, Run: 1, Incarnation: 1, Replaces: new(uint64(1)), WantsSnapshot: true}))

@@ -14,14 +14,14 @@ type rewoundError struct{ why string }
 
 func (e rewoundError) Error() string { return e.why }
 
-// open takes up the journal in the node's folder, or makes one.
+// open opens the journal in the node's folder, or makes one.
 func (d *driver) open() error {
 	if err := d.folder.Tidy(); err != nil {
 		return err
 	}
 	found, err := readCurrent(d.folder)
 	if errors.Is(err, fs.ErrNotExist) {
-		return d.openAfresh()
+		return d.createJournal()
 	}
 	if err != nil {
 		return err
@@ -39,10 +39,10 @@ func (d *driver) open() error {
 	for _, damage := range found.Damage {
 		d.log.Warn("repairing the ledger", "damage", damage.String())
 	}
-	return d.takeUp(found)
+	return d.openJournal(found)
 }
 
-func (d *driver) openAfresh() error {
+func (d *driver) createJournal() error {
 	aside, err := d.folder.Aside()
 	if err != nil {
 		return err
@@ -56,32 +56,33 @@ func (d *driver) openAfresh() error {
 // startOver sets the journal aside, so that the node never again votes under its
 // old Raft ID, and has it ask for a new one.
 func (d *driver) startOver(why string, rewound bool) error {
-	if len(d.acquaintances()) == 0 {
+	if len(d.knownNodes()) == 0 {
 		return fmt.Errorf("%w, and there is no other member to copy it from: %s; see `holdfast verify` and `holdfast recover`", ErrDamaged, why)
 	}
 	d.log.Warn("setting the ledger aside, to rejoin the cluster", "reason", why)
-	_ = d.release() // these files are no longer believed
-	// If the disk fails now, the verdict must still stand at the next attempt.
-	d.discovery.condemned = d.discovery.condemned || rewound
+	_ = d.release() // these files are about to be set aside
+	// If the disk fails now, the next attempt must still know that the journal was
+	// rewound.
+	d.discovery.foundRewound = d.discovery.foundRewound || rewound
 	d.proposals.abandon()
-	return d.replace(journal.Identity{Veteran: true, Rewound: d.discovery.condemned})
+	return d.replace(journal.Identity{Rejoining: true, Rewound: d.discovery.foundRewound})
 }
 
 func (d *driver) replace(identity journal.Identity) error {
 	identity.Node, identity.Incarnation = d.config.Node, ledgerstate.Incarnation(randomID())
-	if err := d.folder.Replace(journal.Contents{Level: d.board.read().view.Level, Identity: identity}); err != nil {
+	if err := d.folder.Replace(journal.Contents{Level: d.summary.load().view.Level, Identity: identity}); err != nil {
 		return err
 	}
-	d.discovery.condemned = false
+	d.discovery.foundRewound = false
 	found, err := readCurrent(d.folder)
 	if err != nil {
 		return err
 	}
-	return d.takeUp(found)
+	return d.openJournal(found)
 }
 
-func (d *driver) takeUp(found *journal.Reading) (err error) {
-	if d.discovery.condemned {
+func (d *driver) openJournal(found *journal.Reading) (err error) {
+	if d.discovery.foundRewound {
 		return d.startOver("it has gone back in time", true)
 	}
 	d.journal, err = found.Open(d.config.FS)
@@ -93,17 +94,18 @@ func (d *driver) takeUp(found *journal.Reading) (err error) {
 		d.identity = found.Identity
 		return nil
 	}
-	return d.sit(found.Contents)
+	return d.startRaft(found.Contents)
 }
 
-// takeSeat stores the seat that the cluster has given this node, and sits in it.
-func (d *driver) takeSeat(state *ledgerstate.State, snapshot journal.Snapshot) error {
+// storeFirstSnapshot stores a snapshot together with the Raft ID that it gives this
+// node, and starts Raft.
+func (d *driver) storeFirstSnapshot(state *ledgerstate.State, snapshot journal.Snapshot) error {
 	m, _ := state.Member(d.config.Node)
 	contents := journal.Contents{
-		Level:    state.Level,
-		Identity: journal.Identity{Node: m.Node, Incarnation: m.Incarnation, Cluster: state.Cluster, RaftID: m.RaftID},
-		Snapshot: snapshot,
-		Promise:  journal.Promise{Term: snapshot.Term, Commit: snapshot.Index},
+		Level:     state.Level,
+		Identity:  journal.Identity{Node: m.Node, Incarnation: m.Incarnation, Cluster: state.Cluster, RaftID: m.RaftID},
+		Snapshot:  snapshot,
+		HardState: journal.HardState{Term: snapshot.Term, Commit: snapshot.Index},
 	}
 	if err := d.journal.Rewrite(contents); err != nil {
 		return err
@@ -111,15 +113,15 @@ func (d *driver) takeSeat(state *ledgerstate.State, snapshot journal.Snapshot) e
 	if err := d.folder.Prune(); err != nil {
 		return err
 	}
-	return d.sit(contents)
+	return d.startRaft(contents)
 }
 
-func (d *driver) sit(contents journal.Contents) (err error) {
+func (d *driver) startRaft(contents journal.Contents) (err error) {
 	if contents.Identity != d.identity {
 		d.identity, d.opened = contents.Identity, d.journal.Opened()
 	}
 	d.config.Transport.Bind(d.identity.Cluster)
 	d.discovery.greetUntil = d.clock.Now() + 3*d.config.Tuning.Silence
-	d.seat, err = newSeat(d, contents)
+	d.raftNode, err = newRaftNode(d, contents)
 	return err
 }

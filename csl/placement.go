@@ -25,96 +25,96 @@ type placement struct {
 	awaited uint64
 }
 
-// earshot tracks whether this node hears a majority of the voters. When it has not,
-// the network as a whole may have been away, and nodes come back one by one. So until
-// excusedUntil their silence is not held against them.
-type earshot struct {
-	had, lost    bool
-	excusedUntil time.Duration
+// majorityContact tracks whether this node hears a majority of the voters. After it has
+// not, the whole network may have been down, and the nodes come back one by one. So
+// until graceUntil a silent node is not taken for dead.
+type majorityContact struct {
+	had, lost  bool
+	graceUntil time.Duration
 }
 
-func (s *seat) noteEarshot() {
-	voters, fresh := s.state.Voters(), 0
+func (rn *raftNode) noteMajorityContact() {
+	voters, fresh := rn.state.Voters(), 0
 	for _, node := range voters {
-		if s.driver.peer(node).Fresh {
+		if rn.driver.peer(node).Fresh {
 			fresh++
 		}
 	}
-	e, majority := &s.earshot, 2*fresh > len(voters)
+	e, majority := &rn.majorityContact, 2*fresh > len(voters)
 	if e.had && (e.lost || !majority) {
-		e.excusedUntil = s.driver.clock.Now() + s.driver.config.Tuning.Silence
+		e.graceUntil = rn.driver.clock.Now() + rn.driver.config.Tuning.Silence
 	}
 	e.had, e.lost = e.had || majority, e.had && !majority
 }
 
 // place proposes what the planner asks for. Raft's log must have been stored.
-func (s *seat) place() error {
-	p, tuning := &s.placement, s.driver.config.Tuning
-	if !p.due || !s.leading() || !s.settled() || s.applied < p.awaited || s.handingOver() {
+func (rn *raftNode) place() error {
+	p, tuning := &rn.placement, rn.driver.config.Tuning
+	if !p.due || !rn.leading() || !rn.caughtUp() || rn.applied < p.awaited || rn.handingOver() {
 		return nil
 	}
 	p.due = false
 	p.planner.Timings = ledgerstate.Timings{Patience: tuning.Patience, Steady: tuning.Steady}
-	nodes := s.survey()
-	commands := s.valid(p.planner.Plan(s.state, nodes, s.driver.clock.Now()))
+	nodes := rn.observedNodes()
+	commands := rn.valid(p.planner.Plan(rn.state, nodes, rn.driver.clock.Now()))
 
-	change, reconfigures := s.applicant()
+	change, reconfigures := rn.requestedJoin()
 	if last := len(commands) - 1; last >= 0 && commands[last].Kind.Reconfigures() {
 		if !reconfigures {
 			change, reconfigures = commands[last], true
 		}
 		commands = commands[:last]
 	}
-	p.awaited = s.lastIndex()
-	if err := s.proposeLevel(nodes); err != nil {
+	p.awaited = rn.lastIndex()
+	if err := rn.proposeLevel(nodes); err != nil {
 		return err
 	}
 	if len(commands) > 0 {
-		if err := s.proposePlanned(commands...); err != nil {
+		if err := rn.proposePlanned(commands...); err != nil {
 			return err
 		}
 	}
 	switch {
 	case !reconfigures:
 		return nil
-	case change.Kind == ledgerstate.Demote && change.RaftID == s.id:
-		s.abdicate()
+	case change.Kind == ledgerstate.Demote && change.RaftID == rn.id:
+		rn.transferLeadership()
 		return nil
 	}
-	return s.proposePlanned(change)
+	return rn.proposePlanned(change)
 }
 
-// settled reports whether this copy has caught up with a leader of the current term.
-func (s *seat) settled() bool { return s.leader() != 0 && s.appliedTerm == s.promise.Term }
+// caughtUp reports whether this copy has caught up with a leader of the current term.
+func (rn *raftNode) caughtUp() bool { return rn.leader() != 0 && rn.appliedTerm == rn.hardState.Term }
 
 // valid leaves out commands that would change nothing, and so be planned for ever.
-func (s *seat) valid(commands []ledgerstate.Command) []ledgerstate.Command {
-	trial := *s.state
+func (rn *raftNode) valid(commands []ledgerstate.Command) []ledgerstate.Command {
+	trial := *rn.state
 	return slices.DeleteFunc(commands, func(c ledgerstate.Command) bool { return trial.Apply(c) != nil })
 }
 
-func (s *seat) proposePlanned(commands ...ledgerstate.Command) error {
-	data, err := ledgerstate.Batch{Node: s.driver.config.Node, Commands: commands}.Encode()
+func (rn *raftNode) proposePlanned(commands ...ledgerstate.Command) error {
+	data, err := ledgerstate.Batch{Node: rn.driver.config.Node, Commands: commands}.Encode()
 	if err != nil {
 		return err
 	}
 	if commands[0].Kind.Reconfigures() {
-		err = s.raft.ProposeConfChange(&raftpb.ConfChange{Context: data})
+		err = rn.raft.ProposeConfChange(&raftpb.ConfChange{Context: data})
 	} else {
-		err = s.raft.Propose(data)
+		err = rn.raft.Propose(data)
 	}
 	if err != nil {
 		return nil // dropped, to be planned again
 	}
-	s.placement.awaited++
+	rn.placement.awaited++
 	for _, c := range commands {
-		s.logChange(c)
+		rn.logChange(c)
 	}
 	return nil
 }
 
-func (s *seat) logChange(c ledgerstate.Command) {
-	switch log := s.driver.log; {
+func (rn *raftNode) logChange(c ledgerstate.Command) {
+	switch log := rn.driver.log; {
 	case c.Reason == "":
 		log.Debug("changing the ledger", "change", c.String())
 	case c.Kind.OnPartition():
@@ -124,18 +124,18 @@ func (s *seat) logChange(c ledgerstate.Command) {
 	}
 }
 
-func (s *seat) survey() []ledgerstate.Node {
+func (rn *raftNode) observedNodes() []ledgerstate.Node {
 	current := map[ledgerstate.RaftID]bool{}
-	s.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		current[ledgerstate.RaftID(id)] = p.State == tracker.StateReplicate && p.Match+maxLag >= s.applied
+	rn.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		current[ledgerstate.RaftID(id)] = p.State == tracker.StateReplicate && p.Match+maxLag >= rn.applied
 	})
-	d := s.driver
-	excused := d.clock.Now() < s.earshot.excusedUntil
+	d := rn.driver
+	inGrace := d.clock.Now() < rn.majorityContact.graceUntil
 	nodes := nodesOf(d.peers)
 	for i := range nodes {
-		m, _ := s.state.Member(nodes[i].Node)
+		m, _ := rn.state.Member(nodes[i].Node)
 		nodes[i].Current = current[m.RaftID]
-		nodes[i].Unheard = nodes[i].Unheard || excused && !nodes[i].Alive
+		nodes[i].Unheard = nodes[i].Unheard || inGrace && !nodes[i].Alive
 	}
 	return nodes
 }

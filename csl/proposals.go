@@ -49,13 +49,13 @@ func (l *Ledger) submit(ctx context.Context, command ledgerstate.Command) ledger
 	}
 }
 
-// attempt paces the repeats of something that may vanish on its way to the leader.
+// retryPacer paces the repeats of something that may vanish on its way to the leader.
 // The zero attempt is due.
-type attempt struct {
+type retryPacer struct {
 	againAt time.Duration
 }
 
-func (a *attempt) due(d *driver) bool {
+func (a *retryPacer) due(d *driver) bool {
 	if d.clock.Now() < a.againAt {
 		return false
 	}
@@ -63,11 +63,11 @@ func (a *attempt) due(d *driver) bool {
 	return true
 }
 
-// round is the requests that share one batch, or one question to the leader.
-type round struct {
+// requestGroup is the requests that share one batch, or one barrier.
+type requestGroup struct {
 	serial   uint64
 	requests []*request
-	attempt
+	retryPacer
 }
 
 // proposals holds callers' requests. One batch and one barrier are under way at a time.
@@ -76,7 +76,7 @@ type proposals struct {
 	waiting  []*request
 	finished []*request
 
-	batch, barrier round
+	batch, barrier requestGroup
 	// encoded is the batch's entry, and barrierIndex the entry that the barrier
 	// waits for, once the leader has said.
 	encoded      []byte
@@ -106,7 +106,7 @@ func (p *proposals) forgetAbandoned() {
 	}
 }
 
-func (p *proposals) resend() { p.batch.attempt, p.barrier.attempt = attempt{}, attempt{} }
+func (p *proposals) resend() { p.batch.retryPacer, p.barrier.retryPacer = retryPacer{}, retryPacer{} }
 
 // abandon gives up the batch under way, whose outcome can no longer be learnt.
 func (p *proposals) abandon() {
@@ -116,7 +116,7 @@ func (p *proposals) abandon() {
 	p.finish(&p.batch)
 }
 
-func (p *proposals) finish(r *round) {
+func (p *proposals) finish(r *requestGroup) {
 	p.finished, r.requests = append(p.finished, r.requests...), nil
 }
 
@@ -149,7 +149,7 @@ func (p *proposals) barrierTag(run cluster.RunID) []byte {
 }
 
 // begin fills an idle round with the waiting requests that it wants.
-func (p *proposals) begin(r *round, wants func(*request) bool) bool {
+func (p *proposals) begin(r *requestGroup, wants func(*request) bool) bool {
 	if len(r.requests) > 0 {
 		return false
 	}
@@ -164,35 +164,35 @@ func (p *proposals) begin(r *round, wants func(*request) bool) bool {
 		return true
 	})
 	if len(r.requests) > 0 {
-		r.serial, r.attempt = r.serial+1, attempt{}
+		r.serial, r.retryPacer = r.serial+1, retryPacer{}
 	}
 	return len(r.requests) > 0
 }
 
-// propose sends the leader this run's start, and after that the callers' requests.
-// Raft drops a proposal without a word, so each is repeated until it is applied.
-func (s *seat) propose() error {
-	d := s.driver
+// propose sends the leader this run's start, and after that the callers' requests. Raft
+// may drop a proposal and return no error, so each is repeated until it is applied.
+func (rn *raftNode) propose() error {
+	d := rn.driver
 	switch {
-	case !s.settled():
+	case !rn.caughtUp():
 		return nil
-	case s.started():
-		s.proposeBarrier()
-		return s.proposeBatch()
-	case !s.start.due(d):
+	case rn.started():
+		rn.proposeBarrier()
+		return rn.proposeBatch()
+	case !rn.start.due(d):
 		return nil
 	}
-	start := ledgerstate.Command{Kind: ledgerstate.Start, Node: d.config.Node, Run: d.runID, Starts: d.opened, RaftID: s.id}
+	start := ledgerstate.Command{Kind: ledgerstate.Start, Node: d.config.Node, Run: d.runID, Starts: d.opened, RaftID: rn.id}
 	data, err := ledgerstate.Batch{Node: d.config.Node, Commands: []ledgerstate.Command{start}}.Encode()
 	if err == nil {
-		_ = s.raft.Propose(data)
+		_ = rn.raft.Propose(data)
 	}
 	return err
 }
 
-func (s *seat) proposeBatch() (err error) {
-	d, p := s.driver, &s.driver.proposals
-	if m, _ := s.state.Member(d.config.Node); m.Serial >= p.batch.serial {
+func (rn *raftNode) proposeBatch() (err error) {
+	d, p := rn.driver, &rn.driver.proposals
+	if m, _ := rn.state.Member(d.config.Node); m.Serial >= p.batch.serial {
 		p.abandon() // if it is still awaited, it came inside a snapshot
 	}
 	size := 0
@@ -215,20 +215,20 @@ func (s *seat) proposeBatch() (err error) {
 		}
 	}
 	if len(p.batch.requests) > 0 && p.batch.due(d) {
-		_ = s.raft.Propose(p.encoded)
+		_ = rn.raft.Propose(p.encoded)
 	}
 	return nil
 }
 
-func (s *seat) proposeBarrier() {
-	d, p := s.driver, &s.driver.proposals
-	if p.barrierIndex != 0 && s.applied >= p.barrierIndex {
+func (rn *raftNode) proposeBarrier() {
+	d, p := rn.driver, &rn.driver.proposals
+	if p.barrierIndex != 0 && rn.applied >= p.barrierIndex {
 		p.finish(&p.barrier)
 	}
 	if p.begin(&p.barrier, func(r *request) bool { return r.command.Kind == 0 }) {
 		p.barrierIndex = 0
 	}
 	if len(p.barrier.requests) > 0 && p.barrier.due(d) {
-		s.raft.ReadIndex(p.barrierTag(d.runID))
+		rn.raft.ReadIndex(p.barrierTag(d.runID))
 	}
 }

@@ -73,7 +73,7 @@ func (c Catalog) Changes(since Catalog) iter.Seq2[Queue, bool] {
 // Catalog returns this node's copy of the queues, and a channel that is closed when
 // that next changes. It is never older than a view that Watch has returned.
 func (l *Ledger) Catalog() (Catalog, <-chan struct{}) {
-	n := l.board.read()
+	n := l.summary.load()
 	return Catalog{n.state.Catalog}, n.catalogChanged
 }
 

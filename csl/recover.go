@@ -19,7 +19,7 @@ type RecoverOptions struct {
 	// state of their ledgers. Each partition waits for all of its surviving replicas.
 	Survivors []cluster.NodeID
 	// MinLease is a lease that every new one must exceed, such as the highest in any
-	// store. It may be zero: leases leap far ahead anyway.
+	// store. It may be zero: leases are raised by a large step anyway.
 	MinLease cluster.LeaseID
 	// Confirm is shown what would be given up, before anything is written. It is required.
 	Confirm func(Recovery) bool
@@ -55,7 +55,7 @@ type Recovery struct {
 // on as a second cluster, so erase them.
 func Recover(disk vfs.FS, dir string, options RecoverOptions) error {
 	folder := journal.Folder{Disk: disk, Dir: dir}
-	found, err := salvage(folder)
+	found, err := newestReadable(folder)
 	if err != nil {
 		return err
 	}
@@ -86,8 +86,8 @@ func Recover(disk vfs.FS, dir string, options RecoverOptions) error {
 	return storeRecovered(folder, found.Contents, state)
 }
 
-// salvage returns the newest journal that has a readable snapshot.
-func salvage(folder journal.Folder) (*journal.Reading, error) {
+// newestReadable returns the newest journal that has a readable snapshot.
+func newestReadable(folder journal.Folder) (*journal.Reading, error) {
 	current, err := folder.Current()
 	if err != nil {
 		return nil, err
@@ -115,13 +115,13 @@ func storeRecovered(folder journal.Folder, old journal.Contents, state *ledgerst
 	}
 	m, _ := state.Member(old.Identity.Node)
 	at := journal.Snapshot{
-		Index: old.Snapshot.Index + uint64(len(old.Entries)) + 1, Term: max(old.Promise.Term, old.Snapshot.Term) + 1, State: encoded,
+		Index: old.Snapshot.Index + uint64(len(old.Entries)) + 1, Term: max(old.HardState.Term, old.Snapshot.Term) + 1, State: encoded,
 	}
 	return folder.Replace(journal.Contents{
-		Level:    state.Level,
-		Identity: journal.Identity{Node: m.Node, Incarnation: old.Identity.Incarnation, Cluster: state.Cluster, RaftID: m.RaftID},
-		Snapshot: at,
-		Promise:  journal.Promise{Term: at.Term, Commit: at.Index},
+		Level:     state.Level,
+		Identity:  journal.Identity{Node: m.Node, Incarnation: old.Identity.Incarnation, Cluster: state.Cluster, RaftID: m.RaftID},
+		Snapshot:  at,
+		HardState: journal.HardState{Term: at.Term, Commit: at.Index},
 	})
 }
 

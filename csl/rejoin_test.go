@@ -211,7 +211,7 @@ func TestSecondProcessWithAMembersNameUnseatsNobody(t *testing.T) {
 			return memnet.Pass
 		})
 		twins.awaitWaiting("n3", "another process named n3 is running")
-		r.holds("n3 keeps its seat", 5*time.Second, func() bool { return r.any().raftID("n3") == id })
+		r.holds("n3 keeps its Raft ID", 5*time.Second, func() bool { return r.any().raftID("n3") == id })
 	})
 }
 

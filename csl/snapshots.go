@@ -11,99 +11,99 @@ import (
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
-// storage gives Raft a snapshot of the present whenever it wants one. So none is
-// kept in memory, and each knows the member that it is made for.
+// storage gives Raft a snapshot of the present state whenever it wants one. So none is
+// kept in memory, and each includes the member that it is sent to.
 type storage struct {
 	*raft.MemoryStorage
-	seat *seat
+	raftNode *raftNode
 }
 
 func (s storage) Snapshot() (*raftpb.Snapshot, error) {
-	state, err := s.seat.state.Encode()
-	return &raftpb.Snapshot{Data: state, Metadata: s.seat.metadata()}, err
+	state, err := s.raftNode.state.Encode()
+	return &raftpb.Snapshot{Data: state, Metadata: s.raftNode.metadata()}, err
 }
 
-func (s *seat) metadata() *raftpb.SnapshotMetadata {
-	return &raftpb.SnapshotMetadata{Index: new(s.applied), Term: new(s.appliedTerm), ConfState: confState(s.state)}
+func (rn *raftNode) metadata() *raftpb.SnapshotMetadata {
+	return &raftpb.SnapshotMetadata{Index: new(rn.applied), Term: new(rn.appliedTerm), ConfState: confState(rn.state)}
 }
 
-func (s *seat) snapshot() (journal.Snapshot, error) {
-	state, err := s.state.Encode()
-	return journal.Snapshot{Index: s.applied, Term: s.appliedTerm, State: state}, err
+func (rn *raftNode) snapshot() (journal.Snapshot, error) {
+	state, err := rn.state.Encode()
+	return journal.Snapshot{Index: rn.applied, Term: rn.appliedTerm, State: state}, err
 }
 
 // install replaces the state and the log with the leader's snapshot and what follows it.
-func (s *seat) install(snapshot *raftpb.Snapshot, entries []*raftpb.Entry) error {
+func (rn *raftNode) install(snapshot *raftpb.Snapshot, entries []*raftpb.Entry) error {
 	state, err := ledgerstate.DecodeState(snapshot.GetData())
 	if err != nil {
 		return asFormat(err)
 	}
 	at := journal.Snapshot{Index: snapshot.GetMetadata().GetIndex(), Term: snapshot.GetMetadata().GetTerm(), State: snapshot.GetData()}
-	if err := s.driver.checkLevel(state.Level, "the cluster"); err != nil {
+	if err := rn.driver.checkLevel(state.Level, "the cluster"); err != nil {
 		return err
 	}
-	if err := s.rewrite(state.Level, at, entries); err != nil {
+	if err := rn.rewrite(state.Level, at, entries); err != nil {
 		return err
 	}
-	s.state, s.applied, s.appliedTerm = state, at.Index, at.Term
-	s.watchMembers()
-	return s.entries.ApplySnapshot(&raftpb.Snapshot{Metadata: s.metadata()})
+	rn.state, rn.applied, rn.appliedTerm = state, at.Index, at.Term
+	rn.watchMembers()
+	return rn.entries.ApplySnapshot(&raftpb.Snapshot{Metadata: rn.metadata()})
 }
 
-func (s *seat) rewrite(level cluster.Level, at journal.Snapshot, entries []*raftpb.Entry) error {
-	s.savedCommit, s.compacted = s.promise.Commit, at.Index
-	return s.driver.journal.Rewrite(journal.Contents{
-		Level: level, Identity: s.driver.identity, Snapshot: at, Promise: s.promise, Entries: entries,
+func (rn *raftNode) rewrite(level cluster.Level, at journal.Snapshot, entries []*raftpb.Entry) error {
+	rn.savedCommit, rn.compacted = rn.hardState.Commit, at.Index
+	return rn.driver.journal.Rewrite(journal.Contents{
+		Level: level, Identity: rn.driver.identity, Snapshot: at, HardState: rn.hardState, Entries: entries,
 	})
 }
 
-func (s *seat) compactIfDue() error {
-	every, grown := uint64(s.driver.config.Tuning.CompactAfter), s.applied-s.compacted
-	if grown == 0 || grown < every && !s.driver.journal.Overgrown(compactSlack) {
+func (rn *raftNode) compactIfDue() error {
+	every, grown := uint64(rn.driver.config.Tuning.CompactAfter), rn.applied-rn.compacted
+	if grown == 0 || grown < every && !rn.driver.journal.Overgrown(compactSlack) {
 		return nil
 	}
-	if err := s.saveSnapshot(); err != nil {
+	if err := rn.saveSnapshot(); err != nil {
 		return err
 	}
 	// The newest entries stay in memory, for followers that are only a moment behind.
-	return s.entries.Compact(s.applied - grown/8)
+	return rn.entries.Compact(rn.applied - grown/8)
 }
 
 // saveSnapshot writes the journal again, as the present state and the entries after it.
-func (s *seat) saveSnapshot() error {
-	at, err := s.snapshot()
+func (rn *raftNode) saveSnapshot() error {
+	at, err := rn.snapshot()
 	if err != nil {
 		return err
 	}
-	tail, err := s.unapplied()
+	tail, err := rn.unapplied()
 	if err != nil {
 		return err
 	}
-	return s.rewrite(s.state.Level, at, tail)
+	return rn.rewrite(rn.state.Level, at, tail)
 }
 
 // unapplied returns the entries that have been synced and not yet applied.
-func (s *seat) unapplied() ([]*raftpb.Entry, error) {
-	last := s.lastIndex()
-	if last <= s.applied {
+func (rn *raftNode) unapplied() ([]*raftpb.Entry, error) {
+	last := rn.lastIndex()
+	if last <= rn.applied {
 		return nil, nil
 	}
-	return s.entries.Entries(s.applied+1, last+1, math.MaxUint64)
+	return rn.entries.Entries(rn.applied+1, last+1, math.MaxUint64)
 }
 
 // lastIndex is that of the last entry that has been synced.
-func (s *seat) lastIndex() uint64 {
-	last, _ := s.entries.LastIndex() // a MemoryStorage always knows
+func (rn *raftNode) lastIndex() uint64 {
+	last, _ := rn.entries.LastIndex() // a MemoryStorage always knows
 	return last
 }
 
-// expireSnapshots lets Raft try again when a snapshot has had its time. For one that
-// arrived, the receiver's answer has long settled the matter.
-func (s *seat) expireSnapshots() {
-	for _, l := range s.links {
-		if l.snapshotDue != 0 && s.driver.clock.Now() >= l.snapshotDue {
+// expireSnapshots lets Raft try again when a snapshot is overdue. If the snapshot did
+// arrive, Raft has had the receiver's answer and ignores this.
+func (rn *raftNode) expireSnapshots() {
+	for _, l := range rn.links {
+		if l.snapshotDue != 0 && rn.driver.clock.Now() >= l.snapshotDue {
 			l.snapshotDue = 0
-			s.raft.ReportSnapshot(uint64(l.id), raft.SnapshotFailure)
+			rn.raft.ReportSnapshot(uint64(l.id), raft.SnapshotFailure)
 		}
 	}
 }

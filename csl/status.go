@@ -27,7 +27,8 @@ type Status struct {
 	Partitions []PartitionStatus
 }
 
-// MemberStatus is the ledger's record of a member, and the latest word from it.
+// MemberStatus is the ledger's record of a member, and the latest that was heard from
+// it.
 type MemberStatus struct {
 	Member
 	// Joined is set once the node has been given its copy of the ledger.
@@ -55,7 +56,7 @@ type PartitionStatus struct {
 
 // Status returns what this node knows now.
 func (l *Ledger) Status() Status {
-	n := l.board.read()
+	n := l.summary.load()
 	status := Status{
 		Cluster: n.view.Cluster, Level: n.view.Level, Leader: n.leader, Term: n.term, Applied: n.applied,
 		Queues: n.state.Catalog.Len(), Rebalancing: n.state.Rebalancing,
@@ -68,7 +69,7 @@ func (l *Ledger) Status() Status {
 		levels := cmp.Or(n.greeted[m.Node], peers[m.Node].Levels)
 		status.Members = append(status.Members, MemberStatus{
 			Member: Member{Node: m.Node, Address: m.Address}, Joined: m.RaftID != 0, Voter: m.Voter,
-			Draining: m.Standing != ledgerstate.Serving, Removing: m.Standing == ledgerstate.Removing,
+			Draining: m.Membership != ledgerstate.Serving, Removing: m.Membership == ledgerstate.Removing,
 			Alive: peers[m.Node].Alive, Report: peers[m.Node].Report, NewestLevel: levels.Newest, HoldsLevel: levels.Hold,
 		})
 	}

@@ -8,16 +8,16 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-// waiting says, for an operator, what keeps the view from being all that it should.
+// waiting says, for an operator, why the view is not yet Started, Connected and Seated.
 func (d *driver) waiting(view cluster.View) string {
 	switch {
 	case d.fault != nil:
 		return "the ledger has failed: " + d.fault.Error()
-	case d.seat == nil:
-		return d.waitingForSeat()
+	case d.raftNode == nil:
+		return d.waitingToJoin()
 	case !view.Connected:
 		return d.waitingForLeader()
-	case !d.seat.started():
+	case !d.raftNode.started():
 		return "waiting for the ledger to record this start"
 	case !view.Seated:
 		return "waiting for its vote in the ledger"
@@ -26,7 +26,7 @@ func (d *driver) waiting(view cluster.View) string {
 }
 
 func (d *driver) waitingForLeader() string {
-	voters := d.seat.state.Voters()
+	voters := d.raftNode.state.Voters()
 	var absent []string
 	for _, node := range voters {
 		switch g := d.recentGreeting(node); {
@@ -47,8 +47,8 @@ func (d *driver) waitingForLeader() string {
 	return fmt.Sprintf("waiting for %d of the ledger's %d voters: %s", len(voters)/2+1, len(voters), strings.Join(absent, ", "))
 }
 
-func (d *driver) waitingForSeat() string {
-	for _, node := range d.acquaintances() {
+func (d *driver) waitingToJoin() string {
+	for _, node := range d.knownNodes() {
 		switch g := d.recentGreeting(node); {
 		case g.GetRecord() == nil:
 		case !g.Record.Member:
@@ -62,10 +62,10 @@ func (d *driver) waitingForSeat() string {
 		}
 	}
 	if !d.blank() {
-		return fmt.Sprintf("this node has lost its ledger, and waits for a copy from %s; if no majority has one, see `holdfast recover`", list(d.acquaintances()))
+		return fmt.Sprintf("this node has lost its ledger, and waits for a copy from %s; if no majority has one, see `holdfast recover`", list(d.knownNodes()))
 	}
 	var silent []cluster.NodeID
-	for _, node := range d.acquaintances() {
+	for _, node := range d.knownNodes() {
 		switch g := d.recentGreeting(node); {
 		case g == nil:
 			silent = append(silent, node)

@@ -50,8 +50,11 @@ func (r *rig) auditBytes() (unreadable []cluster.Index) {
 		if damaged {
 			require.Equal(r.t, index, damage.Frame)
 			unreadable = append(unreadable, index)
-		} else if r.must(err); !bytes.Equal(want, frames[0]) {
-			require.Equal(r.t, want, frames[0])
+		} else {
+			r.must(err)
+			if !bytes.Equal(want, frames[0]) {
+				require.Equal(r.t, want, frames[0])
+			}
 		}
 
 		addresses, wantRecords := addressesOf(want)

@@ -59,7 +59,7 @@ func (l *log) segmentAt(index cluster.Index) int {
 	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].first > index }) - 1
 }
 
-// lastIn returns the last index that the i-th segment answers for.
+// lastIn returns the last index that the i-th segment covers.
 func (l *log) lastIn(i int) cluster.Index {
 	if i+1 < len(l.segments) {
 		return l.segments[i+1].first - 1
@@ -120,7 +120,7 @@ func (l *log) appendToTail(frames []Frame) error {
 	if err := l.writeFrames(s.file, s.salt, l.end, frames); err != nil {
 		return err
 	}
-	if err := l.prime(s, frames); err != nil {
+	if err := l.writeZerosAhead(s, frames); err != nil {
 		return err
 	}
 	if err := s.file.Sync(); err != nil {
@@ -137,9 +137,9 @@ func (l *log) appendToTail(frames []Frame) error {
 	return nil
 }
 
-// prime writes zeros ahead of small frames. The first write to a preallocated block
+// writeZerosAhead writes zeros ahead of small frames. The first write to a preallocated block
 // changes the file's metadata, which would otherwise slow nearly every small sync.
-func (l *log) prime(s *segment, written []Frame) error {
+func (l *log) writeZerosAhead(s *segment, written []Frame) error {
 	end := l.end
 	for _, frame := range written {
 		end += int64(len(frame))
@@ -148,15 +148,15 @@ func (l *log) prime(s *segment, written []Frame) error {
 	if end-l.end > smallWrite {
 		l.smallWrites = 0
 	}
-	if l.smallWrites < smallRun || end < s.primed || end >= l.segmentSize {
+	if l.smallWrites < smallRun || end < s.zeroedThrough || end >= l.segmentSize {
 		return nil
 	}
-	s.primed = min(end+int64(len(zeros)), l.segmentSize)
+	s.zeroedThrough = min(end+int64(len(zeros)), l.segmentSize)
 	// The file must not grow for this: it is short only if the disk was full.
-	if size, err := s.file.Size(); err != nil || size < s.primed {
+	if size, err := s.file.Size(); err != nil || size < s.zeroedThrough {
 		return err
 	}
-	_, err := s.file.WriteAt(zeros[:s.primed-end], end)
+	_, err := s.file.WriteAt(zeros[:s.zeroedThrough-end], end)
 	return err
 }
 
@@ -288,7 +288,7 @@ func (l *log) erase() error {
 	l.holes = l.holes.replace(Span{index + 1, maxIndex}, nil)
 	l.end = s.endThrough(index)
 	s.places = s.places[:min(cluster.Index(len(s.places)), index+1-s.first)]
-	s.size, s.primed = max(l.end, l.segmentSize), 0
+	s.size, s.zeroedThrough = max(l.end, l.segmentSize), 0
 	// A frame whose place is unknown needs a segment after it to show that it existed.
 	endsInHole := index >= s.first && s.placeOf(index).size == 0
 	l.mu.Unlock()

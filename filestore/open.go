@@ -47,8 +47,8 @@ type Recovery struct {
 	Damage []Damage
 }
 
-// Open opens the store in a folder, creating or mending it as needed. Damage is
-// never an error: it becomes holes to repair, or costs the store its identity.
+// Open opens the store in a folder, creating or recovering it as needed. Damage is never
+// an error: it becomes holes to repair, or makes the store lost, with a new ID.
 func Open(o Options) (*Store, Recovery, error) {
 	if o.SegmentSize == 0 {
 		o.SegmentSize = defaultSegmentSize
@@ -77,78 +77,79 @@ func (s *Store) open(after *Store) (Recovery, error) {
 		return Recovery{}, err
 	}
 	s.identity, err = ReadIdentity(o.FS, o.Dir)
-	nameless := unreadable(err)
+	noIdentity := unreadable(err)
 	switch {
-	case nameless:
+	case noIdentity:
 	case err != nil:
 		return Recovery{}, err
 	case s.identity.Cluster != o.Cluster || s.identity.Partition != o.Partition:
 		return Recovery{}, fmt.Errorf("%w: it is partition %d of cluster %v", errForeign, s.identity.Partition, s.identity.Cluster)
 	}
 
-	var v *survey
+	var in *inspection
 	switch {
 	case len(generations) > 0:
 		s.generation = slices.Max(generations)
-		v, err = s.survey(after)
-	case nameless:
+		in, err = s.inspect(after)
+	case noIdentity:
 		// A new store gets its log first, so that a crash in between is not taken for a loss.
-		v, err = s.startEmpty(false)
+		in, err = s.startEmpty(false)
 	default:
-		v = &survey{unusable: true, lost: lostLog}
+		in = &inspection{unusable: true, lost: lostLog}
 	}
 	if err != nil {
 		return Recovery{}, err
 	}
-	if nameless && !v.unusable && v.log.written.Last.Index > 0 {
-		v.lost = lostIdentity
+	if noIdentity && !in.unusable && in.log.written.Last.Index > 0 {
+		in.lost = lostIdentity
 	}
-	recovery := Recovery{Renewed: nameless || v.lost != "", Lost: v.lost, Damage: v.damage}
+	recovery := Recovery{Renewed: noIdentity || in.lost != "", Lost: in.lost, Damage: in.damage}
 
-	// What was found is recorded before the mending destroys the evidence.
+	// What was found is recorded before recovery erases the signs of it.
 	if recovery.Renewed {
 		err = s.Renew()
 	} else {
 		id := s.identity
-		id.Torn = id.Torn || v.torn
+		id.Torn = id.Torn || in.torn
 		err = s.setIdentity(id)
 	}
 	if err == nil {
 		err = s.clearLeftovers(generations)
 	}
-	if err == nil && v.unusable {
-		v, err = s.startEmpty(len(generations) > 0)
+	if err == nil && in.unusable {
+		in, err = s.startEmpty(len(generations) > 0)
 	}
 	if err != nil {
 		return Recovery{}, err
 	}
-	return recovery, s.adopt(v)
+	return recovery, s.adopt(in)
 }
 
-// survey judges the current generation, against what an earlier Store knew of it
-// if there was one.
-func (s *Store) survey(after *Store) (*survey, error) {
+// inspect reads the current generation, and compares it with what an earlier Store knew
+// of it if there was one.
+func (s *Store) inspect(after *Store) (*inspection, error) {
 	l := newLog(s.options, s.logDir(s.generation))
-	v := &survey{log: l, limit: maxIndex}
+	in := &inspection{log: l, limit: maxIndex}
 	if after == nil || after.current.Load().dir != l.dir {
-		return v, v.run()
+		return in, in.run()
 	}
 	known := after.State()
-	v.limit = known.History.Last.Index
-	if err := v.run(); err != nil || v.unusable {
-		return v, err
+	in.limit = known.History.Last.Index
+	if err := in.run(); err != nil || in.unusable {
+		return in, err
 	}
 	if l.written.Last.Index < known.History.Last.Index && s.identity.Store == known.Identity.Store {
-		v.lose(fmt.Sprintf("its log ends at %v, but was synced through %v", l.written.Last, known.History.Last))
+		in.markLost(fmt.Sprintf("its log ends at %v, but was synced through %v", l.written.Last, known.History.Last))
 	}
-	// Holes stay known, those in segments that were not read too, and a repair that failed fills none.
+	// Keep the earlier Store's holes: some lie in segments that were not read, and a
+	// repair that failed has filled none.
 	for _, hole := range known.Holes {
 		hole = hole.within(Span{l.segments[0].first, l.written.Last.Index})
 		if hole.First <= hole.Last {
 			l.holes = l.holes.replace(hole, Holes{hole})
 		}
 	}
-	return v, nil
+	return in, nil
 }
 
 func (s *Store) logDir(generation int) string {
@@ -189,7 +190,7 @@ func (s *Store) clearLeftovers(generations []int) error {
 }
 
 // startEmpty installs an empty log, as a snapshot of nothing.
-func (s *Store) startEmpty(setAside bool) (*survey, error) {
+func (s *Store) startEmpty(setAside bool) (*inspection, error) {
 	o := s.options
 	if setAside {
 		aside := filepath.Join(o.Dir, damagedName)
@@ -214,15 +215,15 @@ func (s *Store) startEmpty(setAside bool) (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.survey(nil)
+	return s.inspect(nil)
 }
 
-// adopt mends a surveyed log and makes it the store's.
-func (s *Store) adopt(v *survey) error {
-	if err := v.mend(); err != nil {
-		v.log.close()
+// adopt recovers an inspected log and makes it the store's.
+func (s *Store) adopt(in *inspection) error {
+	if err := in.recoverFolder(); err != nil {
+		in.log.close()
 		return err
 	}
-	s.current.Store(v.log)
+	s.current.Store(in.log)
 	return nil
 }

@@ -161,8 +161,9 @@ func (r *recordReader) plan(seg *segment, addresses []Address) (file vfs.File, e
 	return seg.file, end
 }
 
-// readFromFrame is the slow way to a record that was not where it should be. Its
-// whole frame tells damage from a record given up, and from one just repaired.
+// readFromFrame is the slow way to a record that was not where it should be. It reads
+// the whole frame, which shows whether the record is damaged, was given up by Salvage,
+// or has just been repaired.
 func (l *log) readFromFrame(address Address, use func(data []byte) error) error {
 	frames, err := l.readFrames(Span{address.Frame, address.Frame}, 0)
 	if err != nil {

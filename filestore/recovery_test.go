@@ -237,7 +237,7 @@ func TestOneSyncFailsAndItsPagesAreDroppedThenARestartAndAPowerCut(t *testing.T)
 	r := withFailedSync(t)
 	r.mem.Crash()
 	r.open()
-	r.model = r.pending // the new process finds the frame whole, and will vouch for it
+	r.model = r.pending // the new process finds the frame whole, and will acknowledge it
 	r.audit()
 
 	r.mem.PowerCutLosingAll()

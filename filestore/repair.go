@@ -12,8 +12,8 @@ import (
 // records the holes in it. Readers leave that to the writer, because a read that
 // races with a cut sees damage where there is none.
 func (s *Store) Examine(index cluster.Index) error {
-	if index == bookkeeping {
-		return s.rewriteBookkeeping()
+	if index == identityAndMark {
+		return s.rewriteIdentityAndMark()
 	}
 	l := s.current.Load()
 	seg, last, err := l.pin(index)
@@ -35,7 +35,8 @@ func (s *Store) Examine(index cluster.Index) error {
 	case seg.removed:
 		return nil
 	case missing != (seg.file == nil):
-		// Writes would not reach the file of that name. Opening again sorts it out.
+		// Writes would not reach the file of that name. Opening the store again finds the
+		// right one.
 		return &Damage{Path: l.pathOf(seg), Frame: seg.first, What: "the segment was deleted or put back while in use"}
 	}
 	l.holes = l.holes.replace(Span{seg.first, last}, found.holes)
@@ -59,8 +60,9 @@ func (s *Store) Repair(frames []Frame) error {
 	return s.write(func() error { return l.repair(frames, state.Needed) })
 }
 
-// repair announces the frames in the mark before it writes them, so that whoever
-// opens the log after a kill or a failed sync does not trust them for being readable.
+// repair records the frames' span in the mark before it writes them, so that whoever
+// opens the log after a kill or a failed sync does not take them for synced just because
+// they are readable.
 func (l *log) repair(frames []Frame, needed cluster.Index) error {
 	if len(frames) == 0 {
 		return nil
@@ -123,9 +125,9 @@ func (l *log) repairSegment(frames []Frame, needed cluster.Index) (int, error) {
 	return count, nil
 }
 
-// placeFor returns where a damaged frame belongs: where it is known to have been,
-// or else straight after its predecessor. It fails to while that is itself lost,
-// unless the predecessor is one that nothing needs.
+// placeFor returns where a damaged frame belongs: where it is known to have been, or
+// else straight after its predecessor. ok is false while the predecessor's own place is
+// unknown, unless nothing needs the predecessor.
 func (l *log) placeFor(seg *segment, frame Frame, needed cluster.Index) (offset int64, ok bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -29,9 +29,9 @@ const (
 	Exhausted
 )
 
-// Reserve sets disk space aside in a ballast file, and gives it up when the disk
-// fills, whoever filled it. That leaves room to confirm messages, elect primaries
-// and write the checkpoints that let space be reclaimed.
+// Reserve sets disk space aside in a file of zeros, and gives it up when the disk fills,
+// whoever filled it. That leaves room to confirm messages, elect primaries and write the
+// checkpoints that let space be reclaimed.
 type Reserve struct {
 	disk vfs.FS
 	dir  string
@@ -41,7 +41,7 @@ type Reserve struct {
 	held bool
 }
 
-// NewReserve keeps a ballast of the given size in dir, creating the folder. A size
+// NewReserve keeps a reserve file of the given size in dir, creating the folder. A size
 // of zero means 128 MiB. On a disk that is already full it starts without.
 func NewReserve(disk vfs.FS, dir string, size int64) (*Reserve, error) {
 	if size == 0 {
@@ -70,7 +70,7 @@ func NewReserve(disk vfs.FS, dir string, size int64) (*Reserve, error) {
 
 func (r *Reserve) path() string { return filepath.Join(r.dir, reserveName) }
 
-// Check gives the ballast up or takes it back, as the free space requires, and
+// Check deletes the reserve file or makes it again, as the free space requires, and
 // returns the room left. Call it several times a second.
 func (r *Reserve) Check() (Room, error) {
 	r.mu.Lock()
@@ -109,8 +109,8 @@ func (r *Reserve) release() error {
 	return r.disk.RemoveAll(r.path())
 }
 
-// FS returns the disk, such that a write that finds it full between two checks is
-// tried once more without the ballast. Syncs are never tried again.
+// FS returns the disk, such that a write that finds it full between two checks is tried
+// once more after the reserve file is deleted. Syncs are never tried again.
 func (r *Reserve) FS() vfs.FS { return reservedFS{r.disk, r} }
 
 func (r *Reserve) retry(operation func() error) error {

@@ -22,8 +22,8 @@ func TestTheReserveIsGivenUpAsTheDiskFillsAndTakenBackLater(t *testing.T) {
 	reserve, err := NewReserve(disk, "/node", testReserve)
 	require.NoError(t, err)
 	for _, step := range []struct {
-		capacity, ballast int64
-		room              Room
+		capacity, reserved int64
+		room               Room
 	}{
 		{2 * testReserve, testReserve, Plenty},
 		{testReserve * 5 / 4, testReserve, Plenty},
@@ -35,7 +35,7 @@ func TestTheReserveIsGivenUpAsTheDiskFillsAndTakenBackLater(t *testing.T) {
 		disk.SetCapacity(step.capacity)
 		for range 2 {
 			require.Equal(t, step.room, roomOf(t, reserve), "%+v", step)
-			require.Equal(t, step.ballast, disk.Used(), "%+v", step)
+			require.Equal(t, step.reserved, disk.Used(), "%+v", step)
 		}
 	}
 }

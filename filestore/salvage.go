@@ -70,17 +70,17 @@ func (l *log) rebuild(hole Span, history History) ([]Frame, error) {
 	offset := seg.endThrough(hole.First - 1)
 	for index, stop := hole.First, offset+salvageBatch; index <= min(hole.Last, last) && offset < stop; index++ {
 		// Without a header, a frame's length is known only if the next has one.
-		room := seg.placeOf(index)
-		if next := seg.placeOf(index + 1); room.size == 0 && next.size != 0 && next.offset-offset <= maxPayload {
-			room = place{offset, int32(next.offset - offset)}
+		where := seg.placeOf(index)
+		if next := seg.placeOf(index + 1); where.size == 0 && next.size != 0 && next.offset-offset <= maxPayload {
+			where = place{offset, int32(next.offset - offset)}
 		}
 		var frame Frame
 		var records uint32
-		if room.size == 0 {
+		if where.size == 0 {
 			frame, records, err = leadingRecords(seg.file, offset, index)
 		} else {
-			frame, records, err = scatteredRecords(seg.file, room, index)
-			offset = room.offset
+			frame, records, err = scatteredRecords(seg.file, where, index)
+			offset = where.offset
 		}
 		if err != nil {
 			return nil, err
@@ -122,9 +122,9 @@ func leadingRecords(f vfs.File, offset int64, index cluster.Index) (frame Frame,
 
 // scatteredRecords reads a frame of known length, and marks each stretch between
 // its good records as given up.
-func scatteredRecords(f vfs.File, room place, index cluster.Index) (frame Frame, records uint32, err error) {
-	frame = make(Frame, max(room.size, frameHeaderSize))
-	if _, err := f.ReadAt(frame, room.offset); err != nil && !errors.Is(err, io.EOF) {
+func scatteredRecords(f vfs.File, where place, index cluster.Index) (frame Frame, records uint32, err error) {
+	frame = make(Frame, max(where.size, frameHeaderSize))
+	if _, err := f.ReadAt(frame, where.offset); err != nil && !errors.Is(err, io.EOF) {
 		return nil, 0, err
 	}
 	payload, budget := frame[frameHeaderSize:], int64(searchBudget)

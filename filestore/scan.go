@@ -34,15 +34,15 @@ type scan struct {
 	end int64
 }
 
-// sighting is a frame with a good header. Its bytes are valid only during the visit.
-type sighting struct {
+// scannedFrame is a frame with a good header. Its bytes are valid only during the visit.
+type scannedFrame struct {
 	frame  Frame
 	offset int64
 	whole  bool
 }
 
 // scanSegment checks every frame of a segment, and shows each to visit, if given.
-func scanSegment(f vfs.File, s *segment, bounds scanBounds, visit func(sighting)) (scan, error) {
+func scanSegment(f vfs.File, s *segment, bounds scanBounds, visit func(scannedFrame)) (scan, error) {
 	w, err := newWindow(f)
 	if err != nil {
 		return scan{}, err
@@ -72,7 +72,7 @@ func scanSegment(f vfs.File, s *segment, bounds scanBounds, visit func(sighting)
 		found.places = append(found.places, place{offset, int32(len(frame))})
 		found.end, next = offset+int64(len(frame)), index+1
 		if visit != nil {
-			visit(sighting{frame, offset, whole})
+			visit(scannedFrame{frame, offset, whole})
 		}
 	}
 	return found, w.err

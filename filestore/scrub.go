@@ -7,9 +7,9 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-// bookkeeping is an index that no frame has. From Scrub to Examine, it stands for
+// identityAndMark is an index that no frame has. From Scrub to Examine, it stands for
 // the identity and the mark.
-const bookkeeping = maxIndex + 1
+const identityAndMark = maxIndex + 1
 
 // Scrubbed is what one step of scrubbing found.
 type Scrubbed struct {
@@ -59,18 +59,18 @@ func (s *Store) scrubSmallFiles(state State) (Scrubbed, error) {
 	}
 	_, err = ReadIdentity(l.fs, s.options.Dir)
 	if unreadable(err) {
-		result.Damaged = bookkeeping
+		result.Damaged = identityAndMark
 	} else if err != nil {
 		return result, err
 	}
 	mark, err := readMark(l.fs, filepath.Join(l.dir, markName))
 	if len(mark.damage) > 0 {
-		result.Damaged = bookkeeping
+		result.Damaged = identityAndMark
 	}
 	return result, err
 }
 
-func (s *Store) rewriteBookkeeping() error {
+func (s *Store) rewriteIdentityAndMark() error {
 	if err := s.setIdentity(s.State().Identity); err != nil {
 		return err
 	}

@@ -30,9 +30,9 @@ type place struct {
 
 func (p place) end() int64 { return p.offset + int64(p.size) }
 
-// segment is one file of frames. It answers for every index from its first up to
-// the next segment's, so the frames of a missing file are holes in the one
-// before, and are repaired into it.
+// segment is one file of frames. It covers every index from its first up to the next
+// segment's, so the frames of a missing file are holes in the one before, and are
+// repaired into it.
 //
 // The name holds all that is needed to read the file: a damaged block at its
 // start costs nothing.
@@ -40,8 +40,8 @@ type segment struct {
 	first cluster.Index
 	salt  uint32
 
-	// primed is how far zeros have been written. Only the log's writer uses it.
-	primed int64
+	// zeroedThrough is how far zeros have been written. Only the log's writer uses it.
+	zeroedThrough int64
 
 	// loading is held while the file is opened and scanned.
 	loading sync.Mutex
@@ -110,8 +110,8 @@ func readSegmentBlock(f vfs.File) (predecessor, error) {
 
 func (l *log) pathOf(s *segment) string { return filepath.Join(l.dir, s.name()) }
 
-// pin returns the segment that answers for index, loaded, and the last index
-// that it answers for. The segment stays loaded until unpin.
+// pin returns the segment that covers index, loaded, and the last index that it covers.
+// The segment stays loaded until unpin.
 func (l *log) pin(index cluster.Index) (*segment, cluster.Index, error) {
 	l.mu.Lock()
 	switch {

@@ -228,17 +228,17 @@ func (s *Store) swap(st *Staging) error {
 
 // reopen loads the newest generation after an install, and removes what it replaced.
 func (s *Store) reopen(previous string) error {
-	v, err := s.survey(nil)
+	in, err := s.inspect(nil)
 	if err != nil {
 		return err
 	}
-	if v.lost != "" {
-		return errors.New("the log is damaged after installing a snapshot: " + v.lost)
+	if in.lost != "" {
+		return errors.New("the log is damaged after installing a snapshot: " + in.lost)
 	}
-	if err := s.adopt(v); err != nil {
+	if err := s.adopt(in); err != nil {
 		return err
 	}
-	if previous != v.log.dir {
+	if previous != in.log.dir {
 		return s.clearLeftovers([]int{s.generation - 1})
 	}
 	return s.clearLeftovers(nil)

@@ -22,7 +22,7 @@ type Verdict struct {
 	Holes Holes
 	// Unusable is set when opening the store would start it empty.
 	Unusable bool
-	// Lost says why opening the store would cost it its identity, or is empty.
+	// Lost says why opening the store would make it lost, or is empty.
 	Lost string
 	// Torn is set when unsynced bytes follow the log, as after a power cut.
 	Torn bool
@@ -45,8 +45,8 @@ func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 	}
 	var verdict Verdict
 	verdict.Identity, err = ReadIdentity(disk, dir)
-	nameless := unreadable(err)
-	if nameless {
+	noIdentity := unreadable(err)
+	if noIdentity {
 		verdict.Damage = []Damage{{Path: filepath.Join(dir, identityName), What: "the identity is missing or damaged"}}
 	} else if err != nil {
 		return Verdict{}, err
@@ -58,24 +58,24 @@ func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 	}
 
 	s := Store{options: Options{FS: disk, Dir: dir, Random: func() uint64 { return 0 }}}
-	v := survey{log: newLog(s.options, s.logDir(slices.Max(generations))), limit: maxIndex}
-	v.visit = func(path string, seen sighting) {
+	in := inspection{log: newLog(s.options, s.logDir(slices.Max(generations))), limit: maxIndex}
+	in.visit = func(path string, seen scannedFrame) {
 		if seen.whole && visit != nil {
 			le.PutUint32(seen.frame, checksum(seen.frame[checksumSize:frameHeaderSize]))
 			visit(Located{Frame: seen.frame, Path: path, Offset: seen.offset})
 		}
 	}
-	if err := v.run(); err != nil {
+	if err := in.run(); err != nil {
 		return Verdict{}, err
 	}
-	l := v.log
-	if nameless && !v.unusable && l.written.Last.Index > 0 {
-		v.lost = lostIdentity
+	l := in.log
+	if noIdentity && !in.unusable && l.written.Last.Index > 0 {
+		in.lost = lostIdentity
 	}
 	verdict.Checkpoint, verdict.Needed = l.checkpoint.history.Last, l.checkpoint.needed
-	verdict.Mark, verdict.Last = v.mark.synced.Last, l.written.Last
-	verdict.Damage, verdict.Lost, verdict.Torn = append(verdict.Damage, v.damage...), v.lost, v.torn
-	verdict.Holes, verdict.Unusable = l.holes.replace(Span{1, verdict.Needed - 1}, nil), v.unusable
+	verdict.Mark, verdict.Last = in.mark.synced.Last, l.written.Last
+	verdict.Damage, verdict.Lost, verdict.Torn = append(verdict.Damage, in.damage...), in.lost, in.torn
+	verdict.Holes, verdict.Unusable = l.holes.replace(Span{1, verdict.Needed - 1}, nil), in.unusable
 	return verdict, nil
 }
 

@@ -89,20 +89,20 @@ func (m *Mem) Crash() {
 //     another folder leads to.
 //
 // Synced bytes that were not written again are never harmed.
-func (m *Mem) PowerCut() { m.powerCut(func() luck { return drawLuck(m.random) }) }
+func (m *Mem) PowerCut() { m.powerCut(func() survival { return drawSurvival(m.random) }) }
 
 // PowerCutLosingAll is the PowerCut that nothing unsynced survives.
-func (m *Mem) PowerCutLosingAll() { m.powerCut(func() luck { return luck{} }) }
+func (m *Mem) PowerCutLosingAll() { m.powerCut(func() survival { return survival{} }) }
 
 // PowerCutKeepingAll is the PowerCut that everything survives, except writes
 // dropped by a failed sync.
-func (m *Mem) PowerCutKeepingAll() { m.powerCut(func() luck { return luck{odds: certain} }) }
+func (m *Mem) PowerCutKeepingAll() { m.powerCut(func() survival { return survival{odds: certain} }) }
 
-func (m *Mem) powerCut(draw func() luck) {
+func (m *Mem) powerCut(draw func() survival) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	fate, count := draw(), len(m.unsynced)
-	m.persist(nil, fate.picker(count))
+	survives, count := draw(), len(m.unsynced)
+	m.persist(nil, survives.picker(count))
 	m.unsynced = nil
 	m.root.walk("/", func(_ string, node *inode) {
 		if node.folder != nil {

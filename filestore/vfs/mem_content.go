@@ -99,11 +99,11 @@ func (c *content) evict() {
 	}
 }
 
-func (c *content) losePower(fate luck) {
-	kept := fate.prefix(len(c.resizes))
-	c.replay(&c.durable, c.resizes[:kept], fate.picker(len(c.writes)))
+func (c *content) losePower(survives survival) {
+	kept := survives.prefix(len(c.resizes))
+	c.replay(&c.durable, c.resizes[:kept], survives.picker(len(c.writes)))
 	if kept < len(c.resizes) {
-		c.durable.size = fate.partway(c.durable.size, c.resizes[kept].size)
+		c.durable.size = survives.partway(c.durable.size, c.resizes[kept].size)
 	}
 	c.durable.zero(c.durable.size, math.MaxInt64) // sectors that outlived the length they needed
 	if c.durable.size != c.cached.size {

@@ -47,7 +47,7 @@ func (m *Mem) CutShort(path string, size int64) error {
 // damage calls do if the range lies within the file, so that a test cannot miss
 // its target unawares.
 func (m *Mem) damage(path string, offset, length int64, do func(file *inode)) error {
-	return m.at("damage", path, func(_ slot, node *inode) error {
+	return m.at("damage", path, func(_ dirEntry, node *inode) error {
 		switch {
 		case node == nil:
 			return syscall.ENOENT

@@ -17,22 +17,22 @@ func newFolder() *inode {
 
 func (f *folder) names() []string { return slices.Sorted(maps.Keys(f.entries)) }
 
-// slot is a name in a folder. The zero slot is nowhere.
-type slot struct {
+// dirEntry is a name in a folder. The zero entry is nowhere.
+type dirEntry struct {
 	parent *inode
 	name   string
 }
 
-func (s slot) node() *inode { return s.parent.entries[s.name] }
+func (s dirEntry) node() *inode { return s.parent.entries[s.name] }
 
-// folderChange moves node between slots: from nowhere when it is made, and to
+// folderChange moves node between entries: from nowhere when it is made, and to
 // nowhere when it is removed.
 type folderChange struct {
 	node     *inode
-	from, to slot
+	from, to dirEntry
 	// route is the path to the new folder of a node that leaves its old one. Were
 	// the move to survive without it, the node would be under neither name.
-	route []slot
+	route []dirEntry
 }
 
 // change makes a change visible, but not durable.
@@ -53,11 +53,11 @@ func (m *Mem) change(change folderChange) {
 }
 
 // remove takes a folder apart entry by entry, so a power cut can leave part of it.
-func (m *Mem) remove(at slot) {
+func (m *Mem) remove(at dirEntry) {
 	node := at.node()
 	if node.folder != nil {
 		for _, name := range node.names() {
-			m.remove(slot{node, name})
+			m.remove(dirEntry{node, name})
 		}
 	}
 	m.change(folderChange{node: node, from: at})
@@ -66,11 +66,11 @@ func (m *Mem) remove(at slot) {
 // persist makes durable the changes to the folder synced, if not nil, and those
 // picked by their index, together with the earlier changes that they rest on.
 func (m *Mem) persist(synced *inode, picked func(i int) bool) {
-	folders, slots := map[*inode]bool{}, map[slot]bool{}
+	folders, entries := map[*inode]bool{}, map[dirEntry]bool{}
 	if synced != nil {
 		folders[synced] = true
 	}
-	needed := func(s slot) bool { return s.parent != nil && (folders[s.parent] || slots[s]) }
+	needed := func(s dirEntry) bool { return s.parent != nil && (folders[s.parent] || entries[s]) }
 
 	kept := make([]bool, len(m.unsynced))
 	for i, change := range slices.Backward(m.unsynced) {
@@ -78,9 +78,9 @@ func (m *Mem) persist(synced *inode, picked func(i int) bool) {
 		if !kept[i] {
 			continue
 		}
-		slots[change.from], slots[change.to] = true, true
+		entries[change.from], entries[change.to] = true, true
 		for _, step := range change.route {
-			slots[step] = true
+			entries[step] = true
 		}
 		if change.to.parent == nil && change.node.folder != nil {
 			folders[change.node] = true

@@ -15,13 +15,13 @@ type memFS struct {
 	owner bootID
 }
 
-// resolve returns the slots that lead from the root to name.
+// resolve returns the entries that lead from the root to name.
 // Only the last may be empty.
-func (m *Mem) resolve(name string) ([]slot, error) {
+func (m *Mem) resolve(name string) ([]dirEntry, error) {
 	if name == "" {
 		return nil, syscall.ENOENT
 	}
-	var route []slot
+	var route []dirEntry
 	parent := m.root
 	for part := range strings.FieldsFuncSeq(path.Clean("/"+name), func(r rune) bool { return r == '/' }) {
 		if parent == nil {
@@ -30,15 +30,15 @@ func (m *Mem) resolve(name string) ([]slot, error) {
 		if parent.folder == nil {
 			return nil, syscall.ENOTDIR
 		}
-		route = append(route, slot{parent, part})
+		route = append(route, dirEntry{parent, part})
 		parent = parent.entries[part]
 	}
 	return route, nil
 }
 
-// at calls do under the disk's lock, with the slot that name refers to and what is
-// in it, if anything. The root's slot is the zero slot.
-func (f memFS) at(kind OpKind, name string, do func(at slot, node *inode) error) error {
+// at calls do under the disk's lock, with the entry that name refers to and what is
+// in it, if anything. The root's entry is the zero entry.
+func (f memFS) at(kind OpKind, name string, do func(at dirEntry, node *inode) error) error {
 	f.mem.mu.Lock()
 	defer f.mem.mu.Unlock()
 	if f.owner != anyBoot && f.owner != f.mem.boot {
@@ -49,14 +49,14 @@ func (f memFS) at(kind OpKind, name string, do func(at slot, node *inode) error)
 		return pathError(kind, name, err)
 	}
 	if len(route) == 0 {
-		return pathError(kind, name, do(slot{}, f.mem.root))
+		return pathError(kind, name, do(dirEntry{}, f.mem.root))
 	}
 	last := route[len(route)-1]
 	return pathError(kind, name, do(last, last.node()))
 }
 
 func (f memFS) atFolder(kind OpKind, dir string, do func(node *inode)) error {
-	return f.at(kind, dir, func(_ slot, node *inode) error {
+	return f.at(kind, dir, func(_ dirEntry, node *inode) error {
 		switch {
 		case node == nil:
 			return syscall.ENOENT
@@ -69,7 +69,7 @@ func (f memFS) atFolder(kind OpKind, dir string, do func(node *inode)) error {
 }
 
 // add gives a new node its name.
-func (m *Mem) add(at slot, node *inode) error {
+func (m *Mem) add(at dirEntry, node *inode) error {
 	if m.free() == 0 {
 		return syscall.ENOSPC
 	}
@@ -80,7 +80,7 @@ func (m *Mem) add(at slot, node *inode) error {
 // open opens a file as the operation kind does: OpCreate, OpOpen or OpLock.
 func (f memFS) open(kind OpKind, name string, writable bool) (File, error) {
 	var file File
-	err := f.at(kind, name, func(at slot, node *inode) error {
+	err := f.at(kind, name, func(at dirEntry, node *inode) error {
 		switch {
 		case node == nil && kind == OpOpen:
 			return syscall.ENOENT
@@ -118,7 +118,7 @@ func (f memFS) Lock(path string) (io.Closer, error) { return f.open(OpLock, path
 
 // Mkdir implements FS.
 func (f memFS) Mkdir(path string) error {
-	return f.at(OpMkdir, path, func(at slot, node *inode) error {
+	return f.at(OpMkdir, path, func(at dirEntry, node *inode) error {
 		if node != nil {
 			return syscall.EEXIST
 		}
@@ -134,7 +134,7 @@ func (f memFS) List(dir string) (names []string, err error) {
 
 // Rename implements FS.
 func (f memFS) Rename(from, to string) error {
-	return f.at(OpRename, from, func(source slot, node *inode) error {
+	return f.at(OpRename, from, func(source dirEntry, node *inode) error {
 		if node == nil {
 			return syscall.ENOENT
 		}
@@ -142,7 +142,7 @@ func (f memFS) Rename(from, to string) error {
 	})
 }
 
-func (m *Mem) move(source slot, node *inode, to string) error {
+func (m *Mem) move(source dirEntry, node *inode, to string) error {
 	route, err := m.resolve(to)
 	if err != nil {
 		return err
@@ -170,7 +170,7 @@ func (m *Mem) move(source slot, node *inode, to string) error {
 
 // RemoveAll implements FS.
 func (f memFS) RemoveAll(path string) error {
-	err := f.at(OpRemoveAll, path, func(at slot, node *inode) error {
+	err := f.at(OpRemoveAll, path, func(at dirEntry, node *inode) error {
 		if node == f.mem.root {
 			return syscall.EBUSY
 		}

@@ -37,7 +37,7 @@ const (
 	// Join gives Node's ledger folder, Incarnation, a new Raft ID with no vote, in
 	// place of RaftID. With Rewound it also does what Revoke does.
 	Join
-	// Revoke disowns every store of Node's, so that each is lost.
+	// Revoke unregisters every store of Node's, so that each is lost.
 	Revoke
 	// Promote gives Node a vote, if it still goes by RaftID.
 	Promote

@@ -93,7 +93,7 @@ func (s *State) Encode() ([]byte, error) {
 	}
 	for _, m := range s.Members {
 		out.Members = append(out.Members, &ledgerpb.Member{
-			Node: string(m.Node), Address: m.Address, Standing: uint32(m.Standing),
+			Node: string(m.Node), Address: m.Address, Membership: uint32(m.Membership),
 			Incarnation: uint64(m.Incarnation), RaftId: uint64(m.RaftID), FirstRaftId: uint64(m.FirstRaftID),
 			Voter: m.Voter, Survivor: m.Survivor, Run: uint64(m.Run), Starts: m.Starts, Serial: m.Serial,
 		})
@@ -176,12 +176,12 @@ func decodeState(data []byte) (*State, error) {
 
 func (s *State) decodeMember(in *ledgerpb.Member) error {
 	m := Member{
-		Node: cluster.NodeID(in.Node), Address: in.Address, Standing: Standing(in.Standing),
+		Node: cluster.NodeID(in.Node), Address: in.Address, Membership: Membership(in.Membership),
 		Incarnation: Incarnation(in.Incarnation), RaftID: RaftID(in.RaftId), FirstRaftID: RaftID(in.FirstRaftId),
 		Voter: in.Voter, Survivor: in.Survivor, Run: cluster.RunID(in.Run), Starts: in.Starts, Serial: in.Serial,
 	}
-	if _, taken := s.MemberByRaftID(m.RaftID); taken || m.RaftID >= s.NextRaftID || m.Voter && m.RaftID == 0 || in.Standing > uint32(Removing) {
-		return fmt.Errorf("member %q has an impossible Raft ID or standing", m.Node)
+	if _, taken := s.MemberByRaftID(m.RaftID); taken || m.RaftID >= s.NextRaftID || m.Voter && m.RaftID == 0 || in.Membership > uint32(Removing) {
+		return fmt.Errorf("member %q has an impossible Raft ID or membership", m.Node)
 	}
 	return s.insertMember(m)
 }

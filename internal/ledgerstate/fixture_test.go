@@ -82,7 +82,7 @@ func (w *world) says(node cluster.NodeID, change func(*cluster.ReplicaReport)) {
 	}
 }
 
-func (w *world) survey() []Node {
+func (w *world) observation() []Node {
 	var nodes []Node
 	for _, m := range w.Members {
 		n := Node{Node: m.Node, Alive: !w.down[m.Node], Run: m.Run, Current: true}
@@ -121,7 +121,7 @@ func healed(p Partition, record cluster.Replica) cluster.ReplicaReport {
 // step plans once, and returns the commands that took effect.
 func (w *world) step() []Command {
 	w.now += 250 * time.Millisecond
-	return slices.DeleteFunc(w.planner.Plan(w.State, w.survey(), w.now), func(c Command) bool { return w.Apply(c) != nil })
+	return slices.DeleteFunc(w.planner.Plan(w.State, w.observation(), w.now), func(c Command) bool { return w.Apply(c) != nil })
 }
 
 func (w *world) run(period time.Duration) (kinds []Kind) {

@@ -40,7 +40,7 @@ func (s *State) raiseLevel(level cluster.Level) error {
 // any older build that has started meanwhile. So it must go into the log directly
 // after the entry that left the state as s.
 func PlanLevel(s *State, nodes []Node) (Command, bool) {
-	v := newSurvey(s, nodes)
+	v := observe(s, nodes)
 	level := cluster.NewestLevel
 	for _, m := range s.Members {
 		n := v.nodes[m.Node]

@@ -11,7 +11,7 @@ func (s *State) addMember(c Command) error {
 	if m, ok := s.Member(c.Node); ok && m.RaftID == 0 && m.Address == c.Address {
 		return nil
 	}
-	if err := s.busy(""); err != nil {
+	if err := s.checkNoneLeaving(""); err != nil {
 		return err
 	}
 	if err := s.insertMember(Member{Node: c.Node, Address: c.Address, FirstRaftID: s.NextRaftID}); err != nil {
@@ -35,7 +35,7 @@ func (s *State) applyToMember(c Command) error {
 	case Revoke:
 		s.revoke(m.Node)
 	case Promote, Demote:
-		err = s.seat(&m, c)
+		err = s.changeVote(&m, c)
 	case DrainMember:
 		err = s.drain(&m)
 	case RemoveMember:
@@ -105,7 +105,7 @@ func (s *State) revoke(node cluster.NodeID) {
 	})
 }
 
-func (s *State) seat(m *Member, c Command) error {
+func (s *State) changeVote(m *Member, c Command) error {
 	voters := len(s.Voters())
 	switch {
 	case m.RaftID == 0 || c.RaftID != m.RaftID || m.Voter == (c.Kind == Promote):
@@ -119,14 +119,14 @@ func (s *State) seat(m *Member, c Command) error {
 	return nil
 }
 
-// busy refuses a change of membership while a member other than except leaves.
-func (s *State) busy(except cluster.NodeID) error {
+// checkNoneLeaving refuses a change of membership while a member other than except leaves.
+func (s *State) checkNoneLeaving(except cluster.NodeID) error {
 	for _, m := range s.Members {
 		switch {
 		case m.Node == except:
-		case m.Standing == Removing:
+		case m.Membership == Removing:
 			return refuse("one change at a time: %s is being removed; wait for that, or abort it", m.Node)
-		case m.Standing == Draining && s.held(m.Node) > 0:
+		case m.Membership == Draining && s.replicaCount(m.Node) > 0:
 			return refuse("one change at a time: %s is draining; wait for that, or abort it", m.Node)
 		}
 	}
@@ -138,10 +138,10 @@ func (s *State) otherHosts(node cluster.NodeID) int {
 }
 
 func (s *State) drain(m *Member) error {
-	if m.Standing != Serving {
+	if m.Membership != Serving {
 		return nil
 	}
-	if err := s.busy(m.Node); err != nil {
+	if err := s.checkNoneLeaving(m.Node); err != nil {
 		return err
 	}
 	others := s.otherHosts(m.Node)
@@ -151,26 +151,26 @@ func (s *State) drain(m *Member) error {
 				m.Node, others, need, p.Partition)
 		}
 	}
-	m.Standing = Draining
+	m.Membership = Draining
 	return nil
 }
 
 func (s *State) remove(m *Member) error {
-	if err := s.busy(m.Node); err != nil {
+	if err := s.checkNoneLeaving(m.Node); err != nil {
 		return err
 	}
 	if s.otherHosts(m.Node) == 0 {
 		return refuse("%s is the last member that can hold replicas; add a member first", m.Node)
 	}
-	m.Standing = Removing
+	m.Membership = Removing
 	return nil
 }
 
 func (s *State) keep(m *Member) error {
-	if m.Standing == Serving {
+	if m.Membership == Serving {
 		return refuse("%s is neither draining nor being removed", m.Node)
 	}
-	m.Standing = Serving
+	m.Membership = Serving
 	s.editPartitions(func(p *Partition) {
 		if p.Move.From == m.Node {
 			p.abortMove()
@@ -180,7 +180,7 @@ func (s *State) keep(m *Member) error {
 }
 
 func (s *State) expel(m Member) error {
-	if m.Standing != Removing || m.Voter || s.held(m.Node) > 0 {
+	if m.Membership != Removing || m.Voter || s.replicaCount(m.Node) > 0 {
 		return fmt.Errorf("the removal of %s has %w", m.Node, ErrConflict)
 	}
 	s.Members = slices.DeleteFunc(slices.Clone(s.Members), func(other Member) bool { return other.Node == m.Node })

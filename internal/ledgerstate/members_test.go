@@ -80,11 +80,11 @@ func TestVetRefusesWhatWouldLoseAMajority(t *testing.T) {
 		"n5 cannot take a replica now":                                          {Kind: BeginMove, Move: Move{From: "n3", To: "n5"}},
 		"n2 cannot lead partition 0 now":                                        {Kind: Transfer, Node: "n2"},
 	} {
-		err := Vet(w.State, w.survey(), w.on(c))
+		err := Vet(w.State, w.observation(), w.on(c))
 		require.ErrorIs(t, err, ErrRefused)
 		require.ErrorContains(t, err, reason)
 	}
-	require.NoError(t, Vet(w.State, w.survey(), Command{Kind: RemoveMember, Node: "n5"}))
+	require.NoError(t, Vet(w.State, w.observation(), Command{Kind: RemoveMember, Node: "n5"}))
 	require.Equal(t, before, *w.State)
 }
 

@@ -11,12 +11,12 @@ const (
 	relocateAfter = 5
 	// maxMoves bounds the moves that placement runs at once, and so the copying.
 	maxMoves = 4
-	// shunFor is how many steady periods rebalancing avoids a node where a replica kept failing.
-	shunFor = 20
+	// avoidFor is how many steady periods rebalancing avoids a node where a replica kept failing.
+	avoidFor = 20
 )
 
 // planMove takes p's move one step further, or begins one that p needs.
-func (r *round) planMove(p Partition) {
+func (r *planning) planMove(p Partition) {
 	if p.Moving() {
 		r.continueMove(p)
 		return
@@ -29,23 +29,23 @@ func (r *round) planMove(p Partition) {
 	}
 }
 
-func (r *round) neededMove(p Partition) (Move, string) {
+func (r *planning) neededMove(p Partition) (Move, string) {
 	for _, record := range p.Replicas {
 		from := record.Node
 		m, _ := r.Member(from)
 		switch {
-		case m.Standing != Serving:
+		case m.Membership != Serving:
 			if to := r.emptiestHost(p, true); to != "" {
 				return Move{From: from, To: to}, "the member is draining"
 			}
 			// A set shrinks only when no member could ever take the replica, not
 			// because one is down just now.
-			if m.Standing == Removing && !slices.ContainsFunc(r.hosts(), func(n cluster.NodeID) bool { return !p.holds(n) }) {
+			if m.Membership == Removing && !slices.ContainsFunc(r.hosts(), func(n cluster.NodeID) bool { return !p.holds(n) }) {
 				return Move{From: from}, "the member is being removed, and no other can take its replica"
 			}
 		case r.report(p, from).Failures >= relocateAfter && r.healthy(p, from):
 			if to := r.emptiestHost(p, false); to != "" {
-				r.shun(from)
+				r.avoid(from)
 				return Move{From: from, To: to}, "the replica keeps failing"
 			}
 		}
@@ -59,23 +59,23 @@ func (r *round) neededMove(p Partition) (Move, string) {
 	return Move{}, ""
 }
 
-func (r *round) shun(node cluster.NodeID) {
+func (r *planning) avoid(node cluster.NodeID) {
 	memory := r.members[node]
-	memory.shunnedUntil = r.now + shunFor*r.Timings.steady()
+	memory.avoidUntil = r.now + avoidFor*r.Timings.steady()
 	r.members[node] = memory
 }
 
-func (r *round) shunned(node cluster.NodeID) bool { return r.now < r.members[node].shunnedUntil }
+func (r *planning) avoided(node cluster.NodeID) bool { return r.now < r.members[node].avoidUntil }
 
-// emptiestHost returns the node best placed to take a replica of p, or none. A
-// shunned node is a last resort, for an urgent move.
-func (r *round) emptiestHost(p Partition, urgent bool) cluster.NodeID {
+// emptiestHost returns the node best placed to take a replica of p, or none. An avoided
+// node is chosen only for an urgent move that has no other.
+func (r *planning) emptiestHost(p Partition, urgent bool) cluster.NodeID {
 	var chosen cluster.NodeID
 	for _, m := range r.Members {
-		if !r.canHost(p, m.Node) || r.shunned(m.Node) && !urgent {
+		if !r.canHost(p, m.Node) || r.avoided(m.Node) && !urgent {
 			continue
 		}
-		order := falseFirst(r.shunned(m.Node), r.shunned(chosen))
+		order := falseFirst(r.avoided(m.Node), r.avoided(chosen))
 		if chosen == "" || order < 0 || order == 0 && r.load.replicas[m.Node] < r.load.replicas[chosen] {
 			chosen = m.Node
 		}
@@ -83,18 +83,18 @@ func (r *round) emptiestHost(p Partition, urgent bool) cluster.NodeID {
 	return chosen
 }
 
-func (r *round) continueMove(p Partition) {
+func (r *planning) continueMove(p Partition) {
 	to := p.Move.To
 	// An abort discards the newcomer's copy, so the old set must be able to do without it.
 	abortable := r.viable(p.aborted())
-	stranded := !r.viable(p) || to != "" && (!r.running(to) || r.full(to) && !r.caughtUp(p, to))
+	stuck := !r.viable(p) || to != "" && (!r.running(to) || r.full(to) && !r.caughtUp(p, to))
 	switch {
-	case r.partitions[p.Partition].stranded.exceeds(stranded && abortable, r.now, r.Timings.steady()):
+	case r.partitions[p.Partition].stuck.exceeds(stuck && abortable, r.now, r.Timings.steady()):
 		r.propose(p, Command{Kind: AbortMove, Reason: "a replica of the new set is down, lost or full"})
 	case r.report(p, to).Failures >= relocateAfter && abortable:
-		r.shun(to)
+		r.avoid(to)
 		r.propose(p, Command{Kind: AbortMove, Reason: "the new replica keeps failing"})
-	case !r.active(p) || to != "" && !r.ready(p.seated(), to) || !r.survives(p, p.Move):
+	case !r.active(p) || to != "" && !r.ready(p.withBothSets(), to) || !r.survives(p, p.Move):
 	case !p.Joint():
 		r.propose(p, Command{Kind: JoinSets, Reason: "the new set is ready"})
 	case p.Primary != p.Move.From:
@@ -103,8 +103,9 @@ func (r *round) continueMove(p Partition) {
 	}
 }
 
-// seated returns p as it would be if its learner had a seat, in the same lease.
-func (p Partition) seated() Partition {
+// withBothSets returns p as it would be with both the old replica set and the new, in
+// the same lease.
+func (p Partition) withBothSets() Partition {
 	lease := p.Lease
 	p = p.clone()
 	p.joinSets()
@@ -121,7 +122,7 @@ func (p Partition) aborted() Partition {
 
 // planBalance takes one step toward equal numbers of replicas, and then of
 // primaries, on the nodes that are up. Each step waits for the last to settle.
-func (r *round) planBalance() {
+func (r *planning) planBalance() {
 	if !r.Rebalancing && r.now-r.steadySince < r.Timings.steady() {
 		return
 	}
@@ -140,7 +141,7 @@ func (r *round) planBalance() {
 	}
 }
 
-func (r *round) balanceReplicas() bool {
+func (r *planning) balanceReplicas() bool {
 	var chosen Partition
 	var move Move
 	widest := 0
@@ -173,7 +174,7 @@ func (r *round) balanceReplicas() bool {
 // balancePrimaries looks for a chain of hand-overs from a busy node to one with at
 // least two fewer primaries, since the two may share no partition. It makes the
 // last of them, which shortens the chain.
-func (r *round) balancePrimaries() bool {
+func (r *planning) balancePrimaries() bool {
 	busiest := r.Names()
 	slices.SortStableFunc(busiest, func(a, b cluster.NodeID) int { return r.load.primaries[b] - r.load.primaries[a] })
 	seen := map[cluster.NodeID]bool{}
@@ -189,7 +190,7 @@ func (r *round) balancePrimaries() bool {
 				}
 				for _, record := range p.Replicas {
 					next := record.Node
-					if seen[next] || !r.ready(p, next) || r.full(next) || r.leaving(next) || r.shunned(next) {
+					if seen[next] || !r.ready(p, next) || r.full(next) || r.leaving(next) || r.avoided(next) {
 						continue
 					}
 					if r.load.primaries[start] > r.load.primaries[next]+1 {

@@ -101,11 +101,11 @@ func TestFailingReplicaIsMovedAndItsNodeShunned(t *testing.T) {
 		}
 	}
 	w.run(5 * steady)
-	require.Zero(t, w.held("n2"))
+	require.Zero(t, w.replicaCount("n2"))
 	clear(w.amend)
 	require.Empty(t, w.run(5*steady))
-	w.run(shunFor * steady)
-	require.Equal(t, 3, w.held("n2"))
+	w.run(avoidFor * steady)
+	require.Equal(t, 3, w.replicaCount("n2"))
 }
 
 func TestOutageOfEveryReplicaMovesNothing(t *testing.T) {
@@ -125,7 +125,7 @@ func TestDrainRunsOnlyAFewMovesAtOnce(t *testing.T) {
 		most = max(most, len(slices.DeleteFunc(slices.Clone(w.Partitions), func(p Partition) bool { return !p.Moving() })))
 	}
 	require.Equal(t, maxMoves, most)
-	require.Zero(t, w.held("n2"))
+	require.Zero(t, w.replicaCount("n2"))
 }
 
 func TestRemovalShrinksASetOnlyWhenNoMemberCouldEverTakeTheReplica(t *testing.T) {

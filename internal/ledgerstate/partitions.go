@@ -228,7 +228,7 @@ func (p *Partition) abortMove() {
 	}
 }
 
-// endMove retires one end of the move, and seats everyone else.
+// endMove retires one end of the move, and makes every other replica a voter.
 func (p *Partition) endMove(leaver cluster.NodeID) {
 	if r := p.replica(leaver); r != nil {
 		p.Retired = append(p.Retired, cluster.Retired{Node: leaver, Store: r.Store})

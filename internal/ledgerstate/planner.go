@@ -22,8 +22,8 @@ type Timings struct {
 func (t Timings) patience() time.Duration { return cmp.Or(t.Patience, 2*time.Second) }
 func (t Timings) steady() time.Duration   { return cmp.Or(t.Steady, 30*time.Second) }
 
-// backoff is the least time between replacements after so many in a row: none
-// at first, then an eighth of patience, doubling up to eight times patience.
+// backoff is the least time between replacements after that many in a row: none at
+// first, then an eighth of patience, doubling up to eight times patience.
 func (t Timings) backoff(replacements int) time.Duration {
 	if replacements == 0 {
 		return 0
@@ -49,8 +49,8 @@ type partitionMemory struct {
 	lease cluster.LeaseID
 	// These time conditions within the lease.
 	troubled, handingOver, serving stopwatch
-	// stranded times a move whose new set cannot go on.
-	stranded stopwatch
+	// stuck times a move whose new set cannot go on.
+	stuck stopwatch
 	// replacements counts the live primaries replaced since one last served well.
 	replacements int
 	replacedAt   time.Duration
@@ -61,8 +61,8 @@ type partitionMemory struct {
 type memberMemory struct {
 	run  cluster.RunID
 	gone stopwatch
-	// shunnedUntil keeps rebalancing from returning replicas to a node where they fail.
-	shunnedUntil time.Duration
+	// avoidUntil keeps rebalancing from returning replicas to a node where they fail.
+	avoidUntil time.Duration
 }
 
 // stopwatch measures how long a condition has held without a break.
@@ -79,9 +79,9 @@ func (w *stopwatch) exceeds(holds bool, now, limit time.Duration) bool {
 	return holds && now-w.since >= limit
 }
 
-// round is one call of Plan.
-type round struct {
-	survey
+// planning is one call of Plan.
+type planning struct {
+	observation
 	*Planner
 	now      time.Duration
 	load     load
@@ -96,7 +96,7 @@ type round struct {
 //
 // At most one of the commands Reconfigures, and it comes last.
 func (pl *Planner) Plan(s *State, nodes []Node, now time.Duration) []Command {
-	r := &round{survey: newSurvey(s, nodes), Planner: pl, now: now, load: s.load()}
+	r := &planning{observation: observe(s, nodes), Planner: pl, now: now, load: s.load()}
 	first := !pl.begun
 	r.remember()
 	if first && !slices.ContainsFunc(s.Names(), r.running) {
@@ -112,11 +112,11 @@ func (pl *Planner) Plan(s *State, nodes []Node, now time.Duration) []Command {
 	if len(r.commands) == 0 {
 		r.planBalance()
 	}
-	r.planSeats()
+	r.planVoters()
 	return r.commands
 }
 
-func (r *round) remember() {
+func (r *planning) remember() {
 	members := make(map[cluster.NodeID]memberMemory, len(r.Members))
 	for _, m := range r.Members {
 		memory := r.members[m.Node]
@@ -143,13 +143,13 @@ func (r *round) remember() {
 		if p.Moving() {
 			r.moves++
 		} else {
-			memory.stranded = stopwatch{}
+			memory.stuck = stopwatch{}
 		}
 	}
 }
 
 // propose adds a command for p in its current lease, and counts its effect on the load.
-func (r *round) propose(p Partition, c Command) {
+func (r *planning) propose(p Partition, c Command) {
 	c.Partition, c.Lease = p.Partition, p.Lease
 	r.commands = append(r.commands, c)
 	switch c.Kind {
@@ -165,7 +165,7 @@ func (r *round) propose(p Partition, c Command) {
 }
 
 // planStores registers new stores, and reports whether that raises the lease.
-func (r *round) planStores(p Partition) bool {
+func (r *planning) planStores(p Partition) bool {
 	var replacement Command
 	for _, record := range p.Replicas {
 		store := r.current(p, record.Node).Store
@@ -186,7 +186,7 @@ func (r *round) planStores(p Partition) bool {
 	return true
 }
 
-func (r *round) forgetDeleted(p Partition) {
+func (r *planning) forgetDeleted(p Partition) {
 	for _, retired := range p.Retired {
 		gone := cluster.GoneStore{Partition: p.Partition, Store: retired.Store}
 		if slices.Contains(r.nodes[retired.Node].Report.Gone, gone) {
@@ -195,11 +195,11 @@ func (r *round) forgetDeleted(p Partition) {
 	}
 }
 
-// planSeats keeps as many live voters as it may, one change at a time, and ends removals.
-func (r *round) planSeats() {
+// planVoters keeps as many live voters as it may, one change at a time, and ends removals.
+func (r *planning) planVoters() {
 	var spare Member
 	for _, m := range r.Members {
-		if !m.Voter && m.Standing != Removing && r.staying(m.Node) && r.nodes[m.Node].Current {
+		if !m.Voter && m.Membership != Removing && r.staying(m.Node) && r.nodes[m.Node].Current {
 			spare = m
 			break
 		}
@@ -213,7 +213,7 @@ func (r *round) planSeats() {
 	}
 	for _, m := range r.Members {
 		gone := r.members[m.Node].gone
-		emptied := m.Standing == Removing && r.held(m.Node) == 0
+		emptied := m.Membership == Removing && r.replicaCount(m.Node) == 0
 		switch {
 		case m.Voter && !r.quorumWithout(m.Node):
 			continue
@@ -231,6 +231,6 @@ func (r *round) planSeats() {
 }
 
 // deleting reports whether node may yet delete a retired copy.
-func (r *round) deleting(node cluster.NodeID) bool {
+func (r *planning) deleting(node cluster.NodeID) bool {
 	return !r.dead(node) && slices.ContainsFunc(r.Partitions, func(p Partition) bool { return p.retiring(node) })
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-// planPrimary replaces or relieves p's primary where that is needed. It reports
-// whether the primary is changing.
-func (r *round) planPrimary(p Partition) bool {
+// planPrimary replaces p's primary, or starts a hand-over, where that is needed. It
+// reports whether the primary is changing.
+func (r *planning) planPrimary(p Partition) bool {
 	report := r.current(p, p.Primary)
 	switch {
 	case r.dead(p.Primary):
@@ -30,12 +30,12 @@ func (r *round) planPrimary(p Partition) bool {
 	if r.partitions[p.Partition].troubled.exceeds(trouble != "", r.now, r.Timings.patience()) {
 		return r.replace(p, again, trouble)
 	}
-	return r.relieve(p, report)
+	return r.planHandOver(p, report)
 }
 
 // trouble says what is wrong with a live primary, if a new lease could cure it,
 // and whether naming the same node again could.
-func (r *round) trouble(p Partition, report cluster.ReplicaReport) (reason string, again bool) {
+func (r *planning) trouble(p Partition, report cluster.ReplicaReport) (reason string, again bool) {
 	switch {
 	case r.nodes[p.Primary].Unheard:
 		return "", false
@@ -55,7 +55,7 @@ func (r *round) trouble(p Partition, report cluster.ReplicaReport) (reason strin
 
 // replace names another in place of a live primary, backing off when that keeps
 // happening. With again, the same node will do if there is no other.
-func (r *round) replace(p Partition, again bool, reason string) bool {
+func (r *planning) replace(p Partition, again bool, reason string) bool {
 	memory := &r.partitions[p.Partition]
 	if r.now < memory.replacedAt+r.Timings.backoff(memory.replacements) {
 		return false
@@ -75,7 +75,7 @@ func (r *round) replace(p Partition, again bool, reason string) bool {
 	return true
 }
 
-func (r *round) name(p Partition, node cluster.NodeID, reason string) bool {
+func (r *planning) name(p Partition, node cluster.NodeID, reason string) bool {
 	if node == "" {
 		return false
 	}
@@ -86,7 +86,7 @@ func (r *round) name(p Partition, node cluster.NodeID, reason string) bool {
 
 // best returns the replica to name in place of p's primary, or none. Those that
 // lately did badly come last, so that every replica gets its turn.
-func (r *round) best(p Partition) cluster.NodeID {
+func (r *planning) best(p Partition) cluster.NodeID {
 	tried := r.partitions[p.Partition].tried
 	return r.choose(p, r.eligible, func(a, b cluster.NodeID) int {
 		return cmp.Or(
@@ -99,19 +99,19 @@ func (r *round) best(p Partition) cluster.NodeID {
 }
 
 // ready reports whether node could take over p at once.
-func (v survey) ready(p Partition, node cluster.NodeID) bool {
+func (v observation) ready(p Partition, node cluster.NodeID) bool {
 	return v.eligible(p, node) && v.caughtUp(p, node)
 }
 
 // successor returns the replica to hand p to, or none. Positions play no part:
 // the primary lets its successor catch up before it goes passive.
-func (r *round) successor(p Partition) cluster.NodeID {
+func (r *planning) successor(p Partition) cluster.NodeID {
 	return r.choose(p, r.ready, func(a, b cluster.NodeID) int {
 		return cmp.Or(falseFirst(r.full(a), r.full(b)), r.compareHosts(p, a, b))
 	})
 }
 
-func (r *round) compareHosts(p Partition, a, b cluster.NodeID) int {
+func (r *planning) compareHosts(p Partition, a, b cluster.NodeID) int {
 	return cmp.Or(
 		falseFirst(a == p.Move.From || r.leaving(a), b == p.Move.From || r.leaving(b)),
 		cmp.Compare(r.load.primaries[a], r.load.primaries[b]),
@@ -119,7 +119,7 @@ func (r *round) compareHosts(p Partition, a, b cluster.NodeID) int {
 }
 
 // choose returns the least of p's fit replicas, the primary aside.
-func (r *round) choose(p Partition, fit func(Partition, cluster.NodeID) bool, compare func(a, b cluster.NodeID) int) cluster.NodeID {
+func (r *planning) choose(p Partition, fit func(Partition, cluster.NodeID) bool, compare func(a, b cluster.NodeID) int) cluster.NodeID {
 	var chosen cluster.NodeID
 	for _, record := range p.Replicas {
 		if node := record.Node; node != p.Primary && fit(p, node) && (chosen == "" || compare(node, chosen) < 0) {
@@ -139,8 +139,8 @@ func falseFirst(a, b bool) int {
 	return 1
 }
 
-// relieve starts a hand-over from an active primary that should not stay one.
-func (r *round) relieve(p Partition, report cluster.ReplicaReport) bool {
+// planHandOver starts a hand-over from an active primary that should not stay one.
+func (r *planning) planHandOver(p Partition, report cluster.ReplicaReport) bool {
 	if report.State != cluster.PrimaryActive {
 		return false
 	}
@@ -166,7 +166,7 @@ func (r *round) relieve(p Partition, report cluster.ReplicaReport) bool {
 
 // finishHandOver always ends a hand-over with a new lease, even when it is called
 // off, because by then the primary may have gone passive.
-func (r *round) finishHandOver(p Partition, report cluster.ReplicaReport) {
+func (r *planning) finishHandOver(p Partition, report cluster.ReplicaReport) {
 	late := r.partitions[p.Partition].handingOver.exceeds(true, r.now, r.Timings.patience())
 	if report.State != cluster.PrimaryPassive && !late {
 		return
@@ -183,7 +183,7 @@ func (r *round) finishHandOver(p Partition, report cluster.ReplicaReport) {
 
 // planRecovery names the survivor with the highest position, once all of them have
 // spoken. The cut-down set has no majority that is sure to hold the longest log.
-func (r *round) planRecovery(p Partition) bool {
+func (r *planning) planRecovery(p Partition) bool {
 	if !p.Recovering {
 		return false
 	}
@@ -203,7 +203,7 @@ func (r *round) planRecovery(p Partition) bool {
 // spreadAtRestart evens out the primaries while no node is running. Nodes that
 // stop one by one hand everything to the last, and this is the one moment at which
 // that can be undone with no client noticing.
-func (r *round) spreadAtRestart() {
+func (r *planning) spreadAtRestart() {
 	fit := func(p Partition, node cluster.NodeID) bool {
 		record, _ := p.Replica(node)
 		return record.Seat == cluster.Voter && !r.dead(node) && !r.leaving(node)

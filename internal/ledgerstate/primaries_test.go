@@ -51,7 +51,7 @@ func TestDeadNodesPartitionsAreSpreadBetweenEqualLogs(t *testing.T) {
 func TestReportsOfAnEarlierRunAndOfAnUnheardNodeChangeNothing(t *testing.T) {
 	w := newWorld(t, 3, 1, 3)
 	w.says("n2", func(r *cluster.ReplicaReport) { r.Store++ })
-	nodes := w.survey()
+	nodes := w.observation()
 	nodes[0].Alive, nodes[0].Unheard = false, true
 	nodes[1].Run++
 	for range 20 {
@@ -123,7 +123,7 @@ func TestRecoveryWaitsForEverySurvivorAndNamesTheLongestLog(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, Losses{Gone: names("n2", "n3", "n5"), AtRisk: []cluster.PartitionID{0}}, losses)
 	require.Equal(t, names("n1"), w.Voters())
-	require.GreaterOrEqual(t, w.first().Lease, before+leap)
+	require.GreaterOrEqual(t, w.first().Lease, before+recoveryGap)
 
 	w.must(Command{Kind: Start, Node: "n1", Run: 2, Starts: 1})
 	require.Empty(t, w.run(time.Minute))

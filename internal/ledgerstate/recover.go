@@ -7,9 +7,9 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-// leap is more leases, Raft IDs or thousands of revisions than a copy of the
-// ledger can have missed.
-const leap = 1 << 20
+// recoveryGap is more leases or Raft IDs than a copy of the ledger can have missed. For
+// revisions it is multiplied by 1024.
+const recoveryGap = 1 << 20
 
 // Losses says what a recovery gives up.
 type Losses struct {
@@ -23,7 +23,7 @@ type Losses struct {
 // Recover turns node's copy of the ledger, however old, into one that node alone
 // votes in, and leaves each partition with its replicas on the survivors.
 //
-// Leases, Raft IDs and revisions leap past any that this copy may have missed, and
+// Leases, Raft IDs and revisions are raised past any that this copy may have missed, and
 // to at least floor. With the time of day as floor, a later recovery overrules an
 // earlier one that it never heard of.
 func (s *State) Recover(node cluster.NodeID, survivors []cluster.NodeID, floor uint64) (Losses, error) {
@@ -36,9 +36,9 @@ func (s *State) Recover(node cluster.NodeID, survivors []cluster.NodeID, floor u
 	gone := func(n cluster.NodeID) bool { return !slices.Contains(survivors, n) }
 	losses := Losses{Gone: slices.DeleteFunc(s.Names(), func(n cluster.NodeID) bool { return !gone(n) })}
 
-	own := max(s.NextRaftID+leap, RaftID(floor))
+	own := max(s.NextRaftID+recoveryGap, RaftID(floor))
 	s.NextRaftID, s.Rebalancing = own+1, false
-	s.Catalog.revision = max(s.Catalog.revision+leap<<10, Revision(floor<<10))
+	s.Catalog.revision = max(s.Catalog.revision+recoveryGap<<10, Revision(floor<<10))
 	for _, old := range s.Members {
 		m := Member{Node: old.Node, Address: old.Address, FirstRaftID: old.FirstRaftID}
 		switch {
@@ -53,7 +53,7 @@ func (s *State) Recover(node cluster.NodeID, survivors []cluster.NodeID, floor u
 	}
 	s.editPartitions(func(p *Partition) {
 		kept := Partition{Recovering: true}
-		kept.Partition, kept.Lease = p.Partition, max(p.Lease+leap, cluster.LeaseID(floor))
+		kept.Partition, kept.Lease = p.Partition, max(p.Lease+recoveryGap, cluster.LeaseID(floor))
 		kept.Retired = slices.DeleteFunc(p.Retired, func(r cluster.Retired) bool { return gone(r.Node) })
 		for _, r := range p.Replicas {
 			if !gone(r.Node) {

@@ -4,8 +4,8 @@
 // Nothing here does I/O, reads a clock, starts a goroutine or depends on map
 // order, so the same code runs under Raft and in the simulator:
 //
-//	state, _ := ledger.Found(founding)
-//	state.Apply(ledger.Command{Kind: ledger.Start, Node: node, Run: run, Starts: 1})
+//	state, _ := ledgerstate.Found(founding)
+//	state.Apply(ledgerstate.Command{Kind: ledgerstate.Start, Node: node, Run: run, Starts: 1})
 //	for _, command := range planner.Plan(state, nodes, now) { // on the leader
 //		state.Apply(command) // on every node, once committed
 //	}
@@ -33,20 +33,20 @@ const (
 	MaxCatalogBytes = 64 << 20
 )
 
-// RaftID names one life of a member's ledger folder in consensus. It is never
-// reused, so a folder that has forgotten its votes cannot vote again.
+// RaftID identifies a member's ledger folder to Raft. It is never reused, so a folder
+// that has forgotten its votes cannot vote again.
 type RaftID uint64
 
 // Incarnation is the random identity that a ledger folder takes when it is made.
 type Incarnation uint64
 
-// Standing says whether a member is on its way out.
-type Standing uint8
+// Membership says whether a member is staying, draining or being removed.
+type Membership uint8
 
-// The standings.
+// The kinds of membership.
 const (
 	// Serving members hold replicas.
-	Serving Standing = iota
+	Serving Membership = iota
 	// Draining members give up their replicas and take no more.
 	Draining
 	// Removing members drain and then leave the cluster.
@@ -57,8 +57,8 @@ const (
 type Member struct {
 	Node cluster.NodeID
 	// Address is opaque to the ledger.
-	Address  string
-	Standing Standing
+	Address    string
+	Membership Membership
 
 	// Incarnation and RaftID are zero until the node has joined.
 	Incarnation Incarnation
@@ -67,8 +67,8 @@ type Member struct {
 	// lower one belonged to an earlier member of the same name.
 	FirstRaftID RaftID
 	Voter       bool
-	// Survivor is set from a recovery until the node rejoins. Its ledger is out of
-	// date through no fault of its disk, so its replicas keep their standing.
+	// Survivor is set from a recovery until the node rejoins. Its ledger is out of date
+	// through no fault of its disk, so its replicas still count as intact.
 	Survivor bool
 
 	// Run is the latest to have started, and Starts its number in this incarnation.
@@ -213,10 +213,10 @@ func (s *State) Voters() []cluster.NodeID {
 	return s.names(func(m Member) bool { return m.Voter })
 }
 
-// Seated reports whether node has its vote, or is not meant to have one.
-func (s *State) Seated(node cluster.NodeID) bool {
+// VoteSettled reports whether node has its vote, or is not meant to have one.
+func (s *State) VoteSettled(node cluster.NodeID) bool {
 	m, _ := s.Member(node)
-	return m.RaftID != 0 && (m.Voter || m.Standing == Removing || len(s.Voters()) >= MaxVoters)
+	return m.RaftID != 0 && (m.Voter || m.Membership == Removing || len(s.Voters()) >= MaxVoters)
 }
 
 // Assignments returns what the ledger says about each partition.
@@ -228,8 +228,8 @@ func (s *State) Assignments() []cluster.Assignment {
 	return assignments
 }
 
-// held counts the partitions in which node has a replica.
-func (s *State) held(node cluster.NodeID) int {
+// replicaCount counts the partitions in which node has a replica.
+func (s *State) replicaCount(node cluster.NodeID) int {
 	count := 0
 	for _, p := range s.Partitions {
 		if p.holds(node) {
@@ -251,7 +251,7 @@ func (s *State) names(keep func(Member) bool) []cluster.NodeID {
 
 // hosts returns the members that may be given replicas.
 func (s *State) hosts() []cluster.NodeID {
-	return s.names(func(m Member) bool { return m.Standing == Serving && m.RaftID != 0 })
+	return s.names(func(m Member) bool { return m.Membership == Serving && m.RaftID != 0 })
 }
 
 func (s *State) findMember(node cluster.NodeID) (int, bool) {

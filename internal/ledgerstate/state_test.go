@@ -107,7 +107,7 @@ func TestRandomCommandsKeepEveryInvariantAndPlacementThenComesToRest(t *testing.
 		w.run(3 * steady)
 		require.Empty(t, w.run(steady), "seed %d", seed)
 		require.False(t, slices.ContainsFunc(w.Partitions, Partition.Moving), "seed %d", seed)
-		require.False(t, slices.ContainsFunc(w.Members, func(m Member) bool { return m.Standing == Removing }), "seed %d", seed)
+		require.False(t, slices.ContainsFunc(w.Members, func(m Member) bool { return m.Membership == Removing }), "seed %d", seed)
 	}
 	require.Len(t, applied, int(DeleteQueue), "every kind has been tried")
 }
@@ -115,14 +115,14 @@ func TestRandomCommandsKeepEveryInvariantAndPlacementThenComesToRest(t *testing.
 func TestCatalogAgreesWithAMapAcrossPages(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	s, model := newWorld(t, 1, 3, 1).State, map[string]Queue{}
-	for round := range 40 {
+	for planning := range 40 {
 		since, old := s.Catalog, maps.Clone(model)
 		for range random.IntN(150) {
 			name := fmt.Sprintf("q%03d", random.IntN(5*pageSize))
 			q, exists := model[name]
-			q.Name, q.Settings = name, []byte{byte(round)}
+			q.Name, q.Settings = name, []byte{byte(planning)}
 			switch {
-			case !exists && round >= 20:
+			case !exists && planning >= 20:
 				require.ErrorIs(t, s.Apply(Command{Kind: UpdateQueue, Queue: q}), ErrNotFound)
 			case !exists:
 				require.NoError(t, s.Apply(Command{Kind: CreateQueue, Queue: q}))

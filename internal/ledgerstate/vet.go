@@ -15,7 +15,7 @@ func Vet(s *State, nodes []Node, c Command) error {
 	if err := after.Apply(c); err != nil {
 		return err
 	}
-	v := newSurvey(s, nodes)
+	v := observe(s, nodes)
 	switch c.Kind {
 	case DrainMember, RemoveMember:
 		return v.vetDeparture(c)
@@ -34,7 +34,7 @@ func Vet(s *State, nodes []Node, c Command) error {
 	return nil
 }
 
-func (v survey) vetDeparture(c Command) error {
+func (v observation) vetDeparture(c Command) error {
 	if m, _ := v.Member(c.Node); c.Kind == RemoveMember && m.Voter && !v.quorumWithout(c.Node) {
 		return refuse("without %s the ledger would have no majority: %s", c.Node, v.absent(v.Voters(), v.staying))
 	}
@@ -57,14 +57,14 @@ func (v survey) vetDeparture(c Command) error {
 	return nil
 }
 
-func (v survey) vetMove(p Partition, move Move) error {
+func (v observation) vetMove(p Partition, move Move) error {
 	if move.To != "" && !v.canHost(p, move.To) {
 		return refuse("%s cannot take a replica now: it is down, stopping or full", move.To)
 	}
 	return v.vetMajority(p, move)
 }
 
-func (v survey) vetMajority(p Partition, move Move) error {
+func (v observation) vetMajority(p Partition, move Move) error {
 	if v.survives(p, move) {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (v survey) vetMajority(p Partition, move Move) error {
 }
 
 // absent says what is wrong with each of nodes that is not present.
-func (v survey) absent(nodes []cluster.NodeID, present func(cluster.NodeID) bool) string {
+func (v observation) absent(nodes []cluster.NodeID, present func(cluster.NodeID) bool) string {
 	var reasons []string
 	for _, node := range nodes {
 		switch {

@@ -19,7 +19,7 @@ type Status struct {
 	LevelHeldBy []string `json:"level_held_by,omitempty"`
 }
 
-// NodeStatus is the latest word on one member.
+// NodeStatus is the latest that is known of one member.
 type NodeStatus struct {
 	Name      string `json:"name"`
 	Alive     bool   `json:"alive"`
@@ -37,7 +37,7 @@ type NodeStatus struct {
 	HoldsLevel bool `json:"holds_level,omitempty"`
 }
 
-// PartitionStatus is the latest word on one partition.
+// PartitionStatus is the latest that is known of one partition.
 type PartitionStatus struct {
 	ID      uint32 `json:"id"`
 	Primary string `json:"primary"`
@@ -50,7 +50,7 @@ type PartitionStatus struct {
 	Move      *MoveStatus `json:"move,omitempty"`
 }
 
-// ReplicaStatus is the latest word on one copy of a partition.
+// ReplicaStatus is the latest that is known of one copy of a partition.
 type ReplicaStatus struct {
 	Node  string `json:"node"`
 	State string `json:"state"`

@@ -1,6 +1,6 @@
-// Package metrics shows a node to Prometheus. Only latencies and transitions are
-// counted here. The rest is read from the node's parts at each scrape, so the
-// path of a put pays nothing for it.
+// Package metrics shows a node to Prometheus. Only latencies and transitions are counted
+// here. The rest is read from the node's parts at each scrape, so it costs a put
+// nothing.
 package metrics
 
 import (

@@ -28,7 +28,7 @@ type Identity struct {
 	Incarnation   uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Cluster       uint64                 `protobuf:"fixed64,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	RaftId        uint64                 `protobuf:"varint,4,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
-	Veteran       bool                   `protobuf:"varint,5,opt,name=veteran,proto3" json:"veteran,omitempty"`
+	Rejoining     bool                   `protobuf:"varint,5,opt,name=rejoining,proto3" json:"rejoining,omitempty"`
 	Rewound       bool                   `protobuf:"varint,6,opt,name=rewound,proto3" json:"rewound,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -92,9 +92,9 @@ func (x *Identity) GetRaftId() uint64 {
 	return 0
 }
 
-func (x *Identity) GetVeteran() bool {
+func (x *Identity) GetRejoining() bool {
 	if x != nil {
-		return x.Veteran
+		return x.Rejoining
 	}
 	return false
 }
@@ -304,7 +304,8 @@ func (x *Entry) GetData() []byte {
 	return nil
 }
 
-// Greeting is how nodes find out what they are to each other.
+// Greeting tells a node whether the sender is in a cluster, and what that cluster has on
+// record for it.
 type Greeting struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -314,20 +315,20 @@ type Greeting struct {
 	// Question asks for a greeting in return.
 	Question    bool   `protobuf:"varint,4,opt,name=question,proto3" json:"question,omitempty"`
 	Incarnation uint64 `protobuf:"fixed64,5,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// Zero until the sender has a seat in a cluster.
+	// Zero until the sender has joined a cluster.
 	Cluster uint64 `protobuf:"fixed64,6,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// The highest feature level that the sender understands. The first release sends none.
 	NewestLevel uint32 `protobuf:"varint,14,opt,name=newest_level,json=newestLevel,proto3" json:"newest_level,omitempty"`
 	// The sender keeps the feature level from rising.
 	HoldsLevel bool `protobuf:"varint,15,opt,name=holds_level,json=holdsLevel,proto3" json:"holds_level,omitempty"`
-	// The rest of this group is set only by a sender with no seat.
+	// The rest of this group is set only by a sender that has not joined.
 	Blank   bool     `protobuf:"varint,7,opt,name=blank,proto3" json:"blank,omitempty"`
 	Rewound bool     `protobuf:"varint,8,opt,name=rewound,proto3" json:"rewound,omitempty"`
 	Members []string `protobuf:"bytes,9,rep,name=members,proto3" json:"members,omitempty"`
 	// Replaces asks for a new Raft ID in place of this one.
 	Replaces      *uint64 `protobuf:"varint,10,opt,name=replaces,proto3,oneof" json:"replaces,omitempty"`
 	WantsSnapshot bool    `protobuf:"varint,11,opt,name=wants_snapshot,json=wantsSnapshot,proto3" json:"wants_snapshot,omitempty"`
-	// The rest is set only by a sender with a seat.
+	// The rest is set only by a sender that has joined.
 	Record *Record `protobuf:"bytes,12,opt,name=record,proto3" json:"record,omitempty"`
 	// Why the receiver cannot join now, if it cannot. It completes "the sender is ...".
 	Trouble string `protobuf:"bytes,13,opt,name=trouble,proto3" json:"trouble,omitempty"`
@@ -579,10 +580,10 @@ type Envelope struct {
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// How far the sender's mark has come, and the furthest that the sender has
 	// known the receiver's to be, in up to two of its runs.
-	Sender   *Sighting   `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
-	Receiver []*Sighting `protobuf:"bytes,3,rep,name=receiver,proto3" json:"receiver,omitempty"`
-	Raft     []byte      `protobuf:"bytes,4,opt,name=raft,proto3" json:"raft,omitempty"`
-	Welcome  *Snapshot   `protobuf:"bytes,5,opt,name=welcome,proto3" json:"welcome,omitempty"`
+	Sender   *RunSerial   `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
+	Receiver []*RunSerial `protobuf:"bytes,3,rep,name=receiver,proto3" json:"receiver,omitempty"`
+	Raft     []byte       `protobuf:"bytes,4,opt,name=raft,proto3" json:"raft,omitempty"`
+	Welcome  *Snapshot    `protobuf:"bytes,5,opt,name=welcome,proto3" json:"welcome,omitempty"`
 	// With a pre-vote or its answer: the last entry that the sender has applied.
 	AppliedIndex  uint64 `protobuf:"varint,6,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	AppliedTerm   uint64 `protobuf:"varint,7,opt,name=applied_term,json=appliedTerm,proto3" json:"applied_term,omitempty"`
@@ -627,14 +628,14 @@ func (x *Envelope) GetVersion() uint32 {
 	return 0
 }
 
-func (x *Envelope) GetSender() *Sighting {
+func (x *Envelope) GetSender() *RunSerial {
 	if x != nil {
 		return x.Sender
 	}
 	return nil
 }
 
-func (x *Envelope) GetReceiver() []*Sighting {
+func (x *Envelope) GetReceiver() []*RunSerial {
 	if x != nil {
 		return x.Receiver
 	}
@@ -669,7 +670,7 @@ func (x *Envelope) GetAppliedTerm() uint64 {
 	return 0
 }
 
-type Sighting struct {
+type RunSerial struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Run           uint64                 `protobuf:"fixed64,1,opt,name=run,proto3" json:"run,omitempty"`
 	Serial        uint64                 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"`
@@ -677,20 +678,20 @@ type Sighting struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Sighting) Reset() {
-	*x = Sighting{}
+func (x *RunSerial) Reset() {
+	*x = RunSerial{}
 	mi := &file_holdfast_csl_internal_cslpb_csl_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Sighting) String() string {
+func (x *RunSerial) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Sighting) ProtoMessage() {}
+func (*RunSerial) ProtoMessage() {}
 
-func (x *Sighting) ProtoReflect() protoreflect.Message {
+func (x *RunSerial) ProtoReflect() protoreflect.Message {
 	mi := &file_holdfast_csl_internal_cslpb_csl_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -702,19 +703,19 @@ func (x *Sighting) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Sighting.ProtoReflect.Descriptor instead.
-func (*Sighting) Descriptor() ([]byte, []int) {
+// Deprecated: Use RunSerial.ProtoReflect.Descriptor instead.
+func (*RunSerial) Descriptor() ([]byte, []int) {
 	return file_holdfast_csl_internal_cslpb_csl_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Sighting) GetRun() uint64 {
+func (x *RunSerial) GetRun() uint64 {
 	if x != nil {
 		return x.Run
 	}
 	return 0
 }
 
-func (x *Sighting) GetSerial() uint64 {
+func (x *RunSerial) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
 	}
@@ -725,13 +726,13 @@ var File_holdfast_csl_internal_cslpb_csl_proto protoreflect.FileDescriptor
 
 const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	"\n" +
-	"%holdfast/csl/internal/cslpb/csl.proto\x12\fholdfast.csl\"\xa7\x01\n" +
+	"%holdfast/csl/internal/cslpb/csl.proto\x12\fholdfast.csl\"\xab\x01\n" +
 	"\bIdentity\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\x06R\acluster\x12\x17\n" +
-	"\araft_id\x18\x04 \x01(\x04R\x06raftId\x12\x18\n" +
-	"\aveteran\x18\x05 \x01(\bR\aveteran\x12\x18\n" +
+	"\araft_id\x18\x04 \x01(\x04R\x06raftId\x12\x1c\n" +
+	"\trejoining\x18\x05 \x01(\bR\trejoining\x12\x18\n" +
 	"\arewound\x18\x06 \x01(\bR\arewound\"J\n" +
 	"\bSnapshot\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
@@ -776,16 +777,16 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	"\rfirst_raft_id\x18\x04 \x01(\x04R\vfirstRaftId\x12 \n" +
 	"\vincarnation\x18\x05 \x01(\x06R\vincarnation\x12\x18\n" +
 	"\astarted\x18\x06 \x01(\bR\astarted\x12\x14\n" +
-	"\x05taken\x18\a \x01(\bR\x05taken\"\x96\x02\n" +
+	"\x05taken\x18\a \x01(\bR\x05taken\"\x98\x02\n" +
 	"\bEnvelope\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\rR\aversion\x12.\n" +
-	"\x06sender\x18\x02 \x01(\v2\x16.holdfast.csl.SightingR\x06sender\x122\n" +
-	"\breceiver\x18\x03 \x03(\v2\x16.holdfast.csl.SightingR\breceiver\x12\x12\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12/\n" +
+	"\x06sender\x18\x02 \x01(\v2\x17.holdfast.csl.RunSerialR\x06sender\x123\n" +
+	"\breceiver\x18\x03 \x03(\v2\x17.holdfast.csl.RunSerialR\breceiver\x12\x12\n" +
 	"\x04raft\x18\x04 \x01(\fR\x04raft\x120\n" +
 	"\awelcome\x18\x05 \x01(\v2\x16.holdfast.csl.SnapshotR\awelcome\x12#\n" +
 	"\rapplied_index\x18\x06 \x01(\x04R\fappliedIndex\x12!\n" +
-	"\fapplied_term\x18\a \x01(\x04R\vappliedTerm\"4\n" +
-	"\bSighting\x12\x10\n" +
+	"\fapplied_term\x18\a \x01(\x04R\vappliedTerm\"5\n" +
+	"\tRunSerial\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serialB6Z4github.com/holdfast/holdfast/csl/internal/cslpbb\x06proto3"
 
@@ -803,20 +804,20 @@ func file_holdfast_csl_internal_cslpb_csl_proto_rawDescGZIP() []byte {
 
 var file_holdfast_csl_internal_cslpb_csl_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_holdfast_csl_internal_cslpb_csl_proto_goTypes = []any{
-	(*Identity)(nil), // 0: holdfast.csl.Identity
-	(*Snapshot)(nil), // 1: holdfast.csl.Snapshot
-	(*Save)(nil),     // 2: holdfast.csl.Save
-	(*Entry)(nil),    // 3: holdfast.csl.Entry
-	(*Greeting)(nil), // 4: holdfast.csl.Greeting
-	(*Record)(nil),   // 5: holdfast.csl.Record
-	(*Envelope)(nil), // 6: holdfast.csl.Envelope
-	(*Sighting)(nil), // 7: holdfast.csl.Sighting
+	(*Identity)(nil),  // 0: holdfast.csl.Identity
+	(*Snapshot)(nil),  // 1: holdfast.csl.Snapshot
+	(*Save)(nil),      // 2: holdfast.csl.Save
+	(*Entry)(nil),     // 3: holdfast.csl.Entry
+	(*Greeting)(nil),  // 4: holdfast.csl.Greeting
+	(*Record)(nil),    // 5: holdfast.csl.Record
+	(*Envelope)(nil),  // 6: holdfast.csl.Envelope
+	(*RunSerial)(nil), // 7: holdfast.csl.RunSerial
 }
 var file_holdfast_csl_internal_cslpb_csl_proto_depIdxs = []int32{
 	3, // 0: holdfast.csl.Save.entries:type_name -> holdfast.csl.Entry
 	5, // 1: holdfast.csl.Greeting.record:type_name -> holdfast.csl.Record
-	7, // 2: holdfast.csl.Envelope.sender:type_name -> holdfast.csl.Sighting
-	7, // 3: holdfast.csl.Envelope.receiver:type_name -> holdfast.csl.Sighting
+	7, // 2: holdfast.csl.Envelope.sender:type_name -> holdfast.csl.RunSerial
+	7, // 3: holdfast.csl.Envelope.receiver:type_name -> holdfast.csl.RunSerial
 	1, // 4: holdfast.csl.Envelope.welcome:type_name -> holdfast.csl.Snapshot
 	5, // [5:5] is the sub-list for method output_type
 	5, // [5:5] is the sub-list for method input_type

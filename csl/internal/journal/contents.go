@@ -13,25 +13,25 @@ import (
 type Identity struct {
 	Node        cluster.NodeID
 	Incarnation ledgerstate.Incarnation
-	// Cluster and RaftID are zero until the node has a seat in a cluster.
+	// Cluster and RaftID are zero until the node has joined a cluster.
 	Cluster cluster.ID
 	RaftID  ledgerstate.RaftID
-	// Veteran is set when this journal replaces another. Such a node never helps
+	// Rejoining is set when this journal replaces another. Such a node never helps
 	// to found a cluster.
-	Veteran bool
+	Rejoining bool
 	// Rewound is set when the journal that it replaces had gone back in time.
 	Rewound bool
 }
 
-// Snapshot is the ledger's encoded state after one entry. It is zero until the
-// node has a seat.
+// Snapshot is the ledger's encoded state after one entry. It is zero until the node has
+// joined a cluster.
 type Snapshot struct {
 	Index, Term uint64
 	State       []byte
 }
 
-// Promise is what Raft calls its hard state.
-type Promise struct {
+// HardState is Raft's term, vote and commit index.
+type HardState struct {
 	Term, Vote, Commit uint64
 }
 
@@ -39,10 +39,10 @@ type Promise struct {
 type Contents struct {
 	// Level is the files' version: the feature level that a build must understand to
 	// open them. Writing never lowers it, so zero keeps the one that the folder has.
-	Level    cluster.Level
-	Identity Identity
-	Snapshot Snapshot
-	Promise  Promise
+	Level     cluster.Level
+	Identity  Identity
+	Snapshot  Snapshot
+	HardState HardState
 	// Entries follow the snapshot without a gap.
 	Entries []*raftpb.Entry
 }
@@ -50,19 +50,19 @@ type Contents struct {
 func (id Identity) record() *cslpb.Identity {
 	return &cslpb.Identity{
 		Node: string(id.Node), Incarnation: uint64(id.Incarnation), Cluster: uint64(id.Cluster),
-		RaftId: uint64(id.RaftID), Veteran: id.Veteran, Rewound: id.Rewound,
+		RaftId: uint64(id.RaftID), Rejoining: id.Rejoining, Rewound: id.Rewound,
 	}
 }
 
 func identityOf(r *cslpb.Identity) Identity {
 	return Identity{
 		Node: cluster.NodeID(r.Node), Incarnation: ledgerstate.Incarnation(r.Incarnation), Cluster: cluster.ID(r.Cluster),
-		RaftID: ledgerstate.RaftID(r.RaftId), Veteran: r.Veteran, Rewound: r.Rewound,
+		RaftID: ledgerstate.RaftID(r.RaftId), Rejoining: r.Rejoining, Rewound: r.Rewound,
 	}
 }
 
-func saveRecord(promise Promise, entries []*raftpb.Entry) *cslpb.Save {
-	save := &cslpb.Save{Term: promise.Term, Vote: promise.Vote, Commit: promise.Commit}
+func saveRecord(hardState HardState, entries []*raftpb.Entry) *cslpb.Save {
+	save := &cslpb.Save{Term: hardState.Term, Vote: hardState.Vote, Commit: hardState.Commit}
 	for i, e := range entries {
 		if i == 0 {
 			save.FirstIndex = e.GetIndex()
@@ -81,11 +81,11 @@ func (c *Contents) replay(save *cslpb.Save) bool {
 	if len(save.Entries) == 0 {
 		first = last + 1
 	}
-	committed := max(c.Snapshot.Index, c.Promise.Commit)
+	committed := max(c.Snapshot.Index, c.HardState.Commit)
 	if first <= committed || first > last+1 || save.Commit < committed || save.Commit >= first+uint64(len(save.Entries)) {
 		return false
 	}
-	c.Promise = Promise{Term: save.Term, Vote: save.Vote, Commit: save.Commit}
+	c.HardState = HardState{Term: save.Term, Vote: save.Vote, Commit: save.Commit}
 	c.Entries = c.Entries[:first-c.Snapshot.Index-1]
 	for i, e := range save.Entries {
 		kind := raftpb.EntryNormal
@@ -105,7 +105,7 @@ func (c Contents) encode() ([]byte, end, error) {
 		log, err = e.appendRecord(log, &cslpb.Snapshot{Index: c.Snapshot.Index, Term: c.Snapshot.Term, State: c.Snapshot.State})
 	}
 	if err == nil {
-		log, err = e.appendRecord(log, saveRecord(c.Promise, c.Entries))
+		log, err = e.appendRecord(log, saveRecord(c.HardState, c.Entries))
 	}
 	return log, e, err
 }

@@ -21,7 +21,7 @@ const (
 
 func written(t testing.TB) (r *rig, log, mark []byte) {
 	r = newRig(t, vfs.NewMem(1))
-	youth(r)
+	earlyLife(r)
 	require.NoError(t, r.err)
 	log, err := vfs.ReadFile(r.mem, logPath, maxLog)
 	require.NoError(t, err)
@@ -115,7 +115,7 @@ func readsSoundly(t *testing.T, log, mark []byte) {
 		require.NotEmpty(t, found.Damage)
 		return
 	}
-	require.LessOrEqual(t, found.Promise.Commit-found.Snapshot.Index, uint64(len(found.Entries)))
+	require.LessOrEqual(t, found.HardState.Commit-found.Snapshot.Index, uint64(len(found.Entries)))
 	j, err := found.Open(r.mem)
 	require.NoError(t, err)
 	require.NoError(t, j.Close())

@@ -26,8 +26,7 @@ const (
 // keepAside bounds the journals that Prune leaves.
 const keepAside = 3
 
-// Folder is a node's folder, seen as the home of its journal and of those that
-// it has set aside.
+// Folder is a node's folder, which holds its journal and those that it has set aside.
 type Folder struct {
 	Disk vfs.FS
 	Dir  string

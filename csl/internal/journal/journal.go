@@ -26,8 +26,8 @@ type Journal struct {
 	opened uint64
 }
 
-// Open opens the journal that was read, which must not be Lost. What was read may
-// have come from the cache alone, so whatever is in doubt is written again.
+// Open opens the journal that was read, which must not be Lost. What was read may have
+// come from the cache alone, so whatever may not be on the disk is written again.
 func (r *Reading) Open(disk vfs.FS) (*Journal, error) {
 	if r.Lost {
 		return nil, fmt.Errorf("the ledger is damaged: %s", r.Damage[0])
@@ -61,7 +61,7 @@ func (j *Journal) resume(r *Reading) (err error) {
 		}
 	}
 	j.mark.level, j.mark.end = r.Level, r.good
-	return j.settle()
+	return j.finishGeneration()
 }
 
 // create makes a journal in dir, which must be an empty folder.
@@ -95,11 +95,11 @@ func (j *Journal) Opened() uint64 { return j.opened }
 // Overgrown reports whether the log has outgrown its snapshot by more than slack bytes.
 func (j *Journal) Overgrown(slack int64) bool { return j.mark.length > 2*j.base+slack }
 
-// Save records the promise and the entries, which replace any at or after the
-// index of the first.
-func (j *Journal) Save(promise Promise, entries []*raftpb.Entry) error {
+// Save records the hard state and the entries, which replace any at or after the index
+// of the first.
+func (j *Journal) Save(hardState HardState, entries []*raftpb.Entry) error {
 	offset := j.mark.length
-	record, err := j.mark.appendRecord(nil, saveRecord(promise, entries))
+	record, err := j.mark.appendRecord(nil, saveRecord(hardState, entries))
 	if err != nil {
 		return err
 	}
@@ -133,11 +133,11 @@ func (j *Journal) Rewrite(contents Contents) error {
 	if err := j.disk.SyncDir(j.dir); err != nil {
 		return err
 	}
-	return j.settle()
+	return j.finishGeneration()
 }
 
-// settle writes both slots, so that neither names another log, and deletes the others.
-func (j *Journal) settle() error {
+// finishGeneration writes both slots, so that neither names another log, and deletes the others.
+func (j *Journal) finishGeneration() error {
 	for range 2 {
 		if err := j.writeMark(); err != nil {
 			return err

@@ -55,7 +55,7 @@ func (r *rig) fork(seed uint64) *rig {
 }
 
 func describe(c Contents) string {
-	text := fmt.Sprintf("%+v %+v snapshot %d/%d %x", c.Identity, c.Promise, c.Snapshot.Term, c.Snapshot.Index, c.Snapshot.State)
+	text := fmt.Sprintf("%+v %+v snapshot %d/%d %x", c.Identity, c.HardState, c.Snapshot.Term, c.Snapshot.Index, c.Snapshot.State)
 	for _, e := range c.Entries {
 		text += fmt.Sprintf("\n%d/%d %v %x", e.GetTerm(), e.GetIndex(), e.GetType(), e.GetData())
 	}
@@ -99,20 +99,20 @@ func (r *rig) rewrite(contents Contents) {
 }
 
 // save writes entries of the given sizes from index first on.
-func (r *rig) save(promise Promise, first uint64, sizes ...int) {
+func (r *rig) save(hardState HardState, first uint64, sizes ...int) {
 	if r.err != nil {
 		return
 	}
 	var entries []*raftpb.Entry
 	for i, size := range sizes {
 		entries = append(entries, &raftpb.Entry{
-			Index: new(first + uint64(i)), Term: new(promise.Term), Type: raftpb.EntryType(size % 2).Enum(),
-			Data: bytes.Repeat([]byte{byte(promise.Term)}, size),
+			Index: new(first + uint64(i)), Term: new(hardState.Term), Type: raftpb.EntryType(size % 2).Enum(),
+			Data: bytes.Repeat([]byte{byte(hardState.Term)}, size),
 		})
 	}
 	next := r.contents
-	next.Promise, next.Entries = promise, slices.Concat(next.Entries[:first-next.Snapshot.Index-1], entries)
-	r.change(next, func() error { return r.journal.Save(promise, entries) })
+	next.HardState, next.Entries = hardState, slices.Concat(next.Entries[:first-next.Snapshot.Index-1], entries)
+	r.change(next, func() error { return r.journal.Save(hardState, entries) })
 }
 
 func (r *rig) read() (*Reading, error) {
@@ -166,9 +166,9 @@ func (r *rig) goesOn() {
 	if r.journal == nil {
 		r.replace(Identity{Node: "n1"})
 	}
-	promise := r.contents.Promise
-	promise.Term++
-	r.save(promise, r.contents.Snapshot.Index+uint64(len(r.contents.Entries))+1, 10)
+	hardState := r.contents.HardState
+	hardState.Term++
+	r.save(hardState, r.contents.Snapshot.Index+uint64(len(r.contents.Entries))+1, 10)
 	require.NoError(r.t, r.err)
 	names, err := r.mem.List(nodeDir + "/ledger")
 	require.NoError(r.t, err)
@@ -185,32 +185,32 @@ func snapshotAt(index, term uint64, size int) Snapshot {
 	return Snapshot{Index: index, Term: term, State: bytes.Repeat([]byte{byte(index)}, size)}
 }
 
-// youth takes a journal as far as a seat and a few entries.
-func youth(r *rig) {
+// earlyLife takes a journal as far as its first snapshot and a few entries.
+func earlyLife(r *rig) {
 	r.replace(Identity{Node: "n1", Incarnation: 1})
-	seated := Identity{Node: "n1", Incarnation: 1, Cluster: 7, RaftID: 1}
-	r.rewrite(Contents{Identity: seated, Snapshot: snapshotAt(1, 1, 100), Promise: Promise{Term: 1, Commit: 1}})
-	r.save(Promise{Term: 2, Vote: 3, Commit: 1}, 2)
-	r.save(Promise{Term: 2, Vote: 3, Commit: 1}, 2, 0, 41, 20)
-	r.save(Promise{Term: 3, Commit: 2}, 4, 20)
+	joined := Identity{Node: "n1", Incarnation: 1, Cluster: 7, RaftID: 1}
+	r.rewrite(Contents{Identity: joined, Snapshot: snapshotAt(1, 1, 100), HardState: HardState{Term: 1, Commit: 1}})
+	r.save(HardState{Term: 2, Vote: 3, Commit: 1}, 2)
+	r.save(HardState{Term: 2, Vote: 3, Commit: 1}, 2, 0, 41, 20)
+	r.save(HardState{Term: 3, Commit: 2}, 4, 20)
 }
 
 // life is everything that can happen to a journal, from its making on.
 func life(r *rig) {
-	youth(r)
-	r.save(Promise{Term: 3, Commit: 4}, 5, 1500, 700)
+	earlyLife(r)
+	r.save(HardState{Term: 3, Commit: 4}, 5, 1500, 700)
 	r.open()
-	r.save(Promise{Term: 4, Vote: 1, Commit: 4}, 5, 1500)
-	r.save(Promise{Term: 4, Vote: 1, Commit: 5}, 6, 30, 600)
+	r.save(HardState{Term: 4, Vote: 1, Commit: 4}, 5, 1500)
+	r.save(HardState{Term: 4, Vote: 1, Commit: 5}, 6, 30, 600)
 	if r.err == nil {
 		compacted := r.contents
 		compacted.Snapshot, compacted.Entries = snapshotAt(5, 4, 2000), compacted.Entries[4:]
 		r.rewrite(compacted)
 	}
-	r.save(Promise{Term: 4, Vote: 1, Commit: 7}, 8)
-	r.rewrite(Contents{Identity: r.contents.Identity, Snapshot: snapshotAt(40, 6, 900), Promise: Promise{Term: 6, Commit: 40}})
-	r.save(Promise{Term: 6, Commit: 40}, 41, 513)
-	r.replace(Identity{Node: "n1", Incarnation: 2, Veteran: true, Rewound: true})
+	r.save(HardState{Term: 4, Vote: 1, Commit: 7}, 8)
+	r.rewrite(Contents{Identity: r.contents.Identity, Snapshot: snapshotAt(40, 6, 900), HardState: HardState{Term: 6, Commit: 40}})
+	r.save(HardState{Term: 6, Commit: 40}, 41, 513)
+	r.replace(Identity{Node: "n1", Incarnation: 2, Rejoining: true, Rewound: true})
 	r.close()
 }
 

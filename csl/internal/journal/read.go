@@ -69,7 +69,7 @@ func Read(disk vfs.FS, dir string) (*Reading, error) {
 	}
 	if r.slots == 0 || !slices.Contains(names, logName(generation)) {
 		if r.slots > 0 {
-			r.lose(filepath.Join(dir, logName(generation)), 0, "the log is missing")
+			r.markLost(filepath.Join(dir, logName(generation)), 0, "the log is missing")
 		}
 		// Whatever log there is may still serve a recovery.
 		generation = newestGeneration(names)
@@ -80,7 +80,7 @@ func Read(disk vfs.FS, dir string) (*Reading, error) {
 	r.Path = filepath.Join(dir, logName(generation))
 	log, err := vfs.ReadFile(disk, r.Path, maxLog)
 	if errors.Is(err, vfs.ErrTooLarge) {
-		r.lose(r.Path, maxLog, "the log is longer than any that Holdfast writes")
+		r.markLost(r.Path, maxLog, "the log is longer than any that Holdfast writes")
 		return r, nil
 	}
 	if err != nil {
@@ -90,13 +90,14 @@ func Read(disk vfs.FS, dir string) (*Reading, error) {
 		return nil, fmt.Errorf("%s: %w", r.Path, err)
 	}
 	if r.slots == 1 && r.torn && !r.Lost {
-		// The other slot may have been the newer, and have vouched for these bytes.
-		r.lose(r.Path, r.good.length, "the last record fails its checksum")
+		// The other slot may have been the newer, and have said that these bytes were
+		// synced.
+		r.markLost(r.Path, r.good.length, "the last record fails its checksum")
 	}
 	return r, nil
 }
 
-func (r *Reading) lose(path string, offset int64, what string) {
+func (r *Reading) markLost(path string, offset int64, what string) {
 	r.Damage, r.Lost = append(r.Damage, Damage{path, offset, what}), true
 }
 
@@ -105,7 +106,7 @@ func (r *Reading) readMark(disk vfs.FS) (slots int, err error) {
 	path := filepath.Join(r.dir, markName)
 	data, err := vfs.ReadFile(disk, path, maxMark)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, vfs.ErrTooLarge) {
-		r.lose(path, 0, "the mark is missing, or is some other file")
+		r.markLost(path, 0, "the mark is missing, or is some other file")
 		return 0, nil
 	}
 	if err != nil {
@@ -128,7 +129,7 @@ func (r *Reading) readLog(log []byte) error {
 	version, _, err := logBlock.Unseal(log, 0)
 	r.Level = max(r.Level, cluster.Level(version))
 	if errors.Is(err, sealed.ErrDamaged) {
-		r.lose(r.Path, 0, "the header is damaged")
+		r.markLost(r.Path, 0, "the header is damaged")
 	} else if err != nil {
 		return err
 	}
@@ -142,16 +143,17 @@ func (r *Reading) readLog(log []byte) error {
 		r.unmarked = log[r.mark.length:r.good.length]
 	case r.good.length >= r.mark.length && r.Lost:
 	case r.good.length >= r.mark.length:
-		r.lose(r.Path, 0, "the log does not belong with its mark")
+		r.markLost(r.Path, 0, "the log does not belong with its mark")
 	case r.torn:
-		r.lose(r.Path, r.good.length, "a record is damaged or cut short")
+		r.markLost(r.Path, r.good.length, "a record is damaged or cut short")
 	default:
-		r.lose(r.Path, r.good.length, fmt.Sprintf("the log ends here, but was synced through offset %d", r.mark.length))
+		r.markLost(r.Path, r.good.length, fmt.Sprintf("the log ends here, but was synced through offset %d", r.mark.length))
 	}
 	return nil
 }
 
-// readRecords reads as far as it can, and reports whether it came by the mark.
+// readRecords reads as far as it can, and reports whether a record ended exactly at the
+// mark.
 func (r *Reading) readRecords(log []byte) (marked bool) {
 	r.good = end{length: headerSize}
 	var identity cslpb.Identity

@@ -120,7 +120,7 @@ type ownReport struct {
 
 // set reports whether the new report differs in a way that matters.
 func (o *ownReport) set(report cluster.NodeReport) bool {
-	matters := !alike(o.report, report)
+	matters := !sameButForProgress(o.report, report)
 	if matters || !slices.Equal(o.report.Replicas, report.Replicas) {
 		o.report, o.revision, o.encoded = report, o.revision+1, nil
 	}
@@ -134,9 +134,9 @@ func (o *ownReport) encoding() []byte {
 	return o.encoded
 }
 
-// alike reports whether two reports differ in nothing but what changes all the
+// sameButForProgress reports whether two reports differ in nothing but what changes all the
 // time under load, and can wait for the next regular heartbeat.
-func alike(a, b cluster.NodeReport) bool {
+func sameButForProgress(a, b cluster.NodeReport) bool {
 	return a.Available == b.Available && a.Stopping == b.Stopping && a.Full == b.Full && slices.Equal(a.Gone, b.Gone) &&
 		slices.EqualFunc(a.Replicas, b.Replicas, func(r, s cluster.ReplicaReport) bool {
 			r.Last, r.Commit, r.Holes, r.Waiting = s.Last, s.Commit, s.Holes, s.Waiting

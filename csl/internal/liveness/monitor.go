@@ -6,8 +6,8 @@
 // listening for it twice running, or when it has been silent for long enough.
 // Silence is counted only in time during which this process was itself running.
 //
-// Nothing that is safe depends on these verdicts. They decide only how soon a
-// primary or a ledger leader is replaced.
+// Safety never depends on this. It decides only how soon a primary or a ledger leader is
+// replaced.
 package liveness
 
 import (
@@ -62,9 +62,9 @@ type Peer struct {
 	Run cluster.RunID
 	// Levels is what Run has said, or zero.
 	Levels Levels
-	// Fresh is set for a live node that is nowhere near being taken for dead.
+	// Fresh is set for a live node that is heard within half of Config.Silence.
 	Fresh bool
-	// Unheard is set for a node that has not yet had a fair chance to be heard.
+	// Unheard is set for a node that has not been heard, and is not yet taken for dead.
 	Unheard bool
 }
 
@@ -75,15 +75,15 @@ type Monitor struct {
 	changed wake.Signal
 	// urgent asks for heartbeats now, and doubt for another try at a peer that
 	// the transport did not find.
-	urgent, doubt wake.Signal
-	stop, stopped chan struct{}
-	closeOnce     sync.Once
+	urgent, recheck wake.Signal
+	stop, stopped   chan struct{}
+	closeOnce       sync.Once
 
-	mu       sync.Mutex
-	own      ownReport
-	serial   uint64
-	peers    map[cluster.NodeID]*peer
-	patience patience
+	mu           sync.Mutex
+	own          ownReport
+	serial       uint64
+	peers        map[cluster.NodeID]*peer
+	silenceClock silenceClock
 }
 
 // Start returns a running Monitor that watches nobody yet.
@@ -92,18 +92,18 @@ func Start(config Config) *Monitor {
 	config.Silence = cmp.Or(config.Silence, DefaultSilence)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	m := &Monitor{
-		config:   config,
-		changed:  wake.New(),
-		urgent:   wake.New(),
-		doubt:    wake.New(),
-		stop:     make(chan struct{}),
-		stopped:  make(chan struct{}),
-		own:      ownReport{revision: 1},
-		peers:    map[cluster.NodeID]*peer{},
-		patience: patience{interval: config.Interval, silence: config.Silence, last: time.Now()},
+		config:       config,
+		changed:      wake.New(),
+		urgent:       wake.New(),
+		recheck:      wake.New(),
+		stop:         make(chan struct{}),
+		stopped:      make(chan struct{}),
+		own:          ownReport{revision: 1},
+		peers:        map[cluster.NodeID]*peer{},
+		silenceClock: silenceClock{interval: config.Interval, silence: config.Silence, last: time.Now()},
 	}
 	config.Transport.Handle(cluster.TopicHeartbeat, m.receive)
-	config.Transport.HandleUnreachable(m.bounce)
+	config.Transport.HandleUnreachable(m.noteUnreachable)
 	go m.run()
 	return m
 }
@@ -121,8 +121,8 @@ func (m *Monitor) SetPeers(nodes []cluster.NodeID) {
 	}
 }
 
-// Report sets what this node says of itself, and keeps the report's slices. A
-// change of more than positions and wording is sent at once.
+// Report sets what this node says of itself, and keeps the report's slices. A change of
+// more than its positions, hole counts and explanations is sent at once.
 func (m *Monitor) Report(report cluster.NodeReport) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -132,8 +132,8 @@ func (m *Monitor) Report(report cluster.NodeReport) {
 	}
 }
 
-// Peers returns the latest word on this node and every peer, in order of name.
-// The reports' slices are shared and must not be changed.
+// Peers returns what is known of this node and every peer, in order of name. The
+// reports' slices are shared and must not be changed.
 func (m *Monitor) Peers() []Peer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -144,15 +144,15 @@ func (m *Monitor) Peers() []Peer {
 	for node, p := range m.peers {
 		peers = append(peers, Peer{
 			Peer: cluster.Peer{Node: node, Alive: p.alive, Report: p.report},
-			Run:  p.run, Levels: p.levels, Fresh: p.alive && p.quiet < m.config.Silence/2, Unheard: p.unheard(m.config.Silence),
+			Run:  p.run, Levels: p.levels, Fresh: p.alive && p.silentFor < m.config.Silence/2, Unheard: p.unheard(m.config.Silence),
 		})
 	}
 	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Compare(a.Node, b.Node) })
 	return peers
 }
 
-// Changed yields a value after a node has come, gone, or changed its report in
-// more than positions and wording. It is meant for one reader.
+// Changed yields a value after a node has come, gone, or changed its report in more than
+// its positions, hole counts and explanations. It is meant for one reader.
 func (m *Monitor) Changed() <-chan struct{} { return m.changed }
 
 // Close stops the heartbeats. With farewell the peers are told, and need not wait
@@ -164,7 +164,7 @@ func (m *Monitor) Close(farewell bool) {
 		m.config.Transport.Handle(cluster.TopicHeartbeat, nil)
 		m.config.Transport.HandleUnreachable(nil)
 		if farewell {
-			m.beat(everyone, true)
+			m.sendHeartbeats(everyone, true)
 		}
 	})
 }
@@ -178,16 +178,16 @@ func (m *Monitor) run() {
 		select {
 		case <-ticker.C:
 			m.age(time.Now())
-			m.beat(everyone, false)
+			m.sendHeartbeats(everyone, false)
 		case <-m.urgent:
-			m.beat(everyone, false)
-		case <-m.doubt:
+			m.sendHeartbeats(everyone, false)
+		case <-m.recheck:
 			if retry == nil {
 				retry = time.After(m.config.Interval / 5)
 			}
 		case <-retry:
 			retry = nil
-			m.beat((*peer).doubted, false)
+			m.sendHeartbeats((*peer).suspected, false)
 		case <-m.stop:
 			return
 		}
@@ -196,7 +196,7 @@ func (m *Monitor) run() {
 
 func everyone(*peer) bool { return true }
 
-func (m *Monitor) beat(chosen func(*peer) bool, farewell bool) {
+func (m *Monitor) sendHeartbeats(chosen func(*peer) bool, farewell bool) {
 	payloads := map[cluster.NodeID][]byte{}
 	m.mu.Lock()
 	m.serial++
@@ -222,9 +222,9 @@ func (m *Monitor) beat(chosen func(*peer) bool, farewell bool) {
 func (m *Monitor) age(now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	elapsed := m.patience.advance(now)
+	elapsed := m.silenceClock.advance(now)
 	for _, p := range m.peers {
-		if p.age(elapsed, m.patience) {
+		if p.age(elapsed, m.silenceClock) {
 			m.changed.Raise()
 		}
 	}
@@ -254,14 +254,14 @@ func (m *Monitor) receive(message cluster.Message) {
 	}
 }
 
-func (m *Monitor) bounce(node cluster.NodeID) {
+func (m *Monitor) noteUnreachable(node cluster.NodeID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch p := m.peers[node]; {
 	case p == nil || !p.alive:
-	case p.bounce(time.Now(), m.config.Interval):
+	case p.noteUnreachable(time.Now(), m.config.Interval):
 		m.changed.Raise()
 	default:
-		m.doubt.Raise()
+		m.recheck.Raise()
 	}
 }

@@ -111,13 +111,13 @@ func TestLateHeartbeatsNeverUndoLaterOnes(t *testing.T) {
 }
 
 func TestOwnPauseIsNotHeldAgainstAPeer(t *testing.T) {
-	limit, p := patience{interval: DefaultInterval, silence: DefaultSilence}, peer{alive: true, run: 1}
+	limit, p := silenceClock{interval: DefaultInterval, silence: DefaultSilence}, peer{alive: true, run: 1}
 	p.age(limit.advance(limit.last.Add(time.Hour)), limit)
 	require.True(t, p.alive)
 	for p.alive {
 		p.age(limit.advance(limit.last.Add(time.Second)), limit)
 	}
-	require.InDelta(t, 4*DefaultSilence, p.quiet, float64(2*DefaultInterval), "even a starved process gives up in the end")
+	require.InDelta(t, 4*DefaultSilence, p.silentFor, float64(2*DefaultInterval), "even a starved process gives up in the end")
 }
 
 func FuzzHeartbeat(f *testing.F) {

@@ -143,7 +143,7 @@ type Member struct {
 	Run           uint64                 `protobuf:"fixed64,8,opt,name=run,proto3" json:"run,omitempty"`
 	Starts        uint64                 `protobuf:"varint,9,opt,name=starts,proto3" json:"starts,omitempty"`
 	Serial        uint64                 `protobuf:"varint,10,opt,name=serial,proto3" json:"serial,omitempty"`
-	Standing      uint32                 `protobuf:"varint,11,opt,name=standing,proto3" json:"standing,omitempty"`
+	Membership    uint32                 `protobuf:"varint,11,opt,name=membership,proto3" json:"membership,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -248,9 +248,9 @@ func (x *Member) GetSerial() uint64 {
 	return 0
 }
 
-func (x *Member) GetStanding() uint32 {
+func (x *Member) GetMembership() uint32 {
 	if x != nil {
-		return x.Standing
+		return x.Membership
 	}
 	return 0
 }
@@ -782,7 +782,7 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	"partitions\x18\a \x03(\v2\x1a.holdfast.ledger.PartitionR\n" +
 	"partitions\x12\x1a\n" +
 	"\brevision\x18\b \x01(\x04R\brevision\x12.\n" +
-	"\x06queues\x18\t \x03(\v2\x16.holdfast.ledger.QueueR\x06queues\"\xa5\x02\n" +
+	"\x06queues\x18\t \x03(\v2\x16.holdfast.ledger.QueueR\x06queues\"\xa9\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -794,8 +794,10 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	"\x03run\x18\b \x01(\x06R\x03run\x12\x16\n" +
 	"\x06starts\x18\t \x01(\x04R\x06starts\x12\x16\n" +
 	"\x06serial\x18\n" +
-	" \x01(\x04R\x06serial\x12\x1a\n" +
-	"\bstanding\x18\v \x01(\rR\bstanding\"\xe9\x02\n" +
+	" \x01(\x04R\x06serial\x12\x1e\n" +
+	"\n" +
+	"membership\x18\v \x01(\rR\n" +
+	"membership\"\xe9\x02\n" +
 	"\tPartition\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\x04R\x05lease\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x1c\n" +

@@ -5,10 +5,10 @@ import (
 	"path/filepath"
 )
 
-// mend makes the folder durably say what the survey found in it.
-func (v *survey) mend() error {
-	l := v.log
-	if v.noCheckpoint {
+// recoverFolder changes the folder, durably, to hold exactly what the inspection found.
+func (in *inspection) recoverFolder() error {
+	l := in.log
+	if in.noCheckpoint {
 		if err := l.writeCheckpoint(l.checkpoint, nil); err != nil {
 			return err
 		}
@@ -16,20 +16,20 @@ func (v *survey) mend() error {
 	return inOrder(
 		// The checkpoint must be durable before what it does not need is removed.
 		func() error { return l.fs.SyncDir(l.dir) },
-		func() error { return l.removeSegments(v.unneeded) },
+		func() error { return l.removeSegments(in.unneeded) },
 		func() error { return l.fs.RemoveAll(filepath.Join(l.dir, newCheckpointName)) },
-		v.rewriteRepaired,
-		v.rewriteUnmarked,
-		func() error { return l.openMark(v.mark.serial) },
+		in.rewriteRepaired,
+		in.rewriteUnmarked,
+		func() error { return l.openMark(in.mark.serial) },
 		l.erase,
-		v.rewriteBlocks,
+		in.rewriteBlocks,
 		func() error { return l.fs.SyncDir(l.dir) },
 	)
 }
 
-func (v *survey) rewriteBlocks() error {
-	l := v.log
-	for _, s := range v.badBlocks {
+func (in *inspection) rewriteBlocks() error {
+	l := in.log
+	for _, s := range in.badBlocks {
 		if s.removed {
 			continue
 		}
@@ -46,9 +46,9 @@ func (v *survey) rewriteBlocks() error {
 }
 
 // rewriteUnmarked makes durable the frames that were found past the mark.
-func (v *survey) rewriteUnmarked() error {
-	l := v.log
-	gone, err := l.rewrite(Span{v.synced + 1, l.written.Last.Index})
+func (in *inspection) rewriteUnmarked() error {
+	l := in.log
+	gone, err := l.rewrite(Span{in.synced + 1, l.written.Last.Index})
 	if err == nil && len(gone) > 0 {
 		return &Damage{Path: l.dir, Frame: gone[0].First, What: "frames that were never synced vanished while the log was opened"}
 	}
@@ -56,9 +56,9 @@ func (v *survey) rewriteUnmarked() error {
 }
 
 // rewriteRepaired makes durable what an interrupted repair had written.
-func (v *survey) rewriteRepaired() error {
-	l := v.log
-	gone, err := l.rewrite(v.mark.repairing.within(Span{l.segments[0].first, l.written.Last.Index}))
+func (in *inspection) rewriteRepaired() error {
+	l := in.log
+	gone, err := l.rewrite(in.mark.repairing.within(Span{l.segments[0].first, l.written.Last.Index}))
 	for _, hole := range gone {
 		l.holes = l.holes.replace(hole, Holes{hole})
 	}
@@ -91,7 +91,7 @@ func (s *segment) rewrite(span Span, gone Holes) (Holes, error) {
 		return gone.plus(span), nil
 	}
 	var writeErr error
-	_, err := scanSegment(s.file, s, scanBounds{synced: span.Last, last: span.Last}, func(seen sighting) {
+	_, err := scanSegment(s.file, s, scanBounds{synced: span.Last, last: span.Last}, func(seen scannedFrame) {
 		if index := seen.frame.Index(); seen.whole && index >= span.First && writeErr == nil {
 			_, writeErr = s.file.WriteAt(seen.frame, seen.offset)
 			gone, span.First = gone.plus(Span{span.First, index - 1}), index+1

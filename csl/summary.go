@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
-// notice is all that the driver tells other goroutines. It never changes.
-type notice struct {
+// summary is all that the driver tells other goroutines. It never changes.
+type summary struct {
 	// state is empty until this run has started.
 	state         ledgerstate.State
 	view          cluster.View
@@ -23,22 +23,23 @@ type notice struct {
 	viewChanged, catalogChanged chan struct{}
 }
 
-// board holds the latest notice. Only the driver posts.
-type board struct {
-	latest atomic.Pointer[notice]
+// sharedSummary holds the latest summary. Only the driver stores one.
+type sharedSummary struct {
+	latest atomic.Pointer[summary]
 }
 
-func newBoard() *board {
-	b := &board{}
-	b.latest.Store(&notice{viewChanged: make(chan struct{}), catalogChanged: make(chan struct{})})
+func newSharedSummary() *sharedSummary {
+	b := &sharedSummary{}
+	b.latest.Store(&summary{viewChanged: make(chan struct{}), catalogChanged: make(chan struct{})})
 	return b
 }
 
-func (b *board) read() *notice { return b.latest.Load() }
+func (b *sharedSummary) load() *summary { return b.latest.Load() }
 
-// post takes a changed copy of the latest notice, and wakes those whom it concerns.
-func (b *board) post(n notice) {
-	old := b.read()
+// store takes a changed copy of the latest summary, and wakes the watchers of what has
+// changed.
+func (b *sharedSummary) store(n summary) {
+	old := b.load()
 	if !sameView(old.view, n.view) || !slices.Equal(old.alive, n.alive) {
 		n.viewChanged = make(chan struct{})
 		defer close(old.viewChanged)
@@ -59,20 +60,20 @@ func sameView(a, b cluster.View) bool {
 		})
 }
 
-// publish posts what the driver knows. State is shown only once this run's start
-// has been applied, and a log that is being replayed never replaces a later state.
+// publish shares what the driver knows. State is shown only once this run's start has
+// been applied, and a log that is being replayed never replaces a later state.
 func (d *driver) publish() {
-	n := *d.board.read()
+	n := *d.summary.load()
 	n.view.Connected, n.view.Seated, n.leader = false, false, ""
-	if s := d.seat; s != nil {
-		if s.started() && s.applied > n.applied || s.started() && s.state.NextRaftID > n.state.NextRaftID {
-			n.state, n.applied = *s.state, s.applied
-			n.view.Started, n.view.Members, n.view.Partitions = true, s.state.Names(), s.state.Assignments()
-			n.view.Level = min(s.state.Level, d.journal.Level())
+	if rn := d.raftNode; rn != nil {
+		if rn.started() && rn.applied > n.applied || rn.started() && rn.state.NextRaftID > n.state.NextRaftID {
+			n.state, n.applied = *rn.state, rn.applied
+			n.view.Started, n.view.Members, n.view.Partitions = true, rn.state.Names(), rn.state.Assignments()
+			n.view.Level = min(rn.state.Level, d.journal.Level())
 		}
-		n.view.Cluster, n.view.Connected = s.state.Cluster, s.connected()
-		n.view.Seated = s.started() && s.state.Seated(d.config.Node)
-		n.leader, n.term = s.leaderName(), s.raft.BasicStatus().GetTerm()
+		n.view.Cluster, n.view.Connected = rn.state.Cluster, rn.connected()
+		n.view.Seated = rn.started() && rn.state.VoteSettled(d.config.Node)
+		n.leader, n.term = rn.leaderName(), rn.raft.BasicStatus().GetTerm()
 	}
 	n.view.Waiting = d.waiting(n.view)
 	n.alive, n.greeted = nil, map[cluster.NodeID]liveness.Levels{}
@@ -83,5 +84,5 @@ func (d *driver) publish() {
 			n.greeted[p.Node] = liveness.Levels{Newest: newestLevelOf(g), Hold: g.HoldsLevel}
 		}
 	}
-	d.board.post(n)
+	d.summary.store(n)
 }

@@ -8,8 +8,8 @@ import (
 type Node struct {
 	Node  cluster.NodeID
 	Alive bool
-	// Unheard is set for a node that is not alive, but has not yet had a fair
-	// chance to be heard, as when the whole cluster is starting.
+	// Unheard is set for a node that is not alive, but is not yet taken for dead, as when
+	// the whole cluster is starting.
 	Unheard bool
 	// Run is the one that sent Report.
 	Run    cluster.RunID
@@ -23,9 +23,9 @@ type Node struct {
 	Current bool
 }
 
-// survey joins the ledger's state with the word of the nodes. It holds only what
+// observation joins the ledger's state with what the nodes report. It holds only what
 // may be believed: the reports of live nodes, from their latest started runs.
-type survey struct {
+type observation struct {
 	*State
 	nodes   map[cluster.NodeID]Node
 	reports map[replicaKey]*cluster.ReplicaReport
@@ -36,8 +36,8 @@ type replicaKey struct {
 	node      cluster.NodeID
 }
 
-func newSurvey(s *State, nodes []Node) survey {
-	v := survey{State: s, nodes: make(map[cluster.NodeID]Node, len(nodes))}
+func observe(s *State, nodes []Node) observation {
+	v := observation{State: s, nodes: make(map[cluster.NodeID]Node, len(nodes))}
 	v.reports = make(map[replicaKey]*cluster.ReplicaReport, len(s.Partitions)*s.Replicas)
 	for _, n := range nodes {
 		m, ok := s.Member(n.Node)
@@ -56,25 +56,27 @@ func newSurvey(s *State, nodes []Node) survey {
 }
 
 // running reports whether node is alive in its latest started run.
-func (v survey) running(node cluster.NodeID) bool { return v.nodes[node].Run != 0 }
+func (v observation) running(node cluster.NodeID) bool { return v.nodes[node].Run != 0 }
 
 // staying reports whether node is running and has not asked to stop.
-func (v survey) staying(node cluster.NodeID) bool {
+func (v observation) staying(node cluster.NodeID) bool {
 	return v.running(node) && !v.nodes[node].Report.Stopping
 }
 
-func (v survey) dead(node cluster.NodeID) bool { return !v.nodes[node].Alive && !v.nodes[node].Unheard }
-
-func (v survey) full(node cluster.NodeID) bool { return v.nodes[node].Report.Full }
-
-func (v survey) leaving(node cluster.NodeID) bool {
-	m, _ := v.Member(node)
-	return m.Standing != Serving
+func (v observation) dead(node cluster.NodeID) bool {
+	return !v.nodes[node].Alive && !v.nodes[node].Unheard
 }
 
-// report returns node's word on its replica of p, from any lease. It is the zero
+func (v observation) full(node cluster.NodeID) bool { return v.nodes[node].Report.Full }
+
+func (v observation) leaving(node cluster.NodeID) bool {
+	m, _ := v.Member(node)
+	return m.Membership != Serving
+}
+
+// report returns node's report on its replica of p, from any lease. It is the zero
 // report when there is none.
-func (v survey) report(p Partition, node cluster.NodeID) cluster.ReplicaReport {
+func (v observation) report(p Partition, node cluster.NodeID) cluster.ReplicaReport {
 	if r := v.reports[replicaKey{p.Partition, node}]; r != nil {
 		return *r
 	}
@@ -82,7 +84,7 @@ func (v survey) report(p Partition, node cluster.NodeID) cluster.ReplicaReport {
 }
 
 // current is report, but only from the partition's current lease.
-func (v survey) current(p Partition, node cluster.NodeID) cluster.ReplicaReport {
+func (v observation) current(p Partition, node cluster.NodeID) cluster.ReplicaReport {
 	if r := v.report(p, node); r.Lease == p.Lease {
 		return r
 	}
@@ -90,13 +92,13 @@ func (v survey) current(p Partition, node cluster.NodeID) cluster.ReplicaReport 
 }
 
 // working reports whether node's replica is open and can take frames.
-func (v survey) working(p Partition, node cluster.NodeID) bool {
+func (v observation) working(p Partition, node cluster.NodeID) bool {
 	r := v.report(p, node)
 	return r.Store != 0 && r.State < cluster.Failed
 }
 
 // intact reports whether node's replica works and has forgotten nothing.
-func (v survey) intact(p Partition, node cluster.NodeID) bool {
+func (v observation) intact(p Partition, node cluster.NodeID) bool {
 	record, ok := p.Replica(node)
 	r := v.report(p, node)
 	return ok && v.working(p, node) && !r.Lost && r.Lease >= record.Replaced &&
@@ -104,18 +106,18 @@ func (v survey) intact(p Partition, node cluster.NodeID) bool {
 }
 
 // eligible reports whether node may be named the primary of p.
-func (v survey) eligible(p Partition, node cluster.NodeID) bool {
+func (v observation) eligible(p Partition, node cluster.NodeID) bool {
 	record, _ := p.Replica(node)
 	return record.Seat != cluster.Learner && v.intact(p, node) && v.staying(node)
 }
 
-func (v survey) active(p Partition) bool {
+func (v observation) active(p Partition) bool {
 	r := v.current(p, p.Primary)
 	return r.State == cluster.PrimaryActive && !r.Stalled && !r.Resigned
 }
 
 // caughtUp reports whether node's replica is whole in the current lease.
-func (v survey) caughtUp(p Partition, node cluster.NodeID) bool {
+func (v observation) caughtUp(p Partition, node cluster.NodeID) bool {
 	record, _ := p.Replica(node)
 	r := v.current(p, node)
 	return v.intact(p, node) && r.Store == record.Store && (r.CaughtUp || r.State == cluster.PrimaryActive)
@@ -123,13 +125,13 @@ func (v survey) caughtUp(p Partition, node cluster.NodeID) bool {
 
 // viable reports whether a primary could become active among the replicas that
 // are there now.
-func (v survey) viable(p Partition) bool {
+func (v observation) viable(p Partition) bool {
 	return p.Majority(func(n cluster.NodeID) bool { return v.working(p, n) }) &&
 		p.MeetsEveryMajority(func(n cluster.NodeID) bool { return v.intact(p, n) })
 }
 
 // healthy reports whether p is active and every replica but except is whole.
-func (v survey) healthy(p Partition, except cluster.NodeID) bool {
+func (v observation) healthy(p Partition, except cluster.NodeID) bool {
 	for _, r := range p.Replicas {
 		if r.Node != except && (!v.caughtUp(p, r.Node) || !v.staying(r.Node)) {
 			return false
@@ -139,13 +141,13 @@ func (v survey) healthy(p Partition, except cluster.NodeID) bool {
 }
 
 // canHost reports whether node could be given a replica of p now.
-func (v survey) canHost(p Partition, node cluster.NodeID) bool {
+func (v observation) canHost(p Partition, node cluster.NodeID) bool {
 	return v.staying(node) && !v.full(node) && !v.leaving(node) && !p.holds(node) && !p.retiring(node)
 }
 
 // survives reports whether both the old and the new set of a move would have a
 // majority of intact replicas, counting the newcomer as one.
-func (v survey) survives(p Partition, move Move) bool {
+func (v observation) survives(p Partition, move Move) bool {
 	p = p.clone()
 	if move.To != "" && !p.holds(move.To) {
 		p.Replicas = append(p.Replicas, cluster.Replica{Node: move.To})
@@ -156,7 +158,7 @@ func (v survey) survives(p Partition, move Move) bool {
 }
 
 // quorumWithout reports whether the ledger's voters, less node, have a live majority.
-func (v survey) quorumWithout(node cluster.NodeID) bool {
+func (v observation) quorumWithout(node cluster.NodeID) bool {
 	alive, size := 0, 0
 	for _, voter := range v.Voters() {
 		if voter == node {

@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
-// survey is a judgement of a log's folder, made without changing it.
-type survey struct {
+// inspection is what a log's folder was found to hold. Making one changes nothing.
+type inspection struct {
 	log  *log
 	mark markReading
 	// synced is the last frame known to have been synced.
@@ -32,39 +32,39 @@ type survey struct {
 	// damage lists all that is wrong, but for a torn end.
 	damage []Damage
 
-	// visit, when set, is shown every frame, and has every segment read.
-	visit func(path string, seen sighting)
+	// visit, when set, is shown every frame, and makes run read every segment.
+	visit func(path string, seen scannedFrame)
 	ended bool
 }
 
-// run fills in the survey and the log's segments, history and holes. It reads
-// only the segments after the checkpoint and any that look wrong from outside.
-func (v *survey) run() error {
-	l := v.log
+// run fills in the inspection and the log's segments, history and holes. It reads only
+// the segments after the checkpoint and any that look wrong from outside.
+func (in *inspection) run() error {
+	l := in.log
 	var err error
-	v.mark, err = readMark(l.fs, filepath.Join(l.dir, markName))
+	in.mark, err = readMark(l.fs, filepath.Join(l.dir, markName))
 	if err != nil {
 		return err
 	}
-	v.damage = append(v.damage, v.mark.damage...)
-	if !v.mark.readable() {
-		v.lose("its mark is unreadable")
+	in.damage = append(in.damage, in.mark.damage...)
+	if !in.mark.readable() {
+		in.markLost("its mark is unreadable")
 	}
 
-	if err := inOrder(v.listSegments, v.readCheckpoint); err != nil || v.unusable {
+	if err := inOrder(in.listSegments, in.readCheckpoint); err != nil || in.unusable {
 		return err
 	}
 	l.written = l.checkpoint.history
-	v.synced = max(v.mark.synced.Last.Index, l.written.Last.Index)
-	v.limit = max(v.limit, v.synced)
+	in.synced = max(in.mark.synced.Last.Index, l.written.Last.Index)
+	in.limit = max(in.limit, in.synced)
 	for len(l.segments) > 1 && l.segments[1].first <= l.checkpoint.needed {
-		v.unneeded, l.segments = append(v.unneeded, l.segments[0]), l.segments[1:]
+		in.unneeded, l.segments = append(in.unneeded, l.segments[0]), l.segments[1:]
 	}
 	if len(l.segments) == 0 || l.segments[0].first > l.checkpoint.needed {
 		l.segments = append([]*segment{{first: l.checkpoint.needed, salt: uint32(l.random())}}, l.segments...)
 	}
 
-	vouched, err := v.readBlocks()
+	complete, err := in.readBlocks()
 	if err != nil {
 		return err
 	}
@@ -73,37 +73,37 @@ func (v *survey) run() error {
 		if i+1 < len(l.segments) {
 			last = l.segments[i+1].first - 1
 		}
-		if v.visit == nil && vouched[i] && last <= l.checkpoint.history.Last.Index {
+		if in.visit == nil && complete[i] && last <= l.checkpoint.history.Last.Index {
 			continue
 		}
-		if err := v.readSegment(s, last); err != nil {
+		if err := in.readSegment(s, last); err != nil {
 			return err
 		}
-		if v.ended {
+		if in.ended {
 			break
 		}
 	}
-	if marked := v.mark.synced.Last; marked.Index > l.checkpoint.history.Last.Index && !l.written.Holds(marked) {
-		v.lose(fmt.Sprintf("its log ends at %v, but was synced through %v", l.written.Last, marked))
+	if marked := in.mark.synced.Last; marked.Index > l.checkpoint.history.Last.Index && !l.written.Holds(marked) {
+		in.markLost(fmt.Sprintf("its log ends at %v, but was synced through %v", l.written.Last, marked))
 	}
 	// With one slot gone, the other may be a second out of date.
-	if len(v.mark.damage) > 0 {
-		if v.torn {
-			v.lose("both its mark and the end of its log are damaged")
+	if len(in.mark.damage) > 0 {
+		if in.torn {
+			in.markLost("both its mark and the end of its log are damaged")
 		}
-		v.torn = true
+		in.torn = true
 	}
 	return nil
 }
 
-func (v *survey) lose(why string) {
-	if v.lost == "" {
-		v.lost = why
+func (in *inspection) markLost(why string) {
+	if in.lost == "" {
+		in.lost = why
 	}
 }
 
-func (v *survey) listSegments() error {
-	l := v.log
+func (in *inspection) listSegments() error {
+	l := in.log
 	names, err := l.fs.List(l.dir)
 	if err != nil {
 		return err
@@ -123,27 +123,28 @@ func (v *survey) listSegments() error {
 
 // readCheckpoint falls back on the empty state if the log still starts at its
 // first frame, since the state can then be built again.
-func (v *survey) readCheckpoint() error {
-	l := v.log
+func (in *inspection) readCheckpoint() error {
+	l := in.log
 	var err error
 	l.checkpoint, err = verifyCheckpoint(l.fs, filepath.Join(l.dir, checkpointName))
 	var damage *Damage
 	if !errors.As(err, &damage) {
 		return err
 	}
-	v.damage = append(v.damage, *damage)
-	v.noCheckpoint, l.checkpoint = true, checkpointHeader{needed: 1}
+	in.damage = append(in.damage, *damage)
+	in.noCheckpoint, l.checkpoint = true, checkpointHeader{needed: 1}
 	if len(l.segments) == 0 || l.segments[0].first != 1 {
-		v.unusable = true
-		v.lose("its checkpoint is unreadable and cannot be rebuilt")
+		in.unusable = true
+		in.markLost("its checkpoint is unreadable and cannot be rebuilt")
 	}
 	return nil
 }
 
-// readBlocks reports, for each segment, whether its successor vouches for it.
-func (v *survey) readBlocks() ([]bool, error) {
-	l := v.log
-	vouched := make([]bool, len(l.segments))
+// readBlocks reports, for each segment, whether its successor's block shows that its
+// file is all there.
+func (in *inspection) readBlocks() ([]bool, error) {
+	l := in.log
+	complete := make([]bool, len(l.segments))
 	for i, s := range l.segments {
 		f, size, err := openSized(l.fs, l.pathOf(s))
 		if errors.Is(err, fs.ErrNotExist) {
@@ -157,30 +158,30 @@ func (v *survey) readBlocks() ([]bool, error) {
 		closeQuietly(f)
 		switch {
 		case errors.Is(err, sealed.ErrDamaged):
-			v.badBlocks = append(v.badBlocks, s)
-			if s.first <= v.synced {
-				v.damage = append(v.damage, Damage{Path: l.pathOf(s), What: "the segment's opening block is damaged"})
+			in.badBlocks = append(in.badBlocks, s)
+			if s.first <= in.synced {
+				in.damage = append(in.damage, Damage{Path: l.pathOf(s), What: "the segment's opening block is damaged"})
 			}
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", l.pathOf(s), err)
 		case i > 0:
-			vouched[i-1] = previous.first == l.segments[i-1].first && previous.end <= l.segments[i-1].size
+			complete[i-1] = previous.first == l.segments[i-1].first && previous.end <= l.segments[i-1].size
 		}
 	}
-	return vouched, nil
+	return complete, nil
 }
 
-// readSegment scans one segment, which answers for the frames through last.
-func (v *survey) readSegment(s *segment, last cluster.Index) error {
-	l, path := v.log, v.log.pathOf(s)
+// readSegment scans one segment, which covers the frames through last.
+func (in *inspection) readSegment(s *segment, last cluster.Index) error {
+	l, path := in.log, in.log.pathOf(s)
 	found, blank := scan{end: framesOffset}, true
 	f, err := l.fs.OpenReadOnly(path)
 	if err == nil {
 		defer closeQuietly(f)
-		found, err = scanSegment(f, s, scanBounds{synced: v.synced, last: min(last, v.limit)}, func(seen sighting) {
-			v.name(seen.frame)
-			if v.visit != nil {
-				v.visit(path, seen)
+		found, err = scanSegment(f, s, scanBounds{synced: in.synced, last: min(last, in.limit)}, func(seen scannedFrame) {
+			in.extendHistory(seen.frame)
+			if in.visit != nil {
+				in.visit(path, seen)
 			}
 		})
 	}
@@ -189,25 +190,25 @@ func (v *survey) readSegment(s *segment, last cluster.Index) error {
 	}
 
 	next := s.first + cluster.Index(len(found.places))
-	missing := Span{next, min(last, v.synced)}
+	missing := Span{next, min(last, in.synced)}
 	for _, hole := range found.holes {
-		v.note(s, found, hole, "damaged")
+		in.addDamage(s, found, hole, "damaged")
 	}
 	if missing.First <= missing.Last {
-		v.note(s, found, missing, "missing")
+		in.addDamage(s, found, missing, "missing")
 		if last == maxIndex {
 			// No later segment shows that these frames were ever there. Those that
 			// the checkpoint covers are committed, and so can still be repaired.
-			v.lose(fmt.Sprintf("its log ends before frame %d, which was synced", next))
+			in.markLost(fmt.Sprintf("its log ends before frame %d, which was synced", next))
 			missing.Last = min(missing.Last, l.checkpoint.history.Last.Index)
 		}
-		v.nameUnseen(missing.Last, nil)
+		in.extendOverUnreadable(missing.Last, nil)
 	}
 	for _, hole := range found.holes.plus(missing) {
 		l.holes = l.holes.plus(hole)
 	}
-	v.ended = v.ended || max(next, missing.Last+1) <= last
-	if v.ended && f != nil {
+	in.ended = in.ended || max(next, missing.Last+1) <= last
+	if in.ended && f != nil {
 		blank, err = blankFrom(f, found.end)
 		if err != nil {
 			return err
@@ -215,12 +216,12 @@ func (v *survey) readSegment(s *segment, last cluster.Index) error {
 	}
 	// Frames past the limit were dropped on purpose, and were never acknowledged.
 	short := f != nil && s.size < l.segmentSize
-	v.torn = v.torn || v.ended && next <= v.limit && (!blank || short || last != maxIndex)
+	in.torn = in.torn || in.ended && next <= in.limit && (!blank || short || last != maxIndex)
 	return nil
 }
 
-func (v *survey) note(s *segment, found scan, hole Span, how string) {
-	if hole.Last < v.log.checkpoint.needed && v.visit == nil {
+func (in *inspection) addDamage(s *segment, found scan, hole Span, how string) {
+	if hole.Last < in.log.checkpoint.needed && in.visit == nil {
 		return
 	}
 	scanned := segment{first: s.first, places: found.places}
@@ -228,39 +229,39 @@ func (v *survey) note(s *segment, found scan, hole Span, how string) {
 	if hole.First == hole.Last {
 		what = fmt.Sprintf("frame %d is %s", hole.First, how)
 	}
-	v.damage = append(v.damage, Damage{Path: v.log.pathOf(s), Offset: scanned.endThrough(hole.First - 1), Frame: hole.First, What: what})
+	in.damage = append(in.damage, Damage{Path: in.log.pathOf(s), Offset: scanned.endThrough(hole.First - 1), Frame: hole.First, What: what})
 }
 
-// name extends the history to a frame whose header was read.
-func (v *survey) name(frame Frame) {
-	l := v.log
+// extendHistory extends the history to a frame whose header was read.
+func (in *inspection) extendHistory(frame Frame) {
+	l := in.log
 	previous := frame.Previous()
-	v.nameUnseen(previous.Index, &previous)
+	in.extendOverUnreadable(previous.Index, &previous)
 	switch {
-	case v.ended || frame.Index() <= l.written.Last.Index:
+	case in.ended || frame.Index() <= l.written.Last.Index:
 	case previous == l.written.Last:
 		l.written = l.written.Extend(frame.Position())
 	default:
-		v.ended = true
+		in.ended = true
 	}
 }
 
-// nameUnseen extends the history over frames with no readable header. Their
+// extendOverUnreadable extends the history over frames with no readable header. Their
 // leases come from the mark, or from a successor that names the lease before
 // them. Where neither tells, the log ends, short of its mark.
-func (v *survey) nameUnseen(through cluster.Index, named *cluster.Position) {
-	l := v.log
-	for !v.ended && l.written.Last.Index < through {
-		next, known := v.mark.synced.At(l.written.Last.Index + 1)
+func (in *inspection) extendOverUnreadable(through cluster.Index, named *cluster.Position) {
+	l := in.log
+	for !in.ended && l.written.Last.Index < through {
+		next, known := in.mark.synced.At(l.written.Last.Index + 1)
 		switch {
 		case known && next.Lease >= l.written.Last.Lease:
 			l.written = l.written.Extend(next)
-			l.written.Last.Index = min(through, v.mark.synced.endOf(next))
+			l.written.Last.Index = min(through, in.mark.synced.endOf(next))
 		case named != nil && named.Lease != 0 && (named.Lease == l.written.Last.Lease ||
 			named.Lease > l.written.Last.Lease && through == l.written.Last.Index+1):
 			l.written = l.written.Extend(*named)
 		default:
-			v.ended = true
+			in.ended = true
 		}
 	}
 }
