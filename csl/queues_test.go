@@ -147,8 +147,8 @@ func TestSnapshotThenReplayShowsNothingOutdated(t *testing.T) {
 		r.configure = func(c *Config) { c.Tuning.CompactAfter = 16 }
 		r.found()
 		r.create("n1", append(numbered("q", 16), "orders")...)
-		require.NotEqual(t, nodeDir+"/ledger/log-00000002", logFile(r.nodes["n3"].disk).Path, "it has compacted")
 		r.settle()
+		require.NotEqual(t, nodeDir+"/ledger/log-00000002", logFile(r.nodes["n3"].disk).Path, "it has compacted")
 		r.kill("n3")
 		r.settle()
 		catalog, _ := r.any().Catalog()
