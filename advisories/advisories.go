@@ -1,4 +1,4 @@
-// Package advisories carries a primary's word that it is active or passive.
+// Package advisories judges a primary's announcements that it is active or passive.
 //
 // An advisory never names a primary: the ledger does. It counts only when its
 // node and lease both match the ledger's. It can arrive before the ledger entry
@@ -44,7 +44,7 @@ func (a Advisory) newerThan(b Advisory) bool {
 	return cmp.Or(cmp.Compare(a.Lease, b.Lease), cmp.Compare(a.Serial, b.Serial)) > 0
 }
 
-// Counts says how many advisories a Tracker has put by, and how many it has dropped.
+// Counts says how many advisories a Tracker has buffered, and how many it has dropped.
 type Counts struct {
 	Buffered   uint64
 	StaleLease uint64
@@ -57,19 +57,19 @@ const maxSenders = 64
 
 // Tracker follows the advisories of one partition. The zero Tracker is ready.
 type Tracker struct {
-	primary  cluster.NodeID
-	lease    cluster.LeaseID
-	healing  bool
-	standing Advisory
-	buffer   []Advisory
-	counts   Counts
+	primary cluster.NodeID
+	lease   cluster.LeaseID
+	healing bool
+	latest  Advisory
+	buffer  []Advisory
+	counts  Counts
 }
 
 // Update tells the tracker what the ledger says and whether the replica is
 // healing, and judges the buffered advisories again.
 func (t *Tracker) Update(assignment cluster.Assignment, healing bool) {
 	if assignment.Lease != t.lease {
-		t.standing = Advisory{}
+		t.latest = Advisory{}
 	}
 	t.primary, t.lease, t.healing = assignment.Primary, assignment.Lease, healing
 	t.buffer = slices.DeleteFunc(t.buffer, t.judge)
@@ -101,15 +101,15 @@ func (t *Tracker) judge(a Advisory) bool {
 		t.counts.WrongNode++
 	case a.Lease > t.lease || t.healing:
 		return false
-	case a.newerThan(t.standing):
-		t.standing = a
+	case a.newerThan(t.latest):
+		t.latest = a
 	}
 	return true
 }
 
 // Active reports whether the ledger's primary is active, by the latest advisory
 // that counts. It is never so for a replica that is healing.
-func (t *Tracker) Active() bool { return !t.healing && t.standing.Status == Active }
+func (t *Tracker) Active() bool { return !t.healing && t.latest.Status == Active }
 
 // Counts returns the totals so far.
 func (t *Tracker) Counts() Counts { return t.counts }

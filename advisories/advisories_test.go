@@ -137,14 +137,15 @@ func TestThePrimaryIsActiveOnlyIfItsLatestWordInItsLeaseSaysSo(t *testing.T) {
 				highestLease[a.Node] = max(highestLease[a.Node], a.Lease)
 			},
 			"update": func(t *rapid.T) {
-				if isHealing = rapid.Bool().Draw(t, "healing"); rapid.Bool().Draw(t, "new lease") {
+				isHealing = rapid.Bool().Draw(t, "healing")
+				if rapid.Bool().Draw(t, "new lease") {
 					current = led(nodes.Draw(t, "primary"), current.Lease+1)
 				}
 				tracker.Update(current, isHealing)
 			},
 			"": func(t *rapid.T) {
 				// A primary that has spoken in a later lease is past this one, and only
-				// that word is kept.
+				// that advisory is kept.
 				if highestLease[current.Primary] <= current.Lease {
 					want := !isHealing && latest[sender{current.Primary, current.Lease}].Status == Active
 					require.Equal(t, want, tracker.Active())

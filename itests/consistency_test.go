@@ -39,18 +39,18 @@ func TestAPutCompletesWhenKilledReplicasReturnWithNoMoreTraffic(t *testing.T) {
 
 	// Each replica is kept healing until one ACTIVE has reached it, and gets no other.
 	for _, n := range replicas {
-		n.OnReceive(when(func(p memnet.Packet) bool { return is[adviceMessage](p) || is[planMessage](p) }, memnet.Hold))
+		n.OnReceive(when(func(p memnet.Packet) bool { return is[advisoryMessage](p) || is[planMessage](p) }, memnet.Hold))
 	}
 	c.Start(replicas...)
 	for _, n := range replicas {
 		awaitReplica(n, 0, inState(cluster.ReplicaHealing))
-		advisory, err := n.Filter().Await(t.Context(), is[adviceMessage])
+		advisory, err := n.Filter().Await(t.Context(), is[advisoryMessage])
 		require.NoError(t, err)
 		n.Filter().Inject(advisory)
 	}
 	require.True(t, put.Pending(), "it was acknowledged from one disk")
 	for _, n := range replicas {
-		n.OnReceive(when(is[adviceMessage], memnet.Drop))
+		n.OnReceive(when(is[advisoryMessage], memnet.Drop))
 	}
 
 	require.NoError(t, put.Wait())
@@ -119,7 +119,7 @@ func TestAHealingReplicaKeepsTheLatestAdvisoryOfItsPrimary(t *testing.T) {
 	for round, order := range [][]uint64{{1, 2, 3}, {1, 3, 2}, {2, 1, 3}, {2, 3, 1}, {3, 1, 2}, {3, 2, 1}} {
 		c.Kill(healing)
 		c.Put("orders", fmt.Sprint("missed ", round))
-		healing.OnReceive(when(func(p memnet.Packet) bool { return is[adviceMessage](p) || is[planMessage](p) }, memnet.Drop))
+		healing.OnReceive(when(func(p memnet.Packet) bool { return is[advisoryMessage](p) || is[planMessage](p) }, memnet.Drop))
 		c.Start(healing)
 		awaitReplica(healing, 0, inState(cluster.ReplicaHealing))
 
@@ -128,7 +128,7 @@ func TestAHealingReplicaKeepsTheLatestAdvisoryOfItsPrimary(t *testing.T) {
 		for _, serial := range order {
 			advise(primary, a.Lease, serial, []advisories.Status{1: advisories.Active, 2: advisories.Passive, 3: advisories.Active}[serial])
 		}
-		healing.OnReceive(when(is[adviceMessage], memnet.Drop))
+		healing.OnReceive(when(is[advisoryMessage], memnet.Drop))
 
 		// Only a replica whose store has an active primary can catch up.
 		awaitReplica(healing, 0, func(s storagemgr.ReplicaStats) bool { return s.CaughtUp })
@@ -149,7 +149,7 @@ func TestAStoreTakesNoFramesFromAPrimaryThatHasGonePassive(t *testing.T) {
 
 	// The replica alone hears PASSIVE, and the primary's ACTIVE goes on being repeated.
 	passive := forgeAdvisory(primary, c.Assignment(0).Lease, 99, false)
-	replica.OnSend(when(is[healingReplyMessage], memnet.Hold))
+	replica.OnSend(when(is[logStatusMessage], memnet.Hold))
 	replica.OnReceive(when(is[liveMessage], memnet.Hold))
 	c.Put("orders", "late")
 	frames, err := replica.Filter().Await(t.Context(), func(p memnet.Packet) bool {
@@ -164,7 +164,7 @@ func TestAStoreTakesNoFramesFromAPrimaryThatHasGonePassive(t *testing.T) {
 	for range 3 {
 		_, err := replica.Filter().Await(t.Context(), nil)
 		require.NoError(t, err)
-		Eventually(t, func() error { return Unless(len(replica.Filter().Take(is[healingReplyMessage])) > 0, "no reply") })
+		Eventually(t, func() error { return Unless(len(replica.Filter().Take(is[logStatusMessage])) > 0, "no reply") })
 	}
 	require.Equal(t, last, replica.Replica(0).Last)
 
@@ -209,7 +209,7 @@ func TestRepliesAndReceiptsOfAnOldLeaseCountForNothing(t *testing.T) {
 	c := Start(t, 3, Tuned(func(tuning *storagemgr.Tuning) { tuning.AppendTimeout, tuning.Patience = Patience, Patience }))
 	c.CreateQueue("orders", "")
 	primary, replicas := c.Primary("orders"), c.Replicas("orders")
-	answers := func(p memnet.Packet) bool { return is[receiptMessage](p) || is[healingReplyMessage](p) }
+	answers := func(p memnet.Packet) bool { return is[receiptMessage](p) || is[logStatusMessage](p) }
 
 	// One replica's healing replies and receipts are kept, as well as delivered.
 	var mu sync.Mutex
@@ -229,7 +229,7 @@ func TestRepliesAndReceiptsOfAnOldLeaseCountForNothing(t *testing.T) {
 	mu.Lock()
 	old := slices.Clone(kept)
 	mu.Unlock()
-	require.True(t, slices.ContainsFunc(old, is[healingReplyMessage]) && slices.ContainsFunc(old, is[receiptMessage]))
+	require.True(t, slices.ContainsFunc(old, is[logStatusMessage]) && slices.ContainsFunc(old, is[receiptMessage]))
 	c.transfer(0, primary)
 	c.AwaitWhole(0)
 
@@ -256,7 +256,7 @@ func TestThePrimaryChangesWhileAReplicaHeals(t *testing.T) {
 	const entry, advisory, frame = 0, 1, 2
 	kinds := []memnet.Match{
 		entry:    func(p memnet.Packet) bool { return p.Topic == cluster.TopicLedger },
-		advisory: is[adviceMessage],
+		advisory: is[advisoryMessage],
 		frame:    func(p memnet.Packet) bool { return is[planMessage](p) || is[liveMessage](p) },
 	}
 

@@ -19,11 +19,11 @@ const (
 
 // The kinds of message between replicas that stories pick out.
 type (
-	adviceMessage       = partitionpb.Envelope_Advice
-	planMessage         = partitionpb.Envelope_Plan
-	liveMessage         = partitionpb.Envelope_Live
-	receiptMessage      = partitionpb.Envelope_Receipt
-	healingReplyMessage = partitionpb.Envelope_Standing
+	advisoryMessage  = partitionpb.Envelope_Advisory
+	planMessage      = partitionpb.Envelope_Plan
+	liveMessage      = partitionpb.Envelope_Live
+	receiptMessage   = partitionpb.Envelope_Receipt
+	logStatusMessage = partitionpb.Envelope_LogStatus
 )
 
 // betweenReplicas reports whether a packet holds a message of one replica to another.
@@ -44,7 +44,7 @@ func split(p memnet.Packet) (header *partitionpb.Envelope, frames []byte) {
 	return header, p.Payload[end:]
 }
 
-func is[Kind adviceMessage | planMessage | liveMessage | receiptMessage | healingReplyMessage](p memnet.Packet) bool {
+func is[Kind advisoryMessage | planMessage | liveMessage | receiptMessage | logStatusMessage](p memnet.Packet) bool {
 	header, _ := split(p)
 	_, ok := any(header.GetMessage()).(*Kind)
 	return ok
@@ -58,7 +58,7 @@ func partitionOf(p memnet.Packet) cluster.PartitionID {
 // forgeAdvisory returns the packet in which a node advises on partition 0.
 func forgeAdvisory(from *Node, lease cluster.LeaseID, serial uint64, active bool) memnet.Packet {
 	header, err := proto.Marshal(&partitionpb.Envelope{
-		Lease: uint64(lease), Message: &adviceMessage{Advice: &partitionpb.Advice{Serial: serial, Active: active}},
+		Lease: uint64(lease), Message: &advisoryMessage{Advisory: &partitionpb.Advisory{Serial: serial, Active: active}},
 	})
 	if err != nil {
 		panic(err)

@@ -36,7 +36,7 @@ func TestNoNodeIsAvailableUntilEveryPrimaryIsActive(t *testing.T) {
 	const late = cluster.PartitionID(2)
 	for _, n := range c.Nodes {
 		n.OnSend(when(func(p memnet.Packet) bool {
-			return is[healingReplyMessage](p) && partitionOf(p) == late
+			return is[logStatusMessage](p) && partitionOf(p) == late
 		}, memnet.Drop))
 	}
 	c.Start(c.Nodes...)

@@ -42,7 +42,7 @@ func TestSecuredClusterIsAvailableOnlyWhenEveryPrimaryIsActive(t *testing.T) {
 
 	for _, n := range c.Nodes {
 		n.OnSend(when(func(p memnet.Packet) bool {
-			return is[healingReplyMessage](p) && partitionOf(p) == 2
+			return is[logStatusMessage](p) && partitionOf(p) == 2
 		}, memnet.Drop))
 	}
 	c.Start(c.Nodes...)

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
-// machineAdapter stands between a replica's worker and the embedder's state machine. It turns
+// machineAdapter joins a replica's worker to the embedder's state machine. It turns
 // frames into records, and carries each reply to its appender.
 type machineAdapter struct {
 	StateMachine
@@ -22,18 +22,18 @@ type machineAdapter struct {
 func (r *runner) newMachine(store *filestore.Store) worker.Machine {
 	replica := &Replica{runner: r, store: store, services: services{guard: r.guard}}
 	replica.machine = r.manager.config.NewMachine(replica)
-	h := &machineAdapter{StateMachine: replica.machine, runner: r, replica: replica}
+	a := &machineAdapter{StateMachine: replica.machine, runner: r, replica: replica}
 	r.current.Store(replica)
-	return h
+	return a
 }
 
-func (h *machineAdapter) Apply(frame filestore.Frame) {
-	r := h.runner
+func (a *machineAdapter) Apply(frame filestore.Frame) {
+	r := a.runner
 	own, failures := r.appends.matchCommitted(frame.Position())
 	r.notifyFailures(failures)
 	index, records := frame.Index(), uint64(0)
 	for offset, data := range frame.Records() {
-		reply := h.StateMachine.Apply(Record{Address: Address{Frame: index, Offset: offset, Length: uint32(len(data))}, Data: data})
+		reply := a.StateMachine.Apply(Record{Address: Address{Frame: index, Offset: offset, Length: uint32(len(data))}, Data: data})
 		records++
 		if own == nil {
 			continue
@@ -49,47 +49,47 @@ func (h *machineAdapter) Apply(frame filestore.Frame) {
 	}
 }
 
-func (h *machineAdapter) Restore(checkpoint io.Reader) error {
-	h.replica.readers.open()
-	return h.StateMachine.Restore(checkpoint)
+func (a *machineAdapter) Restore(checkpoint io.Reader) error {
+	a.replica.readers.open()
+	return a.StateMachine.Restore(checkpoint)
 }
 
-func (h *machineAdapter) SetRole(active bool, lease cluster.LeaseID) {
-	if active == h.role.Active {
+func (a *machineAdapter) SetRole(active bool, lease cluster.LeaseID) {
+	if active == a.role.Active {
 		return
 	}
-	h.replica.services.endRole()
-	h.role = Role{Active: active, Lease: lease}
-	h.RoleChanged(h.role)
+	a.replica.services.endRole()
+	a.role = Role{Active: active, Lease: lease}
+	a.RoleChanged(a.role)
 	if active {
-		h.replica.services.beginRole(lease)
+		a.replica.services.beginRole(lease)
 	}
 }
 
-func (h *machineAdapter) Resume() {
-	h.replica.readers.open()
-	h.replica.services.resume()
+func (a *machineAdapter) Resume() {
+	a.replica.readers.open()
+	a.replica.services.resume()
 }
 
-func (h *machineAdapter) Pause() {
-	// A service may be waiting for one of these.
-	h.runner.notifyFailures(h.runner.appends.abandon())
-	h.replica.services.pause()
-	h.replica.readers.closeAndWait()
+func (a *machineAdapter) Pause() {
+	// A service may be waiting for one of these appends.
+	a.runner.notifyFailures(a.runner.appends.abandon())
+	a.replica.services.pause()
+	a.replica.readers.closeAndWait()
 }
 
 // Discard lets no panic out, because the store has yet to be closed.
-func (h *machineAdapter) Discard() {
-	h.replica.discarded.Store(true)
-	h.replica.services.interrupt()
-	h.runner.current.Store(nil)
-	steps := []func() error{func() error { h.SetRole(false, h.role.Lease); return nil }}
-	if closer, ok := h.StateMachine.(io.Closer); ok {
+func (a *machineAdapter) Discard() {
+	a.replica.discarded.Store(true)
+	a.replica.services.interrupt()
+	a.runner.current.Store(nil)
+	steps := []func() error{func() error { a.SetRole(false, a.role.Lease); return nil }}
+	if closer, ok := a.StateMachine.(io.Closer); ok {
 		steps = append(steps, closer.Close)
 	}
 	for _, step := range steps {
 		if err := panics.Catch(step); err != nil {
-			h.runner.log.Error("the state machine failed as it was discarded", "error", err)
+			a.runner.log.Error("the state machine failed as it was discarded", "error", err)
 		}
 	}
 }

@@ -30,7 +30,7 @@ type appends struct {
 	held      [classCount]int64
 	// queued are yet to be proposed. Only the last can grow.
 	queued []*batch
-	// proposed have been proposed, oldest first.
+	// proposed are in frames that are yet to be applied, oldest first.
 	proposed []*batch
 	// applying is the one whose frame the state machine was given last.
 	applying *batch
@@ -48,12 +48,12 @@ type batch struct {
 	// expires is by the runner's clock, and set at the first tick after began.
 	expires  time.Duration
 	position cluster.Position
-	// claimed counts the waiters that somebody has undertaken to tell, once the batch
-	// is being applied. The runner takes them from a state machine that is stuck.
+	// claimed counts the waiters that some goroutine has taken to notify. Usually that is
+	// the state machine's, but the runner takes the rest if the machine is stuck.
 	claimed atomic.Int64
 }
 
-// claimNext returns the waiter for the record just applied, unless it has been told.
+// claimNext returns the waiter for the record just applied, unless it has been notified.
 func (b *batch) claimNext() func([]byte, error) {
 	if i := b.claimed.Add(1) - 1; i < int64(len(b.waiters)) {
 		return b.waiters[i]
@@ -70,7 +70,7 @@ func (b *batch) claimRest() []failure {
 	return nil
 }
 
-// failure is bad news for some appenders.
+// failure is an error to give some appenders.
 type failure struct {
 	waiters []func([]byte, error)
 	err     error
@@ -122,8 +122,8 @@ func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wak
 
 func (b *batch) full() bool { return b.records.Size() >= frameTarget }
 
-// take returns the oldest queued batch, if that is full or need not be. From then
-// on it may be stored, whatever becomes of the runner.
+// take moves the oldest queued batch to proposed, if it is full or evenIfGrowing is set.
+// From then on it may be stored, even if the runner fails.
 func (a *appends) take(evenIfGrowing bool) *batch {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -156,9 +156,10 @@ func (a *appends) inFlight() int64 {
 	return a.held[Growing] + a.held[Upkeep]
 }
 
-// matchCommitted is told of each committed frame, and returns the batch that it was made
-// from, if that is here. Batches outlast a change of primary, because the next one
-// may commit them. One from an earlier lease than a committed frame's never will be.
+// matchCommitted is called for each committed frame, and returns the batch that the frame
+// was made from, if this replica proposed it. Batches are kept through a change of primary,
+// because the next primary may commit them. Once a frame of a later lease is committed,
+// they never will be, and they fail.
 func (a *appends) matchCommitted(committed cluster.Position) (own *batch, failures []failure) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -199,14 +200,15 @@ func (a *appends) discard(batches *[]*batch, err error) (failures []failure) {
 func (a *appends) admit(admission admission) []failure {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.admission = admission; admission.proposing {
+	a.admission = admission
+	if admission.proposing {
 		return nil
 	}
 	return a.discard(&a.queued, ErrNotPrimary)
 }
 
-// abandon gives up on the proposed batches, when frames will no longer be applied
-// one by one from where they left off.
+// abandon fails the proposed batches with ErrOutcomeUnknown. It is for when their frames
+// will not reach this state machine: the replica is closing, or installing a snapshot.
 func (a *appends) abandon() (failures []failure) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -216,7 +218,7 @@ func (a *appends) abandon() (failures []failure) {
 	return append(failures, a.discard(&a.proposed, ErrOutcomeUnknown)...)
 }
 
-// expire tells the appenders who have waited too long. Their batches go on, and
+// expire fails the appenders who have waited too long. Their batches are kept, and
 // still count as in flight: a primary with no majority must not pile up frames.
 func (a *appends) expire(now, timeout time.Duration) (failures []failure) {
 	a.mu.Lock()
@@ -247,8 +249,8 @@ func (r *runner) admit(admission admission) {
 	}
 }
 
-// notifyFailures tells appenders on a goroutine of its own, so that one who blocks cannot
-// stop the replica from deciding.
+// notifyFailures calls appenders on a goroutine of its own, so that one who blocks cannot
+// hold up the core.
 func (r *runner) notifyFailures(failures []failure) {
 	if len(failures) == 0 {
 		return

@@ -53,11 +53,11 @@ type Ledger interface {
 	Watch() (cluster.View, <-chan struct{})
 	// Report replaces what this node says of itself in its heartbeats.
 	Report(cluster.NodeReport)
-	// Peers returns the latest word from the members.
+	// Peers returns the latest report from each member.
 	Peers() []cluster.Peer
 }
 
-// Observer hears of what is worth measuring. Any field may be nil. The functions
+// Observer is told of events, for metrics. Any field may be nil. The functions
 // are called from several goroutines at once, and must not block.
 type Observer struct {
 	// Transition is called when a replica changes state.
@@ -86,7 +86,7 @@ type Tuning struct {
 	// CheckpointEvery is how many bytes of log lead to a checkpoint. 64 MiB.
 	CheckpointEvery int64
 	// Retain is how many bytes of unneeded log a primary keeps for a replica that
-	// is alive and behind, to spare it a snapshot. 128 MiB.
+	// is alive and behind, so that it needs no snapshot. 128 MiB.
 	Retain int64
 	// CatchUpRate is how many bytes a second go to replicas that no commit waits
 	// for, beyond what is being committed. 256 MiB.

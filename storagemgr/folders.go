@@ -69,11 +69,12 @@ func (f folders) scan(view cluster.View) (found []cluster.PartitionID, setAside 
 			path, err = worker.SetAside(f.disk, path)
 			setAside = append(setAside, path)
 		case strings.HasSuffix(name, worker.DroppedSuffix):
-			// What will not go is left to its partition's next drop, and holds up no other.
+			// If it cannot be removed, its partition's next drop tries again. The scan goes on.
 			if errors.Join(f.disk.RemoveAll(path), f.disk.SyncDir(f.dir)) == nil {
 				continue
 			}
-			if id, isStore = partitionNamed(strings.TrimSuffix(name, worker.DroppedSuffix)); isStore {
+			id, isStore = partitionNamed(strings.TrimSuffix(name, worker.DroppedSuffix))
+			if isStore {
 				found = append(found, id)
 			}
 		case strings.Contains(name, ".unknown-"):
@@ -86,8 +87,8 @@ func (f folders) scan(view cluster.View) (found []cluster.PartitionID, setAside 
 	return found, setAside, err
 }
 
-// known gives a store whose identity is unreadable the benefit of the doubt: it
-// opens as lost, and counts for nothing until it has healed.
+// known reports whether a store belongs to this cluster. One whose identity is unreadable
+// is taken to: it opens as lost, and counts for nothing until it has healed.
 func (f folders) known(id cluster.PartitionID, view cluster.View) bool {
 	identity, err := filestore.ReadIdentity(f.disk, f.store(id))
 	return int(id) < len(view.Partitions) && (err != nil || identity.Cluster == view.Cluster && identity.Partition == id)

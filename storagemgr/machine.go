@@ -16,13 +16,13 @@ import (
 // one, or a call that does not return, fails that replica alone: the machine is
 // discarded, and a new one is built from the disk.
 //
-// A machine that is also an io.Closer is closed when it is discarded, for whatever
-// reason, after its services have ended.
+// A machine that is also a Responder answers requests. One that is also an io.Closer is
+// closed when it is discarded, for whatever reason, after its services have ended.
 type StateMachine interface {
 	// Apply applies one committed record. Every replica sees the same records in
 	// the same order. The reply goes to the record's appender, if that is this
-	// node, and need stay valid only until the next call. Give it whatever the
-	// role: an append can be committed by the next primary, after this one's end.
+	// node, and need stay valid only until the next call. Return one in every
+	// role: the next primary can commit an append that this replica took as primary.
 	Apply(record Record) (reply []byte)
 
 	// OldestNeeded returns the lowest Address.Frame that the state still refers
@@ -41,9 +41,9 @@ type StateMachine interface {
 
 	// RoleChanged says that this replica has become the active primary, with every
 	// earlier record applied, or has ceased to be. The two alternate. Appends are
-	// taken from just before the first kind of call, and refused from some time
-	// before the second. Other nodes hear that the primary is active only after
-	// the call has returned.
+	// taken from just before the call that starts the role, and refused from some time
+	// before the call that ends it. Other nodes hear that the primary is active only
+	// after the call has returned.
 	RoleChanged(role Role)
 }
 

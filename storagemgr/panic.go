@@ -8,8 +8,8 @@ import (
 	"github.com/holdfast/holdfast/internal/panics"
 )
 
-// corePanics counts the panics on a runner's own goroutine. A core cannot count those,
-// because each one ends it.
+// corePanics counts the panics on a runner's own goroutine. A core cannot count
+// those, because each one ends it.
 type corePanics struct {
 	recent uint32
 	last   time.Duration
@@ -17,11 +17,11 @@ type corePanics struct {
 
 const (
 	panicBackoff = 250 * time.Millisecond
-	// panicMemory is how long a replica must run well for its deaths to be forgotten.
+	// panicMemory is how long a replica must run well for its panics to be forgotten.
 	panicMemory = time.Minute
 )
 
-// recoverFromPanic winds up after a panic on the runner's own goroutine, and reports whether
+// recoverFromPanic cleans up after a panic on the runner's own goroutine, and reports whether
 // a new core should take over. Meanwhile the manager can drop the store directly.
 func (r *runner) recoverFromPanic(cause error, ticks <-chan time.Time) bool {
 	r.logFailure(cause)

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
-// localPartition is one partition's place on this node, whether or not it holds a replica.
+// localPartition is what this node knows of one partition, whether or not it holds a replica.
 // The manager's lock guards it.
 type localPartition struct {
 	assigned fsm.Assigned
@@ -21,11 +21,12 @@ type localPartition struct {
 	probe *probe
 	// hasFolder is set while the partition may have a folder here.
 	hasFolder bool
-	// drop is set from when the ledger has done with the copy until its folder is
-	// gone and nothing can touch it again. Only then can the slot hold another.
+	// drop is set from when the ledger retires the copy until its folder is gone and
+	// nothing can touch it again. Only then can the node open another copy.
 	drop *drop
 }
 
+// drop is the removal of a copy that the ledger has retired.
 type drop struct {
 	retired []cluster.StoreID
 	// deadline is when the runner has had long enough to drop its own store.
@@ -49,7 +50,7 @@ func (d *drop) countBlockedOpen(wanted bool, every time.Duration) {
 	}
 }
 
-// reconcilePartition brings a slot into line with the ledger.
+// reconcilePartition brings a partition into line with the ledger.
 func (m *Manager) reconcilePartition(p *localPartition, a cluster.Assignment) {
 	if p.runner != nil && p.runner.finished() {
 		p.runner = nil
@@ -87,8 +88,9 @@ func sameAssignment(x, y fsm.Assigned) bool {
 		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Retired, b.Retired) && slices.Equal(x.Members, y.Members)
 }
 
-// dropDirectly removes the folder when there is no runner to, or it is dead or
-// stuck. A stuck one may yet wake and write, so the last removal follows its end.
+// dropDirectly removes the folder when there is no runner to do it, or the runner has no
+// core or is stuck. A stuck runner may yet write to the folder, so that is removed once
+// more when the runner has ended.
 func (m *Manager) dropDirectly(p *localPartition) {
 	d, now, last := p.drop, time.Now(), p.runner == nil
 	needed := last || !d.removed && (p.runner.status().noCore || now.After(d.deadline))
@@ -116,7 +118,7 @@ func (m *Manager) dropDirectly(p *localPartition) {
 	})
 }
 
-// report returns the word of the slot's replica, unless that is on its way out.
+// report returns the report of the node's replica, unless it has none or is dropping it.
 func (p *localPartition) report() (cluster.ReplicaReport, bool) {
 	switch a := p.assigned.Assignment; {
 	case p.drop != nil && p.drop.blockedOpens > 0:

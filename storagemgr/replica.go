@@ -123,16 +123,16 @@ func (r *Replica) Read(addresses []Address, each func(i int, data []byte) error)
 // the background. Before a snapshot replaces them, or the replica closes, the context
 // is cancelled and the service is waited for. After a snapshot it is run again.
 //
-// A service that returns nil unasked has finished for good. One that panics, or
-// returns an error unasked, fails the replica. Go may be called at any time from
-// NewMachine on, and does nothing once the replica has closed.
+// A service that returns nil before it is cancelled has finished for good. One that
+// panics, or returns an error before it is cancelled, fails the replica. Go may be called
+// at any time from NewMachine on, and does nothing once the replica has closed.
 func (r *Replica) Go(name string, service func(ctx context.Context) error) {
 	r.services.add(name, service)
 }
 
 // Extents lists the stretches of this copy of the log, oldest first. Only the oldest
 // can be reclaimed, so a state machine that finds little in it still needed should
-// append that anew. Where the stretches end differs from one replica to the next.
+// append that again. Where the stretches end differs from one replica to the next.
 func (r *Replica) Extents() []Extent {
 	if !r.readers.enter() {
 		return nil
@@ -146,5 +146,5 @@ func (r *Replica) Extents() []Extent {
 }
 
 // Hold keeps the log from being reclaimed until release is called, so that a service
-// can read at leisure what the state once referred to. A snapshot ends the hold.
+// can take its time to read what the state once referred to. A snapshot ends the hold.
 func (r *Replica) Hold() (release func()) { return r.store.Hold() }

@@ -76,7 +76,7 @@ type steps struct {
 
 type stepsKey struct{}
 
-// stepRefusal marks an error as the refusal of one step, and not Respond's own word.
+// stepRefusal marks an error as the refusal of one step, as opposed to one that Respond made itself.
 type stepRefusal struct{ error }
 
 func (r stepRefusal) Unwrap() error { return r.error }

@@ -26,7 +26,7 @@ type runner struct {
 	appends appends
 	worker  *worker.Worker
 	lanes   [fsm.LaneCount]chan fsm.Perform
-	// helpers are the lanes, and the goroutines that tell appenders of failures.
+	// helpers are the lanes, and the goroutines that notify appenders of failures.
 	helpers sync.WaitGroup
 	done    chan struct{}
 	// current is the embedder's handle on the open store, or nil.
@@ -40,7 +40,7 @@ type runner struct {
 	// next is the first of events that has not been looked at.
 	next   int
 	inputs coreInputs
-	// tasks counts those that are out.
+	// tasks counts the tasks that the lanes have yet to return.
 	tasks       int
 	admission   admission
 	panics      corePanics
@@ -50,7 +50,7 @@ type runner struct {
 	published status
 }
 
-// coreInputs is the latest of what the manager has said, for a core that must be replaced.
+// coreInputs is the latest of what the manager has sent, kept for a new core after a panic.
 type coreInputs struct {
 	assigned fsm.Assigned
 	room     filestore.Room
@@ -97,8 +97,8 @@ func (r *runner) finished() bool {
 func (r *runner) run() {
 	ticker := timing.NewTicker(tick)
 	defer ticker.Stop()
-	for usedLease := cluster.LeaseID(0); ; usedLease = r.inputs.assigned.Assignment.Lease {
-		err := panics.Catch(func() error { r.serve(usedLease, ticker.C); return nil })
+	for lastLed := cluster.LeaseID(0); ; lastLed = r.inputs.assigned.Assignment.Lease {
+		err := panics.Catch(func() error { r.serve(lastLed, ticker.C); return nil })
 		if err == nil || !r.recoverFromPanic(err, ticker.C) {
 			break
 		}
@@ -112,12 +112,12 @@ func (r *runner) run() {
 }
 
 // serve runs one core until it has finished.
-func (r *runner) serve(usedLease cluster.LeaseID, ticks <-chan time.Time) {
+func (r *runner) serve(lastLed cluster.LeaseID, ticks <-chan time.Time) {
 	r.core = fsm.New(fsm.Config{
 		Node:      r.manager.node,
 		Partition: r.id,
 		Tuning:    r.manager.config.Tuning.core(),
-		Spent:     usedLease,
+		LastLed:   lastLed,
 		Random:    rand.Uint64,
 	})
 	r.step(fsm.RoomChanged{Room: r.inputs.room})
@@ -136,7 +136,7 @@ func (r *runner) serve(usedLease cluster.LeaseID, ticks <-chan time.Time) {
 	r.publish()
 }
 
-// await waits for mail or a tick, and reports whether it was a tick.
+// await waits for an event or a tick, and reports whether it was a tick.
 func (r *runner) await(ticks <-chan time.Time) (ticked bool) {
 	select {
 	case <-r.mailbox.wake:

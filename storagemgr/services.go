@@ -23,7 +23,7 @@ type services struct {
 	cancel context.CancelFunc
 	// role is nil unless the replica is the active primary and the services run.
 	role *activeRole
-	// ended is set once they will never run again.
+	// ended is set once the services will never run again.
 	ended   bool
 	running sync.WaitGroup
 }
@@ -88,7 +88,8 @@ func (s *services) add(name string, run func(context.Context) error) {
 		return
 	}
 	added := &service{name: name, run: run}
-	if s.list = append(s.list, added); s.ctx != nil {
+	s.list = append(s.list, added)
+	if s.ctx != nil {
 		s.start(s.ctx, added)
 	}
 }
@@ -153,35 +154,35 @@ func (s *services) cancelAll() {
 }
 
 // readerGroup admits any number of readers while it is open. Unlike a read lock it
-// turns them away when it is shut, so a reader may safely read again from within.
-// The zero turnstile is shut.
+// refuses them while it is closing, and does not make them wait, so a reader may safely
+// start another read. The zero readerGroup is closed.
 type readerGroup struct {
 	mu     sync.Mutex
 	isOpen bool
 	active sync.WaitGroup
 }
 
-func (t *readerGroup) enter() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.isOpen {
-		t.active.Add(1)
+func (g *readerGroup) enter() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.isOpen {
+		g.active.Add(1)
 	}
-	return t.isOpen
+	return g.isOpen
 }
 
-func (t *readerGroup) leave() { t.active.Done() }
+func (g *readerGroup) leave() { g.active.Done() }
 
-func (t *readerGroup) open() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.isOpen = true
+func (g *readerGroup) open() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.isOpen = true
 }
 
 // closeAndWait returns when the last reader has left.
-func (t *readerGroup) closeAndWait() {
-	t.mu.Lock()
-	t.isOpen = false
-	t.mu.Unlock()
-	t.active.Wait()
+func (g *readerGroup) closeAndWait() {
+	g.mu.Lock()
+	g.isOpen = false
+	g.mu.Unlock()
+	g.active.Wait()
 }

@@ -46,7 +46,7 @@ func installed(s storagemgr.ReplicaStats) bool { return s.SnapshotsInstalled > 0
 
 func isStaging(op vfs.Op) bool { return strings.HasPrefix(op.Path, storeDir(0)+"/staging") }
 
-// awaitTidy waits until no node has a staged snapshot, or a log that a lent one pins.
+// awaitTidy waits until no node has a staged snapshot, or a log pinned for one that it sent.
 func (r *rig) awaitTidy() {
 	r.t.Helper()
 	for _, n := range r.Nodes() {

@@ -62,7 +62,7 @@ func (r *runner) stats() ReplicaStats {
 		CaughtUpBytes:      counts.CaughtUpBytes,
 		ScrubbedBytes:      counts.ScrubbedBytes,
 		Checkpoints:        counts.Checkpoints,
-		SnapshotsLent:      counts.SnapshotsLent,
+		SnapshotsLent:      counts.SnapshotsPinned,
 		SnapshotsInstalled: counts.SnapshotsInstalled,
 	}
 	if current := r.current.Load(); current != nil {

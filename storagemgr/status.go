@@ -16,19 +16,19 @@ const (
 	waitLogEvery = 30 * time.Second
 )
 
-// status is what a runner last said of itself.
+// status is what a runner last published about itself.
 type status struct {
 	report  cluster.ReplicaReport
 	counts  fsm.Counts
 	applied cluster.Index
 	// noCore is set while the runner has no core.
 	noCore bool
-	// age is how long ago it was said, by the manager's clock.
+	// age is how long ago it was published, by the manager's clock.
 	age time.Duration
 }
 
-// status does not take a silent runner at its last word. A core watches its lanes, but
-// cannot see that its own goroutine is stuck.
+// status returns what the runner last published, or a failure if that was too long ago.
+// A core watches its lanes, but cannot see that its own goroutine is stuck.
 func (r *runner) status() status {
 	r.mu.Lock()
 	s := r.published
@@ -101,7 +101,7 @@ func (r *runner) logFailure(cause error) {
 	log.Error("the replica has failed, and will be opened again")
 }
 
-// observe tells the operator what a task found. It runs on the task's lane.
+// observe logs what a task found, and measures writes. It runs on the task's lane.
 func (r *runner) observe(task fsm.Task, began time.Time) {
 	switch t := task.(type) {
 	case *fsm.Write:

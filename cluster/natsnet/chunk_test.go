@@ -10,10 +10,10 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-func encodedChunks(t testing.TB, data []byte, room int) [][]byte {
+func encodedChunks(t testing.TB, data []byte, capacity int) [][]byte {
 	var chunks [][]byte
 	for m := newOutgoing(7, cluster.TopicPartitionBulk, [][]byte{data}); m.offset < m.size; {
-		c, _ := m.cut(room)
+		c, _ := m.cut(capacity)
 		c.from = "a"
 		raw, err := c.appendTo(nil)
 		require.NoError(t, err)

@@ -19,18 +19,18 @@ import (
 const (
 	// verbChunk carries a chunk.
 	verbChunk = "chunk"
-	// verbProbe asks for credit, and carries nothing.
-	verbProbe = "probe"
-	// verbCredit is the reply subject of a chunk or probe that asks for credit.
-	// The lane's run and a byte count end it. When NATS answers in the peer's place
-	// that nobody listens, that is as good: nothing is held for the peer.
+	// verbAskCredit asks for credit, and carries nothing.
+	verbAskCredit = "probe"
+	// verbCredit is the reply subject of a message that asks for credit.
+	// The lane's run and a byte count end it. NATS's own answer that nobody listens
+	// counts as credit too, since it then holds nothing for the peer.
 	verbCredit = "credit"
 	// verbAbsent is the reply subject of a heartbeat. Only NATS answers it.
 	verbAbsent = "absent"
 )
 
 const (
-	probeInterval = 200 * time.Millisecond
+	askCreditInterval = 200 * time.Millisecond
 	// closeGrace is how long a closing lane goes on sending.
 	closeGrace = 200 * time.Millisecond
 	// maxPending bounds what has arrived and is not yet handled. Honest peers'
@@ -55,7 +55,7 @@ type lane struct {
 	closeOnce     sync.Once
 	stop, stopped chan struct{}
 	receiving     sync.Mutex
-	deaf          bool
+	closed        bool
 }
 
 func openLane(t *Transport, conn *nats.Conn, root string, limits limits) (*lane, error) {
@@ -71,7 +71,8 @@ func openLane(t *Transport, conn *nats.Conn, root string, limits limits) (*lane,
 		stopped:   make(chan struct{}),
 	}
 	var err error
-	if l.subscription, err = conn.Subscribe(l.own+">", l.receive); err == nil {
+	l.subscription, err = conn.Subscribe(l.own+">", l.receive)
+	if err == nil {
 		err = l.subscription.SetPendingLimits(maxPending/messageCost, maxPending)
 	}
 	if err != nil {
@@ -90,22 +91,22 @@ func (l *lane) close() {
 		_ = l.subscription.Unsubscribe()
 		l.receiving.Lock()
 		defer l.receiving.Unlock()
-		l.deaf = true
+		l.closed = true
 	})
 }
 
 func (l *lane) sendLoop() {
 	defer close(l.stopped)
-	ticker := timing.NewTicker(probeInterval)
+	ticker := timing.NewTicker(askCreditInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-l.outbox.wake:
-			if l.sendUntil(time.Now().Add(probeInterval)) {
+			if l.sendUntil(time.Now().Add(askCreditInterval)) {
 				l.outbox.wake.Raise()
 			}
 		case now := <-ticker.C:
-			l.probe(now)
+			l.askCredit(now)
 			l.assembler.expire(now)
 		case <-l.stop:
 			l.sendUntil(time.Now().Add(closeGrace))
@@ -114,10 +115,10 @@ func (l *lane) sendLoop() {
 	}
 }
 
-// sendUntil takes turns, and reports whether the deadline came before their end.
+// sendUntil sends chunks, and reports whether the deadline came before it ran out of them.
 func (l *lane) sendUntil(deadline time.Time) bool {
 	for time.Now().Before(deadline) {
-		t, ok := l.outbox.next(l.room())
+		t, ok := l.outbox.next(l.chunkCapacity())
 		if !ok {
 			return false
 		}
@@ -128,10 +129,10 @@ func (l *lane) sendUntil(deadline time.Time) bool {
 	return true
 }
 
-// room is how much data fits a chunk. It can change with each reconnection.
-func (l *lane) room() int {
+// chunkCapacity is how much data fits a chunk. It can change with each reconnection.
+func (l *lane) chunkCapacity() int {
 	limit := min(l.conn.MaxPayload(), maxChunk)
-	if limit <= maxOverhead { // never connected yet: whatever is cut will be dropped
+	if limit <= maxOverhead { // not connected yet, so the chunk will be dropped anyway
 		limit = maxChunk
 	}
 	return int(limit) - maxOverhead
@@ -139,7 +140,8 @@ func (l *lane) room() int {
 
 func (l *lane) send(t turn) (err error) {
 	t.chunk.from = l.transport.self
-	if l.buffer, err = t.chunk.appendTo(l.buffer[:0]); err != nil {
+	l.buffer, err = t.chunk.appendTo(l.buffer[:0])
+	if err != nil {
 		return err
 	}
 	var reply string
@@ -151,13 +153,13 @@ func (l *lane) send(t turn) (err error) {
 	return l.publish(l.subject(t.to, verbChunk), reply, l.buffer)
 }
 
-func (l *lane) probe(now time.Time) {
+func (l *lane) askCredit(now time.Time) {
 	for _, s := range l.outbox.stalls(now) {
 		if s.dropped > 0 {
 			l.transport.drop(s.node, s.dropped, errStalled)
 		}
-		// A probe that fails is sent again at the next tick.
-		_ = l.publish(l.subject(s.node, verbProbe), l.creditSubject(s.node, s.credit), nil)
+		// A question that fails is sent again at the next tick.
+		_ = l.publish(l.subject(s.node, verbAskCredit), l.creditSubject(s.node, s.credit), nil)
 	}
 }
 
@@ -187,7 +189,7 @@ func (l *lane) creditSubject(peer cluster.NodeID, count uint64) string {
 func (l *lane) receive(m *nats.Msg) {
 	l.receiving.Lock()
 	defer l.receiving.Unlock()
-	if l.deaf {
+	if l.closed {
 		return
 	}
 	verb, rest, _ := strings.Cut(strings.TrimPrefix(m.Subject, l.own), ".")
@@ -199,7 +201,7 @@ func (l *lane) receive(m *nats.Msg) {
 			l.transport.refuse(peer, err)
 		}
 		l.grantCredit(m.Reply)
-	case verbProbe:
+	case verbAskCredit:
 		l.grantCredit(m.Reply)
 	case verbCredit:
 		run, number, _ := strings.Cut(rest, ".")
@@ -217,8 +219,9 @@ func (l *lane) receive(m *nats.Msg) {
 
 func (l *lane) grantCredit(reply string) {
 	rest, ours := strings.CutPrefix(reply, l.root)
-	if _, rest, _ = strings.Cut(rest, "."); ours && strings.HasPrefix(rest, verbCredit+".") {
-		// The peer probes for credit that does not reach it.
+	_, rest, _ = strings.Cut(rest, ".")
+	if ours && strings.HasPrefix(rest, verbCredit+".") {
+		// If this is lost, the peer asks again.
 		_ = l.publish(reply, "", nil)
 	}
 }
@@ -241,7 +244,8 @@ func (l *lane) receiveChunk(raw []byte) error {
 		}
 	}
 	if c.size != 0 {
-		if payload, err = l.assembler.add(c, payload, time.Now()); payload == nil {
+		payload, err = l.assembler.add(c, payload, time.Now())
+		if payload == nil {
 			return err
 		}
 	}

@@ -50,24 +50,25 @@ func newOutgoing(id cluster.ID, topic cluster.Topic, parts [][]byte) *outgoing {
 	return m
 }
 
-// cut takes the next chunk, of at most room bytes, and says how many it holds.
-func (m *outgoing) cut(room int) (chunk, int) {
+// cut takes the next chunk, of at most capacity bytes, and says how many it holds.
+func (m *outgoing) cut(capacity int) (chunk, int) {
 	c := chunk{cluster: m.cluster, topic: m.topic}
 	if m.offset == 0 {
-		if m.size <= room {
+		if m.size <= capacity {
 			c.data, m.offset = m.rest, m.size
 			return c, m.size
 		}
 		m.id = rand.Uint64()
 	}
 	c.message, c.size, c.offset = m.id, m.size, m.offset
-	for room > 0 && len(m.rest) > 0 {
-		n := min(room, len(m.rest[0]))
+	for capacity > 0 && len(m.rest) > 0 {
+		n := min(capacity, len(m.rest[0]))
 		c.data = append(c.data, m.rest[0][:n])
-		if m.rest[0] = m.rest[0][n:]; len(m.rest[0]) == 0 {
+		m.rest[0] = m.rest[0][n:]
+		if len(m.rest[0]) == 0 {
 			m.rest = m.rest[1:]
 		}
-		room -= n
+		capacity -= n
 		m.offset += n
 	}
 	return c, m.offset - c.offset
@@ -81,7 +82,7 @@ type peer struct {
 	// sent counts the bytes given to NATS. The peer was last asked for credit at
 	// asked, and everything up to credited has left NATS, delivered or lost.
 	sent, asked, credited uint64
-	// stalled is when the shut window was first noticed, or zero.
+	// stalled is when the full window was first noticed, or zero.
 	stalled time.Time
 }
 
@@ -154,8 +155,8 @@ func (o *outbox) peer(node cluster.NodeID) (*peer, error) {
 
 func (o *outbox) open(p *peer) bool { return p.sent-p.credited < o.limits.window }
 
-// next takes a turn with at most room bytes of data, if any peer can have one.
-func (o *outbox) next(room int) (turn, bool) {
+// next takes a turn with at most capacity bytes of data, if any peer can have one.
+func (o *outbox) next(capacity int) (turn, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	i := slices.IndexFunc(o.waiting, o.open)
@@ -164,17 +165,19 @@ func (o *outbox) next(room int) (turn, bool) {
 	}
 	p := o.waiting[i]
 	m := p.queue[0]
-	c, length := m.cut(room)
+	c, length := m.cut(capacity)
 	if m.offset == m.size {
 		p.queued -= m.size + messageCost
 		p.queue[0] = nil
 		p.queue = p.queue[1:]
 	}
-	if o.waiting = slices.Delete(o.waiting, i, i+1); len(p.queue) > 0 {
+	o.waiting = slices.Delete(o.waiting, i, i+1)
+	if len(p.queue) > 0 {
 		o.waiting = append(o.waiting, p)
 	}
 	t := turn{to: p.node, chunk: c}
-	if p.sent += uint64(length + messageCost); p.sent-p.asked >= o.limits.window/4 {
+	p.sent += uint64(length + messageCost)
+	if p.sent-p.asked >= o.limits.window/4 {
 		p.asked, t.credit = p.sent, p.sent
 	}
 	return t, true
@@ -192,7 +195,7 @@ func (o *outbox) credit(node cluster.NodeID, count uint64) {
 	}
 }
 
-// stall describes a peer whose window is shut.
+// stall describes a peer whose window is full.
 type stall struct {
 	node cluster.NodeID
 	// credit is the count to ask for again, since the question or its answer may be lost.
@@ -201,7 +204,7 @@ type stall struct {
 	dropped int
 }
 
-// stalls lists the peers whose windows are shut, and empties the queues of those
+// stalls lists the peers whose windows are full, and empties the queues of those
 // that have been for too long.
 func (o *outbox) stalls(now time.Time) []stall {
 	o.mu.Lock()

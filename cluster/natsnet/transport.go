@@ -78,7 +78,7 @@ type Stats struct {
 type Transport struct {
 	self          cluster.NodeID
 	control, bulk *lane
-	complaints    *complaints
+	errorLog      *errorLog
 
 	cluster     atomic.Uint64
 	handlers    [math.MaxUint8 + 1]atomic.Pointer[func(cluster.Message)]
@@ -102,14 +102,16 @@ func New(config Config) (*Transport, error) {
 		return nil, fmt.Errorf("prefix %q is not a literal NATS subject", prefix)
 	}
 	t := &Transport{
-		self:       config.Node,
-		complaints: newComplaints(cmp.Or(config.Logger, slog.Default())),
+		self:     config.Node,
+		errorLog: newErrorLog(cmp.Or(config.Logger, slog.Default())),
 	}
 	var err error
-	if t.control, err = openLane(t, config.Control, prefix+".peer.control.", controlLimits()); err != nil {
+	t.control, err = openLane(t, config.Control, prefix+".peer.control.", controlLimits())
+	if err != nil {
 		return nil, err
 	}
-	if t.bulk, err = openLane(t, config.Bulk, prefix+".peer.bulk.", bulkLimits()); err != nil {
+	t.bulk, err = openLane(t, config.Bulk, prefix+".peer.bulk.", bulkLimits())
+	if err != nil {
 		t.control.close()
 		return nil, err
 	}
@@ -154,7 +156,7 @@ func (t *Transport) Stats() Stats {
 
 // Strangers says whose messages are being refused, because they speak another
 // version of the protocol or belong to another cluster: a sentence for each.
-func (t *Transport) Strangers() []string { return t.complaints.strangers(time.Now()) }
+func (t *Transport) Strangers() []string { return t.errorLog.describeRefused(time.Now()) }
 
 // Close hands NATS what can be sent at once, drops the rest, and waits for
 // running handlers, so a handler must not call it.
@@ -167,12 +169,12 @@ func (t *Transport) Close() error {
 func (t *Transport) drop(to cluster.NodeID, messages int, cause error) {
 	t.dropped.Add(uint64(messages))
 	if !errors.Is(cause, errClosed) && !errors.Is(cause, errDisconnected) {
-		t.complaints.log("dropping messages to a peer", to, cause)
+		t.errorLog.log("dropping messages to a peer", to, cause)
 	}
 }
 
 func (t *Transport) refuse(from cluster.NodeID, cause error) {
 	t.refused.Add(1)
-	t.complaints.noteStranger(from, cause, time.Now())
-	t.complaints.log("refusing a peer message", from, cause)
+	t.errorLog.noteRefused(from, cause, time.Now())
+	t.errorLog.log("refusing a peer message", from, cause)
 }

@@ -98,8 +98,8 @@ func TestMessagesOfEverySizeArriveWholeAndInOrder(t *testing.T) {
 		t.Run(fmt.Sprint(maxPayload), func(t *testing.T) {
 			s := startServer(t, -1, int32(maxPayload))
 			a, b := startNode(t, s, "a"), startNode(t, s, "b")
-			room := min(maxPayload, maxChunk) - maxOverhead
-			sizes := []int{0, 1, room - 1, room, room + 1, 2 * room, maxPayload, 10 << 20, 3}
+			capacity := min(maxPayload, maxChunk) - maxOverhead
+			sizes := []int{0, 1, capacity - 1, capacity, capacity + 1, 2 * capacity, maxPayload, 10 << 20, 3}
 			for _, size := range sizes {
 				data := randomBytes(size)
 				a.Send("b", cluster.TopicPartitionBulk, data[:size/3], nil, data[size/3:])
@@ -145,7 +145,7 @@ func TestForeignAndUnknownMessagesAreRefusedByName(t *testing.T) {
 	}
 	require.Len(t, b.Strangers(), 1)
 	require.Contains(t, b.Strangers()[0], "refusing node a: ")
-	require.Empty(t, b.complaints.strangers(time.Now().Add(2*strangerLifetime)))
+	require.Empty(t, b.errorLog.describeRefused(time.Now().Add(2*refusedLifetime)))
 }
 
 func TestFrozenPeerHoldsUpNeitherOthersNorControl(t *testing.T) {

@@ -80,7 +80,8 @@ func (e *Endpoint) Send(to cluster.NodeID, topic cluster.Topic, parts ...[]byte)
 	e.mu.RLock()
 	m := cluster.Message{From: e.self, Cluster: e.cluster}
 	e.mu.RUnlock()
-	if m.Payload = bytes.Join(parts, nil); len(m.Payload) <= cluster.MaxMessage {
+	m.Payload = bytes.Join(parts, nil)
+	if len(m.Payload) <= cluster.MaxMessage {
 		receiver.enqueue(topic, func() { receiver.deliver(topic, m) })
 	}
 }

@@ -22,8 +22,8 @@ const (
 )
 
 // Envelope is the header of a message between replicas. Frames and snapshot bytes
-// follow it raw, so that they are never copied to be encoded. Package fsm
-// says what each field means.
+// follow it raw, so that they are never copied to be encoded. Package
+// storagemgr/internal/fsm says what each field means.
 type Envelope struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Partition uint32                 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
@@ -31,11 +31,11 @@ type Envelope struct {
 	// Types that are valid to be assigned to Message:
 	//
 	//	*Envelope_Survey
-	//	*Envelope_Standing
+	//	*Envelope_LogStatus
 	//	*Envelope_Plan
 	//	*Envelope_Fetch
 	//	*Envelope_Supply
-	//	*Envelope_Advice
+	//	*Envelope_Advisory
 	//	*Envelope_Live
 	//	*Envelope_Receipt
 	//	*Envelope_SnapshotRequest
@@ -105,10 +105,10 @@ func (x *Envelope) GetSurvey() *Survey {
 	return nil
 }
 
-func (x *Envelope) GetStanding() *Standing {
+func (x *Envelope) GetLogStatus() *LogStatus {
 	if x != nil {
-		if x, ok := x.Message.(*Envelope_Standing); ok {
-			return x.Standing
+		if x, ok := x.Message.(*Envelope_LogStatus); ok {
+			return x.LogStatus
 		}
 	}
 	return nil
@@ -141,10 +141,10 @@ func (x *Envelope) GetSupply() *Supply {
 	return nil
 }
 
-func (x *Envelope) GetAdvice() *Advice {
+func (x *Envelope) GetAdvisory() *Advisory {
 	if x != nil {
-		if x, ok := x.Message.(*Envelope_Advice); ok {
-			return x.Advice
+		if x, ok := x.Message.(*Envelope_Advisory); ok {
+			return x.Advisory
 		}
 	}
 	return nil
@@ -194,8 +194,8 @@ type Envelope_Survey struct {
 	Survey *Survey `protobuf:"bytes,3,opt,name=survey,proto3,oneof"`
 }
 
-type Envelope_Standing struct {
-	Standing *Standing `protobuf:"bytes,4,opt,name=standing,proto3,oneof"`
+type Envelope_LogStatus struct {
+	LogStatus *LogStatus `protobuf:"bytes,4,opt,name=log_status,json=logStatus,proto3,oneof"`
 }
 
 type Envelope_Plan struct {
@@ -210,8 +210,8 @@ type Envelope_Supply struct {
 	Supply *Supply `protobuf:"bytes,7,opt,name=supply,proto3,oneof"`
 }
 
-type Envelope_Advice struct {
-	Advice *Advice `protobuf:"bytes,8,opt,name=advice,proto3,oneof"`
+type Envelope_Advisory struct {
+	Advisory *Advisory `protobuf:"bytes,8,opt,name=advisory,proto3,oneof"`
 }
 
 type Envelope_Live struct {
@@ -232,7 +232,7 @@ type Envelope_SnapshotChunk struct {
 
 func (*Envelope_Survey) isEnvelope_Message() {}
 
-func (*Envelope_Standing) isEnvelope_Message() {}
+func (*Envelope_LogStatus) isEnvelope_Message() {}
 
 func (*Envelope_Plan) isEnvelope_Message() {}
 
@@ -240,7 +240,7 @@ func (*Envelope_Fetch) isEnvelope_Message() {}
 
 func (*Envelope_Supply) isEnvelope_Message() {}
 
-func (*Envelope_Advice) isEnvelope_Message() {}
+func (*Envelope_Advisory) isEnvelope_Message() {}
 
 func (*Envelope_Live) isEnvelope_Message() {}
 
@@ -390,7 +390,7 @@ func (*Survey) Descriptor() ([]byte, []int) {
 	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{3}
 }
 
-type Standing struct {
+type LogStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	History       *History               `protobuf:"bytes,1,opt,name=history,proto3" json:"history,omitempty"`
 	Lost          bool                   `protobuf:"varint,2,opt,name=lost,proto3" json:"lost,omitempty"`
@@ -401,20 +401,20 @@ type Standing struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Standing) Reset() {
-	*x = Standing{}
+func (x *LogStatus) Reset() {
+	*x = LogStatus{}
 	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Standing) String() string {
+func (x *LogStatus) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Standing) ProtoMessage() {}
+func (*LogStatus) ProtoMessage() {}
 
-func (x *Standing) ProtoReflect() protoreflect.Message {
+func (x *LogStatus) ProtoReflect() protoreflect.Message {
 	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -426,40 +426,40 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
-func (*Standing) Descriptor() ([]byte, []int) {
+// Deprecated: Use LogStatus.ProtoReflect.Descriptor instead.
+func (*LogStatus) Descriptor() ([]byte, []int) {
 	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Standing) GetHistory() *History {
+func (x *LogStatus) GetHistory() *History {
 	if x != nil {
 		return x.History
 	}
 	return nil
 }
 
-func (x *Standing) GetLost() bool {
+func (x *LogStatus) GetLost() bool {
 	if x != nil {
 		return x.Lost
 	}
 	return false
 }
 
-func (x *Standing) GetTorn() bool {
+func (x *LogStatus) GetTorn() bool {
 	if x != nil {
 		return x.Torn
 	}
 	return false
 }
 
-func (x *Standing) GetHealed() bool {
+func (x *LogStatus) GetHealed() bool {
 	if x != nil {
 		return x.Healed
 	}
 	return false
 }
 
-func (x *Standing) GetRoom() uint32 {
+func (x *LogStatus) GetRoom() uint32 {
 	if x != nil {
 		return x.Room
 	}
@@ -654,7 +654,7 @@ func (x *Supply) GetFirst() uint64 {
 	return 0
 }
 
-type Advice struct {
+type Advisory struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Serial        uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
 	Active        bool                   `protobuf:"varint,2,opt,name=active,proto3" json:"active,omitempty"`
@@ -662,20 +662,20 @@ type Advice struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Advice) Reset() {
-	*x = Advice{}
+func (x *Advisory) Reset() {
+	*x = Advisory{}
 	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Advice) String() string {
+func (x *Advisory) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Advice) ProtoMessage() {}
+func (*Advisory) ProtoMessage() {}
 
-func (x *Advice) ProtoReflect() protoreflect.Message {
+func (x *Advisory) ProtoReflect() protoreflect.Message {
 	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -687,19 +687,19 @@ func (x *Advice) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Advice.ProtoReflect.Descriptor instead.
-func (*Advice) Descriptor() ([]byte, []int) {
+// Deprecated: Use Advisory.ProtoReflect.Descriptor instead.
+func (*Advisory) Descriptor() ([]byte, []int) {
 	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Advice) GetSerial() uint64 {
+func (x *Advisory) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
 	}
 	return 0
 }
 
-func (x *Advice) GetActive() bool {
+func (x *Advisory) GetActive() bool {
 	if x != nil {
 		return x.Active
 	}
@@ -974,16 +974,17 @@ var File_holdfast_internal_partitionpb_partition_proto protoreflect.FileDescript
 
 const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\n" +
-	"-holdfast/internal/partitionpb/partition.proto\x12\x12holdfast.partition\"\x91\x05\n" +
+	"-holdfast/internal/partitionpb/partition.proto\x12\x12holdfast.partition\"\x9b\x05\n" +
 	"\bEnvelope\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x04R\x05lease\x124\n" +
-	"\x06survey\x18\x03 \x01(\v2\x1a.holdfast.partition.SurveyH\x00R\x06survey\x12:\n" +
-	"\bstanding\x18\x04 \x01(\v2\x1c.holdfast.partition.StandingH\x00R\bstanding\x12.\n" +
+	"\x06survey\x18\x03 \x01(\v2\x1a.holdfast.partition.SurveyH\x00R\x06survey\x12>\n" +
+	"\n" +
+	"log_status\x18\x04 \x01(\v2\x1d.holdfast.partition.LogStatusH\x00R\tlogStatus\x12.\n" +
 	"\x04plan\x18\x05 \x01(\v2\x18.holdfast.partition.PlanH\x00R\x04plan\x121\n" +
 	"\x05fetch\x18\x06 \x01(\v2\x19.holdfast.partition.FetchH\x00R\x05fetch\x124\n" +
-	"\x06supply\x18\a \x01(\v2\x1a.holdfast.partition.SupplyH\x00R\x06supply\x124\n" +
-	"\x06advice\x18\b \x01(\v2\x1a.holdfast.partition.AdviceH\x00R\x06advice\x12.\n" +
+	"\x06supply\x18\a \x01(\v2\x1a.holdfast.partition.SupplyH\x00R\x06supply\x12:\n" +
+	"\badvisory\x18\b \x01(\v2\x1c.holdfast.partition.AdvisoryH\x00R\badvisory\x12.\n" +
 	"\x04live\x18\t \x01(\v2\x18.holdfast.partition.LiveH\x00R\x04live\x127\n" +
 	"\areceipt\x18\n" +
 	" \x01(\v2\x1b.holdfast.partition.ReceiptH\x00R\areceipt\x12P\n" +
@@ -996,8 +997,8 @@ const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\aHistory\x124\n" +
 	"\x06starts\x18\x01 \x03(\v2\x1c.holdfast.partition.PositionR\x06starts\x120\n" +
 	"\x04last\x18\x02 \x01(\v2\x1c.holdfast.partition.PositionR\x04last\"\b\n" +
-	"\x06Survey\"\x95\x01\n" +
-	"\bStanding\x125\n" +
+	"\x06Survey\"\x96\x01\n" +
+	"\tLogStatus\x125\n" +
 	"\ahistory\x18\x01 \x01(\v2\x1b.holdfast.partition.HistoryR\ahistory\x12\x12\n" +
 	"\x04lost\x18\x02 \x01(\bR\x04lost\x12\x12\n" +
 	"\x04torn\x18\x03 \x01(\bR\x04torn\x12\x16\n" +
@@ -1015,8 +1016,8 @@ const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\x06Supply\x12\x18\n" +
 	"\apurpose\x18\x01 \x01(\rR\apurpose\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x14\n" +
-	"\x05first\x18\x03 \x01(\x04R\x05first\"8\n" +
-	"\x06Advice\x12\x16\n" +
+	"\x05first\x18\x03 \x01(\x04R\x05first\":\n" +
+	"\bAdvisory\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x16\n" +
 	"\x06active\x18\x02 \x01(\bR\x06active\"H\n" +
 	"\x04Live\x12\x12\n" +
@@ -1057,11 +1058,11 @@ var file_holdfast_internal_partitionpb_partition_proto_goTypes = []any{
 	(*Position)(nil),        // 1: holdfast.partition.Position
 	(*History)(nil),         // 2: holdfast.partition.History
 	(*Survey)(nil),          // 3: holdfast.partition.Survey
-	(*Standing)(nil),        // 4: holdfast.partition.Standing
+	(*LogStatus)(nil),       // 4: holdfast.partition.LogStatus
 	(*Plan)(nil),            // 5: holdfast.partition.Plan
 	(*Fetch)(nil),           // 6: holdfast.partition.Fetch
 	(*Supply)(nil),          // 7: holdfast.partition.Supply
-	(*Advice)(nil),          // 8: holdfast.partition.Advice
+	(*Advisory)(nil),        // 8: holdfast.partition.Advisory
 	(*Live)(nil),            // 9: holdfast.partition.Live
 	(*Receipt)(nil),         // 10: holdfast.partition.Receipt
 	(*SnapshotRequest)(nil), // 11: holdfast.partition.SnapshotRequest
@@ -1069,18 +1070,18 @@ var file_holdfast_internal_partitionpb_partition_proto_goTypes = []any{
 }
 var file_holdfast_internal_partitionpb_partition_proto_depIdxs = []int32{
 	3,  // 0: holdfast.partition.Envelope.survey:type_name -> holdfast.partition.Survey
-	4,  // 1: holdfast.partition.Envelope.standing:type_name -> holdfast.partition.Standing
+	4,  // 1: holdfast.partition.Envelope.log_status:type_name -> holdfast.partition.LogStatus
 	5,  // 2: holdfast.partition.Envelope.plan:type_name -> holdfast.partition.Plan
 	6,  // 3: holdfast.partition.Envelope.fetch:type_name -> holdfast.partition.Fetch
 	7,  // 4: holdfast.partition.Envelope.supply:type_name -> holdfast.partition.Supply
-	8,  // 5: holdfast.partition.Envelope.advice:type_name -> holdfast.partition.Advice
+	8,  // 5: holdfast.partition.Envelope.advisory:type_name -> holdfast.partition.Advisory
 	9,  // 6: holdfast.partition.Envelope.live:type_name -> holdfast.partition.Live
 	10, // 7: holdfast.partition.Envelope.receipt:type_name -> holdfast.partition.Receipt
 	11, // 8: holdfast.partition.Envelope.snapshot_request:type_name -> holdfast.partition.SnapshotRequest
 	12, // 9: holdfast.partition.Envelope.snapshot_chunk:type_name -> holdfast.partition.SnapshotChunk
 	1,  // 10: holdfast.partition.History.starts:type_name -> holdfast.partition.Position
 	1,  // 11: holdfast.partition.History.last:type_name -> holdfast.partition.Position
-	2,  // 12: holdfast.partition.Standing.history:type_name -> holdfast.partition.History
+	2,  // 12: holdfast.partition.LogStatus.history:type_name -> holdfast.partition.History
 	2,  // 13: holdfast.partition.Plan.history:type_name -> holdfast.partition.History
 	1,  // 14: holdfast.partition.Fetch.from:type_name -> holdfast.partition.Position
 	2,  // 15: holdfast.partition.SnapshotChunk.history:type_name -> holdfast.partition.History
@@ -1098,11 +1099,11 @@ func file_holdfast_internal_partitionpb_partition_proto_init() {
 	}
 	file_holdfast_internal_partitionpb_partition_proto_msgTypes[0].OneofWrappers = []any{
 		(*Envelope_Survey)(nil),
-		(*Envelope_Standing)(nil),
+		(*Envelope_LogStatus)(nil),
 		(*Envelope_Plan)(nil),
 		(*Envelope_Fetch)(nil),
 		(*Envelope_Supply)(nil),
-		(*Envelope_Advice)(nil),
+		(*Envelope_Advisory)(nil),
 		(*Envelope_Live)(nil),
 		(*Envelope_Receipt)(nil),
 		(*Envelope_SnapshotRequest)(nil),

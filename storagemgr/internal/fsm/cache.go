@@ -50,7 +50,7 @@ func (c *Core) take(frame filestore.Frame) {
 // go of any that are synced, and whoever wants those reads them from the disk.
 func (c *Core) trimCache() {
 	done := c.applied
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		if p.streaming && c.responsive(p) {
 			done = min(done, p.next-1)
 		}

@@ -17,38 +17,38 @@ type catchUp struct {
 	pull   pull
 	// inbox holds frames of the target that are yet to be written.
 	inbox []filestore.Frame
-	// madeRoom is set once a ruined log has been asked to give way to this one.
+	// madeRoom is set once MakeRoom has been asked for.
 	madeRoom bool
 }
 
 // matched returns the last frame that the log shares with the target. What is
 // committed is shared even where the target's history no longer reaches back to it.
 func (c *Core) matched() cluster.Index {
-	return max(c.log.History.Common(c.term.catchUp.target), min(c.commit, c.log.History.Last.Index))
+	return max(c.log.History.Common(c.lease.catchUp.target), min(c.commit, c.log.History.Last.Index))
 }
 
 // checkAgreement fails the replica if the adopted log lacks a frame that it knows
 // to be committed. Only a disk that went back in time, or a forced recovery, leads
-// there, and this copy may then be the only one with the truth.
+// there, and this copy may then be the only one that has the frame.
 func (c *Core) checkAgreement() trigger {
-	target := c.term.catchUp.target
+	target := c.lease.catchUp.target
 	committed, _ := c.log.History.At(min(c.commit, c.log.History.Last.Index))
 	_, covered := target.At(committed.Index)
-	if target.Holds(committed) || committed.Lease == c.term.lease || !covered && committed.Index <= target.Last.Index {
+	if target.Holds(committed) || committed.Lease == c.lease.id || !covered && committed.Index <= target.Last.Index {
 		return ""
 	}
-	c.life.cause = fmt.Errorf("the log of %s lacks frame %v, which this replica knows to be committed", c.term.catchUp.source, committed)
+	c.lifecycle.cause = fmt.Errorf("the log of %s lacks frame %v, which this replica knows to be committed", c.lease.catchUp.source, committed)
 	return fault
 }
 
 func (c *Core) catchingUp() bool {
 	healing := c.state == cluster.PrimaryCatchingUp || c.state == cluster.ReplicaHealing
-	return healing && c.term.catchUp.source != "" && c.term.intake == nil
+	return healing && c.lease.catchUp.source != "" && c.lease.incoming == nil
 }
 
 // pullCatchUp asks for the next window of the target, while the last is written.
 func (c *Core) pullCatchUp() {
-	up := &c.term.catchUp
+	up := &c.lease.catchUp
 	if !c.catchingUp() || len(up.inbox) > 0 {
 		return
 	}
@@ -58,11 +58,11 @@ func (c *Core) pullCatchUp() {
 	}
 	wanted, known := up.target.At(next)
 	switch {
-	case next < c.term.following.first, !known && next <= up.target.Last.Index:
-		c.beginIntake(up.source)
+	case next < c.lease.following.first, !known && next <= up.target.Last.Index:
+		c.beginIncoming(up.source)
 	case next > up.target.Last.Index || c.shortOfRoom(next):
 	case up.pull.reclaimedBy != "" && up.pull.wanted == wanted:
-		c.beginIntake(up.pull.reclaimedBy)
+		c.beginIncoming(up.pull.reclaimedBy)
 	default:
 		c.ask(&up.pull, up.source, Fetch{Purpose: ForCatchUp, From: wanted, Through: up.target.Last.Index})
 	}
@@ -71,14 +71,14 @@ func (c *Core) pullCatchUp() {
 // shortOfRoom reports whether a replica should leave its backlog where it is, so as
 // to keep the last of its disk for when commits need it.
 func (c *Core) shortOfRoom(next cluster.Index) bool {
-	return c.state == cluster.ReplicaHealing && c.room == filestore.Exhausted && !c.term.following.urgent && next < c.term.start
+	return c.state == cluster.ReplicaHealing && c.room == filestore.Exhausted && !c.lease.following.urgent && next < c.lease.start
 }
 
 func (c *Core) onCatchUpFrames(frames []filestore.Frame) {
-	up := &c.term.catchUp
+	up := &c.lease.catchUp
 	if c.catchingUp() && len(up.inbox) == 0 {
 		up.inbox = framesOf(up.target, frames)
-		c.term.progress = c.now
+		c.lease.progress = c.now
 	}
 }
 
@@ -98,11 +98,11 @@ func framesOf(log filestore.History, frames []filestore.Frame) []filestore.Frame
 // and a crash before the rest arrived would lose it.
 func (c *Core) healTask() Task {
 	if c.mustMakeRoom() {
-		c.term.catchUp.madeRoom = true
-		return &MakeRoom{Lease: c.term.lease}
+		c.lease.catchUp.madeRoom = true
+		return &MakeRoom{Lease: c.lease.id}
 	}
-	frames := c.term.catchUp.inbox
-	c.term.catchUp.inbox = nil
+	frames := c.lease.catchUp.inbox
+	c.lease.catchUp.inbox = nil
 	for len(frames) > 0 && c.log.History.Holds(frames[0].Position()) {
 		frames = frames[1:]
 	}
@@ -112,24 +112,25 @@ func (c *Core) healTask() Task {
 			panic(fmt.Sprintf("frame %v conflicts with the log, which is committed through %d", frames[0].Position(), c.commit))
 		}
 		c.cache = cache{}
-		return &Heal{Lease: c.term.lease, Cut: conflict, Frames: frames}
+		return &Heal{Lease: c.lease.id, Cut: conflict, Frames: frames}
 	}
 	if c.holdsLeaseStart() && !c.recordedWhole() {
-		return &FinishHealing{Lease: c.term.lease}
+		return &FinishHealing{Lease: c.lease.id}
 	}
 	return nil
 }
 
-// mustMakeRoom reports whether a log that was set aside may be keeping its replacement
-// off the disk. A plan shows that the primary has every frame, so it is of no more use.
+// mustMakeRoom reports whether a damaged log that was set aside may be using the disk space
+// that its replacement needs. A plan shows that the primary has every frame, so the damaged
+// log can be deleted.
 func (c *Core) mustMakeRoom() bool {
-	up := &c.term.catchUp
+	up := &c.lease.catchUp
 	return c.state == cluster.ReplicaHealing && up.source != "" && !up.madeRoom && c.log.Identity.Healed == 0 && c.room != filestore.Plenty
 }
 
 func (t *Heal) done(c *Core) {
 	c.last = c.log.History.Last
-	c.term.progress = c.now
+	c.lease.progress = c.now
 	c.counts.CaughtUpBytes += uint64(sizeOf(t.Frames))
 	c.wrote()
 }

@@ -39,8 +39,8 @@ func (e Envelope) Encode() (cluster.Topic, [][]byte) {
 	switch m := e.Message.(type) {
 	case Survey:
 		header.Message = &pb.Envelope_Survey{Survey: &pb.Survey{}}
-	case Standing:
-		header.Message = &pb.Envelope_Standing{Standing: &pb.Standing{
+	case LogStatus:
+		header.Message = &pb.Envelope_LogStatus{LogStatus: &pb.LogStatus{
 			History: encodeHistory(m.History), Lost: m.Lost, Torn: m.Torn, Healed: m.Healed, Room: uint32(m.Room)}}
 	case Plan:
 		header.Message = &pb.Envelope_Plan{Plan: &pb.Plan{
@@ -52,10 +52,10 @@ func (e Envelope) Encode() (cluster.Topic, [][]byte) {
 		header.Message = &pb.Envelope_Supply{Supply: &pb.Supply{
 			Purpose: uint32(m.Purpose), From: uint64(m.From), First: uint64(m.First)}}
 		bulk(m.Frames)
-	case Advice:
-		header.Message = &pb.Envelope_Advice{Advice: &pb.Advice{Serial: m.Serial, Active: m.Status == advisories.Active}}
+	case Advisory:
+		header.Message = &pb.Envelope_Advisory{Advisory: &pb.Advisory{Serial: m.Serial, Active: m.Status == advisories.Active}}
 	case Live:
-		// A probe travels with the frames, or it would overtake them and show a gap.
+		// An empty Live travels with the frames, or it would overtake them and show a gap.
 		header.Message = &pb.Envelope_Live{Live: &pb.Live{Next: uint64(m.Next), First: uint64(m.First), Commit: uint64(m.Commit)}}
 		bulk(m.Frames)
 	case Receipt:
@@ -112,9 +112,9 @@ func (d *decoder) message(header *pb.Envelope) Message {
 	switch m := header.GetMessage().(type) {
 	case *pb.Envelope_Survey:
 		return Survey{}
-	case *pb.Envelope_Standing:
-		s := m.Standing
-		return Standing{History: d.history(s.GetHistory()), Lost: s.GetLost(), Torn: s.GetTorn(), Healed: s.GetHealed(), Room: d.room(s.GetRoom())}
+	case *pb.Envelope_LogStatus:
+		s := m.LogStatus
+		return LogStatus{History: d.history(s.GetHistory()), Lost: s.GetLost(), Torn: s.GetTorn(), Healed: s.GetHealed(), Room: d.room(s.GetRoom())}
 	case *pb.Envelope_Plan:
 		p := m.Plan
 		plan := Plan{History: d.history(p.GetHistory()), First: d.index(p.GetFirst()), Commit: d.index(p.GetCommit()), Urgent: p.GetUrgent()}
@@ -128,12 +128,12 @@ func (d *decoder) message(header *pb.Envelope) Message {
 	case *pb.Envelope_Supply:
 		s := m.Supply
 		return Supply{Purpose: d.purpose(s.GetPurpose()), From: d.index(s.GetFrom()), First: d.index(s.GetFirst()), Frames: d.frames()}
-	case *pb.Envelope_Advice:
-		advice := Advice{Serial: m.Advice.GetSerial()}
-		if m.Advice.GetActive() {
-			advice.Status = advisories.Active
+	case *pb.Envelope_Advisory:
+		advisory := Advisory{Serial: m.Advisory.GetSerial()}
+		if m.Advisory.GetActive() {
+			advisory.Status = advisories.Active
 		}
-		return advice
+		return advisory
 	case *pb.Envelope_Live:
 		l := m.Live
 		return Live{Next: d.index(l.GetNext()), First: d.index(l.GetFirst()), Commit: d.index(l.GetCommit()), Frames: d.frames()}

@@ -29,8 +29,8 @@ func TestImpossibleMessagesAreRefused(t *testing.T) {
 	flipped := bytes.Clone(first)
 	flipped[len(flipped)-1]++
 	for name, message := range map[string]Message{
-		"a log from a later lease":       Standing{History: historyOf(future)},
-		"a log with no start":            Standing{History: filestore.History{Last: first.Position()}},
+		"a log from a later lease":       LogStatus{History: historyOf(future)},
+		"a log with no start":            LogStatus{History: filestore.History{Last: first.Position()}},
 		"an unknown amount of room":      Receipt{Room: filestore.Exhausted + 1},
 		"an index that would overflow":   Receipt{Synced: 1 << 63},
 		"a plan for another lease":       Plan{History: historyOf(first)},

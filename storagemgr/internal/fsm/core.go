@@ -14,9 +14,9 @@ type Config struct {
 	Node      cluster.NodeID
 	Partition cluster.PartitionID
 	Tuning    Tuning
-	// Spent is the newest lease that an earlier core of this process may have led
+	// LastLed is the newest lease that an earlier core of this process may have led
 	// in. This one will not lead in it again.
-	Spent cluster.LeaseID
+	LastLed cluster.LeaseID
 	// Random supplies jitter and snapshot IDs.
 	Random func() uint64
 }
@@ -28,23 +28,23 @@ type Core struct {
 	tuning    Tuning
 	random    func() uint64
 
-	now     time.Duration
-	effects []Effect
-	machine machine
-	state   cluster.State
-	lanes   [laneCount]lane
-	life    life
-	counts  Counts
+	now       time.Duration
+	effects   []Effect
+	table     stateTable
+	state     cluster.State
+	lanes     [laneCount]lane
+	lifecycle lifecycle
+	counts    Counts
 
 	assignment cluster.Assignment
 	members    []cluster.NodeID
-	advice     advisories.Tracker
+	advisories advisories.Tracker
 	room       filestore.Room
-	// led is the newest lease in which this process has been primary.
-	led cluster.LeaseID
+	// lastLed is the newest lease in which this process has been primary.
+	lastLed cluster.LeaseID
 
 	replica
-	term term
+	lease leaseState
 }
 
 // replica is what is known of the open store and its state machine. A failure
@@ -55,8 +55,8 @@ type replica struct {
 	// stale is set when another lane has changed the store since.
 	stale bool
 
-	gate Gate
-	// receipt is the store's, under gate.
+	storePrimary ActivePrimary
+	// receipt is the store's latest, for storePrimary.
 	receipt cluster.Position
 	// last is the newest frame taken. Those after the log's are being written, or
 	// wait in unwritten.
@@ -70,8 +70,8 @@ type replica struct {
 	// role is what the state machine has been, or is being, told.
 	role SetRole
 
-	repair repair
-	loans  []*loan
+	repair   repair
+	outgoing []*outgoingSnapshot
 	// staged is the snapshot that the staging folder holds, or zero.
 	staged SnapshotID
 	upkeep upkeep
@@ -79,21 +79,21 @@ type replica struct {
 	budget int64
 }
 
-// term is what is known of one lease. A new lease forgets all of it.
-type term struct {
-	lease cluster.LeaseID
+// leaseState is what is known of one lease. A new lease forgets all of it.
+type leaseState struct {
+	id    cluster.LeaseID
 	began time.Duration
-	// settled is set once the writes of earlier leases have finished. From then on
+	// earlierWritesDone is set once the writes of earlier leases have finished. From then on
 	// the log changes only as this lease's primary says.
-	settled bool
+	earlierWritesDone bool
 	// progress is when the replica last got nearer to what it waits for.
 	progress time.Duration
 
-	catchUp catchUp
-	intake  *intake
-	// unanswered is the latest intake that ran out of time before its first chunk.
-	unanswered *intake
-	requests   []request
+	catchUp  catchUp
+	incoming *incomingSnapshot
+	// unanswered is the latest incoming snapshot that ran out of time before its first chunk.
+	unanswered *incomingSnapshot
+	fetches    []pendingFetch
 	// start is the index of the frame that starts the lease, once that is known.
 	start cluster.Index
 
@@ -108,8 +108,8 @@ func New(config Config) *Core {
 		partition: config.Partition,
 		tuning:    config.Tuning.WithDefaults(),
 		random:    config.Random,
-		machine:   newMachine(),
-		led:       config.Spent,
+		table:     newStateTable(),
+		lastLed:   config.LastLed,
 	}
 }
 
@@ -120,15 +120,15 @@ func (c *Core) Step(now time.Duration, event Event) []Effect {
 	c.effects = c.effects[:0]
 	c.refill(now - c.now)
 	c.now = now
-	c.record(event)
+	c.noteEvent(event)
 	c.advance()
 	return c.effects
 }
 
-func (c *Core) record(event Event) {
+func (c *Core) noteEvent(event Event) {
 	switch e := event.(type) {
 	case Tick:
-		c.watch()
+		c.checkWatchdog()
 	case Assigned:
 		c.assign(e)
 	case Received:
@@ -136,7 +136,7 @@ func (c *Core) record(event Event) {
 	case Proposed:
 		c.propose(e.Batch)
 	case Flushed:
-		c.term.leading.flushed = c.Draining()
+		c.lease.leading.flushed = c.Draining()
 	case RoomChanged:
 		c.room = e.Room
 	case DamageSeen:
@@ -144,9 +144,9 @@ func (c *Core) record(event Event) {
 	case Fault:
 		c.fail(e.Err)
 	case Stop:
-		c.life.stopping = true
+		c.lifecycle.stopping = true
 	case Drop:
-		c.life.dropping, c.life.retired = true, e.Retired
+		c.lifecycle.dropping, c.lifecycle.retired = true, e.Retired
 	case Done:
 		c.finish(e)
 	}
@@ -161,21 +161,21 @@ func (c *Core) advance() {
 		}
 		c.fire(on)
 	}
-	if c.term.settled {
-		c.converse()
+	if c.lease.earlierWritesDone {
+		c.sendDue()
 	}
 	c.dispatch()
 }
 
 // nextTrigger returns the trigger that the facts call for, if any.
 func (c *Core) nextTrigger() trigger {
-	if on := c.lifeTrigger(); on != "" || c.term.lease == 0 {
+	if on := c.lifecycleTrigger(); on != "" || c.lease.id == 0 {
 		return on
 	}
-	if !c.term.settled && c.diskQuiet() && c.gate == (Gate{}) {
-		c.term.settled = true
+	if !c.lease.earlierWritesDone && c.writesDone() && c.storePrimary == (ActivePrimary{}) {
+		c.lease.earlierWritesDone = true
 	}
-	if !c.term.settled {
+	if !c.lease.earlierWritesDone {
 		return ""
 	}
 	switch c.state {
@@ -194,8 +194,8 @@ func (c *Core) nextTrigger() trigger {
 	}
 }
 
-// converse sends the messages that are due.
-func (c *Core) converse() {
+// sendDue sends the messages that are due.
+func (c *Core) sendDue() {
 	switch c.state {
 	case cluster.PrimaryGathering, cluster.PrimaryCatchingUp:
 		c.survey()
@@ -215,25 +215,25 @@ func (c *Core) converse() {
 }
 
 func (c *Core) fire(on trigger) {
-	row, err := c.machine.fire(on)
+	row, err := c.table.fire(on)
 	if err != nil {
 		panic(fmt.Sprintf("partition %d: %v", c.partition, err))
 	}
 	change := Transition{From: c.state, To: row.to, Lease: c.assignment.Lease}
 	if on == fault {
-		change.Cause = c.life.cause
+		change.Cause = c.lifecycle.cause
 	}
 	c.effects = append(c.effects, change)
 	c.state = row.to
 	if row.then != nil {
 		row.then(c)
 	}
-	c.term.progress = c.now
-	c.judgeAdvisories()
+	c.lease.progress = c.now
+	c.updateAdvisories()
 }
 
-func (c *Core) judgeAdvisories() {
-	c.advice.Update(c.assignment, c.state != cluster.ReplicaHealed)
+func (c *Core) updateAdvisories() {
+	c.advisories.Update(c.assignment, c.state != cluster.ReplicaHealed)
 }
 
 func (c *Core) assign(e Assigned) {
@@ -241,41 +241,41 @@ func (c *Core) assign(e Assigned) {
 		return
 	}
 	c.assignment, c.members = e.Assignment, e.Members
-	c.judgeAdvisories()
+	c.updateAdvisories()
 	if c.state.Primary() {
 		c.listPeers()
 	}
 }
 
-func (c *Core) beginTerm() {
-	c.endTerm()
-	c.term.lease, c.term.began = c.assignment.Lease, c.now
+func (c *Core) beginLease() {
+	c.endLease()
+	c.lease.id, c.lease.began = c.assignment.Lease, c.now
 }
 
-func (c *Core) endTerm() {
-	c.dropIntake()
-	c.term = term{}
-	for _, l := range c.loans {
-		l.ended = true
+func (c *Core) endLease() {
+	c.endIncoming()
+	c.lease = leaseState{}
+	for _, out := range c.outgoing {
+		out.ended = true
 	}
 }
 
 // receive refuses stale input first. Only an advisory may come ahead of its lease.
 func (c *Core) receive(e Received) {
 	if advisory, ok := e.Advisory(e.From); ok {
-		c.advice.Offer(advisory)
+		c.advisories.Offer(advisory)
 		return
 	}
-	if _, member := c.assignment.Replica(e.From); !member || e.From == c.node || c.term.lease == 0 || e.Lease != c.term.lease {
+	if _, member := c.assignment.Replica(e.From); !member || e.From == c.node || c.lease.id == 0 || e.Lease != c.lease.id {
 		c.counts.StaleMessages++
 		return
 	}
 	fromPrimary := e.From == c.assignment.Primary
 	switch m := e.Message.(type) {
 	case Survey:
-		c.term.following.standingDue = c.now
-	case Standing:
-		c.onStanding(e.From, m)
+		c.lease.following.statusDue = c.now
+	case LogStatus:
+		c.onLogStatus(e.From, m)
 	case Plan:
 		if fromPrimary {
 			c.onPlan(m)
@@ -298,7 +298,7 @@ func (c *Core) receive(e Received) {
 }
 
 func (c *Core) send(to cluster.NodeID, message Message) {
-	c.effects = append(c.effects, Send{To: to, Envelope: Envelope{Partition: c.partition, Lease: c.term.lease, Message: message}})
+	c.effects = append(c.effects, Send{To: to, Envelope: Envelope{Partition: c.partition, Lease: c.lease.id, Message: message}})
 }
 
 // due reports whether a repeated action's time has come, and if so sets the next.
@@ -310,10 +310,10 @@ func (c *Core) due(at *time.Duration, every time.Duration) bool {
 	return true
 }
 
-// vouched returns the last frame that this replica may be counted for. It stops
-// short of a hole that is not known to be committed: a frame committed on the
-// strength of a damaged copy would be on too few disks.
-func (c *Core) vouched(synced cluster.Index) cluster.Index {
+// countable returns the last frame that this replica may be counted for. It stops
+// short of a hole that is not known to be committed: a frame committed by
+// counting a damaged copy would be on too few disks.
+func (c *Core) countable(synced cluster.Index) cluster.Index {
 	if hole, ok := c.log.Holes.After(c.commit); ok {
 		return min(synced, hole-1)
 	}

@@ -2,16 +2,16 @@
 //
 // A Core does no I/O, reads no clock and starts no goroutine. Events go in;
 // messages to send and tasks to perform come out, and each task comes back as a
-// Done event. The storage manager drives it with goroutines and NATS, and the
-// simulator drives the same code from a seed.
+// Done event. Package storagemgr drives it with goroutines and a transport, and
+// package sim drives the same code from a seed. In both, package worker performs the tasks.
 //
-// Nothing is done in answer to an event. An event only records a fact, and then
+// An event does not cause an action directly. It only records a fact, and then
 // advance works out from the facts what is due. So a lost message or a restart
 // costs time and nothing else.
 //
 // The files follow the protocol:
 //
-//	transitions.go  the state table
+//	transitions.go  the state table; table.go runs it
 //	gather.go       a new primary finds the log that holds every commit
 //	catchup.go      a log is brought into line with that one
 //	heal.go         the lease starts, and replicas heal in it
@@ -19,7 +19,7 @@
 //	follow.go       the replica's side
 //	pull.go         asking for frames; supply.go answers
 //	repair.go       holes
-//	intake.go       receiving a snapshot; loan.go lends one
+//	snapshot_*.go   sending and receiving a snapshot
 //	upkeep.go       checkpoints, reclaiming and scrubbing
 //	lanes.go        which task runs when
 //	lifecycle.go    opening, failing, stopping and dropping

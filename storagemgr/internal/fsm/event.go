@@ -12,7 +12,7 @@ type (
 	// Tick says only that time has passed. Send one at least every Tuning.Retry.
 	Tick struct{}
 
-	// Assigned gives the ledger's word on the partition, and lists the nodes that
+	// Assigned gives the ledger's assignment of the partition, and lists the nodes that
 	// hear its advisories.
 	Assigned struct {
 		Assignment cluster.Assignment

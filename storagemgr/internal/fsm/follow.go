@@ -6,14 +6,14 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-// following is the part of a term that only a replica has.
+// following is the part of a leaseState that only a replica has.
 type following struct {
-	// These are the primary's latest word; see Plan.
+	// These are the latest from the primary; see Plan.
 	first, commit cluster.Index
 	urgent        bool
 
-	standingDue, receiptDue time.Duration
-	gap                     bool
+	statusDue, receiptDue time.Duration
+	gap                   bool
 
 	// backlogEnd is what was committed when the replica first had all that was.
 	// It has caught up once it has applied that.
@@ -25,7 +25,7 @@ func (c *Core) onLive(m Live) {
 	if c.state != cluster.ReplicaHealed || !c.live() {
 		return
 	}
-	follow := &c.term.following
+	follow := &c.lease.following
 	gap := m.Next > c.last.Index+1
 	// The primary's window bounds this too, but a resend starts a new window.
 	room := 2*c.tuning.Window - sizeOf(c.unwritten)
@@ -47,25 +47,25 @@ func (c *Core) onLive(m Live) {
 
 // keepUp follows the primary's commit, until the frames that come next are gone.
 func (c *Core) keepUp() trigger {
-	follow := &c.term.following
+	follow := &c.lease.following
 	c.commit = max(c.commit, min(follow.commit, c.last.Index))
-	if c.last.Index+1 < follow.first || c.term.intake != nil {
+	if c.last.Index+1 < follow.first || c.lease.incoming != nil {
 		return fellBehind
 	}
 	return ""
 }
 
-// answerPrimary repeats the healing reply until the replica is on the live path,
+// answerPrimary repeats the LogStatus until the replica is on the live path,
 // and receipts from then on. So whatever waited for this replica completes with no
 // new traffic.
 func (c *Core) answerPrimary() {
-	follow := &c.term.following
+	follow := &c.lease.following
 	switch {
 	case !c.live():
-		if c.due(&follow.standingDue, c.tuning.Retry) {
-			c.send(c.assignment.Primary, c.standing())
+		if c.due(&follow.statusDue, c.tuning.Retry) {
+			c.send(c.assignment.Primary, c.logStatus())
 		}
 	case c.due(&follow.receiptDue, c.tuning.Repeat):
-		c.send(c.assignment.Primary, Receipt{Synced: c.vouched(c.receipt.Index), Received: c.last.Index, Gap: follow.gap, Room: c.room})
+		c.send(c.assignment.Primary, Receipt{Synced: c.countable(c.receipt.Index), Received: c.last.Index, Gap: follow.gap, Room: c.room})
 	}
 }

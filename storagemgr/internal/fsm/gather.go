@@ -9,18 +9,18 @@ import (
 // survey asks the replicas that have not answered yet. They also answer unasked
 // when they learn of the lease, so neither side waits for the other's ledger.
 func (c *Core) survey() {
-	if !c.due(&c.term.leading.surveyDue, c.tuning.Retry) {
+	if !c.due(&c.lease.leading.surveyDue, c.tuning.Retry) {
 		return
 	}
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		if p.answer == nil {
 			c.send(p.node, Survey{})
 		}
 	}
 }
 
-func (c *Core) standing() Standing {
-	return Standing{
+func (c *Core) logStatus() LogStatus {
+	return LogStatus{
 		History: c.log.History,
 		Lost:    c.lost(),
 		Torn:    c.log.Identity.Torn,
@@ -29,20 +29,20 @@ func (c *Core) standing() Standing {
 	}
 }
 
-func (c *Core) onStanding(from cluster.NodeID, m Standing) {
+func (c *Core) onLogStatus(from cluster.NodeID, m LogStatus) {
 	p := c.peer(from)
 	if p == nil {
 		return
 	}
 	if p.answer != nil && m.History.Last != p.answer.History.Last && c.state == cluster.PrimaryReplicating {
-		c.term.progress = c.now // it is catching up
+		c.lease.progress = c.now // it is catching up
 	}
 	p.answer, p.heard, p.room, p.streaming = &m, c.now, m.Room, false
 	switch {
 	case !c.leaseStartSynced():
 	case m.Healed:
 		p.healed = true
-		c.announceTo(from) // all that it now waits for
+		c.announceTo(from) // the advisory is all that it now waits for
 	default:
 		c.sendPlan(p)
 	}
@@ -50,16 +50,16 @@ func (c *Core) onStanding(from cluster.NodeID, m Standing) {
 
 // answerOf returns a replica's answer if it can be relied on. The primary's own is
 // read afresh each time, since catching up may have changed its log.
-func (c *Core) answerOf(node cluster.NodeID) (Standing, bool) {
-	answer := c.standing()
+func (c *Core) answerOf(node cluster.NodeID) (LogStatus, bool) {
+	answer := c.logStatus()
 	if node != c.node {
 		p := c.peer(node)
 		if p == nil || p.answer == nil {
-			return Standing{}, false
+			return LogStatus{}, false
 		}
 		answer = *p.answer
 	}
-	return answer, !answer.Lost && !slices.Contains(c.term.leading.passedOver, node)
+	return answer, !answer.Lost && !slices.Contains(c.lease.leading.skipped, node)
 }
 
 // gather chooses the log to start the lease from.
@@ -67,27 +67,27 @@ func (c *Core) answerOf(node cluster.NodeID) (Standing, bool) {
 // Every committed frame is on a majority. So among intact replicas that meet every
 // majority, one has them all, and it is the one whose log ends highest.
 func (c *Core) gather() trigger {
-	lead := &c.term.leading
-	if !c.diskQuiet() {
+	lead := &c.lease.leading
+	if !c.writesDone() {
 		return ""
 	}
-	enough := func(counts func(Standing) bool) bool {
+	enough := func(counts func(LogStatus) bool) bool {
 		return c.assignment.MeetsEveryMajority(func(node cluster.NodeID) bool {
 			answer, ok := c.answerOf(node)
 			return ok && counts(answer)
 		})
 	}
 	lead.awaitingUntorn = false
-	if !enough(func(Standing) bool { return true }) {
-		if len(lead.passedOver) > 0 && c.now-c.term.progress > c.tuning.Retry {
-			// Nothing else will do, so those logs are tried again.
-			lead.passedOver = nil
+	if !enough(func(LogStatus) bool { return true }) {
+		if len(lead.skipped) > 0 && c.now-c.lease.progress > c.tuning.Retry {
+			// There are too few answers without the skipped logs, so those are tried again.
+			lead.skipped = nil
 		}
 		return ""
 	}
-	// What a torn replica cut off may have been a synced frame that rotted.
+	// What a torn replica cut off may have been a synced frame that was damaged later.
 	silent := slices.ContainsFunc(lead.peers, func(p *peer) bool { return p.answer == nil })
-	if silent && !enough(func(s Standing) bool { return !s.Torn }) && c.now-c.term.began < c.tuning.TornWait {
+	if silent && !enough(func(s LogStatus) bool { return !s.Torn }) && c.now-c.lease.began < c.tuning.TornWait {
 		lead.awaitingUntorn = true
 		return ""
 	}
@@ -103,7 +103,7 @@ func (c *Core) gather() trigger {
 			best = catchUp{source: r.Node, target: answer.History}
 		}
 	}
-	c.term.catchUp = best
+	c.lease.catchUp = best
 	return logChosen
 }
 
@@ -115,28 +115,28 @@ func (c *Core) primaryCatchUp() trigger {
 	}
 	missing, lacking := c.firstLacking()
 	switch {
-	case !lacking && c.diskQuiet() && c.term.intake == nil:
+	case !lacking && c.writesDone() && c.lease.incoming == nil:
 		return leaseStarted
-	case lacking && c.term.intake == nil && c.now-c.term.progress > c.tuning.Patience:
-		c.term.leading.unsupplied = missing
+	case lacking && c.lease.incoming == nil && c.now-c.lease.progress > c.tuning.Patience:
+		c.lease.leading.unsupplied = missing
 		return logUnsupplied
 	}
 	return ""
 }
 
 // firstLacking returns the first frame of the chosen log that the primary has
-// neither applied nor got whole.
+// not applied, and has no undamaged copy of.
 func (c *Core) firstLacking() (cluster.Index, bool) {
 	missing := c.matched() + 1
 	if hole, ok := c.log.Holes.After(c.applied); ok {
 		missing = min(missing, hole)
 	}
-	return missing, missing <= c.term.catchUp.target.Last.Index
+	return missing, missing <= c.lease.catchUp.target.Last.Index
 }
 
-// passOverChosenLog chooses again without the replica whose log was chosen. If the
+// skipChosenLog chooses again without the replica whose log was chosen. If the
 // others are enough without it, the frame that nobody has was never committed.
-func (c *Core) passOverChosenLog() {
-	c.term.leading.passedOver = append(c.term.leading.passedOver, c.term.catchUp.source)
-	c.term.catchUp = catchUp{}
+func (c *Core) skipChosenLog() {
+	c.lease.leading.skipped = append(c.lease.leading.skipped, c.lease.catchUp.source)
+	c.lease.catchUp = catchUp{}
 }

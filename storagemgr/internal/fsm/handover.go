@@ -8,15 +8,15 @@ import (
 // Draining reports whether the primary is finishing what is in flight before it goes
 // passive. What has been accepted should be proposed, and Flushed sent after it.
 func (c *Core) Draining() bool {
-	return c.state == cluster.PrimaryActive && c.term.leading.drainBy != 0
+	return c.state == cluster.PrimaryActive && c.lease.leading.drainBy != 0
 }
 
 // handOver goes passive when the ledger asks or the node stops, and active again if
 // the ledger changes its mind. That takes a state machine that has heard of the first
 // change, and no frame in doubt; a primary that stays passive is given a new lease.
 func (c *Core) handOver() trigger {
-	lead := &c.term.leading
-	asked := c.life.stopping || c.assignment.Successor != ""
+	lead := &c.lease.leading
+	asked := c.lifecycle.stopping || c.assignment.Successor != ""
 	switch {
 	case c.state == cluster.PrimaryPassive && !asked && !c.role.Active && c.applied == c.last.Index:
 		return resumed
@@ -36,7 +36,7 @@ func (c *Core) handOver() trigger {
 	return ""
 }
 
-func (c *Core) takeAppends() { c.term.leading.drainBy, c.term.leading.flushed = 0, false }
+func (c *Core) takeAppends() { c.lease.leading.drainBy, c.lease.leading.flushed = 0, false }
 
 // announceActive waits for the state machine to have taken its role, so that whoever
 // hears it can rely on the primary to serve.
@@ -44,7 +44,7 @@ func (c *Core) announceActive()  { c.advise(advisories.Active) }
 func (c *Core) announcePassive() { c.advise(advisories.Passive) }
 
 func (c *Core) advise(status advisories.Status) {
-	lead := &c.term.leading
+	lead := &c.lease.leading
 	lead.advisory, lead.advisoryDue = lead.advisory.Then(status), c.now
 	c.announce()
 }
@@ -52,7 +52,7 @@ func (c *Core) advise(status advisories.Status) {
 // announce repeats the advisory, to every node: those with no replica need it to
 // become available.
 func (c *Core) announce() {
-	lead := &c.term.leading
+	lead := &c.lease.leading
 	if lead.advisory.Serial == 0 || !c.due(&lead.advisoryDue, c.tuning.Repeat) {
 		return
 	}
@@ -62,7 +62,7 @@ func (c *Core) announce() {
 }
 
 func (c *Core) announceTo(node cluster.NodeID) {
-	if advisory := c.term.leading.advisory; advisory.Serial != 0 && node != c.node {
-		c.send(node, Advice{Serial: advisory.Serial, Status: advisory.Status})
+	if advisory := c.lease.leading.advisory; advisory.Serial != 0 && node != c.node {
+		c.send(node, Advisory{Serial: advisory.Serial, Status: advisory.Status})
 	}
 }

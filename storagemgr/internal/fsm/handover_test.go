@@ -16,12 +16,12 @@ func TestHandOverCalledOffBeforeTheMachineHeardOfIt(t *testing.T) {
 	r.wait(time.Second) // the apply lane is now busy with upkeep
 	r.assign(func(a *cluster.Assignment) { a.Successor = "b" })
 	r.step(Flushed{})
-	require.Equal(t, Advice{Serial: 2, Status: advisories.Passive}, r.advised())
+	require.Equal(t, Advisory{Serial: 2, Status: advisories.Passive}, r.advised())
 
 	r.assign(func(a *cluster.Assignment) { a.Successor = "" })
 	r.stalled = false
 	r.step(Tick{})
-	require.Equal(t, Advice{Serial: 3, Status: advisories.Active}, r.advised())
+	require.Equal(t, Advisory{Serial: 3, Status: advisories.Active}, r.advised())
 }
 
 // The state machine is promised that every earlier record has been applied.

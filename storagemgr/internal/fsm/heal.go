@@ -9,21 +9,21 @@ import (
 // leases are committed only by committing this one: counting their copies is not
 // enough, since a log that ends in a later lease could still outrank them.
 func (c *Core) appendLeaseStart() {
-	up := &c.term.catchUp
+	up := &c.lease.catchUp
 	var empty filestore.Batch
-	frame := empty.Seal(c.term.lease, up.target.Last)
+	frame := empty.Seal(c.lease.id, up.target.Last)
 	up.target, up.inbox = up.target.Extend(frame.Position()), []filestore.Frame{frame}
-	c.term.start = frame.Index()
+	c.lease.start = frame.Index()
 }
 
 func (c *Core) leaseStartSynced() bool {
-	return c.term.start != 0 && c.log.History.Last.Lease == c.term.lease
+	return c.lease.start != 0 && c.log.History.Last.Lease == c.lease.id
 }
 
 // holdsLeaseStart reports whether the replica can be counted for the frame that
 // starts the lease, and so for every frame before it.
 func (c *Core) holdsLeaseStart() bool {
-	return c.leaseStartSynced() && c.vouched(c.log.History.Last.Index) >= c.term.start
+	return c.leaseStartSynced() && c.countable(c.log.History.Last.Index) >= c.lease.start
 }
 
 func (c *Core) healed() bool { return c.holdsLeaseStart() && c.recordedWhole() }
@@ -39,7 +39,7 @@ func (c *Core) offerPlans() {
 	if !c.leaseStartSynced() {
 		return
 	}
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		if !p.planned {
 			c.sendPlan(p)
 		}
@@ -51,15 +51,15 @@ func (c *Core) offerPlans() {
 // would ask for a snapshot that is no help to it.
 func (c *Core) sendPlan(p *peer) {
 	p.planned = true
-	history := filestore.History{Starts: c.log.History.Starts, Last: cluster.Position{Lease: c.term.lease, Index: c.term.start}}
+	history := filestore.History{Starts: c.log.History.Starts, Last: cluster.Position{Lease: c.lease.id, Index: c.lease.start}}
 	c.send(p.node, Plan{History: history, First: c.firstFor(p), Commit: c.commit, Urgent: c.urgent(p.node)})
 }
 
 // startLease commits everything so far once a majority has healed. The primary is
 // active when it has applied all that and its own store takes its frames.
 func (c *Core) startLease() trigger {
-	if c.commit < c.term.start && c.majority(c.healed(), func(p *peer) bool { return p.healed }) {
-		c.commit = c.term.start
+	if c.commit < c.lease.start && c.majority(c.healed(), func(p *peer) bool { return p.healed }) {
+		c.commit = c.lease.start
 	}
 	if c.live() {
 		return majorityHealed
@@ -71,16 +71,16 @@ func (c *Core) onPlan(m Plan) {
 	if c.state != cluster.ReplicaHealing {
 		return
 	}
-	up, follow := &c.term.catchUp, &c.term.following
+	up, follow := &c.lease.catchUp, &c.lease.following
 	up.source, up.target = c.assignment.Primary, m.History
-	c.term.start = m.History.Last.Index
+	c.lease.start = m.History.Last.Index
 	follow.first, follow.urgent = m.First, m.Urgent
 	follow.commit = max(follow.commit, m.Commit)
 }
 
-// heal is a replica's way to ReplicaHealed.
+// heal follows the primary's commit, and says when a replica has become ReplicaHealed.
 func (c *Core) heal() trigger {
-	if c.term.catchUp.source == "" {
+	if c.lease.catchUp.source == "" {
 		return ""
 	}
 	if on := c.checkAgreement(); on != "" {
@@ -90,18 +90,18 @@ func (c *Core) heal() trigger {
 	if c.leaseStartSynced() {
 		matched = c.log.History.Last.Index
 	}
-	c.commit = max(c.commit, min(c.term.following.commit, matched))
-	if c.healed() && c.term.intake == nil && matched+1 >= c.term.following.first {
+	c.commit = max(c.commit, min(c.lease.following.commit, matched))
+	if c.healed() && c.lease.incoming == nil && matched+1 >= c.lease.following.first {
 		return caughtUp
 	}
 	return ""
 }
 
-func (c *Core) sayHealed() { c.term.following.standingDue = c.now }
+func (c *Core) reportHealed() { c.lease.following.statusDue = c.now }
 
 // awaitPlan goes back to healing, for a snapshot. The next plan says whether one is
 // still needed.
 func (c *Core) awaitPlan() {
-	c.term.catchUp = catchUp{}
-	c.term.following = following{commit: c.term.following.commit}
+	c.lease.catchUp = catchUp{}
+	c.lease.following = following{commit: c.lease.following.commit}
 }

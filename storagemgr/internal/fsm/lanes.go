@@ -7,7 +7,7 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 )
 
-// Lane is a line of work that does one task at a time.
+// Lane is a queue of work that does one task at a time.
 type Lane uint8
 
 // The lanes. Everything that touches the store or the state machine runs in one
@@ -46,7 +46,7 @@ func exclusive(task Task) bool {
 
 func (c *Core) idle(lane Lane) bool { return c.lanes[lane].task == nil }
 
-func (c *Core) diskQuiet() bool { return c.idle(DiskLane) && len(c.unwritten) == 0 }
+func (c *Core) writesDone() bool { return c.idle(DiskLane) && len(c.unwritten) == 0 }
 
 // dispatch gives each idle lane its most urgent task.
 func (c *Core) dispatch() {
@@ -58,19 +58,19 @@ func (c *Core) dispatch() {
 	if c.idle(ApplyLane) {
 		c.start(ApplyLane, c.roleTask())
 	}
-	task := c.lifeTask()
+	task := c.lifecycleTask()
 	if task == nil {
 		task = c.installTask()
 	}
 	if task != nil {
 		c.startAlone(task)
-		// The other lanes may take longer to run dry than the mark can wait.
-		if c.life.open && c.idle(DiskLane) {
+		// The other lanes may take longer to finish than the mark can wait.
+		if c.lifecycle.open && c.idle(DiskLane) {
 			c.start(DiskLane, c.markTask())
 		}
 		return
 	}
-	if !c.life.open {
+	if !c.lifecycle.open {
 		return
 	}
 	for id, next := range [laneCount]func(*Core) Task{(*Core).diskTask, (*Core).applyTask, (*Core).readTask, (*Core).backgroundTask} {
@@ -80,7 +80,7 @@ func (c *Core) dispatch() {
 	}
 }
 
-// startAlone starts an exclusive task once every lane has run dry.
+// startAlone starts an exclusive task once every lane is idle.
 func (c *Core) startAlone(task Task) {
 	for id := range laneCount {
 		if !c.idle(id) {
@@ -88,7 +88,7 @@ func (c *Core) startAlone(task Task) {
 		}
 	}
 	if _, opening := task.(*Open); opening {
-		c.life.held, c.life.cause = true, nil
+		c.lifecycle.needsClose, c.lifecycle.cause = true, nil
 	}
 	c.start(DiskLane, task)
 }
@@ -113,11 +113,11 @@ func (c *Core) finish(e Done) {
 		return
 	case *Remove:
 	case *Open:
-		if c.life.cause != nil {
+		if c.lifecycle.cause != nil {
 			return
 		}
 	default:
-		if !c.life.open {
+		if !c.lifecycle.open {
 			return
 		}
 	}
@@ -150,46 +150,48 @@ func (c *Core) urgentDiskTask() Task {
 		return task
 	}
 	if len(c.unwritten) > 0 {
-		task := &Write{Gate: c.gate, Frames: c.unwritten, Unread: !c.state.Primary()}
+		task := &Write{Primary: c.storePrimary, Frames: c.unwritten, Uncache: !c.state.Primary()}
 		c.unwritten = nil
 		return task
 	}
-	if wanted := c.wantedGate(); wanted != c.gate {
-		c.gate = Gate{}
-		return &SetGate{Gate: wanted}
+	if wanted := c.wantedStorePrimary(); wanted != c.storePrimary {
+		c.storePrimary = ActivePrimary{}
+		return &SetPrimary{Primary: wanted}
 	}
 	if c.mustRenew() {
 		return &Renew{}
 	}
-	if c.term.settled && c.gate == (Gate{}) {
+	if c.lease.earlierWritesDone && c.storePrimary == (ActivePrimary{}) {
 		return c.healTask()
 	}
 	return nil
 }
 
-// wantedGate returns the primary that the store should take live frames from.
+// wantedStorePrimary returns the primary that the store should take live frames from.
 // That needs both that the replica is healed and that the primary is active.
-func (c *Core) wantedGate() Gate {
+func (c *Core) wantedStorePrimary() ActivePrimary {
 	switch {
 	case c.state == cluster.PrimaryActive,
-		c.state == cluster.PrimaryReplicating && c.applied >= c.term.start && c.healed(),
-		c.state == cluster.ReplicaHealed && c.advice.Active():
-		return Gate{Node: c.assignment.Primary, Lease: c.term.lease}
+		c.state == cluster.PrimaryReplicating && c.applied >= c.lease.start && c.healed(),
+		c.state == cluster.ReplicaHealed && c.advisories.Active():
+		return ActivePrimary{Node: c.assignment.Primary, Lease: c.lease.id}
 	}
-	return Gate{}
+	return ActivePrimary{}
 }
 
 // live reports whether the store is taking the current primary's frames.
-func (c *Core) live() bool { return c.gate != Gate{} && c.gate == c.wantedGate() }
+func (c *Core) live() bool {
+	return c.storePrimary != ActivePrimary{} && c.storePrimary == c.wantedStorePrimary()
+}
 
-func (t *SetGate) done(c *Core) {
-	c.gate, c.receipt = t.Gate, t.Receipt
-	c.term.following.receiptDue = c.now
+func (t *SetPrimary) done(c *Core) {
+	c.storePrimary, c.receipt = t.Primary, t.Receipt
+	c.lease.following.receiptDue = c.now
 }
 
 func (t *Write) done(c *Core) {
 	c.receipt = t.Receipt
-	c.term.following.receiptDue = c.now
+	c.lease.following.receiptDue = c.now
 	c.wrote()
 	c.advanceCommit()
 }
@@ -215,10 +217,10 @@ func (*Refresh) done(*Core)  {}
 func (c *Core) roleTask() Task {
 	active := c.state == cluster.PrimaryActive
 	switch {
-	case c.role.Active && (!active || c.role.Lease != c.term.lease):
+	case c.role.Active && (!active || c.role.Lease != c.lease.id):
 		c.role.Active = false
 	case !c.role.Active && active:
-		c.role = SetRole{Active: true, Lease: c.term.lease}
+		c.role = SetRole{Active: true, Lease: c.lease.id}
 	default:
 		return nil
 	}
@@ -227,7 +229,7 @@ func (c *Core) roleTask() Task {
 }
 
 func (t *SetRole) done(c *Core) {
-	if t.Active && c.state == cluster.PrimaryActive && t.Lease == c.term.lease {
+	if t.Active && c.state == cluster.PrimaryActive && t.Lease == c.lease.id {
 		c.announceActive()
 	}
 }
@@ -258,6 +260,6 @@ func (t *Apply) done(c *Core) {
 	}
 	c.applied += cluster.Index(len(t.Frames))
 	c.upkeep.unsaved += int64(sizeOf(t.Frames))
-	c.term.progress = c.now
+	c.lease.progress = c.now
 	c.trimCache()
 }

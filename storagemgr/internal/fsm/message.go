@@ -32,12 +32,12 @@ const (
 )
 
 type (
-	// Survey is a new primary's request for each replica's Standing.
+	// Survey is a new primary's request for each replica's LogStatus.
 	Survey struct{}
 
-	// Standing is a replica's healing reply. It is repeated until the replica is
+	// LogStatus says what a replica's log holds. It is repeated until the replica is
 	// on the live path, and is not a receipt.
-	Standing struct {
+	LogStatus struct {
 		History    filestore.History
 		Lost, Torn bool
 		Healed     bool
@@ -71,13 +71,13 @@ type (
 		Frames []filestore.Frame
 	}
 
-	// Advice is the sender's advisory, in the envelope's lease.
-	Advice struct {
+	// Advisory is the sender's advisory, in the envelope's lease.
+	Advisory struct {
 		Serial uint64
 		Status advisories.Status
 	}
 
-	// Live carries the active primary's frames. With none, it is a probe.
+	// Live carries the active primary's frames. With none, it only says how far they go.
 	Live struct {
 		// Next is the index of the first frame, or of the next to be sent.
 		Next   cluster.Index
@@ -114,18 +114,18 @@ type (
 )
 
 func (Survey) message()          {}
-func (Standing) message()        {}
+func (LogStatus) message()       {}
 func (Plan) message()            {}
 func (Fetch) message()           {}
 func (Supply) message()          {}
-func (Advice) message()          {}
+func (Advisory) message()        {}
 func (Live) message()            {}
 func (Receipt) message()         {}
 func (SnapshotRequest) message() {}
 func (SnapshotChunk) message()   {}
 
-// Advisory returns the advisory that an Advice from the given node stands for.
+// Advisory returns the advisory in the envelope, if it holds one, with its sender and lease.
 func (e Envelope) Advisory(from cluster.NodeID) (advisories.Advisory, bool) {
-	advice, ok := e.Message.(Advice)
-	return advisories.Advisory{Partition: e.Partition, Node: from, Lease: e.Lease, Serial: advice.Serial, Status: advice.Status}, ok
+	advisory, ok := e.Message.(Advisory)
+	return advisories.Advisory{Partition: e.Partition, Node: from, Lease: e.Lease, Serial: advisory.Serial, Status: advisory.Status}, ok
 }

@@ -95,28 +95,28 @@ func sampleMessages() map[string]Message {
 	earlier, start := emptyFrame(1, cluster.Position{}), emptyFrame(rigLease, cluster.Position{})
 	manifest := filestore.Manifest{History: historyOf(earlier), Needed: 1, Size: 4}
 	return map[string]Message{
-		"survey":           Survey{},
-		"standing":         Standing{Room: filestore.Low},
-		"lost standing":    Standing{Lost: true, Torn: true},
-		"healed standing":  Standing{History: historyOf(start), Healed: true},
-		"plan":             Plan{History: historyOf(start), First: 1, Commit: 1, Urgent: true},
-		"fetch":            Fetch{Purpose: ForRepair, From: start.Position(), Through: 7},
-		"supply":           Supply{From: 1, First: 1, Frames: []filestore.Frame{earlier}},
-		"refusal":          Supply{Purpose: ForSnapshot, From: 1, First: 9},
-		"active":           Advice{Serial: 3, Status: advisories.Active},
-		"passive":          Advice{Serial: 2, Status: advisories.Passive},
-		"live":             Live{Next: 2, First: 1, Commit: 1, Frames: []filestore.Frame{emptyFrame(rigLease, start.Position())}},
-		"log reclaimed":    Live{Next: 90, First: 80, Commit: 89},
-		"receipt":          Receipt{Synced: 1, Received: 1, Gap: true, Room: filestore.Exhausted},
-		"snapshot request": SnapshotRequest{ID: 7, Offset: 3, Finished: true},
-		"snapshot chunk":   SnapshotChunk{ID: 7, Manifest: manifest, Offset: 1, Data: []byte("abc")},
+		"survey":            Survey{},
+		"log status":        LogStatus{Room: filestore.Low},
+		"lost log status":   LogStatus{Lost: true, Torn: true},
+		"healed log status": LogStatus{History: historyOf(start), Healed: true},
+		"plan":              Plan{History: historyOf(start), First: 1, Commit: 1, Urgent: true},
+		"fetch":             Fetch{Purpose: ForRepair, From: start.Position(), Through: 7},
+		"supply":            Supply{From: 1, First: 1, Frames: []filestore.Frame{earlier}},
+		"refusal":           Supply{Purpose: ForSnapshot, From: 1, First: 9},
+		"active":            Advisory{Serial: 3, Status: advisories.Active},
+		"passive":           Advisory{Serial: 2, Status: advisories.Passive},
+		"live":              Live{Next: 2, First: 1, Commit: 1, Frames: []filestore.Frame{emptyFrame(rigLease, start.Position())}},
+		"log reclaimed":     Live{Next: 90, First: 80, Commit: 89},
+		"receipt":           Receipt{Synced: 1, Received: 1, Gap: true, Room: filestore.Exhausted},
+		"snapshot request":  SnapshotRequest{ID: 7, Offset: 3, Finished: true},
+		"snapshot chunk":    SnapshotChunk{ID: 7, Manifest: manifest, Offset: 1, Data: []byte("abc")},
 	}
 }
 
 func messageEvents() map[string]eventCase {
 	want := map[string]outcomes{
-		"standing": {cluster.PrimaryGathering: {cluster.PrimaryCatchingUp, cluster.PrimaryReplicating}},
-		"healed standing": {
+		"log status": {cluster.PrimaryGathering: {cluster.PrimaryCatchingUp, cluster.PrimaryReplicating}},
+		"healed log status": {
 			cluster.PrimaryGathering:   {cluster.PrimaryCatchingUp},
 			cluster.PrimaryReplicating: {cluster.PrimaryActive},
 		},
@@ -183,7 +183,7 @@ func TestEveryStateAndTriggerHasAtMostOneRow(t *testing.T) {
 			rows := slices.DeleteFunc(transitions(), func(row transition) bool { return row.on != each.on || !slices.Contains(row.from, state) })
 			require.LessOrEqual(t, len(rows), 1, "%v, %s", state, each.on)
 
-			m := newMachine()
+			m := newStateTable()
 			m.fsm.SetState(state.String())
 			taken, err := m.fire(each.on)
 			if len(rows) == 0 {

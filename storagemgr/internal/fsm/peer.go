@@ -9,16 +9,16 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 )
 
-// leading is the part of a term that only its primary has.
+// leading is the part of a leaseState that only its primary has.
 type leading struct {
 	peers     []*peer
 	surveyDue time.Duration
 
-	// passedOver lists the replicas whose logs had a frame that nobody could supply,
+	// skipped lists the replicas whose logs had a frame that nobody could supply,
 	// and unsupplied is the latest such frame.
-	passedOver []cluster.NodeID
+	skipped    []cluster.NodeID
 	unsupplied cluster.Index
-	// awaitingUntorn is set while there are answers enough but for torn ones.
+	// awaitingUntorn is set while there are enough answers only if those of torn replicas count.
 	awaitingUntorn bool
 
 	advisory    advisories.Advisory
@@ -35,32 +35,32 @@ type peer struct {
 	heard time.Duration
 	room  filestore.Room
 
-	// answer is its latest healing reply.
-	answer  *Standing
+	// answer is its latest LogStatus.
+	answer  *LogStatus
 	healed  bool
 	planned bool
 
 	// streaming is set while it is on the live path. It has synced through match,
 	// and frames before next have been sent.
-	streaming   bool
-	match, next cluster.Index
-	flights     []flight
-	inFlight    int
-	toldCommit  cluster.Index
-	lastSent    time.Duration
-	rewindDue   time.Duration
+	streaming      bool
+	match, next    cluster.Index
+	unacknowledged []sentFrames
+	inFlight       int
+	sentCommit     cluster.Index
+	lastSent       time.Duration
+	rewindDue      time.Duration
 }
 
-// flight is one message of frames that no receipt has covered yet.
-type flight struct {
+// sentFrames is one message of frames that no receipt has covered yet.
+type sentFrames struct {
 	last  cluster.Index
 	bytes int
 }
 
 func (c *Core) beginLeading() {
-	c.beginTerm()
-	c.led = c.term.lease
-	c.term.leading.advisory = advisories.Advisory{Partition: c.partition, Node: c.node, Lease: c.term.lease}
+	c.beginLease()
+	c.lastLed = c.lease.id
+	c.lease.leading.advisory = advisories.Advisory{Partition: c.partition, Node: c.node, Lease: c.lease.id}
 	c.listPeers()
 }
 
@@ -74,7 +74,7 @@ func (c *Core) listPeers() {
 		}
 		peers = append(peers, p)
 	}
-	c.term.leading.peers = peers
+	c.lease.leading.peers = peers
 }
 
 func (c *Core) others() []cluster.NodeID {
@@ -89,7 +89,7 @@ func (c *Core) others() []cluster.NodeID {
 
 // peer returns nil unless this replica is the primary and node is another.
 func (c *Core) peer(node cluster.NodeID) *peer {
-	peers := c.term.leading.peers
+	peers := c.lease.leading.peers
 	if i := slices.IndexFunc(peers, func(p *peer) bool { return p.node == node }); i >= 0 {
 		return peers[i]
 	}
@@ -98,8 +98,10 @@ func (c *Core) peer(node cluster.NodeID) *peer {
 
 func (c *Core) responsive(p *peer) bool { return c.now-p.heard <= c.tuning.Patience }
 
-// attentive reports whether a peer is on the live path, and its receipts keep coming.
-func (c *Core) attentive(p *peer) bool { return p.streaming && c.now-p.heard <= 2*c.tuning.Repeat }
+// sendingReceipts reports whether a peer is on the live path, and its receipts keep coming.
+func (c *Core) sendingReceipts(p *peer) bool {
+	return p.streaming && c.now-p.heard <= 2*c.tuning.Repeat
+}
 
 // majority reports whether the chosen peers, with this replica if self is set,
 // are a majority of each replica set.
@@ -114,25 +116,25 @@ func (c *Core) majority(self bool, chosen func(*peer) bool) bool {
 }
 
 // urgent reports whether commits may be waiting for the node. If so, it is neither
-// throttled nor spared because its disk is full.
+// throttled nor paused because its disk is full.
 func (c *Core) urgent(node cluster.NodeID) bool {
 	if c.state != cluster.PrimaryActive {
 		return true
 	}
 	return !c.majority(true, func(p *peer) bool {
-		return p.node != node && c.attentive(p) && p.match >= c.commit && p.room != filestore.Exhausted
+		return p.node != node && c.sendingReceipts(p) && p.match >= c.commit && p.room != filestore.Exhausted
 	})
 }
 
-// spared reports whether frames are kept from a peer so as not to use up the last
+// pausedForRoom reports whether frames are kept from a peer so as not to use up the last
 // of its disk.
-func (c *Core) spared(p *peer) bool { return p.room == filestore.Exhausted && !c.urgent(p.node) }
+func (c *Core) pausedForRoom(p *peer) bool { return p.room == filestore.Exhausted && !c.urgent(p.node) }
 
-// firstFor returns the oldest frame that the primary will send a peer. One that is
-// spared takes a snapshot as soon as that makes its whole log unnecessary, since
-// that is how it gets its room back.
+// firstFor returns the oldest frame that the primary will send a peer. A peer that is
+// paused for room is offered only what the checkpoint needs. So it takes a snapshot as soon
+// as that can replace its whole log, which is how it gets its room back.
 func (c *Core) firstFor(p *peer) cluster.Index {
-	if c.spared(p) {
+	if c.pausedForRoom(p) {
 		return c.log.Needed
 	}
 	return c.log.First

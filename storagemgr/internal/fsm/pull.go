@@ -7,13 +7,13 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-// pull is a standing request for frames. It stays with a replica that supplies them,
-// and goes round the others when one refuses or is silent.
+// pull is a request for frames that is repeated until they come. It stays with a replica
+// that supplies them, and tries the others in turn when one refuses or is silent.
 type pull struct {
 	wanted cluster.Position
 	// asked is the replica that the request is with, if any.
 	asked cluster.NodeID
-	// turn counts from the preferred replica, and misses how many have let it down.
+	// turn counts from the preferred replica, and misses how many have refused or been silent.
 	turn, misses int
 	due          time.Duration
 	// reclaimedBy is a replica that has moved past the wanted frame, and so has a
@@ -37,18 +37,18 @@ func (c *Core) ask(p *pull, preferred cluster.NodeID, fetch Fetch) {
 	c.send(p.asked, fetch)
 }
 
-// wentRound reports whether every other replica has been tried.
-func (c *Core) wentRound(p *pull) bool { return p.misses >= len(c.assignment.Replicas)-1 }
+// triedAll reports whether every other replica has been tried.
+func (c *Core) triedAll(p *pull) bool { return p.misses >= len(c.assignment.Replicas)-1 }
 
 func (c *Core) onSupply(from cluster.NodeID, m Supply) {
-	p, take := &c.term.catchUp.pull, c.onCatchUpFrames
+	p, take := &c.lease.catchUp.pull, c.onCatchUpFrames
 	switch {
 	case m.Purpose == ForRepair:
 		p, take = &c.repair.pull, c.onRepairFrames
-	case m.Purpose == ForSnapshot && c.term.intake == nil:
+	case m.Purpose == ForSnapshot && c.lease.incoming == nil:
 		return
 	case m.Purpose == ForSnapshot:
-		p, take = &c.term.intake.pull, c.onSnapshotFrames
+		p, take = &c.lease.incoming.pull, c.onSnapshotFrames
 	}
 	switch {
 	case m.From != p.wanted.Index:
@@ -60,7 +60,7 @@ func (c *Core) onSupply(from cluster.NodeID, m Supply) {
 			p.reclaimedBy = from
 		}
 		p.asked, p.turn, p.misses, p.due = "", p.turn+1, p.misses+1, c.now
-		if c.wentRound(p) {
+		if c.triedAll(p) {
 			p.due += c.tuning.Retry
 		}
 	}

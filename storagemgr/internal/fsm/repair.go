@@ -22,7 +22,7 @@ type repair struct {
 }
 
 func (c *Core) suspect(index cluster.Index) {
-	if index != 0 && c.life.open && !c.log.Holes.Contains(index) {
+	if index != 0 && c.lifecycle.open && !c.log.Holes.Contains(index) {
 		c.repair.suspect = index
 	}
 }
@@ -53,7 +53,7 @@ func (t *Examine) done(c *Core) {
 
 func (t *Repair) done(c *Core) {
 	c.counts.RepairedFrames += uint64(len(t.Frames))
-	c.term.progress, c.term.following.receiptDue = c.now, c.now
+	c.lease.progress, c.lease.following.receiptDue = c.now, c.now
 	c.advanceCommit()
 }
 
@@ -70,18 +70,18 @@ func (c *Core) pullRepairs() {
 		}
 	}
 	wanted, _ := c.log.History.At(hole.First)
-	if r.pull.wanted != wanted || !c.wentRound(&r.pull) {
+	if r.pull.wanted != wanted || !c.triedAll(&r.pull) {
 		c.ask(&r.pull, c.assignment.Primary, Fetch{Purpose: ForRepair, From: wanted, Through: hole.Last})
 		return
 	}
 	if c.now < r.pull.due {
 		return
 	}
-	// A hole that has been applied lapses by itself once nothing needs its frame. One
-	// that has not, and that the others have moved past, takes a snapshot.
+	// A hole whose frame has been applied goes away when its segment is reclaimed. One
+	// whose frame has not, and has been reclaimed by the others, needs a snapshot.
 	mayInstall := !c.state.Primary() || c.state == cluster.PrimaryCatchingUp
 	if r.pull.reclaimedBy != "" && hole.Last > c.applied && mayInstall {
-		c.beginIntake(r.pull.reclaimedBy)
+		c.beginIncoming(r.pull.reclaimedBy)
 	}
 	r.after, r.pull = hole.Last, pull{turn: r.pull.turn}
 }

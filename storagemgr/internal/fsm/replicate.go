@@ -9,7 +9,7 @@ import (
 
 // Accepting reports whether new appends should be taken, to be proposed later.
 func (c *Core) Accepting() bool {
-	return c.state == cluster.PrimaryActive && c.role.Active && c.role.Lease == c.term.lease && !c.Draining()
+	return c.state == cluster.PrimaryActive && c.role.Active && c.role.Lease == c.lease.id && !c.Draining()
 }
 
 // WantsBatch reports whether a Proposed event is welcome now. A batch that could
@@ -19,17 +19,17 @@ func (c *Core) WantsBatch(full bool) bool {
 	if c.state != cluster.PrimaryActive || !c.live() {
 		return false
 	}
-	return c.diskQuiet() && c.last.Index-c.commit < c.tuning.Uncommitted || full && sizeOf(c.unwritten) < c.tuning.Window/2
+	return c.writesDone() && c.last.Index-c.commit < c.tuning.Uncommitted || full && sizeOf(c.unwritten) < c.tuning.Window/2
 }
 
 // HasRoom reports whether the primary's disk, and a majority's, can take new data.
 //
-// While commits go on without a replica, its room is no use: the data would land in
-// the others' reserves. With no majority they wait, and its last word stands.
+// A silent replica's room does not count while commits go on without it, since the data
+// would then use up the others' reserves. When commits wait for it, its last report counts.
 func (c *Core) HasRoom() bool {
-	committing := c.majority(true, c.attentive)
+	committing := c.majority(true, c.sendingReceipts)
 	return c.room == filestore.Plenty &&
-		c.majority(true, func(p *peer) bool { return p.room == filestore.Plenty && (!committing || c.attentive(p)) })
+		c.majority(true, func(p *peer) bool { return p.room == filestore.Plenty && (!committing || c.sendingReceipts(p)) })
 }
 
 // Last returns the position of the newest frame: after Proposed, of that batch.
@@ -40,16 +40,16 @@ func (c *Core) propose(batch filestore.Batch) {
 		panic(fmt.Sprintf("a batch was proposed to a replica that is %v", c.state))
 	}
 	if c.applied == c.last.Index {
-		c.term.progress = c.now
+		c.lease.progress = c.now
 	}
-	frame := batch.Seal(c.term.lease, c.last)
-	c.budget += int64(len(frame) * len(c.term.leading.peers))
+	frame := batch.Seal(c.lease.id, c.last)
+	c.budget += int64(len(frame) * len(c.lease.leading.peers))
 	c.take(frame)
 }
 
 // replicate sends each replica what it lacks, without waiting for the local disk.
 func (c *Core) replicate() {
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		if !p.streaming {
 			continue
 		}
@@ -60,9 +60,9 @@ func (c *Core) replicate() {
 			}
 			c.stream(p, frames)
 		}
-		// A probe spreads the commit, and shows a replica that it has missed frames.
+		// An empty Live spreads the commit, and shows a replica that it has missed frames.
 		pause := c.tuning.Repeat
-		if p.toldCommit < c.commit || p.match < c.last.Index {
+		if p.sentCommit < c.commit || p.match < c.last.Index {
 			pause = c.tuning.Retry / 2
 		}
 		if c.now-p.lastSent >= pause {
@@ -72,16 +72,16 @@ func (c *Core) replicate() {
 }
 
 func (c *Core) mayStream(p *peer) bool {
-	return p.streaming && p.next <= c.last.Index && p.inFlight < c.tuning.Window && !c.spared(p)
+	return p.streaming && p.next <= c.last.Index && p.inFlight < c.tuning.Window && !c.pausedForRoom(p)
 }
 
 func (c *Core) stream(p *peer, frames []filestore.Frame) {
 	c.send(p.node, Live{Next: p.next, First: c.firstFor(p), Commit: c.commit, Frames: frames})
-	p.toldCommit, p.lastSent = c.commit, c.now
+	p.sentCommit, p.lastSent = c.commit, c.now
 	if len(frames) > 0 {
 		size := sizeOf(frames)
 		p.next += cluster.Index(len(frames))
-		p.flights, p.inFlight = append(p.flights, flight{last: p.next - 1, bytes: size}), p.inFlight+size
+		p.unacknowledged, p.inFlight = append(p.unacknowledged, sentFrames{last: p.next - 1, bytes: size}), p.inFlight+size
 	}
 }
 
@@ -91,7 +91,7 @@ func (c *Core) onReceipt(from cluster.NodeID, m Receipt) {
 		return
 	}
 	if m.Synced > p.match && c.waitsForBacklog(p) {
-		c.term.progress = c.now
+		c.lease.progress = c.now
 	}
 	p.heard, p.room, p.match = c.now, m.Room, max(p.match, m.Synced)
 	// The frames that were already on their way each find the same gap. Going back
@@ -100,11 +100,11 @@ func (c *Core) onReceipt(from cluster.NodeID, m Receipt) {
 		if !p.streaming {
 			p.lastSent = c.now - c.tuning.Repeat
 		}
-		p.streaming, p.next, p.flights, p.inFlight = true, m.Received+1, nil, 0
+		p.streaming, p.next, p.unacknowledged, p.inFlight = true, m.Received+1, nil, 0
 	}
 	p.next = max(p.next, m.Received+1)
-	for len(p.flights) > 0 && p.flights[0].last <= m.Synced {
-		p.flights, p.inFlight = p.flights[1:], p.inFlight-p.flights[0].bytes
+	for len(p.unacknowledged) > 0 && p.unacknowledged[0].last <= m.Synced {
+		p.unacknowledged, p.inFlight = p.unacknowledged[1:], p.inFlight-p.unacknowledged[0].bytes
 	}
 	c.advanceCommit()
 	c.trimCache()
@@ -123,14 +123,14 @@ func (c *Core) advanceCommit() {
 	if c.state != cluster.PrimaryActive {
 		return
 	}
-	own := c.vouched(c.log.History.Last.Index)
+	own := c.countable(c.log.History.Last.Index)
 	try := func(index cluster.Index) {
 		if index > c.commit && c.majority(own >= index, func(p *peer) bool { return p.match >= index }) {
 			c.commit = index
 		}
 	}
 	try(own)
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		try(p.match)
 	}
 }
@@ -140,9 +140,9 @@ func (c *Core) backlogTask() Task {
 	if c.state != cluster.PrimaryActive {
 		return nil
 	}
-	// The one that is furthest on is the one that a commit would wait for.
+	// The peer that is furthest ahead is the one that a commit would wait for.
 	var chosen *peer
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		readable := p.next >= c.log.First && p.next <= c.log.History.Last.Index && !c.unreadable(p.next)
 		if c.mayStream(p) && readable && c.maySupply(p.node) && (chosen == nil || p.next > chosen.next) {
 			chosen = p
@@ -152,7 +152,7 @@ func (c *Core) backlogTask() Task {
 		return nil
 	}
 	span := filestore.Span{First: chosen.next, Last: c.log.History.Last.Index}
-	return &Read{Span: span, MaxBytes: c.tuning.Chunk, lease: c.term.lease, to: chosen.node}
+	return &Read{Span: span, MaxBytes: c.tuning.Chunk, lease: c.lease.id, to: chosen.node}
 }
 
 func (c *Core) onBacklog(t *Read) {

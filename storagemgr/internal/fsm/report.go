@@ -18,14 +18,14 @@ type Counts struct {
 	CaughtUpBytes      uint64
 	ScrubbedBytes      uint64
 	Checkpoints        uint64
-	SnapshotsLent      uint64
+	SnapshotsPinned    uint64
 	SnapshotsInstalled uint64
 }
 
 // Counts returns the totals so far.
 func (c *Core) Counts() Counts {
 	counts := c.counts
-	counts.Advisories = c.advice.Counts()
+	counts.Advisories = c.advisories.Counts()
 	return counts
 }
 
@@ -48,10 +48,10 @@ func (c *Core) Report() cluster.ReplicaReport {
 		CaughtUp:  c.hasCaughtUp(),
 		Resigned:  c.resigned(),
 		Stalled:   c.stalled(),
-		Failures:  c.life.failures,
+		Failures:  c.lifecycle.failures,
 		Waiting:   c.waiting(),
 	}
-	if c.life.open && !c.life.dropping && !c.mustRenew() {
+	if c.lifecycle.open && !c.lifecycle.dropping && !c.mustRenew() {
 		report.Store = c.log.Identity.Store
 	}
 	return report
@@ -59,22 +59,22 @@ func (c *Core) Report() cluster.ReplicaReport {
 
 func (c *Core) hasCaughtUp() bool {
 	if c.state == cluster.PrimaryActive {
-		return c.term.leading.advisory.Status == advisories.Active
+		return c.lease.leading.advisory.Status == advisories.Active
 	}
-	end := c.term.following.backlogEnd
+	end := c.lease.following.backlogEnd
 	return c.state == cluster.ReplicaHealed && end != 0 && c.applied >= end
 }
 
 func (c *Core) resigned() bool {
-	return c.assignment.Primary == c.node && c.led == c.assignment.Lease && !c.state.Primary()
+	return c.assignment.Primary == c.node && c.lastLed == c.assignment.Lease && !c.state.Primary()
 }
 
 // stalled measures progress, not age: a long catch-up that is moving is no stall.
 func (c *Core) stalled() bool {
-	stuck := c.now-c.term.progress > c.tuning.Patience
+	stuck := c.now-c.lease.progress > c.tuning.Patience
 	switch c.state {
 	case cluster.PrimaryGathering:
-		return !c.term.leading.awaitingUntorn && c.now-c.term.began > c.tuning.Patience
+		return !c.lease.leading.awaitingUntorn && c.now-c.lease.began > c.tuning.Patience
 	case cluster.PrimaryCatchingUp:
 		return stuck && !exclusive(c.lanes[DiskLane].task)
 	case cluster.PrimaryReplicating:
@@ -87,17 +87,17 @@ func (c *Core) stalled() bool {
 
 // waiting says what the replica lacks, and from whom.
 func (c *Core) waiting() string {
-	if in := c.term.intake; in != nil {
+	if in := c.lease.incoming; in != nil {
 		return "receiving a snapshot from " + string(in.source)
 	}
 	switch c.state {
 	case cluster.Unknown:
 		return c.waitingForRole()
 	case cluster.Failed:
-		if c.life.cause == nil {
+		if c.lifecycle.cause == nil {
 			return "opening its store again"
 		}
-		return "failed: " + c.life.cause.Error()
+		return "failed: " + c.lifecycle.cause.Error()
 	case cluster.PrimaryGathering:
 		return c.waitingForAnswers()
 	case cluster.PrimaryCatchingUp:
@@ -105,7 +105,7 @@ func (c *Core) waiting() string {
 			return c.waitingForFrame(missing)
 		}
 	case cluster.PrimaryReplicating:
-		if c.commit < c.term.start {
+		if c.commit < c.lease.start {
 			return "waiting for " + c.peerNames(func(p *peer) bool { return !p.healed }) + " to heal"
 		}
 	case cluster.PrimaryActive:
@@ -117,7 +117,7 @@ func (c *Core) waiting() string {
 			return why
 		}
 	}
-	if len(c.log.Holes) == 0 || !c.life.open {
+	if len(c.log.Holes) == 0 || !c.lifecycle.open {
 		return ""
 	}
 	damage := fmt.Sprintf("frame %d is damaged (%d in all)", c.log.Holes[0].First, c.log.Holes.Count())
@@ -127,15 +127,15 @@ func (c *Core) waiting() string {
 	return damage + ": waiting for a good copy from " + names(c.others())
 }
 
-// These end a reason that no amount of waiting takes away.
+// These are added to a reason when only an operator can help.
 const (
-	wayOut      = "; see holdfast recover"
-	noOtherCopy = ", and there is no other copy" + wayOut
+	recoverHint = "; see holdfast recover"
+	noOtherCopy = ", and there is no other copy" + recoverHint
 )
 
 func (c *Core) waitingForRole() string {
 	switch {
-	case !c.life.open:
+	case !c.lifecycle.open:
 		return "opening its store"
 	case !c.registered():
 		return "waiting for the ledger to register its store"
@@ -144,7 +144,7 @@ func (c *Core) waitingForRole() string {
 }
 
 func (c *Core) waitingForAnswers() string {
-	lead := &c.term.leading
+	lead := &c.lease.leading
 	if lead.unsupplied != 0 {
 		return c.waitingForFrame(lead.unsupplied)
 	}
@@ -160,7 +160,7 @@ func (c *Core) waitingForAnswers() string {
 	why := "waiting for " + c.peerNames(func(p *peer) bool { return p.answer == nil }) + " to say where its log ends"
 	switch {
 	case len(lost) == len(c.assignment.Replicas) || len(lost) > 0 && c.allAnswered():
-		return "too few intact copies are left: " + names(lost) + " lost data" + wayOut
+		return "too few intact copies are left: " + names(lost) + " lost data" + recoverHint
 	case len(lost) > 0:
 		return why + ", because " + names(lost) + " lost data"
 	case lead.awaitingUntorn:
@@ -170,7 +170,7 @@ func (c *Core) waitingForAnswers() string {
 }
 
 func (c *Core) allAnswered() bool {
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		if p.answer == nil {
 			return false
 		}
@@ -192,19 +192,19 @@ func (c *Core) waitingForFrame(index cluster.Index) string {
 func (c *Core) waitingToHeal() string {
 	primary, next := c.assignment.Primary, c.matched()+1
 	switch {
-	case c.term.catchUp.source == "":
-		return fmt.Sprintf("waiting for the primary, %s, to start lease %d", primary, c.term.lease)
+	case c.lease.catchUp.source == "":
+		return fmt.Sprintf("waiting for the primary, %s, to start lease %d", primary, c.lease.id)
 	case c.shortOfRoom(next):
 		return "waiting for disk room to catch up"
-	case next <= c.term.start:
-		return fmt.Sprintf("copying the frames through %d from %s", c.term.start, primary)
+	case next <= c.lease.start:
+		return fmt.Sprintf("copying the frames through %d from %s", c.lease.start, primary)
 	}
 	return ""
 }
 
 func (c *Core) peerNames(chosen func(*peer) bool) string {
 	var nodes []cluster.NodeID
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		if chosen(p) {
 			nodes = append(nodes, p.node)
 		}

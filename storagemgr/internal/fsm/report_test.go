@@ -33,7 +33,7 @@ func TestPrimaryWithNoMajorityIsStalled(t *testing.T) {
 	require.Equal(t, "no majority: waiting for b, c", r.Report().Waiting)
 }
 
-func TestSoleReplicaWithDamageNamesTheWayOut(t *testing.T) {
+func TestSoleReplicaWithDamagePointsToRecover(t *testing.T) {
 	r := rigIn(t, cluster.PrimaryActive)
 	r.assign(func(a *cluster.Assignment) { a.Lease, a.Replicas = rigLease+1, a.Replicas[:1] })
 	r.store.Holes = filestore.Holes{{First: 1, Last: 1}}
@@ -41,9 +41,9 @@ func TestSoleReplicaWithDamageNamesTheWayOut(t *testing.T) {
 	require.Equal(t, "frame 1 is damaged (1 in all), and there is no other copy; see holdfast recover", r.Report().Waiting)
 }
 
-func TestCoreDoesNotLeadInALeaseThatItsProcessHasSpent(t *testing.T) {
+func TestCoreDoesNotLeadInALeaseThatItsProcessHasLedIn(t *testing.T) {
 	r := rigIn(t, cluster.PrimaryActive)
-	r.Core = New(Config{Node: "a", Spent: rigLease, Random: r.random})
+	r.Core = New(Config{Node: "a", LastLed: rigLease, Random: r.random})
 	r.assign(func(*cluster.Assignment) {})
 	require.Equal(t, cluster.Unknown, r.State())
 	require.True(t, r.Report().Resigned)

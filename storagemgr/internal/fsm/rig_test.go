@@ -73,12 +73,12 @@ func rigIn(t testing.TB, state cluster.State) *rig {
 	start := emptyFrame(rigLease, cluster.Position{})
 	switch state {
 	case cluster.PrimaryCatchingUp:
-		r.hear(Standing{History: historyOf(emptyFrame(1, cluster.Position{}))})
+		r.hear(LogStatus{History: historyOf(emptyFrame(1, cluster.Position{}))})
 	case cluster.PrimaryReplicating:
-		r.hear(Standing{})
+		r.hear(LogStatus{})
 	case cluster.PrimaryActive, cluster.PrimaryPassive:
-		r.hear(Standing{})
-		r.hear(Standing{History: historyOf(start), Healed: true})
+		r.hear(LogStatus{})
+		r.hear(LogStatus{History: historyOf(start), Healed: true})
 		r.hear(Receipt{Synced: 1, Received: 1})
 		if state == cluster.PrimaryPassive {
 			r.assign(func(a *cluster.Assignment) { a.Successor = "b" })
@@ -87,7 +87,7 @@ func rigIn(t testing.TB, state cluster.State) *rig {
 	case cluster.ReplicaHealed:
 		r.hear(Plan{History: historyOf(start), First: 1})
 		r.hear(Supply{From: 1, First: 1, Frames: []filestore.Frame{start}})
-		r.hear(Advice{Serial: 1, Status: advisories.Active})
+		r.hear(Advisory{Serial: 1, Status: advisories.Active})
 	case cluster.Failed:
 		r.step(Fault{Err: errRig})
 	case cluster.Offline:
@@ -152,7 +152,7 @@ func (r *rig) perform(task Task) {
 		t.Receipt = r.store.History.Last
 	case *Heal:
 		write(t.Frames)
-	case *SetGate:
+	case *SetPrimary:
 		t.Receipt = r.store.History.Last
 	case *FinishHealing:
 		r.store.Identity.Healed = t.Lease
@@ -168,11 +168,11 @@ func (r *rig) perform(task Task) {
 }
 
 // advised returns the last advisory sent.
-func (r *rig) advised() (advice Advice) {
+func (r *rig) advised() (advisory Advisory) {
 	for _, send := range r.sent {
-		if said, ok := send.Message.(Advice); ok {
-			advice = said
+		if said, ok := send.Message.(Advisory); ok {
+			advisory = said
 		}
 	}
-	return advice
+	return advisory
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 )
 
-// request is a peer's Fetch that waits for the read lane. There is at most one for
+// pendingFetch is a peer's Fetch that waits for the read lane. There is at most one for
 // each peer and purpose.
-type request struct {
+type pendingFetch struct {
 	from  cluster.NodeID
 	fetch Fetch
 }
@@ -18,28 +18,28 @@ type request struct {
 // onFetch serves any replica of the lease, in any state. Even a lost replica's
 // frames are good: the asker checks each by its position.
 func (c *Core) onFetch(from cluster.NodeID, m Fetch) {
-	if l := c.loanTo(from); l != nil && m.Purpose == ForSnapshot {
-		l.heard = c.now
+	if out := c.outgoingTo(from); out != nil && m.Purpose == ForSnapshot {
+		out.heard = c.now
 	}
-	c.term.requests = slices.DeleteFunc(c.term.requests, func(r request) bool {
+	c.lease.fetches = slices.DeleteFunc(c.lease.fetches, func(r pendingFetch) bool {
 		return r.from == from && r.fetch.Purpose == m.Purpose
 	})
-	c.term.requests = append(c.term.requests, request{from: from, fetch: m})
+	c.lease.fetches = append(c.lease.fetches, pendingFetch{from: from, fetch: m})
 }
 
 func (c *Core) readTask() Task {
-	for i := 0; i < len(c.term.requests); {
-		r := c.term.requests[i]
+	for i := 0; i < len(c.lease.fetches); {
+		r := c.lease.fetches[i]
 		index := r.fetch.From.Index
 		have := index >= c.log.First && c.log.History.Holds(r.fetch.From) && !c.log.Holes.Contains(index)
 		if have && !c.maySupply(r.from) {
 			i++
 			continue
 		}
-		c.term.requests = slices.Delete(c.term.requests, i, i+1)
+		c.lease.fetches = slices.Delete(c.lease.fetches, i, i+1)
 		if have {
 			span := filestore.Span{First: index, Last: min(r.fetch.Through, c.log.History.Last.Index)}
-			return &Read{Span: span, MaxBytes: c.tuning.Chunk, lease: c.term.lease, to: r.from, fetch: &r.fetch}
+			return &Read{Span: span, MaxBytes: c.tuning.Chunk, lease: c.lease.id, to: r.from, fetch: &r.fetch}
 		}
 		c.send(r.from, Supply{Purpose: r.fetch.Purpose, From: index, First: c.log.First})
 	}
@@ -49,7 +49,7 @@ func (c *Core) readTask() Task {
 func (t *Read) done(c *Core) {
 	c.suspect(t.Damaged)
 	c.stale = c.stale || len(t.Frames) == 0
-	if t.lease != c.term.lease {
+	if t.lease != c.lease.id {
 		return
 	}
 	c.spend(sizeOf(t.Frames))
@@ -58,7 +58,7 @@ func (t *Read) done(c *Core) {
 		return
 	}
 	if len(t.Frames) > 0 && c.state == cluster.PrimaryReplicating && t.fetch.Purpose != ForRepair {
-		c.term.progress = c.now
+		c.lease.progress = c.now
 	}
 	c.send(t.to, Supply{Purpose: t.fetch.Purpose, From: t.Span.First, First: c.log.First, Frames: t.Frames})
 }

@@ -27,7 +27,7 @@ type (
 	// Remove deletes the closed store, if it is one of those retired.
 	Remove struct {
 		Retired []cluster.StoreID
-		// SetAside is where a store that was not went instead.
+		// SetAside is where the store was moved to, if it was not one of those.
 		SetAside string // result
 	}
 
@@ -40,18 +40,19 @@ type (
 	// Renew gives the store a new ID.
 	Renew struct{}
 
-	// SetGate sets the store's active primary or, with the zero Gate, clears it.
-	SetGate struct {
-		Gate    Gate
+	// SetPrimary sets the store's active primary or, with the zero Primary, clears it.
+	SetPrimary struct {
+		Primary ActivePrimary
 		Receipt cluster.Position // result
 	}
 
 	// Write appends and syncs live frames.
 	Write struct {
-		Gate   Gate
-		Frames []filestore.Frame
-		// Unread is set unless this is the primary, which alone serves readers.
-		Unread  bool
+		Primary ActivePrimary
+		Frames  []filestore.Frame
+		// Uncache drops full segments from the page cache. It is set unless this is the
+		// primary, which alone serves readers.
+		Uncache bool
 		Receipt cluster.Position // result
 	}
 
@@ -82,8 +83,8 @@ type (
 	Refresh struct{}
 )
 
-// Gate names the primary that a store takes live frames from.
-type Gate struct {
+// ActivePrimary names the primary that a store takes live frames from.
+type ActivePrimary struct {
 	Node  cluster.NodeID
 	Lease cluster.LeaseID
 }
@@ -104,8 +105,8 @@ type (
 		Lease  cluster.LeaseID
 	}
 
-	// Appraise asks what a checkpoint after the given frame would achieve.
-	Appraise struct {
+	// Estimate asks what a checkpoint after the given frame would achieve.
+	Estimate struct {
 		Applied cluster.Index
 		Needed  cluster.Index // result: the oldest frame that it would need
 		Freed   int64         // result: the bytes that could then be reclaimed
@@ -144,7 +145,7 @@ type (
 	Reclaim struct {
 		Wanted cluster.Index
 		Spare  int64
-		More   bool // result: some were spared
+		More   bool // result: some were kept for peers
 	}
 
 	// Scrub checks the next part of the store.
@@ -153,14 +154,14 @@ type (
 		Result filestore.Scrubbed // result
 	}
 
-	// Lend pins the checkpoint and its frames as a snapshot.
-	Lend struct {
+	// Pin pins the checkpoint and its frames as a snapshot.
+	Pin struct {
 		ID       SnapshotID
 		Manifest filestore.Manifest // result
 		Damaged  bool               // result: the checkpoint is bad, and nothing was pinned
 	}
 
-	// ReadChunk reads part of a lent checkpoint.
+	// ReadChunk reads part of a pinned checkpoint.
 	ReadChunk struct {
 		ID     SnapshotID
 		Offset int64
@@ -168,7 +169,7 @@ type (
 		Data   []byte // result
 	}
 
-	// Release unpins a lent snapshot.
+	// Release unpins a snapshot.
 	Release struct{ ID SnapshotID }
 
 	// Stage adds to the snapshot being received, or starts one: the next Chunk of

@@ -8,7 +8,7 @@ type trigger string
 const (
 	namedPrimary   trigger = "named primary"
 	namedReplica   trigger = "named replica"
-	unseated       trigger = "unseated"
+	roleLost       trigger = "role lost"
 	logChosen      trigger = "log chosen"
 	logUnsupplied  trigger = "log unsupplied"
 	leaseStarted   trigger = "lease started"
@@ -49,23 +49,23 @@ func transitions() []transition {
 	return []transition{
 		// The ledger gives roles, and any role can become any other.
 		{from: serving(cluster.Unknown), on: namedPrimary, to: cluster.PrimaryGathering, then: (*Core).beginLeading},
-		{from: serving(cluster.Unknown), on: namedReplica, to: cluster.ReplicaHealing, then: (*Core).beginTerm},
-		{from: serving(), on: unseated, to: cluster.Unknown, then: (*Core).endTerm},
+		{from: serving(cluster.Unknown), on: namedReplica, to: cluster.ReplicaHealing, then: (*Core).beginLease},
+		{from: serving(), on: roleLost, to: cluster.Unknown, then: (*Core).endLease},
 
 		// No path leads back from PrimaryReplicating: a lease starts once.
 		{from: states(cluster.PrimaryGathering), on: logChosen, to: cluster.PrimaryCatchingUp},
-		{from: states(cluster.PrimaryCatchingUp), on: logUnsupplied, to: cluster.PrimaryGathering, then: (*Core).passOverChosenLog},
+		{from: states(cluster.PrimaryCatchingUp), on: logUnsupplied, to: cluster.PrimaryGathering, then: (*Core).skipChosenLog},
 		{from: states(cluster.PrimaryCatchingUp), on: leaseStarted, to: cluster.PrimaryReplicating, then: (*Core).appendLeaseStart},
 		{from: states(cluster.PrimaryReplicating), on: majorityHealed, to: cluster.PrimaryActive, then: (*Core).takeAppends},
 		{from: states(cluster.PrimaryActive), on: drained, to: cluster.PrimaryPassive, then: (*Core).announcePassive},
 		{from: states(cluster.PrimaryPassive), on: resumed, to: cluster.PrimaryActive, then: (*Core).takeAppends},
 
-		{from: states(cluster.ReplicaHealing), on: caughtUp, to: cluster.ReplicaHealed, then: (*Core).sayHealed},
+		{from: states(cluster.ReplicaHealing), on: caughtUp, to: cluster.ReplicaHealed, then: (*Core).reportHealed},
 		{from: states(cluster.ReplicaHealed), on: fellBehind, to: cluster.ReplicaHealing, then: (*Core).awaitPlan},
 
 		{from: serving(cluster.Unknown, cluster.Failed), on: fault, to: cluster.Failed, then: (*Core).backOff},
 		{from: states(cluster.Failed), on: reopened, to: cluster.Unknown},
-		{from: serving(cluster.Unknown, cluster.Failed), on: stopped, to: cluster.Offline, then: (*Core).endTerm},
+		{from: serving(cluster.Unknown, cluster.Failed), on: stopped, to: cluster.Offline, then: (*Core).endLease},
 		{from: states(cluster.Offline), on: fault, to: cluster.Offline, then: (*Core).backOff},
 		{from: states(cluster.Offline), on: removed, to: cluster.Dropped},
 	}

@@ -18,10 +18,10 @@ type upkeep struct {
 	// have been applied since.
 	checkpointed cluster.Index
 	unsaved      int64
-	// worthwhile is set when a checkpoint would free space or do away with a hole,
+	// worthwhile is set when a checkpoint would free space or make a hole unneeded,
 	// and rewrite when the one on disk is damaged.
 	worthwhile, rewrite bool
-	appraiseDue         time.Duration
+	estimateDue         time.Duration
 	// saving is set from a capture until it is written, and captured waits for the
 	// background lane.
 	saving   bool
@@ -42,20 +42,20 @@ func (c *Core) captureTask() Task {
 	if u.saving || c.now < u.saveDue || c.state == cluster.Offline || c.applied == u.checkpointed && !u.rewrite {
 		return nil
 	}
-	// One that can wait does so for a snapshot's chunks, which share its lane.
+	// A checkpoint that is not urgent waits while a snapshot is sent, since they share a lane.
 	timely := u.worthwhile || u.unsaved >= max(c.tuning.CheckpointEvery, 4*c.log.CheckpointSize)
 	if u.rewrite || c.flushWanted() || timely && !c.sendingCheckpoint() {
 		position, _ := c.log.History.At(c.applied)
 		u.saving, u.worthwhile, u.unsaved = true, false, 0
 		return &Capture{Position: position}
 	}
-	if c.due(&u.appraiseDue, c.tuning.Upkeep) {
-		return &Appraise{Applied: c.applied}
+	if c.due(&u.estimateDue, c.tuning.Upkeep) {
+		return &Estimate{Applied: c.applied}
 	}
 	return nil
 }
 
-func (t *Appraise) done(c *Core) {
+func (t *Estimate) done(c *Core) {
 	frees := t.Freed > 0 && (t.Freed >= 2*c.log.CheckpointSize || c.room != filestore.Plenty)
 	c.upkeep.worthwhile = frees || len(c.log.Holes) > 0 && c.log.Holes[0].First < t.Needed
 }
@@ -88,7 +88,7 @@ func (c *Core) backgroundTask() Task {
 	if task := c.stageTask(); task != nil {
 		return task
 	}
-	if task := c.loanTask(); task != nil {
+	if task := c.outgoingTask(); task != nil {
 		return task
 	}
 	if c.now >= u.scrubDue && c.state != cluster.Offline {
@@ -97,13 +97,13 @@ func (c *Core) backgroundTask() Task {
 	return nil
 }
 
-// reclaimTask spares what a live peer has yet to be sent, within a bound.
+// reclaimTask keeps what a live peer has yet to be sent, within a bound.
 func (c *Core) reclaimTask() Task {
 	task := &Reclaim{Wanted: math.MaxInt64}
 	if c.room == filestore.Plenty {
 		task.Spare = c.tuning.Retain
 	}
-	for _, p := range c.term.leading.peers {
+	for _, p := range c.lease.leading.peers {
 		switch {
 		case !c.responsive(p) || p.room == filestore.Exhausted:
 		case p.streaming:

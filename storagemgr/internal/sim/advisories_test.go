@@ -13,21 +13,21 @@ import (
 )
 
 func advisory(from, to *node, lease cluster.LeaseID, serial uint64, status advisories.Status) packet {
-	return packet{from: from, to: to, Envelope: fsm.Envelope{Lease: lease, Message: fsm.Advice{Serial: serial, Status: status}}}
+	return packet{from: from, to: to, Envelope: fsm.Envelope{Lease: lease, Message: fsm.Advisory{Serial: serial, Status: status}}}
 }
 
 func TestAdvisoriesInEveryOrderWhileHealing(t *testing.T) {
 	for _, said := range [][]string{{"active", "passive"}, {"active", "passive", "active again"}} {
 		for order := range orders(said...) {
 			t.Run(strings.Join(order, ", "), func(t *testing.T) {
-				s := newScene(t)
+				s := newStory(t)
 				a, b, c := s.a, s.b, s.c
-				s.hold(to[fsm.Advice](b))
+				s.hold(to[fsm.Advisory](b))
 				plans := s.hold(to[fsm.Plan](b))
 				s.promote(a)
 				s.reaches(b, cluster.ReplicaHealing)
 
-				// The impostors contradict the true last word, with higher serials.
+				// The impostors contradict the primary's last advisory, with higher serials.
 				endsActive, lie, lease := len(said) == 3, advisories.Active, s.lease()
 				if endsActive {
 					lie = advisories.Passive
@@ -61,19 +61,19 @@ func TestAdvisoriesInEveryOrderWhileHealing(t *testing.T) {
 }
 
 func TestWaitingPutCompletesOnOneEarlyAdvisory(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	s.b.kill()
 	s.c.kill()
 	s.offer(s.a)
 	s.never("the put is acknowledged", s.acknowledged)
 
-	advice, plans := s.hold(is[fsm.Advice]), s.hold(is[fsm.Plan])
-	s.until("the primary repeats its advisory", func() bool { return len(advice.held) >= 2 })
+	repeats, plans := s.hold(is[fsm.Advisory]), s.hold(is[fsm.Plan])
+	s.until("the primary repeats its advisory", func() bool { return len(repeats.held) >= 2 })
 	for _, n := range []*node{s.b, s.c} {
 		n.boot()
 		s.reaches(n, cluster.ReplicaHealing)
 	}
-	s.deliver(advice.held[:2]...)
+	s.deliver(repeats.held[:2]...)
 	plans.lift()
 	s.until("the put is acknowledged", s.acknowledged)
 }
@@ -81,7 +81,7 @@ func TestWaitingPutCompletesOnOneEarlyAdvisory(t *testing.T) {
 func TestLedgerEntryAdvisoryAndFirstFrameInAllSixOrders(t *testing.T) {
 	for order := range orders("entry", "advisory", "frame") {
 		t.Run(strings.Join(order, ", "), func(t *testing.T) {
-			s := newScene(t)
+			s := newStory(t)
 			a, b, c := s.a, s.b, s.c
 			c.kill()
 			s.commit(5)
@@ -98,7 +98,7 @@ func TestLedgerEntryAdvisoryAndFirstFrameInAllSixOrders(t *testing.T) {
 				}
 			})
 			last := s.commit(1)
-			active := toC.held[slices.IndexFunc(toC.held, from[fsm.Advice](b))]
+			active := toC.held[slices.IndexFunc(toC.held, from[fsm.Advisory](b))]
 			for _, arrival := range order {
 				switch arrival {
 				case "entry":
@@ -112,14 +112,14 @@ func TestLedgerEntryAdvisoryAndFirstFrameInAllSixOrders(t *testing.T) {
 			}
 
 			toC.lift()
-			s.hold(to[fsm.Advice](c))
+			s.hold(to[fsm.Advisory](c))
 			s.until("c has the frame", func() bool { return c.core().Applied() == last.Index })
 		})
 	}
 }
 
 func TestRestartedReplicaNeedNotWaitForTheNextAdvisory(t *testing.T) {
-	s := newScene(t, func(m *mix) { m.tuning.Repeat = 50 * tick })
+	s := newStory(t, func(m *mix) { m.tuning.Repeat = 50 * tick })
 	s.b.kill()
 	last, restarted := s.commit(1), s.now
 	s.b.boot()

@@ -9,25 +9,25 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-// recovery is how long a cluster with no faults has to mend itself: many times its
-// longest back-off.
-const recovery = 10 * time.Second
+// recoveryLimit is how long a cluster with no faults has to repair itself: many times
+// its longest back-off.
+const recoveryLimit = 10 * time.Second
 
 // conclude stops the faults, and requires a working, whole and tidy cluster.
 func (w *world) conclude() {
-	w.calm()
-	if w.mix.limp && w.tally[pastLimits] == 0 {
-		w.limp()
+	w.stopFaults()
+	if w.mix.minorityDown && w.counters[pastLimits] == 0 {
+		w.progressWithMinorityDown()
 	}
 	for _, n := range w.nodes {
 		n.boot()
 	}
-	if w.tally[pastLimits] > 0 {
+	if w.counters[pastLimits] > 0 {
 		w.runFor(20 * tick)
 		return
 	}
 	w.recover()
-	if w.mix.blackout {
+	if w.mix.finalPowerCut {
 		for _, n := range w.nodes {
 			n.cutPower()
 			n.boot()
@@ -45,16 +45,17 @@ func (w *world) conclude() {
 	})
 }
 
-// limp keeps down as many nodes as the partition can do without, and requires that it
+// progressWithMinorityDown keeps down as many nodes as the partition can do without, and requires that it
 // does without them.
-func (w *world) limp() {
+func (w *world) progressWithMinorityDown() {
 	p, down := w.ledger.partition(), map[cluster.NodeID]bool{}
 	up := func(id cluster.NodeID) bool { return !down[id] }
-	intact := func(id cluster.NodeID) bool { return !down[id] && !w.node(id).harmed }
+	intact := func(id cluster.NodeID) bool { return !down[id] && !w.node(id).damaged }
 	for _, i := range w.Perm(len(w.nodes)) {
 		n := w.nodes[i]
 		down[n.id] = !p.Moving()
-		if down[n.id] = down[n.id] && p.Majority(up) && p.MeetsEveryMajority(intact); down[n.id] {
+		down[n.id] = down[n.id] && p.Majority(up) && p.MeetsEveryMajority(intact)
+		if down[n.id] {
 			n.kill()
 		} else {
 			n.boot()
@@ -111,11 +112,11 @@ func (w *world) progress() {
 	})
 }
 
-// await looks at the condition only now and then, since it may be dear.
-func (w *world) await(complaint string, condition func() bool) {
-	for end := w.now + recovery; w.violation == nil && !condition(); w.runFor(tick / 2) {
+// await looks at the condition only now and then, since it may be costly.
+func (w *world) await(problem string, condition func() bool) {
+	for end := w.now + recoveryLimit; w.violation == nil && !condition(); w.runFor(tick / 2) {
 		if w.now > end {
-			w.violate("%s", complaint)
+			w.violate("%s", problem)
 		}
 	}
 }
@@ -154,7 +155,7 @@ func (w *world) tidy() bool {
 			}
 		}
 		// A store's folder holds its identity and one log.
-		if member && (n.core() == nil || len(n.process.shell.lent) > 0 || len(n.folders(storeDir)) != 2) {
+		if member && (n.core() == nil || len(n.process.shell.pinned) > 0 || len(n.folders(storeDir)) != 2) {
 			return false
 		}
 	}

@@ -19,9 +19,9 @@ func (w *world) fillDisk(n *node) {
 	w.after(2*w.outage(), func() { disk.SetCapacity(w.mix.diskSize) })
 }
 
-// harm reports whether the node's disk may be damaged, and notes that it is. The
+// allowDamage reports whether the node's disk may be damaged, and notes that it is. The
 // design survives damage for as long as the other disks meet every majority.
-func (w *world) harm(n *node) bool {
+func (w *world) allowDamage(n *node) bool {
 	p := w.ledger.partition()
 	smallest := len(p.Replicas)
 	for _, end := range [...]cluster.NodeID{p.Move.From, p.Move.To} {
@@ -29,33 +29,34 @@ func (w *world) harm(n *node) bool {
 			smallest = len(p.Replicas) - 1
 		}
 	}
-	smallest = min(smallest, w.mix.replicas) // the planner takes away what is to spare
-	if harmed := w.countHarmed(); !n.harmed && harmed >= smallest/2 {
-		if !w.mix.reckless {
+	smallest = min(smallest, w.mix.replicas) // the planner takes away any extra replicas
+	if damaged := w.countDamaged(); !n.damaged && damaged >= smallest/2 {
+		if !w.mix.excessDamage {
 			return false
 		}
-		w.tally[pastLimits]++
+		w.counters[pastLimits]++
 	}
-	w.tally["disks damaged"]++
-	n.harmed, n.everHarmed = true, true
+	w.counters["disks damaged"]++
+	n.damaged, n.everDamaged = true, true
 	return true
 }
 
 // pastLimits counts damage that the partition need not recover from.
 const pastLimits = "damage past the limits"
 
-func (w *world) countHarmed() int {
+func (w *world) countDamaged() int {
 	count := 0
 	for _, n := range w.nodes {
-		if n.harmed = n.harmed && !n.mended(); n.harmed {
+		n.damaged = n.damaged && !n.repaired()
+		if n.damaged {
 			count++
 		}
 	}
 	return count
 }
 
-// mended reports whether the replica has healed and its disk has no damage, seen or not.
-func (n *node) mended() bool {
+// repaired reports whether the replica has healed and its disk has no damage, seen or not.
+func (n *node) repaired() bool {
 	if n.core() == nil {
 		return false
 	}
@@ -64,31 +65,31 @@ func (n *node) mended() bool {
 	if !report.CaughtUp || report.Lost || report.Holes > 0 || record.Store != report.Store {
 		return false
 	}
-	verdict, err := filestore.Verify(n.afterBlackout(), storeDir, nil)
+	verdict, err := filestore.Verify(n.durableCopy(), storeDir, nil)
 	return err == nil && verdict.Lost == "" && len(verdict.Damage) == 0 && verdict.Last.Index >= report.Last.Index
 }
 
-// victimFile chooses a file of the node's store to damage, if any may be.
-func (w *world) victimFile(n *node) (vfs.FileInfo, bool) {
+// fileToDamage chooses a file of the node's store to damage, if any may be.
+func (w *world) fileToDamage(n *node) (vfs.FileInfo, bool) {
 	files := slices.DeleteFunc(n.disk.Files(), func(f vfs.FileInfo) bool {
 		return f.Size == 0 || !strings.HasPrefix(f.Path, storeDir+"/")
 	})
 	if len(files) == 0 {
 		return vfs.FileInfo{}, false
 	}
-	file := pick(w.dice, files...)
+	file := pick(w.random, files...)
 	if segments := slices.DeleteFunc(files, func(f vfs.FileInfo) bool { return path.Ext(f.Path) != ".segment" }); len(segments) > 0 && w.chance(50) {
-		file = pick(w.dice, segments...)
+		file = pick(w.random, segments...)
 	}
 	// The mark's other slot may be a second out of date, and so hide earlier damage.
-	if path.Base(file.Path) == "mark" && n.harmed || !n.markCoversLog() || !w.harm(n) {
+	if path.Base(file.Path) == "mark" && n.damaged || !n.markCoversLog() || !w.allowDamage(n) {
 		return vfs.FileInfo{}, false
 	}
 	w.logf("%s: damage to %s", n.id, file.Path)
 	return file, true
 }
 
-// markCoversLog reports whether a durable mark speaks of every synced frame. Damage
+// markCoversLog reports whether a durable mark covers every synced frame. Damage
 // to one that it does not, in the last second before a power cut, looks exactly like
 // a torn write. That is a documented limit, so it is not simulated.
 func (n *node) markCoversLog() bool {
@@ -122,31 +123,31 @@ func must(err error) {
 
 // offsetIn favours the start of a file, since the rest of a segment is often blank.
 func (w *world) offsetIn(file vfs.FileInfo) int64 {
-	return w.Int64N(min(file.Size, pick[int64](w.dice, 128, 1<<10, file.Size)))
+	return w.Int64N(min(file.Size, pick[int64](w.random, 128, 1<<10, file.Size)))
 }
 
 func (w *world) flipBit(n *node) {
-	if file, ok := w.victimFile(n); ok {
+	if file, ok := w.fileToDamage(n); ok {
 		must(n.disk.FlipBit(file.Path, w.offsetIn(file), w.UintN(8)))
 	}
 }
 
 func (w *world) zeroRange(n *node) {
-	if file, ok := w.victimFile(n); ok {
+	if file, ok := w.fileToDamage(n); ok {
 		offset := w.offsetIn(file)
-		must(n.disk.ZeroRange(file.Path, offset, min(file.Size-offset, pick[int64](w.dice, 64, 512, 4<<10))))
+		must(n.disk.ZeroRange(file.Path, offset, min(file.Size-offset, pick[int64](w.random, 64, 512, 4<<10))))
 	}
 }
 
 func (w *world) cutShort(n *node) {
-	if file, ok := w.victimFile(n); ok {
+	if file, ok := w.fileToDamage(n); ok {
 		must(n.disk.CutShort(file.Path, w.offsetIn(file)))
 	}
 }
 
-// deleteFile strikes a node that is down.
+// deleteFile kills the node first, so that the file is not open.
 func (w *world) deleteFile(n *node) {
-	if file, ok := w.victimFile(n); ok {
+	if file, ok := w.fileToDamage(n); ok {
 		n.kill()
 		must(n.disk.RemoveAll(file.Path))
 		must(n.disk.SyncDir(path.Dir(file.Path)))
@@ -155,7 +156,7 @@ func (w *world) deleteFile(n *node) {
 }
 
 func (w *world) wipe(n *node) {
-	if w.harm(n) {
+	if w.allowDamage(n) {
 		n.replaceDisk(w.newDisk())
 		w.rebootLater(n)
 	}
@@ -167,7 +168,7 @@ func (w *world) rewind(n *node) {
 	if n.backup == nil {
 		n.backup = n.disk.Clone(w.Uint64())
 		n.backup.SetCapacity(w.mix.diskSize)
-	} else if w.harm(n) {
+	} else if w.allowDamage(n) {
 		n.replaceDisk(n.backup)
 		n.backup, n.rewound = nil, true
 		w.rebootLater(n)
@@ -176,6 +177,6 @@ func (w *world) rewind(n *node) {
 
 func (n *node) replaceDisk(disk *vfs.Mem) {
 	n.kill()
-	n.disk, n.harmed, n.everHarmed = disk, true, true
+	n.disk, n.damaged, n.everDamaged = disk, true, true
 	n.w.oracle.copies[n.index] = storeCopy{}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // locate finds a frame on a node's disk.
-func (s *scene) locate(n *node, position cluster.Position) (found filestore.Located) {
+func (s *story) locate(n *node, position cluster.Position) (found filestore.Located) {
 	s.t.Helper()
 	_, err := filestore.Verify(n.disk, storeDir, func(at filestore.Located) {
 		if at.Frame.Position() == position {
@@ -22,33 +22,33 @@ func (s *scene) locate(n *node, position cluster.Position) (found filestore.Loca
 	})
 	require.NoError(s.t, err)
 	require.NotEmpty(s.t, found.Path, "%s lacks frame %v", n.id, position)
-	n.harmed, n.everHarmed = true, true
+	n.damaged, n.everDamaged = true, true
 	return found
 }
 
-func (s *scene) rot(n *node, position cluster.Position) {
+func (s *story) rot(n *node, position cluster.Position) {
 	s.t.Helper()
 	at := s.locate(n, position)
 	require.NoError(s.t, n.disk.FlipBit(at.Path, at.Offset+int64(len(at.Frame))-1, 0))
 }
 
 func TestPartitionWaitsForTheOnlyGoodCopy(t *testing.T) {
-	damage := map[string]func(*scene, cluster.Position){
-		"bit flipped": func(s *scene, p cluster.Position) { s.rot(s.b, p) },
-		"cut short": func(s *scene, p cluster.Position) {
+	damage := map[string]func(*story, cluster.Position){
+		"bit flipped": func(s *story, p cluster.Position) { s.rot(s.b, p) },
+		"cut short": func(s *story, p cluster.Position) {
 			at := s.locate(s.b, p)
 			require.NoError(s.t, s.b.disk.CutShort(at.Path, at.Offset))
 		},
-		"wiped": func(s *scene, _ cluster.Position) { s.b.replaceDisk(s.newDisk()) },
+		"wiped": func(s *story, _ cluster.Position) { s.b.replaceDisk(s.newDisk()) },
 	}
-	for name, harm := range damage {
+	for name, inflict := range damage {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t)
+			s := newStory(t)
 			s.c.kill()
 			last := s.commit(5)
 			s.a.kill()
 			s.b.kill()
-			harm(s, last)
+			inflict(s, last)
 			s.b.boot()
 			s.c.boot()
 			s.name(s.c)
@@ -62,7 +62,7 @@ func TestPartitionWaitsForTheOnlyGoodCopy(t *testing.T) {
 }
 
 func TestWipedReplicaIsLostUntilItHasWhatItAcknowledged(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	toC := s.hold(func(p packet) bool { return p.to == s.c })
 	last := s.commit(5)
 	s.hold(to[fsm.Live](s.b))
@@ -77,8 +77,8 @@ func TestWipedReplicaIsLostUntilItHasWhatItAcknowledged(t *testing.T) {
 	s.promote(s.c)
 }
 
-func TestScrubberMendsADifferentFrameOnEveryNode(t *testing.T) {
-	s := newScene(t)
+func TestScrubberRepairsADifferentFrameOnEveryNode(t *testing.T) {
+	s := newStory(t)
 	frames := []cluster.Position{s.commit(2), s.commit(2), s.commit(2)}
 	s.until("all are whole", s.whole)
 	for i, n := range s.nodes {
@@ -91,13 +91,13 @@ func TestScrubberMendsADifferentFrameOnEveryNode(t *testing.T) {
 }
 
 func TestUncommittedFrameThatNobodyHasIsLeftOut(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	s.a.isolate(forever)
 	stranded := s.offer(s.a)
 	s.until("a has synced the frame", func() bool { return s.synced(s.a) == stranded })
 	s.a.kill()
 	s.rot(s.a, stranded)
-	s.network.mend()
+	s.network.restoreLinks()
 
 	// With b alone, a cannot tell whether c has the frame and it was committed.
 	s.c.kill()
@@ -110,7 +110,7 @@ func TestUncommittedFrameThatNobodyHasIsLeftOut(t *testing.T) {
 
 func TestPrimaryWaitsAWhileForAnUntornReplica(t *testing.T) {
 	// The last frame rots on b, and a power cut loses the mark that spoke of it.
-	s := newScene(t)
+	s := newStory(t)
 	s.runFor(s.mix.tuning.Upkeep)
 	s.c.isolate(forever)
 	last := s.commit(1)
@@ -119,7 +119,7 @@ func TestPrimaryWaitsAWhileForAnUntornReplica(t *testing.T) {
 	s.b.disk.PowerCutLosingAll()
 	s.rot(s.b, last)
 	s.oracle.copies[s.b.index] = storeCopy{}
-	s.network.mend()
+	s.network.restoreLinks()
 	s.b.boot()
 	s.name(s.c)
 	s.until("c has answers enough", func() bool {
@@ -133,7 +133,7 @@ func TestPrimaryWaitsAWhileForAnUntornReplica(t *testing.T) {
 }
 
 func TestStalledLaneFailsOneReplica(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	s.b.stalledUntil[fsm.ApplyLane] = forever
 	s.commit(1)
 	s.reaches(s.b, cluster.Failed)
@@ -143,7 +143,7 @@ func TestStalledLaneFailsOneReplica(t *testing.T) {
 }
 
 func TestFullReplicaThatCommitsNeedStopsPuts(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	a, b, c := s.a, s.b, s.c
 	b.disk.SetCapacity(b.disk.Used())
 	s.until("b is down to its reserve", func() bool { return b.process.room == filestore.Low })
@@ -161,9 +161,9 @@ func TestFullReplicaThatCommitsNeedStopsPuts(t *testing.T) {
 }
 
 // ruinLog leaves a node with a log that cannot be opened, and is set aside.
-func (s *scene) ruinLog(n *node) {
+func (s *story) ruinLog(n *node) {
 	n.kill()
-	n.harmed, n.everHarmed = true, true
+	n.damaged, n.everDamaged = true, true
 	require.NoError(s.t, n.disk.RemoveAll(storeDir+"/log-000001/checkpoint"))
 	for _, file := range n.disk.Files() {
 		if path.Ext(file.Path) == ".segment" {
@@ -174,7 +174,7 @@ func (s *scene) ruinLog(n *node) {
 }
 
 func TestRuinedLogGivesUpItsRoomToTheHealing(t *testing.T) {
-	s := newScene(t, func(m *mix) { m.maxBody = 900 })
+	s := newStory(t, func(m *mix) { m.maxBody = 900 })
 	s.commit(60)
 	s.until("all are whole", s.whole)
 	s.ruinLog(s.b)
@@ -185,7 +185,7 @@ func TestRuinedLogGivesUpItsRoomToTheHealing(t *testing.T) {
 }
 
 func TestRuinedLogOfAStoreThatNeverServedIsNotKept(t *testing.T) {
-	s := newScene(t, withSpare)
+	s := newStory(t, withSpare)
 	d := s.nodes[3]
 	d.unheardUntil = forever
 	require.True(t, s.ledger.order(ledgerstate.Command{Kind: ledgerstate.BeginMove, Move: ledgerstate.Move{From: s.c.id, To: d.id}}))

@@ -1,6 +1,6 @@
 // Package sim runs one partition of a whole cluster, deterministically, from a seed.
 //
-// The partition core, its worker, the advisories, the file store and the ledger's
+// Packages fsm and worker, the advisories, the file store and the ledger's
 // state and planner are the production code. The simulator stands in for what
 // surrounds them: the clock, the network, the disk, the storage manager's
 // goroutines, and consensus, which it models as one log that each node learns late.

@@ -11,7 +11,7 @@ import (
 // fault is something that goes wrong at one node, or that an operator does to it.
 type fault struct {
 	name   string
-	strike func(*world, *node)
+	inject func(*world, *node)
 }
 
 func (f fault) String() string { return f.name }
@@ -58,49 +58,49 @@ func allFaults() []fault {
 	}
 }
 
-func (w *world) startStorm() {
-	w.stormy = true
-	w.after(w.between(0, 6*tick), w.storm)
+func (w *world) startFaults() {
+	w.faulting = true
+	w.after(w.between(0, 6*tick), w.injectPeriodically)
 }
 
-func (w *world) storm() {
-	if !w.stormy {
+func (w *world) injectPeriodically() {
+	if !w.faulting {
 		return
 	}
-	w.after(w.between(0, 2*w.mix.faultEvery), w.storm)
-	victim := w.anyNode()
+	w.after(w.between(0, 2*w.mix.faultEvery), w.injectPeriodically)
+	target := w.anyNode()
 	if w.chance(30) {
-		victim = w.primary()
+		target = w.primary()
 	}
-	w.strike(victim)
+	w.inject(target)
 }
 
-func (w *world) strike(n *node) {
-	f := pick(w.dice, w.mix.faults...)
+func (w *world) inject(n *node) {
+	f := pick(w.random, w.mix.faults...)
 	w.logf("FAULT %s: %s", f.name, n.id)
-	w.tally[f.name]++
-	f.strike(w, n)
+	w.counters[f.name]++
+	f.inject(w, n)
 }
 
-// ambush may strike a node within moments. The steps of healing are too brief for
-// faults at random times to land between them.
-func (w *world) ambush(n *node) {
-	if w.stormy && w.chance(w.mix.ambush) {
+// maybeInjectSoon may inject a fault at a node within moments. The steps of healing are too
+// brief for faults at random times to land between them.
+func (w *world) maybeInjectSoon(n *node) {
+	if w.faulting && w.chance(w.mix.targeted) {
 		w.after(w.upTo(2*(w.mix.latency+w.mix.taskTime)), func() {
-			if w.stormy {
-				w.strike(n)
+			if w.faulting {
+				w.inject(n)
 			}
 		})
 	}
 }
 
-// calm ends every fault. Nodes that are down stay so.
-func (w *world) calm() {
+// stopFaults ends every fault. Nodes that are down stay so.
+func (w *world) stopFaults() {
 	w.logf("the faults stop")
-	w.stormy, w.ledger.scripted, w.network.intercept = false, false, nil
-	w.network.mend()
+	w.faulting, w.ledger.scripted, w.network.intercept = false, false, nil
+	w.network.restoreLinks()
 	for _, n := range w.nodes {
-		n.trap, n.unheardUntil, n.unawareUntil = trap{}, 0, 0
+		n.diskFault, n.unheardUntil, n.unawareUntil = diskFault{}, 0, 0
 		clear(n.stalledUntil[:])
 		n.disk.SetCapacity(w.mix.diskSize)
 		if n.process != nil && n.process.exitBy != 0 {
@@ -109,19 +109,19 @@ func (w *world) calm() {
 	}
 }
 
-func (w *world) anyNode() *node        { return pick(w.dice, w.nodes...) }
+func (w *world) anyNode() *node        { return pick(w.random, w.nodes...) }
 func (w *world) outage() time.Duration { return w.upTo(w.mix.outage) }
 
-// rebootLater leaves the node to calm if the storm ends first.
+// rebootLater leaves the node down if the faults stop first. conclude then starts it.
 func (w *world) rebootLater(n *node) {
 	w.after(w.outage(), func() {
-		if w.stormy {
+		if w.faulting {
 			n.boot()
 		}
 	})
 }
 
-// cutOff parts a node from its peers and the ledger, so that it is replaced and
+// cutOff separates a node from its peers and the ledger, so that it is replaced and
 // does not know.
 func (w *world) cutOff(n *node) {
 	span := w.outage() + silence
@@ -129,7 +129,7 @@ func (w *world) cutOff(n *node) {
 	n.unheardUntil, n.unawareUntil = w.now+span, w.now+span+w.outage()
 }
 
-// split parts the nodes in two. The ledger may be on one side only.
+// split divides the nodes in two. The ledger may be on one side only.
 func (w *world) split(*node) {
 	span, sides, withLedger := w.outage(), w.Uint32(), w.chance(50)
 	far := func(n *node) bool { return sides>>n.index&1 == 1 }
@@ -199,9 +199,10 @@ func changesDisk(op vfs.Op) bool {
 }
 
 func (w *world) dieInTask(n *node) {
-	n.trap = trap{skip: w.IntN(pick(w.dice, 4, 40)), matches: changesDisk, spring: func() error {
-		w.tally["deaths in a task"]++
-		if n.kill(); w.chance(70) {
+	n.diskFault = diskFault{skip: w.IntN(pick(w.random, 4, 40)), matches: changesDisk, fire: func() error {
+		w.counters["kills in a task"]++
+		n.kill()
+		if w.chance(70) {
 			n.cutPower()
 		}
 		w.rebootLater(n)
@@ -210,15 +211,15 @@ func (w *world) dieInTask(n *node) {
 }
 
 func (w *world) failSync(n *node) {
-	n.trap = trap{skip: w.IntN(pick(w.dice, 1, 12)), matches: isSync, spring: func() error { return errDisk }}
+	n.diskFault = diskFault{skip: w.IntN(pick(w.random, 1, 12)), matches: isSync, fire: func() error { return errDisk }}
 }
 
 func (w *world) failOperation(n *node) {
-	n.trap = trap{skip: w.IntN(40), matches: func(vfs.Op) bool { return true }, spring: func() error { return errDisk }}
+	n.diskFault = diskFault{skip: w.IntN(40), matches: func(vfs.Op) bool { return true }, fire: func() error { return errDisk }}
 }
 
 // nameAnyone names a primary with no regard for its log or its health. The ledger's
-// choice may cost time, but no promise rests on it.
+// choice may cost time, but no promise depends on it.
 func (w *world) nameAnyone(*node) {
 	w.ledger.order(ledgerstate.Command{Kind: ledgerstate.Name, Node: w.anyNode().id})
 }
@@ -237,7 +238,7 @@ func (w *world) resize(n *node) {
 	if _, member := w.ledger.partition().Replica(n.id); member {
 		move = ledgerstate.Move{From: n.id}
 	}
-	if move.From == "" || w.countHarmed() == 0 {
+	if move.From == "" || w.countDamaged() == 0 {
 		w.ledger.order(ledgerstate.Command{Kind: ledgerstate.BeginMove, Move: move})
 	}
 }

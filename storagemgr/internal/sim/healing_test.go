@@ -12,7 +12,7 @@ import (
 )
 
 func TestPrimaryMovesABACAndEachCopiesOnlyTheDifference(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	s.commit(20)
 	s.watch(func(p packet) {
 		require.False(t, is[fsm.SnapshotRequest](p), "%v", p)
@@ -26,7 +26,7 @@ func TestPrimaryMovesABACAndEachCopiesOnlyTheDifference(t *testing.T) {
 	var stranded []cluster.Position
 	for _, next := range []*node{s.b, s.a, s.c} {
 		old := s.primary()
-		s.network.mend()
+		s.network.restoreLinks()
 		old.isolate(forever)
 		for range 3 {
 			stranded = append(stranded, s.offer(old))
@@ -35,23 +35,23 @@ func TestPrimaryMovesABACAndEachCopiesOnlyTheDifference(t *testing.T) {
 		s.promote(next)
 		s.commit(2)
 	}
-	s.network.mend()
+	s.network.restoreLinks()
 	s.until("all are whole", s.whole)
 
-	require.Equal(t, 3, s.tally["cuts"])
+	require.Equal(t, 3, s.counters["cuts"])
 	require.False(t, slices.ContainsFunc(stranded, s.oracle.committed.Holds))
 }
 
 func TestFarBehindReplicaIsMadePrimary(t *testing.T) {
 	for _, reclaimed := range []bool{false, true} {
 		t.Run(map[bool]string{false: "from frames", true: "from a snapshot"}[reclaimed], func(t *testing.T) {
-			s := newScene(t)
+			s := newStory(t)
 			s.c.isolate(forever)
 			if reclaimed {
 				s.reclaimPast(s.c)
 			}
 			last := s.commit(60)
-			s.network.mend()
+			s.network.restoreLinks()
 			s.a.kill()
 			s.promote(s.c)
 
@@ -63,7 +63,7 @@ func TestFarBehindReplicaIsMadePrimary(t *testing.T) {
 }
 
 func TestPrimarySuppliesFramesThatTheLogItAdoptedHadReclaimed(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	a, b, c := s.a, s.b, s.c
 	a.kill()
 	defer c.machine().store.Hold()()
@@ -77,7 +77,7 @@ func TestPrimarySuppliesFramesThatTheLogItAdoptedHadReclaimed(t *testing.T) {
 	s.offer(b)
 	s.name(c)
 	s.reaches(b, cluster.ReplicaHealing)
-	s.network.mend()
+	s.network.restoreLinks()
 	s.untilActive()
 
 	a.boot()
@@ -86,17 +86,17 @@ func TestPrimarySuppliesFramesThatTheLogItAdoptedHadReclaimed(t *testing.T) {
 }
 
 func TestOldHealingRepliesCountForNothing(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	a, b, c := s.a, s.b, s.c
 	var replies []packet
 	s.watch(func(p packet) {
-		if p.from == b && is[fsm.Standing](p) && p.Lease == s.lease() && p.Lease <= 3 {
+		if p.from == b && is[fsm.LogStatus](p) && p.Lease == s.lease() && p.Lease <= 3 {
 			replies = append(replies, p)
 		}
 	})
 	s.promote(a)
 	s.until("all are whole", s.whole)
-	require.True(t, replies[len(replies)-1].Message.(fsm.Standing).Healed)
+	require.True(t, replies[len(replies)-1].Message.(fsm.LogStatus).Healed)
 
 	// What b said then leaves out frames that only b and c now have.
 	a.isolate(forever)
@@ -107,7 +107,7 @@ func TestOldHealingRepliesCountForNothing(t *testing.T) {
 	s.deliver(replies...)
 	s.never("a chooses a log", func() bool { return a.state() != cluster.PrimaryGathering })
 
-	s.network.mend()
+	s.network.restoreLinks()
 	b.isolate(forever)
 	s.hold(to[fsm.Plan](c))
 	s.reaches(a, cluster.PrimaryReplicating)
@@ -117,7 +117,7 @@ func TestOldHealingRepliesCountForNothing(t *testing.T) {
 }
 
 func TestOldReceiptsCountForNothing(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	a, b, c := s.a, s.b, s.c
 	// Only b syncs these frames, so the next lease gives their indexes to others.
 	c.isolate(forever)
@@ -131,7 +131,7 @@ func TestOldReceiptsCountForNothing(t *testing.T) {
 	})
 	a.cutPower()
 	clear(a.stalledUntil[:])
-	s.network.mend()
+	s.network.restoreLinks()
 	b.isolate(forever)
 	a.boot()
 	s.untilActive()
@@ -143,7 +143,7 @@ func TestOldReceiptsCountForNothing(t *testing.T) {
 }
 
 func TestDeposedPrimaryCommitsNothing(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	s.a.unawareUntil = forever
 	s.promote(s.b)
 	s.offer(s.a)
@@ -152,13 +152,13 @@ func TestDeposedPrimaryCommitsNothing(t *testing.T) {
 }
 
 func TestPrimarysSyncFailsAfterItSentTheFrames(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	a, lease := s.a, s.lease()
 	s.runFor(s.mix.tuning.Upkeep) // so that the next sync is not the mark's
 	a.stalledUntil[fsm.DiskLane] = forever
 	sent := s.offer(a)
 	s.until("b and c have the frame", func() bool { return s.synced(s.b) == sent && s.synced(s.c) == sent })
-	a.trap = trap{matches: isSync, spring: func() error { return errDisk }}
+	a.diskFault = diskFault{matches: isSync, fire: func() error { return errDisk }}
 	clear(a.stalledUntil[:])
 	s.reaches(a, cluster.Failed)
 
@@ -173,7 +173,7 @@ func TestPrimarysSyncFailsAfterItSentTheFrames(t *testing.T) {
 }
 
 func TestRestartedPrimaryTakesANewLease(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	a := s.a
 	s.c.isolate(forever)
 	a.stalledUntil[fsm.DiskLane] = forever
@@ -181,7 +181,7 @@ func TestRestartedPrimaryTakesANewLease(t *testing.T) {
 	s.until("b has the frame", func() bool { return s.synced(s.b) == sent })
 	a.kill()
 	clear(a.stalledUntil[:])
-	s.network.mend()
+	s.network.restoreLinks()
 	s.b.isolate(forever)
 	a.boot()
 	s.untilActive()
@@ -189,14 +189,14 @@ func TestRestartedPrimaryTakesANewLease(t *testing.T) {
 }
 
 func TestLogOfALaterLeaseOutranksALongerOne(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	s.a.isolate(forever)
 	for range 5 {
 		s.offer(s.a)
 	}
 	s.promote(s.b)
 	last := s.commit(1)
-	s.network.mend()
+	s.network.restoreLinks()
 	s.b.kill()
 	require.Greater(t, s.synced(s.a).Index, last.Index)
 	s.promote(s.a)
@@ -204,7 +204,7 @@ func TestLogOfALaterLeaseOutranksALongerOne(t *testing.T) {
 }
 
 func TestHandOverFinishesWhatIsInFlight(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	s.ledger.scripted = false
 	receipts := s.hold(is[fsm.Receipt])
 	s.offer(s.a)

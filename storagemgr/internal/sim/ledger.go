@@ -61,7 +61,7 @@ func (l *ledgerLog) partition() ledgerstate.Partition { return l.state.Partition
 func (l *ledgerLog) elect() { l.planner = ledgerstate.Planner{Timings: l.w.mix.timings} }
 
 func (l *ledgerLog) lag() time.Duration {
-	if l.w.stormy {
+	if l.w.faulting {
 		return l.w.upTo(l.w.mix.ledgerLag)
 	}
 	return l.w.between(0, ms)
@@ -82,7 +82,7 @@ func (l *ledgerLog) plan() {
 	}
 	for _, command := range l.planner.Plan(l.state, nodes, w.now) {
 		routine := command.Kind == ledgerstate.Register || command.Kind == ledgerstate.Forget
-		if l.scripted && !routine || w.stormy && w.chance(w.mix.lose) {
+		if l.scripted && !routine || w.faulting && w.chance(w.mix.lose) {
 			continue
 		}
 		w.after(l.lag(), func() { l.commit(command) })
@@ -102,7 +102,7 @@ func (l *ledgerLog) commit(command ledgerstate.Command) bool {
 		return false
 	}
 	l.version++
-	w.tally["ledger "+command.Kind.String()]++
+	w.counters["ledger "+command.Kind.String()]++
 	if w.trace != nil {
 		w.logf("ledger %v (%s): %+v", command, command.Reason, l.partition().Assignment)
 	}
@@ -116,8 +116,8 @@ func (l *ledgerLog) commit(command ledgerstate.Command) bool {
 }
 
 func (l *ledgerLog) tell(p *process) {
-	news := view{version: l.version, assignment: l.partition().Assignment}
-	l.w.at(l.w.now+l.lag(), p, func() { p.learn(news) })
+	latest := view{version: l.version, assignment: l.partition().Assignment}
+	l.w.at(l.w.now+l.lag(), p, func() { p.learn(latest) })
 }
 
 // start commits a process's "started" entry, before which it learns nothing.

@@ -14,7 +14,7 @@ import (
 )
 
 // retire moves a's replica to the spare node while a hears nothing of it.
-func (s *scene) retire() {
+func (s *story) retire() {
 	s.t.Helper()
 	s.a.unawareUntil = forever
 	s.promote(s.b)
@@ -24,7 +24,7 @@ func (s *scene) retire() {
 }
 
 func TestDropWaitsBehindQueuedRoleChanges(t *testing.T) {
-	s := newScene(t, withSpare)
+	s := newStory(t, withSpare)
 	a := s.a
 	s.commit(3)
 	s.retire()
@@ -40,7 +40,7 @@ func TestDropWaitsBehindQueuedRoleChanges(t *testing.T) {
 }
 
 func TestDropWhileTheNodeIsDown(t *testing.T) {
-	s := newScene(t, withSpare)
+	s := newStory(t, withSpare)
 	s.commit(3)
 	s.a.kill()
 	s.retire()
@@ -50,17 +50,18 @@ func TestDropWhileTheNodeIsDown(t *testing.T) {
 	require.Empty(t, s.a.folders(storesDir))
 }
 
-// atEveryOperation runs a story again and again, with its trap set for each disk
+// atEveryOperation runs a story again and again, with its fault set for each disk
 // operation in turn, once as an error and once as a power cut. The story calls arm
 // just before the work that is to go wrong, and returns when that is over.
 func atEveryOperation(t *testing.T, story func(t *testing.T, arm func(*node))) {
 	for _, fault := range []string{"error", "power cut"} {
-		for skip, sprung := 0, true; sprung; skip++ {
-			sprung = false
+		for skip, fired := 0, true; fired; skip++ {
+			fired = false
 			t.Run(fmt.Sprint(fault, " ", skip), func(t *testing.T) {
 				story(t, func(n *node) {
-					n.trap = trap{skip: skip, matches: changesDisk, spring: func() error {
-						if sprung = true; fault == "error" {
+					n.diskFault = diskFault{skip: skip, matches: changesDisk, fire: func() error {
+						fired = true
+						if fault == "error" {
 							return errDisk
 						}
 						n.cutPower()
@@ -69,14 +70,14 @@ func atEveryOperation(t *testing.T, story func(t *testing.T, arm func(*node))) {
 					}}
 				})
 			})
-			require.True(t, sprung || skip > 3, "the story makes next to no use of the disk")
+			require.True(t, fired || skip > 3, "the story makes next to no use of the disk")
 		}
 	}
 }
 
 func TestDropIsInterruptedAtEveryStep(t *testing.T) {
 	atEveryOperation(t, func(t *testing.T, arm func(*node)) {
-		s := newScene(t, withSpare)
+		s := newStory(t, withSpare)
 		s.commit(3)
 		s.retire()
 		arm(s.a)
@@ -87,7 +88,7 @@ func TestDropIsInterruptedAtEveryStep(t *testing.T) {
 }
 
 func TestReplicaIsGivenBackToItsNodeAgainAndAgain(t *testing.T) {
-	s := newScene(t, withSpare)
+	s := newStory(t, withSpare)
 	s.ledger.scripted = false
 	s.startLoad()
 	move := ledgerstate.Move{From: s.a.id, To: s.nodes[3].id}
@@ -95,18 +96,18 @@ func TestReplicaIsGivenBackToItsNodeAgainAndAgain(t *testing.T) {
 		s.until("the move begins", func() bool { return s.ledger.order(ledgerstate.Command{Kind: ledgerstate.BeginMove, Move: move}) })
 		move.From, move.To = move.To, move.From
 	}
-	require.GreaterOrEqual(t, s.tally["drops"], 9)
+	require.GreaterOrEqual(t, s.counters["drops"], 9)
 }
 
 func TestSnapshotWithFramesStillInMemory(t *testing.T) {
-	s := newScene(t)
+	s := newStory(t)
 	a, c := s.a, s.c
 	c.isolate(forever)
 	s.reclaimPast(c)
-	require.Zero(t, a.core().Counts().SnapshotsLent+s.b.core().Counts().SnapshotsLent)
+	require.Zero(t, a.core().Counts().SnapshotsPinned+s.b.core().Counts().SnapshotsPinned)
 
 	requests := s.hold(is[fsm.SnapshotRequest])
-	s.network.mend()
+	s.network.restoreLinks()
 	s.until("c asks for a snapshot", requests.caught)
 	applied := s.commit(3)
 	require.Less(t, a.machine().store.State().Checkpoint.Index, applied.Index)
@@ -136,13 +137,13 @@ func TestSenderAndThenReceiverDieHalfwayThroughASnapshot(t *testing.T) {
 	}
 	for name, late := range halfway {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t)
+			s := newStory(t)
 			a, b, c := s.a, s.b, s.c
 			staging := func() bool { return slices.Contains(c.folders(storeDir), "staging") }
 			c.isolate(forever)
 			s.reclaimPast(c)
 			before, rest := s.synced(c), s.hold(late)
-			s.network.mend()
+			s.network.restoreLinks()
 			s.until("c has half of a's snapshot", func() bool { return rest.caught() && staging() })
 
 			a.cutPower()
@@ -155,7 +156,7 @@ func TestSenderAndThenReceiverDieHalfwayThroughASnapshot(t *testing.T) {
 			})
 
 			c.kill()
-			s.until("b has let its snapshot go", func() bool { return len(b.process.shell.lent) == 0 })
+			s.until("b has let its snapshot go", func() bool { return len(b.process.shell.pinned) == 0 })
 			c.boot()
 			s.reaches(c, cluster.ReplicaHealing)
 			require.Equal(t, before, s.synced(c))
@@ -163,19 +164,19 @@ func TestSenderAndThenReceiverDieHalfwayThroughASnapshot(t *testing.T) {
 
 			rest.lift()
 			s.until("all are whole", s.whole)
-			require.Equal(t, 1, s.tally["snapshots installed"])
+			require.Equal(t, 1, s.counters["snapshots installed"])
 		})
 	}
 }
 
 func TestInstallIsInterruptedAtEveryStep(t *testing.T) {
 	atEveryOperation(t, func(t *testing.T, arm func(*node)) {
-		s := newScene(t)
+		s := newStory(t)
 		s.trace = nil
 		c := s.c
 		c.isolate(forever)
 		s.reclaimPast(c)
-		s.network.mend()
+		s.network.restoreLinks()
 		s.until("c is about to install", func() bool {
 			j := c.process.shell.waiting[fsm.DiskLane]
 			if j == nil {
@@ -186,14 +187,14 @@ func TestInstallIsInterruptedAtEveryStep(t *testing.T) {
 		})
 		arm(c)
 		s.until("c has tried", func() bool { return c.process == nil || c.process.shell.waiting[fsm.DiskLane] == nil })
-		c.trap = trap{}
+		c.diskFault = diskFault{}
 		s.until("all are whole", s.whole)
 		require.False(t, c.core().Report().Lost)
 	})
 }
 
 func TestReplicaThatKeepsFailingIsMoved(t *testing.T) {
-	s := newScene(t, withSpare)
+	s := newStory(t, withSpare)
 	s.ledger.scripted = false
 	s.c.stalledUntil[fsm.DiskLane] = forever
 	s.commit(1)
@@ -219,14 +220,14 @@ func TestSnapshotOfAStateThatIsSlowToSaveCompletes(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t, func(m *mix) { m.backlog = 30 })
+			s := newStory(t, func(m *mix) { m.backlog = 30 })
 			s.trace = nil
 			s.c.isolate(forever)
 			s.reclaimPast(s.c)
 			if story.loaded {
 				s.startLoad()
 			}
-			s.network.mend()
+			s.network.restoreLinks()
 
 			slowed := map[*job]bool{}
 			s.until("c has installed a snapshot", func() bool {

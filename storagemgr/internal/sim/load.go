@@ -25,7 +25,7 @@ func (w *world) client() {
 		if n.core() == nil || n.process.pausedUntil > w.now {
 			continue
 		}
-		for range pick(w.dice, 1, 1, 1, 3) {
+		for range pick(w.random, 1, 1, 1, 3) {
 			n.put()
 		}
 		if w.chance(30) {
@@ -44,7 +44,7 @@ func (n *node) put() bool {
 		return false
 	}
 	if !core.HasRoom() {
-		w.tally["puts refused for room"]++
+		w.counters["puts refused for room"]++
 		return false
 	}
 	w.lastMessage++

@@ -117,7 +117,7 @@ func (m *machine) SetRole(active bool, lease cluster.LeaseID) {
 	if active {
 		at, _ := m.w.oracle.committed.At(m.applied)
 		m.require(at.Lease >= lease, "active before it has applied the earlier leases")
-		m.w.tally["primaries activated"]++
+		m.w.counters["primaries activated"]++
 	}
 }
 
@@ -142,7 +142,7 @@ func (m *machine) read(messages []message) cluster.Index {
 		}
 		return nil
 	})
-	if damage, ok := errors.AsType[*filestore.Damage](err); ok && m.node.everHarmed {
+	if damage, ok := errors.AsType[*filestore.Damage](err); ok && m.node.everDamaged {
 		return damage.Frame
 	}
 	if err != nil {

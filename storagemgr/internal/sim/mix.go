@@ -18,22 +18,22 @@ const (
 	tick = 10 * ms
 )
 
-// dice is the one source of chance in a run.
-type dice struct{ *rand.Rand }
+// random is the one source of chance in a run.
+type random struct{ *rand.Rand }
 
 // percent is a probability.
 type percent int
 
-func (d dice) chance(p percent) bool { return p > 0 && percent(d.IntN(100)) < p }
+func (d random) chance(p percent) bool { return p > 0 && percent(d.IntN(100)) < p }
 
-func (d dice) between(low, high time.Duration) time.Duration {
+func (d random) between(low, high time.Duration) time.Duration {
 	return low + time.Duration(d.Int64N(int64(high-low)+1))
 }
 
 // upTo favours short spans, so that one draw covers both races and outages.
-func (d dice) upTo(high time.Duration) time.Duration { return d.between(0, high>>d.IntN(6)) }
+func (d random) upTo(high time.Duration) time.Duration { return d.between(0, high>>d.IntN(6)) }
 
-func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+func pick[T any](d random, choices ...T) T { return choices[d.IntN(len(choices))] }
 
 // mix is the kind of run that a seed has. Most seeds leave most faults out, since a
 // fault that is always there keeps the cluster from the states that others need.
@@ -44,11 +44,11 @@ type mix struct {
 	segmentSize      int64
 	diskSize         int64
 
-	// The longest that a message, a task and the ledger's news usually take.
+	// The longest that a message, a task and the ledger's changes usually take.
 	latency, taskTime, ledgerLag time.Duration
-	// What becomes of messages. A straggler may arrive several leases late.
-	lose, repeat, straggle percent
-	reorder                bool
+	// What becomes of messages. A delayed one may arrive several leases late.
+	lose, repeat, delay percent
+	reorder             bool
 	// encode passes every message through the wire format.
 	encode bool
 	// overlap runs another lane's task in the middle of a sync.
@@ -60,23 +60,23 @@ type mix struct {
 	backlog int
 
 	duration, faultEvery, outage time.Duration
-	// faults lists those that may strike, each as often as it is likely.
+	// faults lists those that may be injected, each as often as it is likely.
 	faults []fault
-	// ambush strikes a node just as it takes a delicate step.
-	ambush percent
-	// reckless damages more disks than the design survives. The partition may then
+	// targeted is how often a fault is injected just as a node takes a step of healing.
+	targeted percent
+	// excessDamage damages more disks than the design survives. The partition may then
 	// wait for ever, but must break no other promise.
-	reckless bool
+	excessDamage bool
 	// audit is how many commits are checked against disks that have lost power.
 	audit percent
-	// limp requires progress while a minority is still down.
-	limp bool
-	// blackout ends the run with a power cut on every node, and a second recovery.
-	blackout bool
+	// minorityDown requires progress while a minority is still down.
+	minorityDown bool
+	// finalPowerCut ends the run with a power cut on every node, and a second recovery.
+	finalPowerCut bool
 }
 
-// calmMix has no faults and no load. Stories start from it.
-func calmMix(replicas int) mix {
+// faultFreeMix has no faults and no load. Stories start from it.
+func faultFreeMix(replicas int) mix {
 	return mix{
 		replicas: replicas,
 		tuning: fsm.Tuning{
@@ -91,8 +91,8 @@ func calmMix(replicas int) mix {
 	}
 }
 
-func drawMix(d dice) mix {
-	m := calmMix(pick(d, 1, 2, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5))
+func drawMix(d random) mix {
+	m := faultFreeMix(pick(d, 1, 2, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5))
 	m.spares = pick(d, 0, 0, 1, 2)
 	m.tuning.Patience = pick(d, 60*ms, 150*ms)
 	m.tuning.TornWait = pick(d, 10*ms, 150*ms)
@@ -111,7 +111,7 @@ func drawMix(d dice) mix {
 	m.ledgerLag = pick(d, ms, 10*ms, 60*ms)
 	m.lose = pick[percent](d, 0, 0, 2, 20)
 	m.repeat = pick[percent](d, 0, 0, 2, 20)
-	m.straggle = pick[percent](d, 0, 0, 2, 15)
+	m.delay = pick[percent](d, 0, 0, 2, 15)
 	m.reorder, m.encode = d.chance(40), d.chance(20)
 	m.overlap = pick[percent](d, 0, 50)
 
@@ -132,30 +132,30 @@ func drawMix(d dice) mix {
 			}
 		}
 	}
-	m.ambush = pick[percent](d, 0, 5, 25)
-	m.reckless, m.limp, m.blackout = d.chance(5), d.chance(30), d.chance(20)
+	m.targeted = pick[percent](d, 0, 5, 25)
+	m.excessDamage, m.minorityDown, m.finalPowerCut = d.chance(5), d.chance(30), d.chance(20)
 	m.audit = pick[percent](d, 0, 3)
 	switch d.IntN(8) {
 	case 0:
-		m.cramp()
+		m.useSmallDisks()
 	case 1:
-		m.churn()
+		m.reclaimEagerly()
 	}
 	return m
 }
 
-// cramp makes the disks so small that the load fills them, and they never grow. What
+// useSmallDisks makes the disks so small that the load fills them, and they never grow. What
 // can be in flight keeps to its share of the reserve, as it does at full size.
-func (m *mix) cramp() {
+func (m *mix) useSmallDisks() {
 	m.diskSize, m.segmentSize = 2*reserveSize+8<<10, min(m.segmentSize, 1<<10)
 	m.putEvery, m.maxBody, m.backlog = 4*ms, 500, 200
 }
 
-// churn reclaims the log as fast as it is written, so that any absence ends in a
+// reclaimEagerly reclaims the log as fast as it is written, so that any absence ends in a
 // snapshot, and one of many parts.
-func (m *mix) churn() {
+func (m *mix) reclaimEagerly() {
 	m.segmentSize, m.tuning.Chunk, m.tuning.Retain, m.tuning.CheckpointEvery = 512, 64, 1, 512
 	m.putEvery, m.maxBody, m.backlog = 4*ms, 100, 20
-	m.faultEvery, m.ambush = 80*ms, 10
+	m.faultEvery, m.targeted = 80*ms, 10
 	m.faults = append(m.faults, isolation(), isolation())
 }

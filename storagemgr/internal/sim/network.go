@@ -28,7 +28,7 @@ type packet struct {
 }
 
 func (p packet) String() string {
-	return fmt.Sprintf("%s>%s lease %d %s", p.from.id, p.to.id, p.Lease, brief(p.Message))
+	return fmt.Sprintf("%s>%s lease %d %s", p.from.id, p.to.id, p.Lease, summary(p.Message))
 }
 
 func newNetwork(w *world) network {
@@ -45,7 +45,7 @@ func (n *network) cut(from, to *node, span time.Duration) {
 	l.cutUntil = max(l.cutUntil, n.w.now+span)
 }
 
-func (n *network) mend() {
+func (n *network) restoreLinks() {
 	for _, links := range n.links {
 		for i := range links {
 			links[i].cutUntil = 0
@@ -64,19 +64,19 @@ func (n *network) send(p packet) {
 		}
 		p.Envelope = decoded
 	}
-	if n.intercept != nil && n.intercept(p) || w.now < l.cutUntil || w.stormy && w.chance(w.mix.lose) {
+	if n.intercept != nil && n.intercept(p) || w.now < l.cutUntil || w.faulting && w.chance(w.mix.lose) {
 		return
 	}
 	arrival := w.now + w.between(w.mix.latency/4, w.mix.latency)
-	if !w.stormy || !w.mix.reorder {
+	if !w.faulting || !w.mix.reorder {
 		arrival = max(arrival, l.lastArrival)
 	}
 	l.lastArrival = arrival
 	deliver := func() { n.deliver(p) }
-	if w.stormy && w.chance(w.mix.repeat) {
+	if w.faulting && w.chance(w.mix.repeat) {
 		w.at(arrival+w.upTo(w.mix.outage), nil, deliver)
 	}
-	if w.stormy && w.chance(w.mix.straggle) {
+	if w.faulting && w.chance(w.mix.delay) {
 		arrival += w.upTo(w.mix.outage)
 	}
 	w.at(arrival, nil, deliver)

@@ -34,11 +34,11 @@ type node struct {
 
 	process *process
 	disk    *vfs.Mem
-	// trap springs partway through a later task.
-	trap trap
-	// harmed is set from any damage until the replica is known to be whole again,
+	// diskFault fires partway through a later task.
+	diskFault diskFault
+	// damaged is set from any damage until the replica is known to be whole again,
 	// and everHarmed for good.
-	harmed, everHarmed bool
+	damaged, everDamaged bool
 	// backup is an earlier state of the disk. rewound is set from going back to it
 	// until the ledger has noticed.
 	backup  *vfs.Mem
@@ -51,12 +51,12 @@ type node struct {
 	stalledUntil [fsm.LaneCount]time.Duration
 }
 
-// trap is a fault that waits for one of the disk operations of a task.
-type trap struct {
+// diskFault is a fault that waits for one of the disk operations of a task.
+type diskFault struct {
 	// skip is how many operations that match are let through first.
 	skip    int
 	matches func(vfs.Op) bool
-	spring  func() error
+	fire    func() error
 }
 
 func newNode(w *world, index int) *node {
@@ -114,7 +114,7 @@ func (n *node) kill() {
 		n.w.logf("%s dies", n.id)
 		n.process.dead, n.process = true, nil
 	}
-	n.trap = trap{}
+	n.diskFault = diskFault{}
 	n.disk.Crash()
 }
 
@@ -140,8 +140,8 @@ func (n *node) folders(dir string) []string {
 
 func (n *node) hasStore() bool { return slices.Contains(n.folders(storesDir), storeName) }
 
-// afterBlackout returns a copy of the disk with only what is durable.
-func (n *node) afterBlackout() *vfs.Mem {
+// durableCopy returns a copy of the disk with only what is durable.
+func (n *node) durableCopy() *vfs.Mem {
 	disk := n.disk.Clone(0)
 	disk.PowerCutLosingAll()
 	return disk

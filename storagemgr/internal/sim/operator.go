@@ -20,7 +20,7 @@ func (w *world) deleteSetAside() {
 		}
 		for _, name := range n.folders(storesDir) {
 			if strings.Contains(name, setAsideMark) && n.disk.RemoveAll(storesDir+"/"+name) == nil {
-				w.tally["operator deleted a set-aside store"]++
+				w.counters["operator deleted a set-aside store"]++
 			}
 		}
 	}
@@ -32,7 +32,7 @@ func (w *world) addSpace() {
 	for _, n := range w.nodes {
 		if n.outOfSpace() && n.core().Report().Holes > 0 {
 			n.disk.SetCapacity(w.mix.diskSize + reserveSize)
-			w.tally["operator added space"] = 1
+			w.counters["operator added space"] = 1
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // oracle sees every disk and the ledger as they are, and works out from them what is
-// committed. It takes no core's word for anything.
+// committed. It relies on nothing that a core reports.
 type oracle struct {
 	w *world
 	// leases is indexed by LeaseID, and copies by node.
@@ -48,7 +48,7 @@ func newOracle(w *world) oracle {
 	}
 }
 
-// assigned notes the ledger's word. Within a lease, the replicas that count never change.
+// assigned notes the ledger's assignment. Within a lease, the replicas that count never change.
 func (o *oracle) assigned(a cluster.Assignment) {
 	for int(a.Lease) >= len(o.leases) {
 		o.leases = append(o.leases, leaseRecord{assignment: a, synced: make([]cluster.Index, len(o.w.nodes))})
@@ -134,7 +134,7 @@ func (o *oracle) checkMajority(a cluster.Assignment) {
 	for _, r := range a.Replicas {
 		if n := o.w.node(r.Node); r.Seat == cluster.Voter || r.Seat == cluster.Leaving {
 			size++
-			if n.everHarmed || o.committedIn(o.copies[n.index].log) == o.committed.Last.Index {
+			if n.everDamaged || o.committedIn(o.copies[n.index].log) == o.committed.Last.Index {
 				holders++
 			}
 		}
@@ -159,7 +159,7 @@ func (o *oracle) applied(m *machine, frame filestore.Frame) {
 		if count := len(m.messages); count > 0 && m.messages[count-1].address.Frame == position.Index {
 			o.acknowledged = max(o.acknowledged, m.messages[count-1].id)
 		}
-		w.tally["frames acknowledged"]++
+		w.counters["frames acknowledged"]++
 		if w.chance(w.mix.audit) {
 			o.checkDurable(position)
 		}
@@ -179,11 +179,11 @@ func (o *oracle) checkDurable(position cluster.Position) {
 	a := o.w.ledger.partition().Assignment
 	durable := func(id cluster.NodeID) bool {
 		n := o.w.node(id)
-		if n.everHarmed {
+		if n.everDamaged {
 			return true
 		}
 		found := false
-		verdict, err := filestore.Verify(n.afterBlackout(), storeDir, func(at filestore.Located) {
+		verdict, err := filestore.Verify(n.durableCopy(), storeDir, func(at filestore.Located) {
 			found = found || at.Frame.Position() == position
 		})
 		return err == nil && verdict.Lost == "" && (found || verdict.Needed > position.Index)

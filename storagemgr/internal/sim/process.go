@@ -27,13 +27,13 @@ type process struct {
 	room    filestore.Room
 	// handles counts the open files, and working the tasks that are running.
 	handles, working int
-	// sprung is set when a trap has sprung in the latest task.
-	sprung bool
+	// diskFaultFired is set when the node's diskFault has fired in the latest task.
+	diskFaultFired bool
 
-	// news is the latest view to have arrived, and view the one acted on.
-	news, view view
-	shell      *shell
-	spent      cluster.LeaseID
+	// latest is the latest view to have arrived, and view the one acted on.
+	latest, view view
+	shell        *shell
+	lastLed      cluster.LeaseID
 }
 
 func (p *process) tick() {
@@ -43,10 +43,10 @@ func (p *process) tick() {
 		p.room = room
 		p.step(fsm.RoomChanged{Room: room})
 	}
-	p.learn(p.news)
+	p.learn(p.latest)
 	p.step(fsm.Tick{})
 	if p.exitBy != 0 {
-		p.windDown()
+		p.continueStopping()
 	}
 	if !p.dead {
 		w.ledger.hear(p)
@@ -70,14 +70,14 @@ func (p *process) receive(message packet) {
 	p.step(fsm.Received{From: message.from.id, Envelope: message.Envelope})
 }
 
-func (p *process) learn(news view) {
-	if news.version > p.news.version {
-		p.news = news
+func (p *process) learn(latest view) {
+	if latest.version > p.latest.version {
+		p.latest = latest
 	}
-	if p.news.version == p.view.version || p.w.now < p.node.unawareUntil {
+	if p.latest.version == p.view.version || p.w.now < p.node.unawareUntil {
 		return
 	}
-	p.view = p.news
+	p.view = p.latest
 	p.w.logf("%s learns of lease %d", p.node.id, p.view.assignment.Lease)
 	p.reconcile()
 }
@@ -127,7 +127,7 @@ func (p *process) stop() {
 	}
 }
 
-func (p *process) windDown() {
+func (p *process) continueStopping() {
 	if p.view.assignment.Primary != p.node.id || p.w.now >= p.exitBy {
 		p.step(fsm.Stop{})
 	}
@@ -137,17 +137,18 @@ func (p *process) windDown() {
 	}
 }
 
-// beforeOp sees every disk operation. Faults strike only those of tasks.
+// beforeOp sees every disk operation. Faults are injected only into those of tasks.
 func (p *process) beforeOp(op vfs.Op) error {
 	if p.working == 0 || p.dead {
 		return nil
 	}
-	if t := &p.node.trap; t.spring != nil && t.matches(op) {
-		if t.skip--; t.skip < 0 {
-			spring := t.spring
-			*t, p.sprung = trap{}, true
-			p.w.logf("%s: a trap springs at %s %s", p.node.id, op.Kind, op.Path)
-			return spring()
+	if t := &p.node.diskFault; t.fire != nil && t.matches(op) {
+		t.skip--
+		if t.skip < 0 {
+			fire := t.fire
+			*t, p.diskFaultFired = diskFault{}, true
+			p.w.logf("%s: a disk fault fires at %s %s", p.node.id, op.Kind, op.Path)
+			return fire()
 		}
 	}
 	if p.working == 1 && (op.Kind == vfs.OpSync || op.Kind == vfs.OpSyncDir) && p.w.chance(p.w.mix.overlap) {

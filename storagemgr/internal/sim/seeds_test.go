@@ -28,7 +28,7 @@ func TestSeeds(t *testing.T) {
 		require.NoError(t, err)
 		return
 	}
-	total, failed, began := tally{}, 0, time.Now()
+	total, failed, began := counters{}, 0, time.Now()
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		reached, err := simulate(seed, nil)
 		for what, count := range reached {
@@ -36,7 +36,8 @@ func TestSeeds(t *testing.T) {
 		}
 		if err != nil {
 			t.Errorf("seed %d: %v\nreplay: go test ./storagemgr/internal/sim -run Seeds -seed %d", seed, err, seed)
-			if failed++; failed == *failures {
+			failed++
+			if failed == *failures {
 				return
 			}
 		}
@@ -52,10 +53,10 @@ func TestSeeds(t *testing.T) {
 }
 
 // requireHarsh keeps the seeds from passing because nothing happens in them.
-func requireHarsh(t *testing.T, total tally) {
+func requireHarsh(t *testing.T, total counters) {
 	wanted := []string{
 		"frames acknowledged", "cuts", "repairs", "snapshots installed", "drops", "stores found lost", "replica failures",
-		"deaths in a task", "overlapped tasks", "puts refused for room", "ledger finish-move", "ledger transfer",
+		"kills in a task", "overlapped tasks", "puts refused for room", "ledger finish-move", "ledger transfer",
 	}
 	for _, f := range allFaults() {
 		wanted = append(wanted, f.name)

@@ -23,9 +23,9 @@ type shell struct {
 	flushed bool
 
 	// requested is what had been applied when each snapshot was first asked for,
-	// and lent holds those that are pinned.
+	// and pinned holds those that are pinned.
 	requested map[fsm.SnapshotID]cluster.Index
-	lent      map[fsm.SnapshotID]bool
+	pinned    map[fsm.SnapshotID]bool
 }
 
 type job struct {
@@ -38,9 +38,9 @@ func newShell(p *process) *shell {
 	w := p.w
 	s := &shell{
 		w: w, node: p.node, process: p,
-		requested: map[fsm.SnapshotID]cluster.Index{}, lent: map[fsm.SnapshotID]bool{},
+		requested: map[fsm.SnapshotID]cluster.Index{}, pinned: map[fsm.SnapshotID]bool{},
 	}
-	s.core = fsm.New(fsm.Config{Node: p.node.id, Tuning: w.mix.tuning, Spent: p.spent, Random: w.Uint64})
+	s.core = fsm.New(fsm.Config{Node: p.node.id, Tuning: w.mix.tuning, LastLed: p.lastLed, Random: w.Uint64})
 	options := filestore.Options{
 		FS: countedFS{p.reserve.FS(), &p.handles}, Dir: storeDir, Cluster: clusterID,
 		SegmentSize: w.mix.segmentSize, Random: w.Uint64,
@@ -96,12 +96,12 @@ func (s *shell) changed(change fsm.Transition) {
 	}
 	s.batch = filestore.Batch{}
 	if change.To.Primary() {
-		s.process.spent = change.Lease
+		s.process.lastLed = change.Lease
 	}
 	s.checkTransition(change)
 	switch change.To {
 	case cluster.PrimaryCatchingUp, cluster.PrimaryReplicating, cluster.PrimaryActive, cluster.PrimaryPassive, cluster.ReplicaHealed:
-		w.ambush(s.node)
+		w.maybeInjectSoon(s.node)
 	default:
 	}
 }
@@ -119,7 +119,7 @@ func (s *shell) schedule(j *job) {
 func (s *shell) overlap() {
 	for lane, j := range s.waiting {
 		if j != nil && s.w.now >= s.node.stalledUntil[lane] {
-			s.w.tally["overlapped tasks"]++
+			s.w.counters["overlapped tasks"]++
 			s.perform(j)
 			return
 		}
@@ -137,12 +137,12 @@ func (s *shell) perform(j *job) {
 	}
 	s.waiting[j.Lane] = nil
 	s.checkBefore(j)
-	p.sprung = p.sprung && p.working > 0
+	p.diskFaultFired = p.diskFaultFired && p.working > 0
 	p.working++
 	done := s.worker.Perform(j.Perform)
 	p.working--
 	if w.trace != nil {
-		w.logf("%s: %s (%v)", s.node.id, brief(j.Task), done.Err)
+		w.logf("%s: %s (%v)", s.node.id, summary(j.Task), done.Err)
 	}
 	if p.dead {
 		return
@@ -150,8 +150,8 @@ func (s *shell) perform(j *job) {
 	s.checkAfter(j, done)
 	switch j.Task.(type) {
 	case *fsm.Heal, *fsm.Install, *fsm.Renew, *fsm.Close, *fsm.Repair,
-		*fsm.Lend, *fsm.ReadChunk, *fsm.Stage:
-		w.ambush(s.node)
+		*fsm.Pin, *fsm.ReadChunk, *fsm.Stage:
+		w.maybeInjectSoon(s.node)
 	}
 	w.at(w.now+w.upTo(w.mix.taskTime), p, func() { s.step(done) })
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
-// brief describes a message or a task in one line, with no bytes and no pointers.
-func brief(v any) string {
+// summary describes a message or a task in one line, with no bytes and no pointers.
+func summary(v any) string {
 	var fields string
 	switch v := v.(type) {
 	case fsm.Live:

@@ -12,13 +12,13 @@ import (
 	"github.com/holdfast/holdfast/internal/panics"
 )
 
-// maxSteps ends a run in which work breeds work and time stands still.
+// maxSteps ends a run that keeps scheduling work while time does not advance.
 const maxSteps = 3_000_000
 
 // world is one run: the nodes, and everything between them.
 type world struct {
 	clock
-	dice
+	random
 	mix mix
 
 	nodes   []*node
@@ -26,11 +26,11 @@ type world struct {
 	ledger  ledgerLog
 	oracle  oracle
 
-	// stormy is set while faults strike, and loaded while clients put.
-	stormy, loaded bool
-	lastMessage    messageID
-	steps          int
-	tally          tally
+	// faulting is set while faults are injected, and loaded while clients put.
+	faulting, loaded bool
+	lastMessage      messageID
+	steps            int
+	counters         counters
 
 	// trace, unless nil, is told everything that happens.
 	trace io.Writer
@@ -38,15 +38,15 @@ type world struct {
 	violation error
 }
 
-// tally counts how often each thing worth reaching has happened.
-type tally map[string]int
+// counters counts how often each thing worth reaching has happened.
+type counters map[string]int
 
-func newDice(seed uint64) dice { return dice{rand.New(rand.NewPCG(seed, 0x686f6c6466617374))} }
+func newRandom(seed uint64) random { return random{rand.New(rand.NewPCG(seed, 0x686f6c6466617374))} }
 
 // newWorld founds a cluster and starts its nodes, which are named a, b, c and so on.
 // The first is the primary.
-func newWorld(d dice, m mix, trace io.Writer) *world {
-	w := &world{dice: d, mix: m, trace: trace, tally: tally{}}
+func newWorld(d random, m mix, trace io.Writer) *world {
+	w := &world{random: d, mix: m, trace: trace, counters: counters{}}
 	for i := range m.replicas + m.spares {
 		w.nodes = append(w.nodes, newNode(w, i))
 	}
@@ -59,13 +59,13 @@ func newWorld(d dice, m mix, trace io.Writer) *world {
 }
 
 // simulate runs one seed, and returns the promise that it broke, if any.
-func simulate(seed uint64, trace io.Writer) (tally, error) {
-	d := newDice(seed)
+func simulate(seed uint64, trace io.Writer) (counters, error) {
+	d := newRandom(seed)
 	w := newWorld(d, drawMix(d), trace)
 	w.logf("seed %d: %+v", seed, w.mix)
 	err := panics.Catch(func() error {
 		w.startLoad()
-		w.startStorm()
+		w.startFaults()
 		w.runFor(w.mix.duration)
 		w.conclude()
 		return w.violation
@@ -73,8 +73,8 @@ func simulate(seed uint64, trace io.Writer) (tally, error) {
 	if crash, ok := errors.AsType[*panics.Error](err); ok {
 		err = fmt.Errorf("at %v: %w\n%s", w.now, crash, crash.Stack)
 	}
-	w.tally["steps"] = w.steps
-	return w.tally, err
+	w.counters["steps"] = w.steps
+	return w.counters, err
 }
 
 // runUntil reports whether the condition came to hold within the time given.
@@ -83,7 +83,8 @@ func (w *world) runUntil(limit time.Duration, condition func() bool) bool {
 		if condition() {
 			return true
 		}
-		if w.steps++; w.steps > maxSteps {
+		w.steps++
+		if w.steps > maxSteps {
 			w.violate("busy loop: %d steps", maxSteps)
 		}
 	}

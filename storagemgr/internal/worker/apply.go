@@ -23,13 +23,13 @@ func (w *Worker) apply(task fsm.Task) (err error) {
 		return err
 	case *fsm.SetRole:
 		w.machine.SetRole(t.Active, t.Lease)
-	case *fsm.Appraise:
+	case *fsm.Estimate:
 		t.Needed = w.oldestNeeded(t.Applied)
 		t.Freed = w.bytesBetween(w.store.State().Needed, t.Needed)
 	case *fsm.Capture:
 		t.Needed, t.State = w.oldestNeeded(t.Position.Index), w.machine.Checkpoint()
 	default:
-		return unknown(task)
+		return wrongLane(task)
 	}
 	return nil
 }
@@ -57,7 +57,7 @@ func (w *Worker) bytesBetween(from, to cluster.Index) int64 {
 func (w *Worker) read(task fsm.Task) (err error) {
 	t, ok := task.(*fsm.Read)
 	if !ok {
-		return unknown(task)
+		return wrongLane(task)
 	}
 	t.Frames, t.Damaged, err = w.readFrames(t.Span, t.MaxBytes)
 	// The frames may have been reclaimed or cut since the core asked.

@@ -12,7 +12,8 @@ func (w *Worker) background(task fsm.Task) (err error) {
 	switch t := task.(type) {
 	case *fsm.Checkpoint:
 		err = w.store.WriteCheckpoint(t.Capture.Position, t.Capture.Needed, t.Capture.State)
-		if t.NoRoom = errors.Is(err, syscall.ENOSPC); t.NoRoom {
+		t.NoRoom = errors.Is(err, syscall.ENOSPC)
+		if t.NoRoom {
 			return nil
 		}
 	case *fsm.Reclaim:
@@ -20,24 +21,24 @@ func (w *Worker) background(task fsm.Task) (err error) {
 		t.More = w.bytesBetween(0, w.store.State().Needed) > 0
 	case *fsm.Scrub:
 		t.Result, err = w.store.Scrub(t.From)
-	case *fsm.Lend:
-		return w.lend(t)
+	case *fsm.Pin:
+		return w.pin(t)
 	case *fsm.ReadChunk:
-		// An install releases every loan, before the core has heard of it.
-		if snapshot := w.loans[t.ID]; snapshot != nil {
+		// An install releases every pinned snapshot, before the core has heard of it.
+		if snapshot := w.pinned[t.ID]; snapshot != nil {
 			t.Data, err = snapshot.Chunk(t.Offset, t.Size)
 		}
 	case *fsm.Release:
-		if snapshot := w.loans[t.ID]; snapshot != nil {
+		if snapshot := w.pinned[t.ID]; snapshot != nil {
 			snapshot.Release()
-			delete(w.loans, t.ID)
+			delete(w.pinned, t.ID)
 		}
 	case *fsm.Stage:
 		return w.stage(t)
 	case *fsm.Unstage:
 		return w.unstage()
 	default:
-		return unknown(task)
+		return wrongLane(task)
 	}
 	return err
 }
@@ -47,27 +48,29 @@ func isDamage(err error) bool {
 	return damaged
 }
 
-func (w *Worker) lend(t *fsm.Lend) error {
+func (w *Worker) pin(t *fsm.Pin) error {
 	snapshot, err := w.store.Snapshot()
-	if t.Damaged = isDamage(err); t.Damaged {
+	t.Damaged = isDamage(err)
+	if t.Damaged {
 		return nil
 	}
 	if err == nil {
-		w.loans[t.ID], t.Manifest = snapshot, snapshot.Manifest
+		w.pinned[t.ID], t.Manifest = snapshot, snapshot.Manifest
 	}
 	return err
 }
 
-func (w *Worker) releaseLoans() {
-	for _, snapshot := range w.loans {
+func (w *Worker) releasePinned() {
+	for _, snapshot := range w.pinned {
 		snapshot.Release()
 	}
-	clear(w.loans)
+	clear(w.pinned)
 }
 
 func (w *Worker) stage(t *fsm.Stage) (err error) {
 	if w.staging == nil {
-		if w.staging, err = w.store.Stage(); err != nil {
+		w.staging, err = w.store.Stage()
+		if err != nil {
 			return err
 		}
 	}
@@ -78,7 +81,8 @@ func (w *Worker) stage(t *fsm.Stage) (err error) {
 		return err
 	}
 	err = w.staging.VerifyCheckpoint(*t.Verify)
-	if t.Rejected = isDamage(err); t.Rejected {
+	t.Rejected = isDamage(err)
+	if t.Rejected {
 		return nil
 	}
 	return err

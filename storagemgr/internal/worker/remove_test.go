@@ -30,7 +30,8 @@ func TestARemovalWhoseSyncsFailLeavesTheWholeStoreOrNone(t *testing.T) {
 			_, err = Remove(failing, dir, retired)
 			require.Error(t, err)
 		}
-		if mem.PowerCut(); hasStore(mem, dir) {
+		mem.PowerCut()
+		if hasStore(mem, dir) {
 			_, err = filestore.ReadIdentity(mem, dir)
 			require.NoError(t, err, "seed %d: half of the store came back", seed)
 		}

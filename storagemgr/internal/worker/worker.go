@@ -1,4 +1,4 @@
-// Package worker performs a partition core's tasks on a file store and a state
+// Package worker performs the tasks of an fsm.Core on a file store and a state
 // machine. It decides nothing and starts no goroutine, so the storage manager and
 // the simulator share it.
 package worker
@@ -40,13 +40,13 @@ type Worker struct {
 	machine Machine
 
 	// Only the background lane, and tasks that run alone, use these.
-	loans   map[fsm.SnapshotID]*filestore.Snapshot
+	pinned  map[fsm.SnapshotID]*filestore.Snapshot
 	staging *filestore.Staging
 }
 
 // New returns a worker that builds a new machine each time it opens the store.
 func New(options filestore.Options, newMachine func(*filestore.Store) Machine) *Worker {
-	return &Worker{options: options, newMachine: newMachine, loans: make(map[fsm.SnapshotID]*filestore.Snapshot)}
+	return &Worker{options: options, newMachine: newMachine, pinned: make(map[fsm.SnapshotID]*filestore.Snapshot)}
 }
 
 // Perform runs a task, and returns the event that tells the core.
@@ -69,7 +69,7 @@ func (w *Worker) Perform(effect fsm.Perform) fsm.Done {
 	return done
 }
 
-func unknown(task fsm.Task) error { return fmt.Errorf("task %T is in the wrong lane", task) }
+func wrongLane(task fsm.Task) error { return fmt.Errorf("task %T is in the wrong lane", task) }
 
 func (w *Worker) write(task fsm.Task) (err error) {
 	switch t := task.(type) {
@@ -84,13 +84,14 @@ func (w *Worker) write(task fsm.Task) (err error) {
 		return w.install(t.Lease)
 	case *fsm.Renew:
 		return w.store.Renew()
-	case *fsm.SetGate:
-		return w.setGate(t)
+	case *fsm.SetPrimary:
+		return w.setPrimary(t)
 	case *fsm.Write:
-		if err = w.store.Append(t.Gate.Node, t.Gate.Lease, t.Frames); err == nil {
-			t.Receipt, err = w.store.Receipt(t.Gate.Node, t.Gate.Lease)
+		err = w.store.Append(t.Primary.Node, t.Primary.Lease, t.Frames)
+		if err == nil {
+			t.Receipt, err = w.store.Receipt(t.Primary.Node, t.Primary.Lease)
 		}
-		if t.Unread {
+		if t.Uncache {
 			w.store.Uncache()
 		}
 		return err
@@ -116,11 +117,12 @@ func (w *Worker) write(task fsm.Task) (err error) {
 	case *fsm.Refresh:
 		return nil
 	}
-	return unknown(task)
+	return wrongLane(task)
 }
 
 func (w *Worker) open(t *fsm.Open) (err error) {
-	if w.store, t.Recovery, err = filestore.Open(w.options); err != nil {
+	w.store, t.Recovery, err = filestore.Open(w.options)
+	if err != nil {
 		return err
 	}
 	w.options.After = w.store
@@ -139,7 +141,7 @@ func (w *Worker) Close() error {
 		machine.Pause()
 		machine.Discard()
 	}
-	w.releaseLoans()
+	w.releasePinned()
 	err := w.unstage()
 	if store := w.store; store != nil {
 		w.store = nil
@@ -148,13 +150,14 @@ func (w *Worker) Close() error {
 	return err
 }
 
-func (w *Worker) setGate(t *fsm.SetGate) (err error) {
+func (w *Worker) setPrimary(t *fsm.SetPrimary) (err error) {
 	w.store.ClearActivePrimary()
-	if t.Gate == (fsm.Gate{}) {
+	if t.Primary == (fsm.ActivePrimary{}) {
 		return nil
 	}
-	if err = w.store.SetActivePrimary(t.Gate.Node, t.Gate.Lease); err == nil {
-		t.Receipt, err = w.store.Receipt(t.Gate.Node, t.Gate.Lease)
+	err = w.store.SetActivePrimary(t.Primary.Node, t.Primary.Lease)
+	if err == nil {
+		t.Receipt, err = w.store.Receipt(t.Primary.Node, t.Primary.Lease)
 	}
 	return err
 }
@@ -168,11 +171,11 @@ func (w *Worker) heal(lease cluster.LeaseID, use func(*filestore.Healer) error) 
 	return use(healer)
 }
 
-// install runs with the lanes dry, and stops everything else. After a failure the state
+// install runs while the other lanes are idle, and stops everything else. After a failure the state
 // may be old and the files new, so the services resume only with the next opening.
 func (w *Worker) install(lease cluster.LeaseID) error {
 	w.machine.Pause()
-	w.releaseLoans()
+	w.releasePinned()
 	if err := w.heal(lease, func(healer *filestore.Healer) error { return healer.Install(w.staging) }); err != nil {
 		return fmt.Errorf("install a snapshot: %w", err)
 	}

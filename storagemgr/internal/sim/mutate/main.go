@@ -39,7 +39,8 @@ func main() {
 
 func run(patches []string, seeds int) (err error) {
 	if len(patches) == 0 {
-		if patches, err = filepath.Glob(simulator + "/testdata/*.patch"); err != nil || len(patches) == 0 {
+		patches, err = filepath.Glob(simulator + "/testdata/*.patch")
+		if err != nil || len(patches) == 0 {
 			return errors.New("no patches found; run this from the top of the repository")
 		}
 	}

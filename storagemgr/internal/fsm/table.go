@@ -12,36 +12,36 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 )
 
-// machine runs the transition table on looplab/fsm. It registers no callbacks:
+// stateTable runs the transition table on looplab/fsm. It registers no callbacks:
 // the library skips them on self-transitions, and cannot fire from inside one.
-type machine struct {
-	table []transition
-	fsm   *looplab.FSM
+type stateTable struct {
+	rows []transition
+	fsm  *looplab.FSM
 }
 
-func newMachine() machine {
-	m := machine{table: transitions()}
+func newStateTable() stateTable {
+	s := stateTable{rows: transitions()}
 	var events looplab.Events
-	for _, t := range m.table {
+	for _, t := range s.rows {
 		event := looplab.EventDesc{Name: string(t.on), Dst: t.to.String()}
 		for _, from := range t.from {
 			event.Src = append(event.Src, from.String())
 		}
 		events = append(events, event)
 	}
-	m.fsm = looplab.NewFSM(cluster.Unknown.String(), events, nil)
-	return m
+	s.fsm = looplab.NewFSM(cluster.Unknown.String(), events, nil)
+	return s
 }
 
-// fire moves the machine, and returns the row that it took.
-func (m machine) fire(on trigger) (transition, error) {
+// fire changes the state, and returns the row that it took.
+func (s stateTable) fire(on trigger) (transition, error) {
 	// A cancelled context would leave the library stuck in the transition.
-	err := m.fsm.Event(context.Background(), string(on))
+	err := s.fsm.Event(context.Background(), string(on))
 	if err != nil && !errors.As(err, new(looplab.NoTransitionError)) {
 		return transition{}, err
 	}
-	row := slices.IndexFunc(m.table, func(t transition) bool { return t.on == on && m.fsm.Is(t.to.String()) })
-	return m.table[row], nil
+	row := slices.IndexFunc(s.rows, func(t transition) bool { return t.on == on && s.fsm.Is(t.to.String()) })
+	return s.rows[row], nil
 }
 
 // Diagram draws the transition table for Mermaid. Rows that apply to every state

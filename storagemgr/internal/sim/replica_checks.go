@@ -32,7 +32,7 @@ func (s *shell) checkSent(message packet) {
 		o.claimed(s.node, m.Commit)
 	case fsm.Supply:
 		o.saw(m.Frames)
-	case fsm.Advice:
+	case fsm.Advisory:
 		o.advised(s.node, message.Lease, m.Status == advisories.Active)
 	case fsm.Receipt:
 		if synced := o.copies[s.node.index].log.History.Last; synced.Lease < message.Lease || synced.Index < m.Synced {
@@ -49,22 +49,22 @@ func (s *shell) checkTransition(change fsm.Transition) {
 		change.To == cluster.Dropped && change.From != cluster.Offline:
 		w.violate("drop out of order: %s went from %v to %v", id, change.From, change.To)
 	case change.From == cluster.PrimaryCatchingUp && change.To == cluster.PrimaryGathering && change.Lease == w.oracle.copies[s.node.index].gatheredIn:
-		w.tally["logs passed over"]++
+		w.counters["logs passed over"]++
 	case change.To == cluster.PrimaryGathering:
 		w.oracle.copies[s.node.index].gatheredIn = change.Lease
-	case change.Cause != nil && !s.excuses(change.Cause):
+	case change.Cause != nil && !s.explainedByFault(change.Cause):
 		w.violate("failure with no fault: %s: %v", id, change.Cause)
 	case change.Cause != nil:
-		w.tally["replica failures"]++
+		w.counters["replica failures"]++
 	}
 }
 
-// excuses reports whether an injected fault accounts for a replica's failure.
-func (s *shell) excuses(cause error) bool {
+// explainedByFault reports whether an injected fault accounts for a replica's failure.
+func (s *shell) explainedByFault(cause error) bool {
 	_, damage := errors.AsType[*filestore.Damage](cause)
 	return errors.Is(cause, errDisk) || errors.Is(cause, errFault) || errors.Is(cause, syscall.ENOSPC) ||
 		strings.Contains(cause.Error(), "lane: no progress") ||
-		s.node.everHarmed && (damage || strings.Contains(cause.Error(), "damaged") || strings.Contains(cause.Error(), "checksum"))
+		s.node.everDamaged && (damage || strings.Contains(cause.Error(), "damaged") || strings.Contains(cause.Error(), "checksum"))
 }
 
 func (s *shell) checkBefore(j *job) {
@@ -74,9 +74,9 @@ func (s *shell) checkBefore(j *job) {
 		w.oracle.saw(t.Frames)
 	case *fsm.Heal:
 		w.oracle.saw(t.Frames)
-	case *fsm.SetGate:
-		if t.Gate != (fsm.Gate{}) && t.Gate.Node != s.node.id && w.oracle.leases[t.Gate.Lease].announcer != w.node(t.Gate.Node) {
-			w.violate("gate opened: %s takes frames from %+v, which never said that it was active", s.node.id, t.Gate)
+	case *fsm.SetPrimary:
+		if t.Primary != (fsm.ActivePrimary{}) && t.Primary.Node != s.node.id && w.oracle.leases[t.Primary.Lease].announcer != w.node(t.Primary.Node) {
+			w.violate("primary set too soon: %s takes frames from %+v, which never said that it was active", s.node.id, t.Primary)
 		}
 	case *fsm.Remove:
 		record, member := w.ledger.partition().Replica(s.node.id)
@@ -102,10 +102,10 @@ func (s *shell) checkAfter(j *job, done fsm.Done) {
 	}
 	switch j.Task.(type) {
 	case *fsm.Close:
-		clear(s.lent)
+		clear(s.pinned)
 		clear(s.requested)
 	case *fsm.Install:
-		clear(s.lent)
+		clear(s.pinned)
 		if s.machine.paused != (done.Err != nil) {
 			w.violate("services misused: paused is %t on %s, after an install that ended with %v", s.machine.paused, s.node.id, done.Err)
 		}
@@ -117,58 +117,58 @@ func (s *shell) checkResult(task fsm.Task) {
 	switch t := task.(type) {
 	case *fsm.Open:
 		if t.Recovery.Lost != "" {
-			w.tally["stores found lost"]++
-			if !s.node.harmed {
+			w.counters["stores found lost"]++
+			if !s.node.damaged {
 				w.violate("lost with no damage: %s: %s", s.node.id, t.Recovery.Lost)
 			}
 		}
-	case *fsm.SetGate:
-		s.probeGate(t.Gate)
+	case *fsm.SetPrimary:
+		s.checkStoreRefusesOthers(t.Primary)
 	case *fsm.Heal:
 		if t.Cut {
-			w.tally["cuts"]++
+			w.counters["cuts"]++
 		}
 	case *fsm.Repair:
-		w.tally["repairs"]++
+		w.counters["repairs"]++
 	case *fsm.Install:
-		w.tally["snapshots installed"]++
+		w.counters["snapshots installed"]++
 	case *fsm.Remove:
-		w.tally["drops"]++
+		w.counters["drops"]++
 		w.oracle.copies[s.node.index] = storeCopy{}
-		if t.SetAside != "" && !s.node.everHarmed && !s.process.sprung {
+		if t.SetAside != "" && !s.node.everDamaged && !s.process.diskFaultFired {
 			w.violate("store set aside: %s, which was never damaged, moved its own to %s", s.node.id, t.SetAside)
 		}
-	case *fsm.Lend:
+	case *fsm.Pin:
 		if t.Damaged {
 			return
 		}
-		s.lent[t.ID] = true
+		s.pinned[t.ID] = true
 		switch applied, asked := s.requested[t.ID]; {
 		case !asked:
 			w.violate("snapshot unasked: %s", s.node.id)
 		case t.Manifest.History.Last.Index < applied:
-			w.violate("snapshot not flushed: %s lends %v, but had applied %d", s.node.id, t.Manifest.History.Last, applied)
+			w.violate("snapshot not flushed: %s pins %v, but had applied %d", s.node.id, t.Manifest.History.Last, applied)
 		}
 	case *fsm.Stage:
 		if t.Rejected {
-			w.tally["snapshots rejected"]++
+			w.counters["snapshots rejected"]++
 		}
 	case *fsm.Release:
-		delete(s.lent, t.ID)
+		delete(s.pinned, t.ID)
 	}
 }
 
-// probeGate offers the store what no correct core would: frames from the primaries
-// of this lease and the last, and from its neighbour, whether let in or not.
-func (s *shell) probeGate(open fsm.Gate) {
+// checkStoreRefusesOthers offers the store what no correct core would: frames from the primaries
+// of this lease and the last, and from its neighbour, whether it is set to them or not.
+func (s *shell) checkStoreRefusesOthers(open fsm.ActivePrimary) {
 	w, lease := s.w, s.process.view.assignment.Lease
-	for _, gate := range [...]fsm.Gate{
+	for _, primary := range [...]fsm.ActivePrimary{
 		{Node: w.oracle.leases[lease].assignment.Primary, Lease: lease},
 		{Node: w.oracle.leases[lease].assignment.Primary, Lease: lease - 1},
 		{Node: w.nodes[(s.node.index+1)%len(w.nodes)].id, Lease: lease},
 	} {
-		if gate != open && !errors.Is(s.machine.store.Append(gate.Node, gate.Lease, nil), filestore.ErrNotActivePrimary) {
-			w.violate("gate not enforced: the store of %s takes frames from %+v while set to %+v", s.node.id, gate, open)
+		if primary != open && !errors.Is(s.machine.store.Append(primary.Node, primary.Lease, nil), filestore.ErrNotActivePrimary) {
+			w.violate("primary not enforced: the store of %s takes frames from %+v while set to %+v", s.node.id, primary, open)
 		}
 	}
 }

@@ -33,36 +33,37 @@ var (
 
 const (
 	logInterval = 30 * time.Second
-	// A stranger is forgotten after strangerLifetime of silence.
-	strangerLifetime = 5 * time.Second
-	maxStrangers     = 16
+	// A refused peer is forgotten after refusedLifetime of silence.
+	refusedLifetime = 5 * time.Second
+	maxRefused      = 16
 )
 
-type stranger struct {
+type refusedPeer struct {
 	cause error
 	heard time.Time
 }
 
-// complaints limits the log by cause, so that a frequent one hides no other.
-type complaints struct {
+// errorLog limits the log by cause, so that a frequent one hides no other. It also
+// remembers which peers are being refused.
+type errorLog struct {
 	logger *slog.Logger
 	known  map[error]*rate.Sometimes
 	other  rate.Sometimes
 
 	mu      sync.Mutex
-	refused map[cluster.NodeID]stranger
+	refused map[cluster.NodeID]refusedPeer
 }
 
-func newComplaints(logger *slog.Logger) *complaints {
-	c := &complaints{logger: logger, known: map[error]*rate.Sometimes{}, other: rate.Sometimes{Interval: logInterval}}
-	c.refused = map[cluster.NodeID]stranger{}
+func newErrorLog(logger *slog.Logger) *errorLog {
+	c := &errorLog{logger: logger, known: map[error]*rate.Sometimes{}, other: rate.Sometimes{Interval: logInterval}}
+	c.refused = map[cluster.NodeID]refusedPeer{}
 	for _, cause := range []error{errTooLarge, errQueueFull, errStalled, errMalformed, errVersion, errForeign, errNoRoom} {
 		c.known[cause] = &rate.Sometimes{Interval: logInterval}
 	}
 	return c
 }
 
-func (c *complaints) log(what string, peer cluster.NodeID, cause error) {
+func (c *errorLog) log(what string, peer cluster.NodeID, cause error) {
 	limit := &c.other
 	for known, itsLimit := range c.known {
 		if errors.Is(cause, known) {
@@ -72,28 +73,28 @@ func (c *complaints) log(what string, peer cluster.NodeID, cause error) {
 	limit.Do(func() { c.logger.Warn(what, "peer", peer, "error", cause) })
 }
 
-func (c *complaints) noteStranger(peer cluster.NodeID, cause error, now time.Time) {
+func (c *errorLog) noteRefused(peer cluster.NodeID, cause error, now time.Time) {
 	if !errors.Is(cause, errVersion) && !errors.Is(cause, errForeign) || peer.Validate() != nil {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.forgetStrangers(now)
-	if _, known := c.refused[peer]; known || len(c.refused) < maxStrangers {
-		c.refused[peer] = stranger{cause, now}
+	c.expireRefused(now)
+	if _, known := c.refused[peer]; known || len(c.refused) < maxRefused {
+		c.refused[peer] = refusedPeer{cause, now}
 	}
 }
 
-func (c *complaints) strangers(now time.Time) (sentences []string) {
+func (c *errorLog) describeRefused(now time.Time) (sentences []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.forgetStrangers(now)
+	c.expireRefused(now)
 	for _, peer := range slices.Sorted(maps.Keys(c.refused)) {
 		sentences = append(sentences, fmt.Sprintf("refusing node %s: %v", peer, c.refused[peer].cause))
 	}
 	return sentences
 }
 
-func (c *complaints) forgetStrangers(now time.Time) {
-	maps.DeleteFunc(c.refused, func(_ cluster.NodeID, s stranger) bool { return now.Sub(s.heard) > strangerLifetime })
+func (c *errorLog) expireRefused(now time.Time) {
+	maps.DeleteFunc(c.refused, func(_ cluster.NodeID, s refusedPeer) bool { return now.Sub(s.heard) > refusedLifetime })
 }

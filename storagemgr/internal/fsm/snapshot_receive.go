@@ -7,10 +7,10 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 )
 
-// intake is a snapshot being received, because frames that this replica lacks have
-// been reclaimed. The checkpoint comes first, in chunks. The frames that it needs
-// are then fetched like any others, unless the log already has them.
-type intake struct {
+// incomingSnapshot is a snapshot being received, because frames that this replica
+// lacks have been reclaimed. The checkpoint comes first, in chunks. The frames that it
+// needs are then fetched like any others, unless the log already has them.
+type incomingSnapshot struct {
 	id       SnapshotID
 	source   cluster.NodeID
 	progress time.Duration
@@ -28,42 +28,42 @@ type intake struct {
 	pending *Stage
 }
 
-func (c *Core) beginIntake(source cluster.NodeID) {
-	if c.term.intake != nil {
+func (c *Core) beginIncoming(source cluster.NodeID) {
+	if c.lease.incoming != nil {
 		return
 	}
 	id := SnapshotID(c.random() | 1)
 	// The source may still be writing the checkpoint for the last request. A new one
 	// would need a later checkpoint, which would take as long again.
-	if last := c.term.unanswered; last != nil && last.source == source {
+	if last := c.lease.unanswered; last != nil && last.source == source {
 		id = last.id
 	}
-	c.term.intake, c.term.unanswered = &intake{id: id, source: source, progress: c.now}, nil
-	c.term.catchUp.inbox, c.term.catchUp.pull = nil, pull{}
+	c.lease.incoming, c.lease.unanswered = &incomingSnapshot{id: id, source: source, progress: c.now}, nil
+	c.lease.catchUp.inbox, c.lease.catchUp.pull = nil, pull{}
 }
 
-// dropIntake ends the intake, done or not. Whatever it staged is removed later.
-func (c *Core) dropIntake() {
-	if in := c.term.intake; in != nil {
+// endIncoming ends the transfer, complete or not. Whatever it staged is removed later.
+func (c *Core) endIncoming() {
+	if in := c.lease.incoming; in != nil {
 		c.send(in.source, SnapshotRequest{ID: in.id, Finished: true})
-		c.term.intake = nil
+		c.lease.incoming = nil
 	}
 }
 
 func (c *Core) pullSnapshot() {
-	in := c.term.intake
+	in := c.lease.incoming
 	if in == nil || exclusive(c.lanes[DiskLane].task) {
 		return
 	}
-	// The source is not to blame for the time that staging takes. The watchdog bounds that.
+	// Time spent on staging does not count against the source. The watchdog bounds that.
 	if _, staging := c.lanes[BackgroundLane].task.(*Stage); staging {
 		in.progress = c.now
 	}
 	switch late := c.now-in.progress > c.tuning.snapshotTimeout(); {
 	case late && in.manifest == nil:
-		c.term.intake, c.term.unanswered = nil, in
+		c.lease.incoming, c.lease.unanswered = nil, in
 	case late, in.manifest != nil && in.manifest.History.Last.Index <= c.applied:
-		c.dropIntake()
+		c.endIncoming()
 	case in.pending != nil:
 	case in.manifest == nil || in.offset < in.manifest.Size:
 		if c.due(&in.due, c.tuning.transferRetry()) {
@@ -73,24 +73,24 @@ func (c *Core) pullSnapshot() {
 		wanted, _ := in.manifest.History.At(in.next)
 		c.ask(&in.pull, in.source, Fetch{Purpose: ForSnapshot, From: wanted, Through: in.manifest.History.Last.Index})
 		if in.pull.reclaimedBy == in.source {
-			c.dropIntake()
+			c.endIncoming()
 		}
 	}
 }
 
-func (c *Core) hasSnapshotFrames(in *intake) bool {
+func (c *Core) hasSnapshotFrames(in *incomingSnapshot) bool {
 	end := in.manifest.History.Last
 	return in.next > end.Index || c.log.History.Holds(end)
 }
 
 func (c *Core) onSnapshotChunk(m SnapshotChunk) {
-	in := c.term.intake
+	in := c.lease.incoming
 	switch {
 	case in == nil || m.ID != in.id || exclusive(c.lanes[DiskLane].task):
 		return
 	case len(m.Data) == 0:
 		if in.manifest == nil || in.offset < in.manifest.Size {
-			c.dropIntake()
+			c.endIncoming()
 		}
 		return
 	case m.Offset != in.offset || in.pending != nil:
@@ -103,21 +103,21 @@ func (c *Core) onSnapshotChunk(m SnapshotChunk) {
 	if in.offset >= in.manifest.Size {
 		in.pending.Verify = in.manifest
 	}
-	in.progress, c.term.progress = c.now, c.now
+	in.progress, c.lease.progress = c.now, c.now
 }
 
 func (c *Core) onSnapshotFrames(frames []filestore.Frame) {
-	in := c.term.intake
+	in := c.lease.incoming
 	if in.manifest == nil || in.pending != nil || frames[0].Index() != in.next {
 		return
 	}
 	frames = framesOf(in.manifest.History, frames)
 	in.pending, in.next = &Stage{ID: in.id, Frames: frames}, in.next+cluster.Index(len(frames))
-	in.progress, c.term.progress = c.now, c.now
+	in.progress, c.lease.progress = c.now, c.now
 }
 
 func (c *Core) stageTask() Task {
-	in := c.term.intake
+	in := c.lease.incoming
 	switch {
 	case c.staged != 0 && (in == nil || in.id != c.staged):
 		c.staged = 0
@@ -132,10 +132,10 @@ func (c *Core) stageTask() Task {
 
 func (t *Stage) done(c *Core) {
 	c.counts.CaughtUpBytes += uint64(len(t.Chunk) + sizeOf(t.Frames))
-	switch in := c.term.intake; {
+	switch in := c.lease.incoming; {
 	case in == nil || in.id != t.ID:
 	case t.Rejected:
-		c.dropIntake()
+		c.endIncoming()
 	case t.Verify != nil:
 		in.verified = true
 	}
@@ -143,24 +143,24 @@ func (t *Stage) done(c *Core) {
 
 func (*Unstage) done(*Core) {}
 
-// installTask swaps a complete snapshot in. A new lease drops the intake, so the
-// lease that it was asked for in is still the ledger's when the lanes have run dry.
+// installTask swaps a complete snapshot in. A new lease ends the transfer, so the
+// snapshot is installed only in the lease in which it was asked for.
 func (c *Core) installTask() Task {
-	in := c.term.intake
-	if in == nil || !in.verified || in.pending != nil || !c.hasSnapshotFrames(in) || c.gate != (Gate{}) ||
+	in := c.lease.incoming
+	if in == nil || !in.verified || in.pending != nil || !c.hasSnapshotFrames(in) || c.storePrimary != (ActivePrimary{}) ||
 		c.state == cluster.ReplicaHealed || in.manifest.History.Last.Index <= c.applied {
 		return nil
 	}
-	return &Install{Lease: c.term.lease}
+	return &Install{Lease: c.lease.id}
 }
 
 func (*Install) done(c *Core) {
-	c.dropIntake()
+	c.endIncoming()
 	c.staged, c.last, c.cache, c.repair = 0, c.log.History.Last, cache{}, repair{}
 	c.restored()
-	for _, l := range c.loans {
-		l.ended = true
+	for _, out := range c.outgoing {
+		out.ended = true
 	}
-	c.term.progress = c.now
+	c.lease.progress = c.now
 	c.counts.SnapshotsInstalled++
 }

@@ -17,10 +17,10 @@ import (
 // forever outlasts any story.
 const forever = time.Hour
 
-// scene is a world in which nothing goes wrong unless a story says so, and the ledger
+// story is a world in which nothing goes wrong unless a story says so, and the ledger
 // names only the primaries that the story does. The oracle watches as ever, and each
 // story ends with the same conclusion as a seed.
-type scene struct {
+type story struct {
 	*world
 	t       *testing.T
 	log     strings.Builder
@@ -28,14 +28,14 @@ type scene struct {
 	a, b, c *node
 }
 
-// newScene starts three replicas, with a as their active primary.
-func newScene(t *testing.T, changes ...func(*mix)) *scene {
-	m := calmMix(3)
+// newStory starts three replicas, with a as their active primary.
+func newStory(t *testing.T, changes ...func(*mix)) *story {
+	m := faultFreeMix(3)
 	for _, change := range changes {
 		change(&m)
 	}
-	s := &scene{t: t}
-	s.world = newWorld(newDice(1), m, &s.log)
+	s := &story{t: t}
+	s.world = newWorld(newRandom(1), m, &s.log)
 	s.a, s.b, s.c = s.nodes[0], s.nodes[1], s.nodes[2]
 	s.ledger.scripted, s.network.intercept = true, s.intercept
 	t.Cleanup(func() {
@@ -54,48 +54,48 @@ func newScene(t *testing.T, changes ...func(*mix)) *scene {
 
 func withSpare(m *mix) { m.spares = 1 }
 
-func (s *scene) until(what string, condition func() bool) {
+func (s *story) until(what string, condition func() bool) {
 	s.t.Helper()
-	reached := s.runUntil(recovery, condition)
+	reached := s.runUntil(recoveryLimit, condition)
 	require.NoError(s.t, s.violation)
 	require.True(s.t, reached, "it never happens that %s\n%s", what, s.describe())
 }
 
 // never runs for longer than any wait of the core's.
-func (s *scene) never(what string, condition func() bool) {
+func (s *story) never(what string, condition func() bool) {
 	s.t.Helper()
 	reached := s.runUntil(3*s.mix.tuning.TornWait, condition)
 	require.NoError(s.t, s.violation)
 	require.False(s.t, reached, "it happens that %s\n%s", what, s.describe())
 }
 
-func (s *scene) reaches(n *node, state cluster.State) {
+func (s *story) reaches(n *node, state cluster.State) {
 	s.t.Helper()
 	s.until(string(n.id)+" is "+state.String(), func() bool { return n.state() == state })
 }
 
-func (s *scene) lease() cluster.LeaseID { return s.ledger.partition().Lease }
+func (s *story) lease() cluster.LeaseID { return s.ledger.partition().Lease }
 
-func (s *scene) name(n *node) {
+func (s *story) name(n *node) {
 	s.t.Helper()
 	require.True(s.t, s.ledger.order(ledgerstate.Command{Kind: ledgerstate.Name, Node: n.id}))
 }
 
 // promote names a primary, and waits until it is active.
-func (s *scene) promote(n *node) {
+func (s *story) promote(n *node) {
 	s.t.Helper()
 	s.name(n)
 	s.untilActive()
 }
 
-func (s *scene) untilActive() {
+func (s *story) untilActive() {
 	s.t.Helper()
 	n := s.primary()
 	s.until(string(n.id)+" is active", func() bool { return n.machine() != nil && n.machine().active && n.machine().lease == s.lease() })
 }
 
 // offer has a primary make a frame of one put, and returns its position.
-func (s *scene) offer(n *node) cluster.Position {
+func (s *story) offer(n *node) cluster.Position {
 	s.t.Helper()
 	before := n.core().Last()
 	require.True(s.t, n.put(), "%s refuses a put", n.id)
@@ -104,7 +104,7 @@ func (s *scene) offer(n *node) cluster.Position {
 }
 
 // commit puts one message to a frame, and waits for each to be acknowledged.
-func (s *scene) commit(frames int) (last cluster.Position) {
+func (s *story) commit(frames int) (last cluster.Position) {
 	s.t.Helper()
 	for range frames {
 		last = s.offer(s.primary())
@@ -114,11 +114,11 @@ func (s *scene) commit(frames int) (last cluster.Position) {
 }
 
 // acknowledged reports whether the latest put has been.
-func (s *scene) acknowledged() bool { return s.oracle.acknowledged == s.lastMessage }
+func (s *story) acknowledged() bool { return s.oracle.acknowledged == s.lastMessage }
 
 // reclaimPast has every running replica delete the log that n would need to catch up,
 // and leaves some messages unconfirmed.
-func (s *scene) reclaimPast(n *node) {
+func (s *story) reclaimPast(n *node) {
 	s.t.Helper()
 	s.commit(80)
 	require.True(s.t, s.primary().confirm(30))
@@ -129,7 +129,7 @@ func (s *scene) reclaimPast(n *node) {
 	})
 }
 
-func (s *scene) synced(n *node) cluster.Position { return s.oracle.copies[n.index].log.History.Last }
+func (s *story) synced(n *node) cluster.Position { return s.oracle.copies[n.index].log.History.Last }
 
 // hold keeps the messages that it matches from arriving.
 type hold struct {
@@ -137,15 +137,15 @@ type hold struct {
 	held    []packet
 }
 
-func (s *scene) hold(matches func(packet) bool) *hold {
+func (s *story) hold(matches func(packet) bool) *hold {
 	s.holds = append(s.holds, &hold{matches: matches})
 	return s.holds[len(s.holds)-1]
 }
 
 // watch shows every message sent from now on.
-func (s *scene) watch(see func(packet)) { s.hold(func(p packet) bool { see(p); return false }) }
+func (s *story) watch(see func(packet)) { s.hold(func(p packet) bool { see(p); return false }) }
 
-func (s *scene) intercept(p packet) bool {
+func (s *story) intercept(p packet) bool {
 	for _, h := range s.holds {
 		if h.matches(p) {
 			h.held = append(h.held, p)
@@ -160,7 +160,7 @@ func (h *hold) lift() { h.matches = func(packet) bool { return false } }
 
 func (h *hold) caught() bool { return len(h.held) > 0 }
 
-func (s *scene) deliver(packets ...packet) {
+func (s *story) deliver(packets ...packet) {
 	for _, p := range packets {
 		s.network.deliver(p)
 	}
@@ -180,7 +180,7 @@ func from[M fsm.Message](n *node) func(packet) bool {
 }
 
 // traced requires the trace to hold these texts in this order.
-func (s *scene) traced(texts ...string) {
+func (s *story) traced(texts ...string) {
 	s.t.Helper()
 	rest := s.log.String()
 	for _, text := range texts {
