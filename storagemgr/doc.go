@@ -2,11 +2,11 @@
 // opaque records, each synced on a majority of disks before it counts. It heals,
 // repairs, snapshots and drops them as the ledger directs, with no operator.
 //
-// To embed it, open a ledger (package csl) and a transport (package
-// cluster/natsnet), and give [Open] a function that builds a [StateMachine] for
-// each [Replica]. The machine is told when its replica becomes the active primary.
-// From then on [Replica.Append] adds records, and every replica's machine applies
-// them in the same order. Package storagetest runs a whole cluster in memory.
+// To embed it, give [OpenNode] a transport (package cluster/natsnet has one) and a
+// function that builds a [StateMachine] for each [Replica]. The machine is told when its
+// replica becomes the active primary. From then on [Replica.Append] adds records, and
+// every replica's machine applies them in the same order. [Manager.Request] reaches the
+// primary's machine from any node. Package storagetest runs a whole cluster in memory.
 //
 // # Goroutines
 //
@@ -14,7 +14,7 @@
 // log, one calls the state machine, one reads for peers, and one makes checkpoints
 // and snapshots. The writer also builds, restores and discards the machine, while the
 // other three stand still. A fault on any of them stops that replica alone, which is
-// then opened again after a back-off.
+// then opened again after a back-off. Each request in progress has a goroutine too.
 //
 // # Contexts
 //
@@ -33,5 +33,6 @@
 // Beyond that it holds at most [Tuning.InFlight] bytes of appends that are not yet
 // applied, a quarter as much again for [Upkeep] records, 16 MiB of recent frames for
 // its peers, and 32 MiB of peers' messages that wait their turn. Each of those bounds
-// can be passed by one frame, so that a record of any size gets through.
+// can be passed by one frame, so that a record of any size gets through. Requests have
+// bounds of their own; see [Manager.RequestInLease].
 package storagemgr

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -35,16 +36,17 @@ func TestRunsFromAnotherModule(t *testing.T) {
 	output, err := run.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
-	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
-	first, second := lines[0][:1], lines[len(lines)-1][:1]
-	require.NotEqual(t, first, second)
-	require.Equal(t, []string{
-		first + ` stored "rain" as entry 1 of weather`,
-		first + ` stored "wind" as entry 2 of weather`,
-		first + " has crashed",
-		second + ` stored "sun" as entry 3 of weather`,
-		second + " replays 1: weather rain",
-		second + " replays 2: weather wind",
-		second + " replays 3: weather sun",
-	}, lines)
+	match := regexp.MustCompile(`^a published "rain" as entry 1
+b published "wind" as entry 2
+c published "hail" as entry 3
+the primary, (.), has crashed
+(.) published "sun" as entry 4
+(.) replays:
+1: rain
+2: wind
+3: hail
+4: sun
+$`).FindStringSubmatch(string(output))
+	require.NotNil(t, match, "%s", output)
+	require.ElementsMatch(t, []string{"a", "b", "c"}, match[1:])
 }
