@@ -6,7 +6,7 @@ import "errors"
 var (
 	// ErrNotPrimary means that the replica is not its partition's active primary.
 	ErrNotPrimary = errors.New("not the active primary")
-	// ErrBusy means that the partition holds as much in flight as it may.
+	// ErrBusy means that the partition has as many appends, or requests, in progress as it may.
 	ErrBusy = errors.New("too many appends in flight")
 	// ErrNoRoom means that the primary's disk, or a majority's, is down to its reserve.
 	ErrNoRoom = errors.New("no disk room")
@@ -30,6 +30,6 @@ var (
 	// ErrReclaimed means that the record's frame is no longer kept.
 	ErrReclaimed = errors.New("record reclaimed")
 	// ErrClosed means that the replica has failed, been dropped or stopped, or is
-	// being replaced by a snapshot.
+	// being replaced by a snapshot. A request gets it from a manager that has closed.
 	ErrClosed = errors.New("replica closed")
 )

@@ -58,7 +58,7 @@ func TestAStartingNodeWaitsForItsProbeOfEachCurrentLease(t *testing.T) {
 		defer mu.Unlock()
 		f()
 	}
-	r := start(t, storagetest.Config{Nodes: 4, Partitions: 2, Probe: func(ctx context.Context, node cluster.NodeID, a cluster.Assignment) (err error) {
+	r := start(t, storagetest.Config{Nodes: 4, Partitions: 2, Probe: func(ctx context.Context, _ cluster.NodeID, a cluster.Assignment) (err error) {
 		_, limited := ctx.Deadline()
 		assert.True(t, limited)
 		locked(func() {

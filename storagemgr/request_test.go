@@ -6,15 +6,19 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/cluster/natsnet"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/memnet"
 	"github.com/holdfast/holdfast/storagemgr"
@@ -217,20 +221,73 @@ func TestAPanicInRespondFailsThatReplicaAlone(t *testing.T) {
 	r.audit(0)
 }
 
-func TestAStoppingPrimaryGetsItsLastAnswerOut(t *testing.T) {
+func TestAStoppingPrimaryGetsItsLastAnswerOutEvenIfItIsLostOnce(t *testing.T) {
 	t.Parallel()
-	r := start(t, storagetest.Config{Nodes: 2})
-	primary, replicas, _ := r.roles(0)
+	s := newSite(t, "a", "b")
+	var lost atomic.Bool
+	loseFirstAnswer := func(p memnet.Packet) memnet.Verdict {
+		if p.Topic == cluster.TopicRequest && bytes.HasSuffix(p.Payload, []byte("last")) && !lost.Swap(true) {
+			return memnet.Drop
+		}
+		return memnet.Pass
+	}
+	nodes := map[cluster.NodeID]*storagemgr.Node{}
+	for _, name := range s.members {
+		config := s.config(name)
+		config.OpenTransport = func(cluster.NodeID, *slog.Logger) (cluster.TransportCloser, error) {
+			endpoint := s.network.Attach(name)
+			filter := memnet.NewFilter(endpoint)
+			filter.Outgoing(loseFirstAnswer)
+			return struct {
+				cluster.Transport
+				io.Closer
+			}{filter, endpoint}, nil
+		}
+		nodes[name] = s.open(config)
+	}
+	primary, caller := nodes["a"], nodes["b"]
+	s.eventually(primary.Manager().Available)
+	s.eventually(caller.Manager().Available)
+	if view, _ := caller.Ledger().Watch(); view.Partitions[0].Primary == "b" {
+		primary, caller = caller, primary
+	}
+
 	stopped := make(chan error, 1)
-	r.respondWith(func(ctx context.Context, _ *tally, _ []byte) ([]byte, error) {
-		go func() { stopped <- primary.Stop(t.Context()) }()
+	s.respondWith(func(ctx context.Context, _ *tally, _ []byte) ([]byte, error) {
+		go func() { stopped <- primary.Close(t.Context()) }()
 		<-ctx.Done()
 		return []byte("last"), nil
 	})
-	reply, err := replicas[0].Manager().Request(t.Context(), 0, nil)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	reply, err := caller.Manager().Request(ctx, 0, nil)
 	require.NoError(t, err)
 	require.Equal(t, "last", string(reply))
+	require.True(t, lost.Load())
 	require.NoError(t, <-stopped)
+}
+
+func TestLargeRequestsAndRepliesCrossNATS(t *testing.T) {
+	t.Parallel()
+	bus, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true})
+	require.NoError(t, err)
+	bus.Start()
+	t.Cleanup(func() { bus.Shutdown(); bus.WaitForShutdown() })
+	s := newSite(t, "a", "b")
+	s.respondWith(func(_ context.Context, _ *tally, request []byte) ([]byte, error) { return request, nil })
+	var nodes []*storagemgr.Node
+	for _, name := range s.members {
+		config := s.config(name)
+		config.OpenTransport = natsnet.Dialer{URL: bus.ClientURL()}.Open
+		nodes = append(nodes, s.open(config))
+	}
+	// This is more than the transport sends before it waits for credit.
+	request := bytes.Repeat([]byte("large"), 2<<20)
+	for _, node := range nodes {
+		reply, err := node.Manager().Request(t.Context(), 0, request)
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(request, reply))
+	}
 }
 
 func TestRequestsFollowThePrimaryAndAreDoneAtMostOnce(t *testing.T) {
