@@ -245,7 +245,7 @@ func TestTheLevelDoesNotRiseBehindAnOldBuildsStartThatIsNotYetCommitted(t *testi
 }
 
 func TestAnOldBuildWhoseStartComesAfterTheRiseStopsWithoutStarting(t *testing.T) {
-	simulate(t, 3, func(t *testing.T, r *rig) {
+	simulate(t, 3, func(_ *testing.T, r *rig) {
 		follower, release := stepBackUnnoticed(r, raftpb.MsgProp)
 		release()
 		r.awaitTooOld(follower)
@@ -339,7 +339,7 @@ func TestAPowerCutAtEveryDiskOperationOfARiseLeavesASoundFolder(t *testing.T) {
 		shown cluster.Level
 	}
 	var images []image
-	simulate(t, 1, func(t *testing.T, r *rig) {
+	simulate(t, 1, func(_ *testing.T, r *rig) {
 		r.foundAs(oldBuild)
 		r.create("n1", "orders")
 		r.kill("n1")
@@ -422,7 +422,7 @@ func TestAFolderStaysRaisedWhenItsLedgerIsSetAside(t *testing.T) {
 
 func TestRecoveryKeepsTheFoldersLevel(t *testing.T) {
 	t.Run("at level 1", func(t *testing.T) {
-		simulate(t, 3, func(t *testing.T, r *rig) {
+		simulate(t, 3, func(_ *testing.T, r *rig) {
 			r.foundAs(oldBuild)
 			r.kill(r.names()...)
 			r.recoverOn("n1")
@@ -453,7 +453,7 @@ func TestRecoveryKeepsTheFoldersLevel(t *testing.T) {
 func TestRandomUpgradesNeverStopAnOldBuildThatHasStarted(t *testing.T) {
 	for seed := range *chaosRuns {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			simulate(t, 3, func(t *testing.T, r *rig) {
+			simulate(t, 3, func(_ *testing.T, r *rig) {
 				r.configure = func(c *Config) { c.Tuning.CompactAfter = 24 }
 				r.foundAs(oldBuild)
 				c := &chaos{rig: r, random: rand.New(rand.NewPCG(uint64(seed), 1)), created: map[string]QueueID{}}
