@@ -39,6 +39,7 @@ type fixture struct {
 
 var fixtures = []fixture{
 	{level: cluster.Level1, released: "9918a494b1f91fa1fb45763e1c17827145d7b00842370173f1bd8e16a3477c3c"},
+	{level: cluster.Level2},
 }
 
 func (f fixture) archive() string { return fmt.Sprintf("testdata/format-%d.tar.gz", f.level) }

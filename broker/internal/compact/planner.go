@@ -74,7 +74,8 @@ func (p *planner) plan(state *queue.State, extents []storagemgr.Extent) (chosen 
 func bestFront(extents []storagemgr.Extent, occupied []int64, eighths, enough int64) (front []storagemgr.Extent) {
 	var gain int64
 	for i, extent := range extents {
-		if gain += extent.Bytes - occupied[i]*eighths/8; gain >= enough {
+		gain += extent.Bytes - occupied[i]*eighths/8
+		if gain >= enough {
 			front, enough = extents[:i+1], gain
 		}
 	}

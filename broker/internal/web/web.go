@@ -128,7 +128,7 @@ func guard(password string, next http.Handler) http.Handler {
 		_, given, _ := r.BasicAuth()
 		if got := sha256.Sum256([]byte(given)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
 			w.Header().Set("WWW-Authenticate", `Basic realm="holdfast", charset="UTF-8"`)
-			http.Error(w, "give the password in this node's --http-password-file, with any user name", http.StatusUnauthorized)
+			http.Error(w, "give this node's HTTP password, with any user name", http.StatusUnauthorized)
 			return
 		}
 		next.ServeHTTP(w, r)
