@@ -16,7 +16,7 @@ const (
 	pieceCost = 512
 )
 
-// assembler joins chunks. A sender finishes one message in a lane before it
+// assembler joins chunks. A sender finishes one message on a connection before it
 // starts the next, so each has at most one partial message here, and a gap means
 // that NATS lost a chunk. Memory follows the bytes received, not the size claimed.
 type assembler struct {

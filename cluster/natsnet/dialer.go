@@ -87,7 +87,7 @@ type dialed struct{ *Transport }
 
 func (t dialed) Close() error {
 	err := t.Transport.Close()
-	for _, conn := range []*nats.Conn{t.control.conn, t.bulk.conn} {
+	for _, conn := range []*nats.Conn{t.control.nats, t.bulk.nats} {
 		if conn.IsConnected() {
 			// Peers allow for lost messages, so a failure here is of no interest.
 			_ = conn.FlushTimeout(flushLimit)

@@ -21,7 +21,7 @@ const (
 	stallLifetime = 5 * time.Second
 )
 
-// limits bounds what one lane holds for one peer, in bytes.
+// limits bounds what one connection holds for one peer, in bytes.
 type limits struct {
 	// queue bounds what waits here. One message may run over it.
 	queue int
@@ -74,7 +74,7 @@ func (m *outgoing) cut(capacity int) (chunk, int) {
 	return c, m.offset - c.offset
 }
 
-// peer is the sending side of one lane to one node.
+// peer is the sending side of one connection to one node.
 type peer struct {
 	node   cluster.NodeID
 	queue  []*outgoing
@@ -94,7 +94,7 @@ type turn struct {
 	credit uint64
 }
 
-// outbox queues one lane's messages, and lets the peers with open windows take
+// outbox queues one connection's messages, and lets the peers with open windows take
 // turns, a chunk at a time.
 type outbox struct {
 	limits limits

@@ -1,10 +1,10 @@
 // Package natsnet carries peer messages over core NATS. It needs no JetStream,
 // and does not link the NATS server.
 //
-// Traffic runs in two lanes, control and bulk, each on a connection of its own,
-// so that a heartbeat never waits behind a frame. A node listens on
+// Traffic runs on two connections, control and bulk, so that a heartbeat never
+// waits behind a frame. A node listens on
 //
-//	<prefix>.peer.<lane>.<node>.>
+//	<prefix>.peer.<control or bulk>.<node>.>
 //
 // Whoever may publish or subscribe under <prefix>.peer can forge or read all
 // that the cluster stores: keep clients out with accounts or permissions.
@@ -77,7 +77,7 @@ type Stats struct {
 // Transport is a cluster.Transport over NATS.
 type Transport struct {
 	self          cluster.NodeID
-	control, bulk *lane
+	control, bulk *connection
 	errorLog      *errorLog
 
 	cluster     atomic.Uint64
@@ -106,11 +106,11 @@ func New(config Config) (*Transport, error) {
 		errorLog: newErrorLog(cmp.Or(config.Logger, slog.Default())),
 	}
 	var err error
-	t.control, err = openLane(t, config.Control, prefix+".peer.control.", controlLimits())
+	t.control, err = openConnection(t, config.Control, prefix+".peer.control.", controlLimits())
 	if err != nil {
 		return nil, err
 	}
-	t.bulk, err = openLane(t, config.Bulk, prefix+".peer.bulk.", bulkLimits())
+	t.bulk, err = openConnection(t, config.Bulk, prefix+".peer.bulk.", bulkLimits())
 	if err != nil {
 		t.control.close()
 		return nil, err
@@ -127,11 +127,11 @@ func (t *Transport) Bind(id cluster.ID) { t.cluster.Store(uint64(id)) }
 // Send implements cluster.Transport.
 func (t *Transport) Send(to cluster.NodeID, topic cluster.Topic, parts ...[]byte) {
 	m := newOutgoing(cluster.ID(t.cluster.Load()), topic, parts)
-	lane := t.control
+	via := t.control
 	if topic.Bulk() {
-		lane = t.bulk
+		via = t.bulk
 	}
-	if err := lane.outbox.add(to, m); err != nil {
+	if err := via.outbox.add(to, m); err != nil {
 		t.drop(to, 1, err)
 	}
 }

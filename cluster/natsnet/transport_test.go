@@ -133,9 +133,9 @@ func TestForeignAndUnknownMessagesAreRefusedByName(t *testing.T) {
 	a.Bind(8)
 	for range 50 {
 		a.Send("b", cluster.TopicLedger, []byte("foreign"))
-		require.NoError(t, a.control.conn.Publish("hf.peer.control.b.chunk.a", []byte{2, 0}))
+		require.NoError(t, a.control.nats.Publish("hf.peer.control.b.chunk.a", []byte{2, 0}))
 	}
-	require.NoError(t, a.control.conn.Publish("hf.peer.control.b.chunk.a", []byte{1, 200}))
+	require.NoError(t, a.control.nats.Publish("hf.peer.control.b.chunk.a", []byte{1, 200}))
 	a.Send("b", cluster.TopicDiscovery, []byte("hello"))
 
 	require.Equal(t, cluster.Message{From: "a", Cluster: 8, Payload: []byte("hello")}, await(t, b.got))

@@ -95,20 +95,20 @@ func (e *Endpoint) Close() error {
 }
 
 func (e *Endpoint) enqueue(topic cluster.Topic, delivery func()) {
-	lane := e.control
+	queue := e.control
 	if topic.Bulk() {
-		lane = e.bulk
+		queue = e.bulk
 	}
 	select {
-	case lane <- delivery:
+	case queue <- delivery:
 	default:
 	}
 }
 
-func (e *Endpoint) run(lane <-chan func()) {
+func (e *Endpoint) run(queue <-chan func()) {
 	for {
 		select {
-		case delivery := <-lane:
+		case delivery := <-queue:
 			delivery()
 		case <-e.stop:
 			return
