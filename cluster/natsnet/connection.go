@@ -239,7 +239,7 @@ func (c *connection) receiveChunk(raw []byte) error {
 			return nil
 		}
 		if header.cluster != bound {
-			return fmt.Errorf("%w: it is of %v and this node of %v; check --members and --dir, and give clusters that share a NATS different prefixes",
+			return fmt.Errorf("%w: it is of %v and this node of %v; check each node's members and folder, and give clusters that share a NATS different prefixes",
 				errForeign, header.cluster, bound)
 		}
 	}
