@@ -2,66 +2,44 @@ package storagemgr
 
 import (
 	"errors"
-	"io/fs"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/nodedir"
 	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
-// folders is the folder that holds a node's stores, each under its partition's number.
+// folders is the stores in a node's folder.
 type folders struct {
-	disk vfs.FS
-	dir  string
+	disk    vfs.FS
+	nodeDir string
 }
 
-func newFolders(disk vfs.FS, nodeDir string) folders {
-	return folders{disk: disk, dir: filepath.Join(nodeDir, "partitions")}
-}
-
-// HasStores reports whether a node's folder holds any replica. The ledger asks,
-// because a node that does is not blank and must not found a cluster.
+// HasStores reports whether a node's folder holds any replica. A node that does is not
+// blank, and must not found a cluster. csl.Open looks for itself, so this is needed only
+// when the stores and the ledger are in different folders.
 func HasStores(disk vfs.FS, dir string) (bool, error) {
-	names, err := newFolders(disk, dir).list()
-	return slices.ContainsFunc(names, func(name string) bool {
-		_, isStore := partitionNamed(name)
-		return isStore
-	}), err
+	ids, _, err := nodedir.Stores(disk, dir)
+	return len(ids) > 0, err
 }
 
-func (f folders) list() ([]string, error) {
-	names, err := f.disk.List(f.dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return names, err
-}
-
-func (f folders) store(id cluster.PartitionID) string {
-	return filepath.Join(f.dir, strconv.FormatUint(uint64(id), 10))
-}
-
-func partitionNamed(name string) (cluster.PartitionID, bool) {
-	n, err := strconv.ParseUint(name, 10, 32)
-	return cluster.PartitionID(n), err == nil && name == strconv.FormatUint(n, 10)
-}
+func (f folders) store(id cluster.PartitionID) string { return nodedir.Store(f.nodeDir, id) }
 
 // scan finishes the drops that a crash cut short, and sets aside the stores that
 // the ledger does not know. It returns the partitions that have a folder left, and every
 // folder that has ever been set aside.
 func (f folders) scan(view cluster.View) (found []cluster.PartitionID, setAside []string, err error) {
-	if err := vfs.MkdirAll(f.disk, f.dir); err != nil {
+	dir := nodedir.Partitions(f.nodeDir)
+	if err := vfs.MkdirAll(f.disk, dir); err != nil {
 		return nil, nil, err
 	}
-	names, err := f.list()
+	names, err := f.disk.List(dir)
 	for _, name := range names {
-		path := filepath.Join(f.dir, name)
-		id, isStore := partitionNamed(name)
+		path := filepath.Join(dir, name)
+		id, isStore := nodedir.ParseStoreName(name)
 		switch {
 		case isStore && f.known(id, view):
 			found = append(found, id)
@@ -70,10 +48,10 @@ func (f folders) scan(view cluster.View) (found []cluster.PartitionID, setAside 
 			setAside = append(setAside, path)
 		case strings.HasSuffix(name, worker.DroppedSuffix):
 			// If it cannot be removed, its partition's next drop tries again. The scan goes on.
-			if errors.Join(f.disk.RemoveAll(path), f.disk.SyncDir(f.dir)) == nil {
+			if errors.Join(f.disk.RemoveAll(path), f.disk.SyncDir(dir)) == nil {
 				continue
 			}
-			id, isStore = partitionNamed(strings.TrimSuffix(name, worker.DroppedSuffix))
+			id, isStore = nodedir.ParseStoreName(strings.TrimSuffix(name, worker.DroppedSuffix))
 			if isStore {
 				found = append(found, id)
 			}

@@ -79,7 +79,7 @@ func Open(config Config) (*Manager, error) {
 	m := &Manager{
 		config:        config,
 		node:          config.Transport.Self(),
-		folders:       newFolders(config.FS, config.Dir),
+		folders:       folders{disk: config.FS, nodeDir: config.Dir},
 		watchdog:      config.Tuning.core().Watchdog,
 		clock:         timing.NewClock(maxClockStep),
 		wake:          wake.New(),

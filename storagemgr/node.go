@@ -83,17 +83,13 @@ func (n *Node) open(c NodeConfig) error {
 	if err != nil {
 		return fmt.Errorf("set the disk's reserve aside in %s: %w", c.Dir, err)
 	}
-	hasStores, err := HasStores(c.FS, c.Dir)
-	if err != nil {
-		return err
-	}
 	members := make([]csl.Member, len(c.Members))
 	for i, name := range c.Members {
 		members[i].Node = name
 	}
 	n.ledger, err = csl.Open(csl.Config{
 		Node: c.Name, Members: members, Dir: c.Dir, FS: reserve.FS(), Transport: n.transport,
-		Partitions: c.Partitions, Replicas: c.Replicas, HasStores: hasStores, HoldLevel: c.HoldLevel,
+		Partitions: c.Partitions, Replicas: c.Replicas, HoldLevel: c.HoldLevel,
 		Logger: c.Logger, Tuning: c.LedgerTuning,
 	})
 	if err != nil {
