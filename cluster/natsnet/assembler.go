@@ -16,14 +16,20 @@ const (
 	pieceCost = 512
 )
 
-// assembler joins chunks. A sender finishes one message on a connection before it
-// starts the next, so each has at most one partial message here, and a gap means
+// assembler joins chunks. A sender finishes one message of a queue before it
+// starts the next, so each queue has at most one partial message here, and a gap means
 // that NATS lost a chunk. Memory follows the bytes received, not the size claimed.
 type assembler struct {
 	mu       sync.Mutex
-	partials map[cluster.NodeID]*partial
+	partials map[source]*partial
 	cost     int
 	limit    int
+}
+
+// source names one of a sender's two queues.
+type source struct {
+	node     cluster.NodeID
+	requests bool
 }
 
 type partial struct {
@@ -35,25 +41,26 @@ type partial struct {
 }
 
 func newAssembler(limit int) *assembler {
-	return &assembler{partials: map[cluster.NodeID]*partial{}, limit: limit}
+	return &assembler{partials: map[source]*partial{}, limit: limit}
 }
 
 // add takes a chunk of a longer message, and returns the message if that completes it.
 func (a *assembler) add(c chunk, data []byte, now time.Time) ([]byte, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	from := source{c.from, isRequest(c.topic)}
 	if c.offset == 0 {
-		a.discard(c.from)
-		a.partials[c.from] = &partial{first: c}
+		a.discard(from)
+		a.partials[from] = &partial{first: c}
 	}
-	p := a.partials[c.from]
+	p := a.partials[from]
 	if p == nil || !p.continuedBy(c) {
-		a.discard(c.from)
+		a.discard(from)
 		return nil, nil
 	}
 	cost := len(data) + pieceCost
 	if a.cost+cost > a.limit {
-		a.discard(c.from)
+		a.discard(from)
 		return nil, errNoRoom
 	}
 	a.cost += cost
@@ -64,7 +71,7 @@ func (a *assembler) add(c chunk, data []byte, now time.Time) ([]byte, error) {
 	if p.received < p.first.size {
 		return nil, nil
 	}
-	a.discard(c.from)
+	a.discard(from)
 	return bytes.Join(p.pieces, nil), nil
 }
 
@@ -84,7 +91,7 @@ func (a *assembler) expire(now time.Time) {
 	}
 }
 
-func (a *assembler) discard(from cluster.NodeID) {
+func (a *assembler) discard(from source) {
 	if p := a.partials[from]; p != nil {
 		a.cost -= p.cost
 		delete(a.partials, from)

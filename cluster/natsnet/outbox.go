@@ -23,7 +23,7 @@ const (
 
 // limits bounds what one connection holds for one peer, in bytes.
 type limits struct {
-	// queue bounds what waits here. One message may run over it.
+	// queue bounds what waits in each of the peer's queues. One message may run over it.
 	queue int
 	// window bounds what NATS has been given and the peer has not credited.
 	window uint64
@@ -74,16 +74,60 @@ func (m *outgoing) cut(capacity int) (chunk, int) {
 	return c, m.offset - c.offset
 }
 
+// isRequest reports whether a topic's messages wait in a peer's queue for requests.
+func isRequest(topic cluster.Topic) bool { return topic == cluster.TopicRequest }
+
+// queue holds messages that are sent in order, each whole before the next.
+type queue struct {
+	messages []*outgoing
+	bytes    int
+}
+
+func (q *queue) empty() bool { return len(q.messages) == 0 }
+
+// cut takes the next chunk of the first message.
+func (q *queue) cut(capacity int) (chunk, int) {
+	m := q.messages[0]
+	c, length := m.cut(capacity)
+	if m.offset == m.size {
+		q.bytes -= m.size + messageCost
+		q.messages[0] = nil
+		q.messages = q.messages[1:]
+	}
+	return c, length
+}
+
 // peer is the sending side of one connection to one node.
 type peer struct {
-	node   cluster.NodeID
-	queue  []*outgoing
-	queued int
+	node cluster.NodeID
+	// Requests and their replies have a queue to themselves. There can be far more of them
+	// than a queue holds, and commits must not wait for them.
+	requests, others queue
+	// requestLead is how many more bytes of requests than of others have been sent, since
+	// either queue was last empty.
+	requestLead int
 	// sent counts the bytes given to NATS. The peer was last asked for credit at
 	// asked, and everything up to credited has left NATS, delivered or lost.
 	sent, asked, credited uint64
 	// stalled is when the full window was first noticed, or zero.
 	stalled time.Time
+}
+
+func (p *peer) idle() bool { return p.requests.empty() && p.others.empty() }
+
+// cut takes the next chunk, and says what it costs. The two queues get equal bytes.
+func (p *peer) cut(capacity int) (chunk, int) {
+	from, sign := &p.others, -1
+	if p.others.empty() || !p.requests.empty() && p.requestLead < 0 {
+		from, sign = &p.requests, 1
+	}
+	c, length := from.cut(capacity)
+	cost := length + messageCost
+	p.requestLead += sign * cost
+	if p.requests.empty() || p.others.empty() {
+		p.requestLead = 0
+	}
+	return c, cost
 }
 
 // turn is one NATS message to send.
@@ -124,14 +168,18 @@ func (o *outbox) add(to cluster.NodeID, m *outgoing) error {
 	if err != nil {
 		return err
 	}
-	if p.queued >= o.limits.queue {
+	q := &p.others
+	if isRequest(m.topic) {
+		q = &p.requests
+	}
+	if q.bytes >= o.limits.queue {
 		return errQueueFull
 	}
-	if len(p.queue) == 0 {
+	if p.idle() {
 		o.waiting = append(o.waiting, p)
 	}
-	p.queue = append(p.queue, m)
-	p.queued += m.size + messageCost
+	q.messages = append(q.messages, m)
+	q.bytes += m.size + messageCost
 	o.wake.Raise()
 	return nil
 }
@@ -144,7 +192,7 @@ func (o *outbox) peer(node cluster.NodeID) (*peer, error) {
 		return nil, err
 	}
 	if len(o.peers) >= maxPeers {
-		maps.DeleteFunc(o.peers, func(_ cluster.NodeID, p *peer) bool { return len(p.queue) == 0 })
+		maps.DeleteFunc(o.peers, func(_ cluster.NodeID, p *peer) bool { return p.idle() })
 	}
 	if len(o.peers) >= maxPeers {
 		return nil, errQueueFull
@@ -164,19 +212,13 @@ func (o *outbox) next(capacity int) (turn, bool) {
 		return turn{}, false
 	}
 	p := o.waiting[i]
-	m := p.queue[0]
-	c, length := m.cut(capacity)
-	if m.offset == m.size {
-		p.queued -= m.size + messageCost
-		p.queue[0] = nil
-		p.queue = p.queue[1:]
-	}
+	c, cost := p.cut(capacity)
 	o.waiting = slices.Delete(o.waiting, i, i+1)
-	if len(p.queue) > 0 {
+	if !p.idle() {
 		o.waiting = append(o.waiting, p)
 	}
 	t := turn{to: p.node, chunk: c}
-	p.sent += uint64(length + messageCost)
+	p.sent += uint64(cost)
 	if p.sent-p.asked >= o.limits.window/4 {
 		p.asked, t.credit = p.sent, p.sent
 	}
@@ -189,7 +231,7 @@ func (o *outbox) credit(node cluster.NodeID, count uint64) {
 	defer o.mu.Unlock()
 	if p := o.peers[node]; p != nil && count > p.credited && count <= p.sent {
 		p.credited, p.stalled = count, time.Time{}
-		if len(p.queue) > 0 {
+		if !p.idle() {
 			o.wake.Raise()
 		}
 	}
@@ -218,12 +260,12 @@ func (o *outbox) stalls(now time.Time) []stall {
 		if p.stalled.IsZero() {
 			p.stalled = now
 		} else if now.Sub(p.stalled) > stallLifetime {
-			s.dropped = len(p.queue)
-			p.queue, p.queued, p.stalled = nil, 0, time.Time{}
+			s.dropped = len(p.requests.messages) + len(p.others.messages)
+			p.requests, p.others, p.stalled = queue{}, queue{}, time.Time{}
 		}
 		stalls = append(stalls, s)
 	}
-	o.waiting = slices.DeleteFunc(o.waiting, func(p *peer) bool { return len(p.queue) == 0 })
+	o.waiting = slices.DeleteFunc(o.waiting, func(p *peer) bool { return p.idle() })
 	return stalls
 }
 

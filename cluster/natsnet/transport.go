@@ -15,7 +15,8 @@
 //
 // A NATS server stalls the senders to a subscriber that has stopped reading, and
 // with them their traffic to everyone else. So only a window of bytes is ever
-// on its way to one peer, and the rest waits here, in a bounded queue.
+// on its way to one peer, and the rest waits here, in a bounded queue. Requests
+// have a queue of their own, whose chunks take turns with the others.
 package natsnet
 
 import (

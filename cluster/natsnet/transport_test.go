@@ -221,3 +221,24 @@ func TestBadConfigurationIsRefused(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestLargeRequestsNeitherCrowdOutFramesNorHoldThemUp(t *testing.T) {
+	s := startServer(t, -1, 0)
+	a, b := startNode(t, s, "a"), startNode(t, s, "b")
+	thaw := make(chan struct{})
+	thawOnce := sync.OnceFunc(func() { close(thaw) })
+	defer thawOnce()
+	b.Handle(cluster.TopicLedgerBulk, func(cluster.Message) { <-thaw })
+	a.Send("b", cluster.TopicLedgerBulk)
+
+	request, frames := randomBytes(bulkLimits().queue), randomBytes(3*maxChunk)
+	a.Send("b", cluster.TopicRequest, request)
+	a.Send("b", cluster.TopicPartitionBulk, frames)
+	require.Zero(t, a.Stats().Dropped)
+	a.Send("b", cluster.TopicRequest, request)
+	require.Equal(t, uint64(1), a.Stats().Dropped, "requests are bounded too")
+
+	thawOnce()
+	require.True(t, bytes.Equal(frames, await(t, b.got).Payload), "the frames come first")
+	require.True(t, bytes.Equal(request, await(t, b.got).Payload))
+}
