@@ -68,18 +68,13 @@ func decodeFailure(result rpc.Result) *requestError {
 }
 
 // steps follows the appends and requests that one call of Respond makes with its context.
-// The refusal of one step is a refusal of the whole request only if no other took effect.
+// The request can be refused only if none of them took effect.
 type steps struct {
 	// effective counts those that may take effect: all that have begun and were not refused.
 	effective atomic.Int64
 }
 
 type stepsKey struct{}
-
-// stepRefusal marks an error as the refusal of one step, as opposed to one that Respond made itself.
-type stepRefusal struct{ error }
-
-func (r stepRefusal) Unwrap() error { return r.error }
 
 func withSteps(ctx context.Context) (context.Context, *steps) {
 	s := &steps{}
@@ -96,12 +91,11 @@ func asStep(ctx context.Context, step func() ([]byte, error)) ([]byte, error) {
 	reply, err := step()
 	if failureOf(err)&refusals != 0 {
 		s.effective.Add(-1)
-		return nil, stepRefusal{err}
 	}
 	return reply, err
 }
 
-// hidesEffect reports whether err passes on one step's refusal, though another may have taken effect.
+// hidesEffect reports whether err is a refusal, though a step may have taken effect.
 func (s *steps) hidesEffect(err error) bool {
-	return errors.As(err, new(stepRefusal)) && s.effective.Load() > 0
+	return failureOf(err)&refusals != 0 && s.effective.Load() > 0
 }

@@ -168,10 +168,12 @@ func TestAResponderSaysWhetherItsRequestWasDone(t *testing.T) {
 		store(ctx, m)
 		return refused(ctx, m)
 	})
-	check("not the active primary", storagemgr.ErrNotPrimary, func(ctx context.Context, m *tally) error {
-		store(ctx, m)
-		return storagemgr.ErrNotPrimary
-	})
+	for _, refusal := range []error{storagemgr.ErrNotPrimary, storagemgr.ErrBusy} {
+		check("done in part", storagemgr.ErrOutcomeUnknown, func(ctx context.Context, m *tally) error {
+			store(ctx, m)
+			return refusal
+		})
+	}
 }
 
 func TestRespondIsCancelled(t *testing.T) {

@@ -23,10 +23,9 @@ type Responder interface {
 	// Respond is cancelled and waited for, like a service. A panic fails the replica.
 	//
 	// To return ErrNotPrimary or ErrBusy is to say that nothing was done, and that the
-	// request may be made again. It is safe to pass on any error from an Append or a
-	// Request that was given this context: if another of those may have taken effect, the
-	// caller gets ErrOutcomeUnknown in place of the refusal. AppendAsync has no context,
-	// so whoever uses it must see to that.
+	// request may be made again. If an Append or a Request that was given this context
+	// may have taken effect, the caller gets ErrOutcomeUnknown in place of the refusal.
+	// AppendAsync has no context, so whoever uses it must see to that.
 	Respond(ctx context.Context, request []byte) (reply []byte, err error)
 }
 
