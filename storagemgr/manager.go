@@ -40,8 +40,11 @@ type Manager struct {
 	client   *rpc.Client
 	server   *rpc.Server
 
-	wake          wake.Signal
-	stop          chan struct{}
+	wake wake.Signal
+	stop chan struct{}
+	// ended is closed once nothing of a closed manager's can touch the folder. That may be
+	// after Close has returned.
+	ended         chan struct{}
 	routines      sync.WaitGroup
 	closeOnce     sync.Once
 	closeErr      error
@@ -84,6 +87,7 @@ func Open(config Config) (*Manager, error) {
 		clock:         timing.NewClock(maxClockStep),
 		wake:          wake.New(),
 		stop:          make(chan struct{}),
+		ended:         make(chan struct{}),
 		errorLogLimit: rate.Sometimes{Interval: 10 * time.Second},
 		probeTurns:    make(chan struct{}, maxProbes),
 		handOver:      handOver{done: make(chan struct{})},
@@ -319,10 +323,17 @@ func (m *Manager) shutDown(ctx context.Context) error {
 		m.config.Transport.Handle(topic, nil)
 	}
 
-	ended := make(chan struct{})
-	go func() { m.routines.Wait(); close(ended) }()
+	routinesEnded := make(chan struct{})
+	go func() {
+		m.routines.Wait()
+		close(routinesEnded)
+		for _, r := range runners {
+			<-r.done
+		}
+		close(m.ended)
+	}()
 	select {
-	case <-ended:
+	case <-routinesEnded:
 	case <-time.After(time.Second):
 		errs = append(errs, fmt.Errorf("the disk that holds %s does not answer, or Config.Probe ignores its context", m.config.Dir))
 	}

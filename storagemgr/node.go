@@ -137,7 +137,8 @@ func (n *Node) Err() error {
 
 // Close hands the node's primaries over, closes the manager, the ledger and the transport,
 // and unlocks the folder. To act after the replicas have stopped and while the transport
-// is still open, call Manager.Close first.
+// is still open, call Manager.Close first. If that leaves a stuck replica behind, the
+// folder stays locked until the replica has closed, since it may yet write there.
 //
 // If ctx has already ended, or the node has failed, it stops as in a crash: it sends its
 // peers nothing more. That costs the cluster a failover and nothing else. Later calls
@@ -155,8 +156,10 @@ func (n *Node) closeParts(ctx context.Context) error {
 		n.transport.muted.Store(true)
 	}
 	var errs []error
+	stuck := false
 	if n.manager != nil {
-		errs = append(errs, n.manager.Close(ctx))
+		err := n.manager.Close(ctx)
+		errs, stuck = append(errs, err), err != nil
 	}
 	if n.ledger != nil {
 		errs = append(errs, n.ledger.Close(ctx))
@@ -165,7 +168,12 @@ func (n *Node) closeParts(ctx context.Context) error {
 	if n.transport != nil {
 		errs = append(errs, n.transport.Close())
 	}
-	if n.lock != nil {
+	if stuck {
+		go func() {
+			<-n.manager.ended
+			_ = n.lock.Close() // nobody is left to tell
+		}()
+	} else if n.lock != nil {
 		errs = append(errs, n.lock.Close())
 	}
 	return errors.Join(errs...)

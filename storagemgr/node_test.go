@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -93,6 +94,34 @@ func TestANodeKeepsItsFolderToItselfAndItsRecordsThroughARestart(t *testing.T) {
 	require.NoError(t, os.RemoveAll(filepath.Join(s.dir, "a", "ledger")))
 	_, err := storagemgr.OpenNode(s.config("a"))
 	require.ErrorIs(t, err, csl.ErrDamaged)
+}
+
+func TestAFolderStaysLockedUntilAStuckReplicaHasClosed(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, "a")
+		node, err := storagemgr.OpenNode(s.config("a"))
+		require.NoError(t, err)
+		stuck := s.barrier()
+		s.respondWith(func(context.Context, *tally, []byte) ([]byte, error) {
+			stuck.wait()
+			return nil, nil
+		})
+		go func() { _, _ = node.Manager().Request(t.Context(), 0, nil) }()
+		s.eventually(stuck.isReached)
+		require.ErrorContains(t, node.Close(t.Context()), "partition 0 has not closed")
+
+		lock := func() error {
+			held, err := vfs.OS().Lock(filepath.Join(s.dir, "a", "lock"))
+			if err != nil {
+				return err
+			}
+			return held.Close()
+		}
+		require.ErrorIs(t, lock(), vfs.ErrLocked, "the replica will write to its store as it closes")
+		stuck.lift()
+		s.eventually(lock)
+	})
 }
 
 func TestAFailedOpenClosesWhatItOpened(t *testing.T) {
