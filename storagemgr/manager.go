@@ -192,7 +192,9 @@ func (m *Manager) receive(message cluster.Message) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if int(envelope.Partition) >= len(m.partitions) {
+	// Records of a higher level are not stored while an older build would still open this
+	// folder. They are sent again, like any that are lost.
+	if int(envelope.Partition) >= len(m.partitions) || envelope.Level > m.view.Level {
 		return
 	}
 	p := m.partitions[envelope.Partition]

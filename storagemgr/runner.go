@@ -177,8 +177,7 @@ func (r *runner) perform(effects []fsm.Effect) {
 	for _, effect := range effects {
 		switch e := effect.(type) {
 		case fsm.Send:
-			topic, parts := e.Encode()
-			r.manager.config.Transport.Send(e.To, topic, parts...)
+			r.send(e)
 		case fsm.Perform:
 			r.tasks++
 			r.lanes[e.Lane] <- e
@@ -186,6 +185,18 @@ func (r *runner) perform(effects []fsm.Effect) {
 			r.transition(e)
 		}
 	}
+}
+
+func (r *runner) send(e fsm.Send) {
+	config := &r.manager.config
+	if e.HasRecords() {
+		// The manager's view may be behind the one by which the state machine wrote them.
+		if view, _ := config.Ledger.Watch(); view.Level > cluster.Level1 {
+			e.Level = view.Level
+		}
+	}
+	topic, parts := e.Encode()
+	config.Transport.Send(e.To, topic, parts...)
 }
 
 // propose hands the core the batches that it has room for.

@@ -40,7 +40,9 @@ type Envelope struct {
 	//	*Envelope_Receipt
 	//	*Envelope_SnapshotRequest
 	//	*Envelope_SnapshotChunk
-	Message       isEnvelope_Message `protobuf_oneof:"message"`
+	Message isEnvelope_Message `protobuf_oneof:"message"`
+	// Left out at level 1, and from a message with no frames or snapshot bytes.
+	Level         uint32 `protobuf:"varint,13,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +186,13 @@ func (x *Envelope) GetSnapshotChunk() *SnapshotChunk {
 		}
 	}
 	return nil
+}
+
+func (x *Envelope) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 type isEnvelope_Message interface {
@@ -974,7 +983,7 @@ var File_holdfast_internal_partitionpb_partition_proto protoreflect.FileDescript
 
 const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\n" +
-	"-holdfast/internal/partitionpb/partition.proto\x12\x12holdfast.partition\"\x9b\x05\n" +
+	"-holdfast/internal/partitionpb/partition.proto\x12\x12holdfast.partition\"\xb1\x05\n" +
 	"\bEnvelope\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x04R\x05lease\x124\n" +
@@ -989,7 +998,8 @@ const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\areceipt\x18\n" +
 	" \x01(\v2\x1b.holdfast.partition.ReceiptH\x00R\areceipt\x12P\n" +
 	"\x10snapshot_request\x18\v \x01(\v2#.holdfast.partition.SnapshotRequestH\x00R\x0fsnapshotRequest\x12J\n" +
-	"\x0esnapshot_chunk\x18\f \x01(\v2!.holdfast.partition.SnapshotChunkH\x00R\rsnapshotChunkB\t\n" +
+	"\x0esnapshot_chunk\x18\f \x01(\v2!.holdfast.partition.SnapshotChunkH\x00R\rsnapshotChunk\x12\x14\n" +
+	"\x05level\x18\r \x01(\rR\x05levelB\t\n" +
 	"\amessage\"6\n" +
 	"\bPosition\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\x04R\x05lease\x12\x14\n" +

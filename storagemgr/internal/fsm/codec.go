@@ -28,7 +28,7 @@ var errMalformed = errors.New("malformed partition message")
 
 // Encode returns the message's topic and its parts, which share its frames' memory.
 func (e Envelope) Encode() (cluster.Topic, [][]byte) {
-	header := &pb.Envelope{Partition: uint32(e.Partition), Lease: uint64(e.Lease)}
+	header := &pb.Envelope{Partition: uint32(e.Partition), Lease: uint64(e.Lease), Level: uint32(e.Level)}
 	topic, parts := cluster.TopicPartition, make([][]byte, 1)
 	bulk := func(frames []filestore.Frame) {
 		topic = cluster.TopicPartitionBulk
@@ -98,7 +98,9 @@ func Decode(payload []byte) (Envelope, error) {
 	if d.bad || message == nil {
 		return Envelope{}, fmt.Errorf("%w: %T", errMalformed, header.GetMessage())
 	}
-	return Envelope{Partition: cluster.PartitionID(header.GetPartition()), Lease: d.lease, Message: message}, nil
+	return Envelope{
+		Partition: cluster.PartitionID(header.GetPartition()), Lease: d.lease, Message: message, Level: cluster.Level(header.GetLevel()),
+	}, nil
 }
 
 // decoder converts a header's fields, and remembers if any was out of bounds.

@@ -13,6 +13,22 @@ type Envelope struct {
 	Partition cluster.PartitionID
 	Lease     cluster.LeaseID
 	Message   Message
+	// Level is the feature level that the message's records may need, or zero if any will
+	// do. The storage manager sets and checks it, and a core does neither.
+	Level cluster.Level
+}
+
+// HasRecords reports whether the message carries frames or a part of a snapshot.
+func (e Envelope) HasRecords() bool {
+	switch m := e.Message.(type) {
+	case Live:
+		return len(m.Frames) > 0
+	case Supply:
+		return len(m.Frames) > 0
+	case SnapshotChunk:
+		return true
+	}
+	return false
 }
 
 // Message is one of the types below.
