@@ -99,6 +99,7 @@ func (rn *raftNode) receiveNewcomer(node cluster.NodeID, g *cslpb.Greeting) erro
 	case !member || newestLevelOf(g) < rn.state.Level:
 	case m.Incarnation != ledgerstate.Incarnation(g.Incarnation):
 		rn.placement.due = true
+		return d.checkLevel(survivorLevel(m, g), "the folder of "+string(node))
 	case g.WantsSnapshot && d.clock.Now() >= c.welcomeAgainAt:
 		snapshot, err := rn.snapshot()
 		if err != nil {
@@ -122,12 +123,15 @@ func (d *driver) timeToSend(bytes int) time.Duration {
 // requestedJoin returns the Join for a member that asks for a new Raft ID, if one does.
 // The greeting must name the ID that it replaces, so a late one cannot retire a newer
 // ID. It is ignored if the member is running in another process, or if its build is too
-// old for the cluster.
+// old for the cluster. A survivor whose folder is at a higher level gets a RaiseLevel first.
 func (rn *raftNode) requestedJoin() (ledgerstate.Command, bool) {
 	for _, m := range rn.state.Members {
 		g := rn.driver.recentGreeting(m.Node)
 		if g == nil || g.Replaces == nil || newestLevelOf(g) < rn.state.Level || rn.driver.taken(m.Node, cluster.RunID(g.Run)) {
 			continue
+		}
+		if level := survivorLevel(m, g); level > rn.state.Level {
+			return ledgerstate.Command{Kind: ledgerstate.RaiseLevel, Level: level, Reason: "a survivor's folder is at that level"}, true
 		}
 		join := ledgerstate.Command{
 			Kind: ledgerstate.Join, Node: m.Node, RaftID: ledgerstate.RaftID(*g.Replaces),

@@ -19,7 +19,7 @@ import (
 // so the entry is never forwarded, and Raft commits it after these very entries or not at all.
 func (rn *raftNode) proposeLevel(nodes []ledgerstate.Node) error {
 	if rn.state.Level >= rn.driver.config.newestLevel || rn.raft.HasReady() {
-		return nil // with a Ready waiting, Raft may hold entries that are not yet in s.entries
+		return nil // with a Ready waiting, Raft may hold entries that are not yet in rn.entries
 	}
 	if _, due := ledgerstate.PlanLevel(rn.state, nodes); !due {
 		return nil
@@ -54,6 +54,16 @@ func (rn *raftNode) raiseJournal() error {
 	}
 	d.log.Info("the feature level has risen", "feature_level", level)
 	return nil
+}
+
+// survivorLevel returns the level of a member's folder if that has survived a recovery,
+// and otherwise zero. The recovered ledger may have missed a rise that the survivor saw,
+// and whose records are in the survivor's replicas.
+func survivorLevel(m ledgerstate.Member, g *cslpb.Greeting) cluster.Level {
+	if !m.Survivor {
+		return 0
+	}
+	return cluster.Level(g.Level)
 }
 
 // checkLevel stops a node whose build does not understand the level that holder is at.

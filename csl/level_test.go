@@ -449,6 +449,31 @@ func TestRecoveryKeepsTheFoldersLevel(t *testing.T) {
 	})
 }
 
+func TestRecoveryFromANodeThatMissedTheRiseTakesTheLevelOfASurvivor(t *testing.T) {
+	simulate(t, 4, func(t *testing.T, r *rig) {
+		r.foundAs(oldBuild)
+		r.startAs(newBuild, "n3", "n4")
+		r.startAs(holdingBuild, "n1", "n2")
+		r.settle()
+		r.nodes["n3"].filter.Incoming(dropTopic(cluster.TopicLedger, cluster.TopicLedgerBulk))
+		r.startAs(newBuild, "n1", "n2")
+		r.await("the others to rise", func() bool { return r.nodes["n1"].view().Level == cluster.NewestLevel })
+		r.kill(r.names()...)
+
+		// The members that are gone keep the level from rising in the usual way.
+		r.recoverOn("n3", "n1")
+		r.start("n3")
+		r.staysAtLevel1("n3 knows of no rise")
+		r.start("n1")
+		survivor := r.nodes["n1"]
+		r.await("the survivor to start", func() bool { return survivor.view().Started })
+		require.Equal(t, cluster.NewestLevel, survivor.view().Level)
+		r.awaitLevel(cluster.NewestLevel)
+		r.powerCut("n3")
+		r.requireRefusedByOldBuild("n3")
+	})
+}
+
 // Nodes go back and forth between the builds, amid the faults of TestRandomFaults.
 func TestRandomUpgradesNeverStopAnOldBuildThatHasStarted(t *testing.T) {
 	for seed := range *chaosRuns {

@@ -58,10 +58,10 @@ func (rn *raftNode) place() error {
 	nodes := rn.observedNodes()
 	commands := rn.valid(p.planner.Plan(rn.state, nodes, rn.driver.clock.Now()))
 
-	change, reconfigures := rn.requestedJoin()
+	change, alone := rn.requestedJoin()
 	if last := len(commands) - 1; last >= 0 && commands[last].Kind.Reconfigures() {
-		if !reconfigures {
-			change, reconfigures = commands[last], true
+		if !alone {
+			change, alone = commands[last], true
 		}
 		commands = commands[:last]
 	}
@@ -75,7 +75,7 @@ func (rn *raftNode) place() error {
 		}
 	}
 	switch {
-	case !reconfigures:
+	case !alone:
 		return nil
 	case change.Kind == ledgerstate.Demote && change.RaftID == rn.id:
 		rn.transferLeadership()

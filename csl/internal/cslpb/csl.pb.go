@@ -321,6 +321,9 @@ type Greeting struct {
 	NewestLevel uint32 `protobuf:"varint,14,opt,name=newest_level,json=newestLevel,proto3" json:"newest_level,omitempty"`
 	// The sender keeps the feature level from rising.
 	HoldsLevel bool `protobuf:"varint,15,opt,name=holds_level,json=holdsLevel,proto3" json:"holds_level,omitempty"`
+	// The cluster's feature level, as far as the sender knows. From a sender that has not
+	// joined, it is that of its folder.
+	Level uint32 `protobuf:"varint,16,opt,name=level,proto3" json:"level,omitempty"`
 	// The rest of this group is set only by a sender that has not joined.
 	Blank   bool     `protobuf:"varint,7,opt,name=blank,proto3" json:"blank,omitempty"`
 	Rewound bool     `protobuf:"varint,8,opt,name=rewound,proto3" json:"rewound,omitempty"`
@@ -331,9 +334,7 @@ type Greeting struct {
 	// The rest is set only by a sender that has joined.
 	Record *Record `protobuf:"bytes,12,opt,name=record,proto3" json:"record,omitempty"`
 	// Why the receiver cannot join now, if it cannot. It completes "the sender is ...".
-	Trouble string `protobuf:"bytes,13,opt,name=trouble,proto3" json:"trouble,omitempty"`
-	// The cluster's feature level, as far as the sender knows.
-	Level         uint32 `protobuf:"varint,16,opt,name=level,proto3" json:"level,omitempty"`
+	Trouble       string `protobuf:"bytes,13,opt,name=trouble,proto3" json:"trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -424,6 +425,13 @@ func (x *Greeting) GetHoldsLevel() bool {
 	return false
 }
 
+func (x *Greeting) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 func (x *Greeting) GetBlank() bool {
 	if x != nil {
 		return x.Blank
@@ -471,13 +479,6 @@ func (x *Greeting) GetTrouble() string {
 		return x.Trouble
 	}
 	return ""
-}
-
-func (x *Greeting) GetLevel() uint32 {
-	if x != nil {
-		return x.Level
-	}
-	return 0
 }
 
 // Record is what the sender's ledger says of the receiver.
@@ -759,6 +760,7 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	"\fnewest_level\x18\x0e \x01(\rR\vnewestLevel\x12\x1f\n" +
 	"\vholds_level\x18\x0f \x01(\bR\n" +
 	"holdsLevel\x12\x14\n" +
+	"\x05level\x18\x10 \x01(\rR\x05level\x12\x14\n" +
 	"\x05blank\x18\a \x01(\bR\x05blank\x12\x18\n" +
 	"\arewound\x18\b \x01(\bR\arewound\x12\x18\n" +
 	"\amembers\x18\t \x03(\tR\amembers\x12\x1f\n" +
@@ -766,8 +768,7 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	" \x01(\x04H\x00R\breplaces\x88\x01\x01\x12%\n" +
 	"\x0ewants_snapshot\x18\v \x01(\bR\rwantsSnapshot\x12,\n" +
 	"\x06record\x18\f \x01(\v2\x14.holdfast.csl.RecordR\x06record\x12\x18\n" +
-	"\atrouble\x18\r \x01(\tR\atrouble\x12\x14\n" +
-	"\x05level\x18\x10 \x01(\rR\x05levelB\v\n" +
+	"\atrouble\x18\r \x01(\tR\atroubleB\v\n" +
 	"\t_replaces\"\xd1\x01\n" +
 	"\x06Record\x12 \n" +
 	"\fnext_raft_id\x18\x01 \x01(\x04R\n" +
