@@ -30,7 +30,7 @@ func (s Sample) writeNode(w writer) {
 	for _, member := range s.Status.Nodes {
 		w.with("member", member.Name).flag("member_alive", member.Alive, "Whether this node hears a member's heartbeats.")
 		if member.Name == s.Status.Node {
-			w.flag("disk_full", member.DiskFull, "Whether the disk is down to its reengine.")
+			w.flag("disk_full", member.DiskFull, "Whether the disk is down to its reserve.")
 		}
 	}
 	w.counter("peer_sent_bytes", s.Peers.SentBytes, "Bytes sent to other nodes.")
