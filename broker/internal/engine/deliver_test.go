@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/queueconf"
@@ -37,6 +38,24 @@ func TestASlowReadHoldsUpNoOtherQueue(t *testing.T) {
 	release()
 	require.Equal(t, []string{"first"}, await(w, first).bodies)
 	require.Equal(t, []string{"second"}, await(w, second).bodies)
+}
+
+func TestABurstOfFetchesThatNeedNotWaitIsServedWhole(t *testing.T) {
+	const burst = 2 * queue.MaxWaitingFetches
+	w := start(t, storagemgr.Tuning{})
+	u := w.create("jobs", queueconf.Settings{})
+	u.putBatch(queue.PutBatch{}, make([]engine.Put, burst)...)
+	blocked := make(chan struct{})
+	var answers []<-chan fetched
+	for range burst {
+		answers = append(answers, u.startFetch(1, 0, func(queue.Seq) error { <-blocked; return nil }))
+	}
+	close(blocked)
+	for i, answer := range answers {
+		f := await(w, answer)
+		require.NoError(t, f.err)
+		require.Equal(t, queue.Seq(i+1), f.deliveries[0].Seq)
+	}
 }
 
 func TestGroupsBeyondTheSendersWaitTheirTurn(t *testing.T) {
@@ -86,9 +105,7 @@ func TestAChosenBatchIsStillSentWhenThePrimaryHandsOver(t *testing.T) {
 	await(w, reached)
 	second, waiting := u.startFetch(1, 0, nil), u.startFetch(1, time.Hour, nil)
 
-	successor := w.other().Name()
-	require.Eventually(t, func() bool { return old.Ledger().TransferPrimary(w.ctx, 0, successor) == nil }, patience, 10*time.Millisecond,
-		"the ledger never hears that the successor has caught up")
+	w.transfer()
 	require.ErrorIs(t, await(w, waiting).err, refusal.NotPrimary)
 	release()
 	require.Equal(t, []string{"first"}, await(w, first).bodies)

@@ -64,6 +64,8 @@ func groupError(err error, queueName, group string) error {
 		return refusal.Limit.Errorf(
 			"too many fetches are waiting: the limits are %d for a group and %d for a partition; use fewer, with larger batches",
 			queue.MaxWaitingFetches, queue.MaxPartitionFetches)
+	case errors.Is(err, queue.ErrTooManyUnsent):
+		return errBusy
 	}
 	return err
 }

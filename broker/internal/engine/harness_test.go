@@ -136,6 +136,13 @@ func (w *world) other() *node {
 	return nil
 }
 
+// transfer has the primary begin to hand over.
+func (w *world) transfer() {
+	ledger, successor := w.primary().Ledger(), w.other().Name()
+	require.Eventually(w.t, func() bool { return ledger.TransferPrimary(w.ctx, 0, successor) == nil }, patience, 10*time.Millisecond,
+		"the ledger never hears that the successor has caught up")
+}
+
 // frontEnd only remembers what it is told to listen for.
 type frontEnd struct {
 	mu      sync.Mutex

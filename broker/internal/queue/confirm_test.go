@@ -88,10 +88,12 @@ func TestAckWaitDoesNotRunWhileADeliveryWaitsForTheDisk(t *testing.T) {
 func TestFetchesAreRefusedWhileTooManyAnswersAreUnsent(t *testing.T) {
 	r := newRig(t, nil)
 	var unsent []DeliveryBatch
-	for r.primary.Fetch(testQueue, "g", Fetch{Batch: 1, Deadline: r.now}) == nil {
+	fetch := Fetch{Batch: 1, Deadline: r.now}
+	for range maxUnsent {
+		require.NoError(t, r.primary.Fetch(testQueue, "g", fetch))
 		unsent = append(unsent, r.primary.Step(r.now).Batches...)
-		require.Less(t, len(unsent), 2*MaxWaitingFetches)
 	}
+	require.ErrorIs(t, r.primary.Fetch(testQueue, "g", fetch), ErrTooManyUnsent)
 	for i := range unsent {
 		r.primary.Sent(&unsent[i], r.now)
 	}

@@ -69,8 +69,11 @@ func (p *Primary) Fetch(queue ID, group string, fetch Fetch) error {
 	if err != nil {
 		return err
 	}
-	if len(d.waiting) >= MaxWaitingFetches || len(d.unsent) > MaxWaitingFetches || p.fetches >= MaxPartitionFetches {
+	switch {
+	case len(d.waiting) >= MaxWaitingFetches, p.fetches >= MaxPartitionFetches:
 		return ErrTooManyFetches
+	case len(d.unsent) >= maxUnsent:
+		return ErrTooManyUnsent
 	}
 	d.wait(len(d.waiting), fetch)
 	return nil

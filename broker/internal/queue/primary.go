@@ -13,12 +13,18 @@ var (
 	ErrNoQueue        = errors.New("no such queue")
 	ErrNoGroup        = errors.New("no such group")
 	ErrTooManyFetches = errors.New("too many waiting fetches")
+	ErrTooManyUnsent  = errors.New("too many answers to fetches are unsent")
 )
 
-// How many fetches may wait at once. About as many again may be answered and not yet sent.
+// The limits on fetches that have not had their answers.
 const (
-	MaxWaitingFetches   = 4096    // on one group
-	MaxPartitionFetches = 200_000 // on all of a partition's groups
+	// MaxWaitingFetches is how many may wait for one group's messages.
+	MaxWaitingFetches = 4096
+	// maxUnsent is how many of one group's answers may be chosen and not yet sent. Choosing
+	// is much faster than sending, so nearly all of a burst of fetches is in that state.
+	maxUnsent = 64 << 10
+	// MaxPartitionFetches counts both kinds, over all of a partition's groups.
+	MaxPartitionFetches = 200_000
 )
 
 // One Step does about this much and no more, because Apply waits meanwhile.
