@@ -56,7 +56,8 @@ func (s *stepper) step(requests *Requests) error {
 		}
 		work := decisions.Step(now)
 		// Requests can only bring the alarm forward, and one that rings early is harmless.
-		if requests == nil || work.Next < s.alarm {
+		// One that seems past may be far off still, if the clock has been set forward.
+		if requests == nil || work.Next < s.alarm || s.alarm <= now {
 			s.alarm = work.Next
 			s.timer.Reset(time.Duration(work.Next - now))
 		}
