@@ -9,19 +9,36 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/binread"
+	"github.com/holdfast/holdfast/internal/plainjson"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
 // managerLink carries calls as the storage manager's requests. A call and its reply are each
 //
-//	| length of the JSON: uvarint | JSON | the items of a backup's page |
+//	JSON { raw field }...
+//
+// with a uvarint length before each part. The raw fields are those that can be large. As
+// JSON they would be a third larger, and the largest message would not fit in a reply.
 type managerLink struct{ manager Requester }
 
 // reply is an Answer, or why there is none.
 type reply struct {
 	Answer
 	Refusal *refusal.Error `json:"refusal,omitempty"`
+}
+
+// linkMessage is a *Call or a *reply.
+type linkMessage interface{ rawFields() []*[]byte }
+
+func (c *Call) rawFields() []*[]byte { return []*[]byte{&c.Page.Items} }
+
+func (r *reply) rawFields() []*[]byte {
+	fields := []*[]byte{&r.Page.Items}
+	for i := range r.Messages.List {
+		fields = append(fields, &r.Messages.List[i].Headers, &r.Messages.List[i].Body)
+	}
+	return fields
 }
 
 var errMalformedCall = refusal.Internal.Errorf("a message between nodes is malformed")
@@ -35,7 +52,7 @@ func (l managerLink) Call(ctx context.Context, lease cluster.LeaseID, call Call)
 			return Answer{}, notDone(err)
 		}
 	}
-	encoded, err := l.manager.RequestInLease(ctx, call.Partition, lease, encodeMessage(call, call.Page.Items))
+	encoded, err := l.manager.RequestInLease(ctx, call.Partition, lease, encodeMessage(&call))
 	switch {
 	case errors.Is(err, storagemgr.ErrOutcomeUnknown), errors.Is(err, storagemgr.ErrBusy), errors.Is(err, storagemgr.ErrTooLarge):
 		return Answer{}, explain(err)
@@ -44,14 +61,12 @@ func (l managerLink) Call(ctx context.Context, lease cluster.LeaseID, call Call)
 		return Answer{}, ErrMoved
 	}
 	var r reply
-	items, err := decodeMessage(encoded, &r)
-	switch {
+	switch err := decodeMessage(encoded, &r); {
 	case err != nil:
 		return Answer{}, err
 	case r.Refusal != nil:
 		return Answer{}, r.Refusal
 	}
-	r.Page.Items = items
 	return r.Answer, nil
 }
 
@@ -66,29 +81,34 @@ func notDone(err error) error {
 func respond(ctx context.Context, request []byte, answer func(context.Context, Call) (Answer, error)) []byte {
 	var call Call
 	var r reply
-	items, err := decodeMessage(request, &call)
+	err := decodeMessage(request, &call)
 	if err == nil {
-		call.Page.Items = items
 		r.Answer, err = answer(ctx, call)
 	}
 	if err != nil {
 		r = reply{Refusal: refusalFrom(err)}
 	}
-	return encodeMessage(r, r.Page.Items)
+	return encodeMessage(&r)
 }
 
-func encodeMessage[Message Call | reply](message Message, items []byte) []byte {
-	text, err := json.Marshal(message)
-	if err != nil {
-		panic(err) // these types have no value that JSON cannot hold
+func encodeMessage(message linkMessage) []byte {
+	text := plainjson.Encode(message)
+	var parts [][]byte
+	for _, field := range append([]*[]byte{&text}, message.rawFields()...) {
+		parts = append(parts, binary.AppendUvarint(nil, uint64(len(*field))), *field)
 	}
-	return slices.Concat(binary.AppendUvarint(nil, uint64(len(text))), text, items)
+	return slices.Concat(parts...)
 }
 
-func decodeMessage[Message Call | reply](data []byte, into *Message) (items []byte, err error) {
+// decodeMessage leaves the raw fields pointing into data.
+func decodeMessage(data []byte, into linkMessage) error {
 	r := binread.Reader{Rest: data}
-	if json.Unmarshal(r.Field(), into) != nil {
-		return nil, errMalformedCall
+	r.Require(json.Unmarshal(r.Field(), into) == nil)
+	for _, field := range into.rawFields() {
+		*field = r.Field()
 	}
-	return r.Rest, nil
+	if r.Failed {
+		return errMalformedCall
+	}
+	return nil
 }

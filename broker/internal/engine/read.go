@@ -10,6 +10,10 @@ import (
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
+// maxReadBytes bounds the headers and bodies of a read of many messages, so that with all
+// else that is said of them they fit in a reply to another node.
+const maxReadBytes = 48 << 20
+
 // Messages is part of a list of messages, in order of seq.
 type Messages struct {
 	List []Message `json:"list"`
@@ -23,8 +27,9 @@ type Message struct {
 	Time queue.Instant `json:"time"`
 	// Subject is empty for the queue's own.
 	Subject []byte `json:"subject,omitempty"`
-	Headers []byte `json:"headers,omitempty"`
-	Body    []byte `json:"body,omitempty"`
+	// Headers and Body are too large to travel as JSON.
+	Headers []byte `json:"-"`
+	Body    []byte `json:"-"`
 	// Size is that of the whole body. A level 1 link may bring only the start of a large one.
 	Size int `json:"size"`
 	// Deliveries counts those to the filter's group, and Reason says why the message is dead.
@@ -50,7 +55,7 @@ func readMessages(p *partition, id queue.ID, filter queue.Filter, maxBytes int) 
 		if err != nil || listErr != nil {
 			return Messages{}, cmp.Or(err, listErr)
 		}
-		if messages, err := readListed(p, listed, limit, maxBytes); !errors.Is(err, storagemgr.ErrReclaimed) || retries == 0 {
+		if messages, err := readListed(p, listed, limit, min(maxBytes, maxReadBytes)); !errors.Is(err, storagemgr.ErrReclaimed) || retries == 0 {
 			return messages, err
 		}
 	}

@@ -38,17 +38,37 @@ func TestAReplicaThatIsNotPrimaryGivesEachRecordsResult(t *testing.T) {
 	require.ErrorIs(t, err, refusal.QueueFull)
 }
 
+func TestTheLargestMessageFitsInAReplyToAnotherNode(t *testing.T) {
+	want := Answer{Messages: Messages{List: []Message{{Seq: 1, Headers: []byte("h"), Body: make([]byte, 64<<20)}}}}
+	link := managerLink{responder(func(context.Context, Call) (Answer, error) { return want, nil })}
+	got, err := link.Call(t.Context(), 1, Call{Op: OpRead})
+	require.NoError(t, err)
+	require.Len(t, got.Messages.List, 1)
+	require.Equal(t, "h", string(got.Messages.List[0].Headers))
+	require.Equal(t, len(want.Messages.List[0].Body), len(got.Messages.List[0].Body))
+}
+
+// responder is a Requester that answers in place, with the storage manager's limit on a reply.
+type responder func(context.Context, Call) (Answer, error)
+
+func (r responder) RequestInLease(ctx context.Context, _ cluster.PartitionID, _ cluster.LeaseID, request []byte) ([]byte, error) {
+	reply := respond(ctx, request, r)
+	if len(reply) > storagemgr.MaxRecord {
+		return nil, storagemgr.ErrOutcomeUnknown
+	}
+	return reply, nil
+}
+
 func FuzzCall(f *testing.F) {
-	f.Add(encodeMessage(Call{Op: OpDecideFate, Group: "g", Seqs: []queue.Seq{1}}, nil))
-	f.Add(encodeMessage(Call{Op: OpImport, Page: backup.Page{Queue: "q", First: true}}, []byte("items")))
+	f.Add(encodeMessage(&Call{Op: OpDecideFate, Group: "g", Seqs: []queue.Seq{1}}))
+	f.Add(encodeMessage(&Call{Op: OpImport, Page: backup.Page{Queue: "q", First: true, Items: []byte("items")}}))
 	f.Fuzz(func(t *testing.T, request []byte) {
 		var got reply
 		var sent []byte
-		items, err := decodeMessage(respond(t.Context(), request, func(_ context.Context, call Call) (Answer, error) {
+		require.NoError(t, decodeMessage(respond(t.Context(), request, func(_ context.Context, call Call) (Answer, error) {
 			sent = call.Page.Items
 			return Answer{Page: call.Page}, nil
-		}), &got)
-		require.NoError(t, err)
-		require.Equal(t, string(sent), string(items))
+		}), &got))
+		require.Equal(t, string(sent), string(got.Page.Items))
 	})
 }
