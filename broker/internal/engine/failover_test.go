@@ -2,11 +2,13 @@ package engine_test
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
@@ -97,6 +99,47 @@ func TestACallFromAnyNodeFollowsThePrimaryThroughAFailover(t *testing.T) {
 	purged, err := caller.engine().Purge(w.ctx, "jobs")
 	require.NoError(t, err)
 	require.Equal(t, uint64(2), purged)
+}
+
+func TestACallLeavesThisNodesOwnPrimaryWhenItsDiskHangs(t *testing.T) {
+	w := start(t, noScrubbing)
+	w.create("jobs", queueconf.Settings{}).put("a")
+	old := w.primary()
+	reached, _ := w.stall(old, vfs.OpRead)
+	read := make(chan engine.Messages, 1)
+	go func() {
+		messages, err := old.engine().Read(w.ctx, "jobs", queue.Filter{Limit: 1}, 100)
+		if !errors.Is(err, refusal.Unavailable) { // a slow hand-over may outlast the call's patience
+			assert.NoError(t, err)
+			assert.Len(t, messages.List, 1)
+		}
+		read <- messages
+	}()
+	await(w, reached)
+	w.transfer()
+	await(w, read)
+}
+
+func TestCallsThatAHungDiskHoldsAreBounded(t *testing.T) {
+	w := start(t, noScrubbing)
+	u := w.create("jobs", queueconf.Settings{})
+	u.put("a")
+	e := w.primary().engine()
+	contents, err := e.OpenBackup(w.ctx, 0)
+	require.NoError(t, err)
+	_, release := w.stall(w.primary(), vfs.OpRead)
+	ended, cancel := context.WithCancel(w.ctx)
+	cancel()
+	call := engine.Call{Op: engine.OpBackupRead, Session: contents.Session, MaxBytes: 1 << 20}
+	for held := 0; !errors.Is(err, refusal.Busy); held++ {
+		require.LessOrEqual(t, held, engine.MaxCalls)
+		_, err = e.Local().Call(ended, u.primary.Lease(), call)
+	}
+	release()
+	require.Eventually(t, func() bool {
+		_, err := e.Info(w.ctx, "jobs")
+		return err == nil
+	}, patience, time.Millisecond)
 }
 
 func TestAPurgeThatMayHaveHappenedIsNotRepeated(t *testing.T) {

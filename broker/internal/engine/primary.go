@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/backup"
@@ -19,6 +20,9 @@ const (
 	// drainPatience is how long a Primary that has ended goes on sending the deliveries
 	// that it has chosen. One that is not sent comes again only after its ack_wait.
 	drainPatience = time.Second
+	// maxCalls is how many a Primary works on at once, those whose callers have given up
+	// included. The next is refused as busy.
+	maxCalls = 4096
 )
 
 // Primary is a replica from when it becomes its partition's active primary until it
@@ -36,6 +40,8 @@ type Primary struct {
 	compactor  *compact.Compactor
 	backups    *backup.Sessions
 	answerer   *answerer
+	// calls counts those in progress.
+	calls atomic.Int32
 
 	// These are closed when the front ends begin to listen, and when they have stopped.
 	listening, stoppedListening chan struct{}
@@ -100,27 +106,46 @@ func (p *Primary) upkeep(ctx context.Context) {
 	}
 }
 
-// answer serves a call as part of the Primary, once the log has the catalog's changes
-// that the caller has seen.
-func (p *Primary) answer(ctx context.Context, call Call) (answer Answer, err error) {
-	done := make(chan struct{})
-	started := p.routines.start(func(primaryCtx context.Context) {
-		defer close(done)
+// callResult is how a call ended.
+type callResult struct {
+	answer Answer
+	err    error
+}
+
+// startCall serves a call as part of the Primary, once the log has the catalog's changes
+// that the caller has seen. The channel gets one result, which need not be taken.
+func (p *Primary) startCall(ctx context.Context, call Call) <-chan callResult {
+	done := make(chan callResult, 1)
+	finish := func(result callResult) {
+		p.calls.Add(-1)
+		done <- result
+	}
+	serve := func(primaryCtx context.Context) {
+		result := callResult{err: errOutcomeUnknown} // stands if the call panics
+		defer func() { finish(result) }()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(primaryCtx, cancel)()
 		if p.reconciler.reached.await(ctx, call.Revision) != nil {
-			err = ErrMoved
+			result.err = ErrMoved
 			return
 		}
-		err = errOutcomeUnknown // stands if the call panics
-		answer, err = p.answerer.answer(ctx, call)
-	})
-	if !started {
-		return Answer{}, ErrMoved
+		answer, err := p.answerer.answer(ctx, call)
+		result = callResult{answer, explain(err)}
 	}
-	<-done
-	return answer, explain(err)
+	switch {
+	case p.calls.Add(1) > maxCalls:
+		finish(callResult{err: errBusy})
+	case !p.routines.start(serve):
+		finish(callResult{err: ErrMoved})
+	}
+	return done
+}
+
+// answer waits for a call, however long that takes.
+func (p *Primary) answer(ctx context.Context, call Call) (Answer, error) {
+	result := <-p.startCall(ctx, call)
+	return result.answer, result.err
 }
 
 // primaries is the running Primary of each partition that this node leads.
@@ -160,5 +185,20 @@ func (ps *primaries) Call(ctx context.Context, lease cluster.LeaseID, call Call)
 	if p == nil || p.Lease() != lease {
 		return Answer{}, ErrMoved
 	}
-	return p.answer(ctx, call)
+	// What cannot be repeated never reads the disk, so it ends with ctx, and is worth waiting
+	// for: only it can say that it was not done.
+	if !call.Op.repeatable() {
+		return p.answer(ctx, call)
+	}
+	done := p.startCall(ctx, call)
+	select {
+	case result := <-done:
+		return result.answer, result.err
+	case <-ctx.Done():
+	}
+	if len(done) == 0 {
+		return Answer{}, errOutcomeUnknown // a read of the disk may never return
+	}
+	result := <-done
+	return result.answer, result.err
 }
