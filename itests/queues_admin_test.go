@@ -1,16 +1,19 @@
 package itests
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -281,4 +284,33 @@ func listComesInPages(t *testing.T, c *Cluster) {
 		}
 	}
 	require.Equal(t, []string{"zz0[default] 1 0", "zz1[default] 1 1", "zz2[default] 1 2", "zz3[default] 1 3", "zz4[default] 1 4"}, listed)
+}
+
+// A node of the first release passes a purge to the primary of one lease, and asks again when
+// it is refused. If a replaced primary passed it on, it could be done after its caller gave up.
+func TestAReplacedPrimaryRefusesAnotherNodesCall(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 3)
+	c.CreateQueue("jobs", "")
+	old, lease := c.Primary("jobs"), c.Assignment(0).Lease
+	queues, _ := old.Parts().Ledger.Catalog()
+	jobs, _ := queues.Get("jobs")
+
+	// A state machine that is busy with a record does not hear that its role has ended.
+	blocked, release := context.WithCancel(t.Context())
+	defer release()
+	var applying atomic.Bool
+	old.OnApply(func(cluster.PartitionID) {
+		applying.Store(true)
+		<-blocked.Done()
+	})
+	c.PutAsync("jobs", "kept")
+	Eventually(t, func() error { return Unless(applying.Load(), "the put is not committed yet") })
+	c.transfer(0, c.Except(old)[0])
+
+	reply, err := c.Conn.Request(fmt.Sprintf("hf.node.call.0.%d.%d.%d.queue.purge", lease, jobs.Revision, jobs.ID), nil, Patience)
+	require.NoError(t, err)
+	require.ErrorIs(t, wire.ReplyError(reply.Data), wire.CodeNotPrimary, "%s", reply.Data)
+	release()
+	require.Equal(t, uint64(1), c.Info("jobs").Messages)
 }

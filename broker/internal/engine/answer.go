@@ -58,14 +58,13 @@ func (a *answerer) definition(id queue.ID) (def queue.Definition, err error) {
 
 func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Definition) (answer Answer, err error) {
 	switch call.Op {
-	case OpName:
-		answer.Name = def.Name
 	case OpAnnouncedInfo:
 		a.announce(ctx)
 		answer.Info, err = a.info(call.Queue)
 	case OpInfo:
 		answer.Info, err = a.info(call.Queue)
 	case OpRead:
+		answer.Name = def.Name
 		answer.Messages, err = readMessages(a.partition, call.Queue, call.Filter, call.MaxBytes)
 	case OpPurge:
 		answer.Count, err = a.commit(ctx, storagemgr.Upkeep, def, queue.PurgeRecord(call.Queue))

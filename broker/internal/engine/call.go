@@ -30,11 +30,10 @@ const (
 
 // The operations on the Call's Queue.
 const (
-	OpName Op = "name" // → Name
 	OpInfo Op = "info" // → Info
 	// OpAnnouncedInfo is OpAnnounce, and then OpInfo.
 	OpAnnouncedInfo Op = "announced info"
-	OpRead          Op = "read"        // Filter, MaxBytes → Messages
+	OpRead          Op = "read"        // Filter, MaxBytes → Name, Messages
 	OpPurge         Op = "purge"       // → Count
 	OpDecideFate    Op = "decide fate" // Group, Fate, Seqs → Count
 	OpImport        Op = "import"      // Page

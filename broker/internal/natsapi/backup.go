@@ -11,10 +11,14 @@ import (
 
 func (a *queueAdmin) openBackup(ctx context.Context, _ adminRequest, asked wire.BackupOpen) (wire.BackupSession, error) {
 	contents, err := a.engine.OpenBackup(ctx, cluster.PartitionID(asked.Partition))
+	return a.backupSession(contents), err
+}
+
+func (a *queueAdmin) backupSession(contents backup.Contents) wire.BackupSession {
 	return wire.BackupSession{
 		Partitions: uint32(a.engine.Partitions()), Session: string(contents.Session),
 		Queues: contents.Queues, Messages: contents.Messages, Bytes: contents.Bytes,
-	}, err
+	}
 }
 
 func (a *queueAdmin) readBackup(ctx context.Context, r adminRequest) ([]byte, error) {

@@ -162,59 +162,108 @@ func level1Refusal(err error) error {
 	return answered.Refusal()
 }
 
-// nodeCalls is the primary's end.
+// nodeCalls is the primary's end. A call is for this node's primary of one lease, and is
+// never passed on: its caller follows a failover itself, or has given up.
 type nodeCalls struct {
-	local      engine.Link
-	queues     *queueAdmin
-	operations map[wire.Op]operation
+	local  engine.Link
+	queues *queueAdmin
 }
 
 func (n nodeCalls) serve(ctx context.Context, c nodeCall) ([]byte, error) {
-	ask := func(call engine.Call) (engine.Answer, error) {
-		call.Partition, call.Revision, call.Queue = c.partition, c.revision, c.queue
-		return n.local.Call(ctx, c.lease, call)
+	call, err := n.decode(c)
+	if err != nil {
+		return nil, err
 	}
+	call.Partition, call.Revision, call.Queue = c.partition, c.revision, c.queue
+	answer, err := n.local.Call(ctx, c.lease, call)
+	if err != nil {
+		return nil, err
+	}
+	return n.encode(call, answer), nil
+}
+
+// decode undoes level1Request. The first release passes a client's request on unchecked.
+func (n nodeCalls) decode(c nodeCall) (call engine.Call, err error) {
 	switch c.op {
 	case opAnnounce:
-		_, err := ask(engine.Call{Op: engine.OpAnnounce})
-		return nil, err
-	case opAnnouncedInfo:
-		answer, err := ask(engine.Call{Op: engine.OpAnnouncedInfo})
-		info, err := infoReply(answer.Info, err)
-		return wire.Encode(info), err
+		call.Op = engine.OpAnnounce
 	case opSizes:
-		var ids []queue.ID
-		if json.Unmarshal(c.body, &ids) != nil || len(ids) > wire.MaxPage {
-			return nil, wire.Errorf(wire.CodeBadRequest, "the request must list at most %d queue IDs", wire.MaxPage)
+		call.Op = engine.OpSizes
+		if json.Unmarshal(c.body, &call.Queues) != nil || len(call.Queues) > wire.MaxPage {
+			err = wire.Errorf(wire.CodeBadRequest, "the request must list at most %d queue IDs", wire.MaxPage)
 		}
-		answer, err := ask(engine.Call{Op: engine.OpSizes, Queues: ids})
+	case wire.OpQueueInfo:
+		call.Op, err = engine.OpInfo, wire.Decode(c.body, &noFields{})
+	case opAnnouncedInfo:
+		call.Op = engine.OpAnnouncedInfo
+	case wire.OpQueuePeek, wire.OpDeadList:
+		call.Op, call.MaxBytes = engine.OpRead, n.queues.pageRoom()
+		call.Filter, err = level1Filter(c)
+	case wire.OpQueuePurge:
+		call.Op, err = engine.OpPurge, wire.Decode(c.body, &noFields{})
+	case wire.OpDeadRetry, wire.OpDeadDiscard:
+		var asked wire.DeadRequest
+		err = wire.Decode(c.body, &asked)
+		if err == nil {
+			err = asked.Validate()
+		}
+		call = engine.Call{Op: engine.OpDecideFate, Group: c.group, Fate: fateOf(c.op), Seqs: convertAll[queue.Seq](asked.Seqs)}
+	case wire.OpBackupOpen:
+		call.Op = engine.OpBackupOpen
+	case wire.OpBackupRead, wire.OpBackupClose:
+		var asked wire.BackupRead
+		err = wire.Decode(c.body, &asked)
+		call = engine.Call{Op: engine.OpBackupRead, Session: backup.SessionID(asked.Session), PageNumber: asked.Page, MaxBytes: int(n.queues.conn.MaxPayload())}
+		if c.op == wire.OpBackupClose {
+			call.Op = engine.OpBackupClose
+		}
+	case wire.OpRestorePage:
+		call.Op = engine.OpImport
+		call.Page, err = n.queues.checkedPage(c.body)
+	case wire.OpRestoreFinish:
+		call.Op = engine.OpCheckWhole
+	default:
+		err = wire.Errorf(wire.CodeUnknownOperation, "%.100q is not a call between nodes", c.op)
+	}
+	return call, err
+}
+
+func level1Filter(c nodeCall) (queue.Filter, error) {
+	asked, dead := wire.PeekRequest{Group: c.group}, c.op == wire.OpDeadList
+	var err error
+	if dead {
+		err = wire.Decode(c.body, &asked.PageRequest)
+	} else {
+		err = wire.Decode(c.body, &asked)
+	}
+	if err != nil {
+		return queue.Filter{}, err
+	}
+	return withPage(queue.Filter{Group: asked.Group, Dead: dead}, asked.PageRequest)
+}
+
+// encode makes the reply that level1Answer reads.
+func (n nodeCalls) encode(call engine.Call, answer engine.Answer) []byte {
+	switch call.Op {
+	case engine.OpSizes:
 		sizes := map[queue.ID]level1Size{}
 		for id, size := range answer.Sizes {
 			sizes[id] = level1Size(size)
 		}
-		return wire.Encode(sizes), err
-	case wire.OpRestorePage:
-		page, err := n.queues.checkedPage(c.body)
-		if err == nil {
-			_, err = ask(engine.Call{Op: engine.OpImport, Page: page})
-		}
-		return wire.Encode(done), err
-	case wire.OpRestoreFinish:
-		_, err := ask(engine.Call{Op: engine.OpCheckWhole})
-		return nil, err
-
-	// The rest are served as if the client had sent them to this node.
-	case wire.OpBackupOpen, wire.OpBackupRead, wire.OpBackupClose:
-		if _, err := ask(engine.Call{Op: engine.OpPing}); err != nil {
-			return nil, err
-		}
-		return n.operations[c.op].handle(ctx, adminRequest{op: c.op, body: c.body})
-	case wire.OpQueueInfo, wire.OpQueuePurge, wire.OpQueuePeek, wire.OpDeadList, wire.OpDeadRetry, wire.OpDeadDiscard:
-		answer, err := ask(engine.Call{Op: engine.OpName})
-		if err != nil {
-			return nil, err
-		}
-		return n.operations[c.op].handle(ctx, adminRequest{op: c.op, queue: answer.Name, group: c.group, body: c.body})
+		return wire.Encode(sizes)
+	case engine.OpInfo, engine.OpAnnouncedInfo:
+		info, _ := infoReply(answer.Info, nil)
+		return wire.Encode(info)
+	case engine.OpRead:
+		return wire.Encode(n.queues.messagePage(answer.Name, answer.Messages, call.MaxBytes))
+	case engine.OpPurge, engine.OpDecideFate:
+		return wire.Encode(wire.Count{Count: answer.Count})
+	case engine.OpBackupOpen:
+		return wire.Encode(n.queues.backupSession(answer.Backup))
+	case engine.OpBackupRead:
+		return wire.BackupPage(answer.Page).Append(nil)
+	case engine.OpBackupClose, engine.OpImport:
+		return wire.Encode(done)
 	}
-	return nil, wire.Errorf(wire.CodeUnknownOperation, "%.100q is not a call between nodes", c.op)
+	return nil
 }

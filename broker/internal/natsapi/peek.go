@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -16,21 +17,33 @@ func (a *queueAdmin) listDead(ctx context.Context, r adminRequest, asked wire.Pa
 	return a.readPage(ctx, r.queue, queue.Filter{Group: r.group, Dead: true}, asked)
 }
 
-// readPage returns as many messages as fit in a reply. If not even the first does, it
-// returns the start of that one.
-func (a *queueAdmin) readPage(ctx context.Context, name string, filter queue.Filter, asked wire.PageRequest) (page wire.MessagePage, err error) {
+func (a *queueAdmin) readPage(ctx context.Context, name string, filter queue.Filter, asked wire.PageRequest) (wire.MessagePage, error) {
+	filter, err := withPage(filter, asked)
+	if err != nil {
+		return wire.MessagePage{}, err
+	}
+	room := a.pageRoom()
+	messages, err := a.engine.Read(ctx, name, filter, room)
+	return a.messagePage(name, messages, room), err
+}
+
+// withPage narrows a filter to the page that was asked for.
+func withPage(filter queue.Filter, asked wire.PageRequest) (_ queue.Filter, err error) {
 	filter.From = queue.Seq(asked.From)
 	filter.Limit, err = wire.PageSize(asked.Limit)
-	if err != nil {
-		return page, err
-	}
+	return filter, err
+}
+
+// pageRoom is how many bytes of a reply its messages may take.
+func (a *queueAdmin) pageRoom() int {
 	const headingRoom = 64
-	room := int(a.conn.MaxPayload()) - headingRoom
-	messages, err := a.engine.Read(ctx, name, filter, room)
-	if err != nil {
-		return page, err
-	}
-	page = wire.MessagePage{Messages: []wire.StoredMessage{}, Next: uint64(messages.Next)}
+	return int(a.conn.MaxPayload()) - headingRoom
+}
+
+// messagePage has as many of a queue's messages as fit in room. If not even the first
+// does, it has the start of that one.
+func (a *queueAdmin) messagePage(name string, messages engine.Messages, room int) wire.MessagePage {
+	page := wire.MessagePage{Messages: []wire.StoredMessage{}, Next: uint64(messages.Next)}
 	for i, m := range messages.List {
 		stored := wire.StoredMessage{
 			Seq: uint64(m.Seq), Time: m.Time.Time(), Subject: cmp.Or(string(m.Subject), a.prefix.Put(name)), Headers: wire.Headers(m.Headers).Map(),
@@ -50,5 +63,5 @@ func (a *queueAdmin) readPage(ctx context.Context, name string, filter queue.Fil
 		stored.Body = append(stored.Body, m.Body[:fits]...)
 		page.Messages = append(page.Messages, stored)
 	}
-	return page, nil
+	return page
 }

@@ -92,12 +92,15 @@ func (a *queueAdmin) retryOrDiscard(ctx context.Context, r adminRequest, asked w
 	if err := asked.Validate(); err != nil {
 		return wire.Count{}, err
 	}
-	fate := queue.Retry
-	if r.op == wire.OpDeadDiscard {
-		fate = queue.Discard
-	}
-	count, err := a.engine.DecideFate(ctx, r.queue, r.group, fate, convertAll[queue.Seq](asked.Seqs))
+	count, err := a.engine.DecideFate(ctx, r.queue, r.group, fateOf(r.op), convertAll[queue.Seq](asked.Seqs))
 	return wire.Count{Count: count}, err
+}
+
+func fateOf(op wire.Op) queue.Fate {
+	if op == wire.OpDeadDiscard {
+		return queue.Discard
+	}
+	return queue.Retry
 }
 
 // list may give fewer queues than were asked for, so that the reply fits.

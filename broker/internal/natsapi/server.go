@@ -60,7 +60,7 @@ func New(config Config) *Server {
 	s.queues = &queueAdmin{engine: config.Engine, conn: config.Conn, prefix: config.Prefix}
 	operations := s.queues.operations()
 	maps.Copy(operations, clusterAdmin{ledger: config.Ledger, log: config.Logger}.operations())
-	s.admin = newDispatcher(s.replies, operations, nodeCalls{local: config.Engine.Local(), queues: s.queues, operations: operations}.serve)
+	s.admin = newDispatcher(s.replies, operations, nodeCalls{local: config.Engine.Local(), queues: s.queues}.serve)
 	config.Engine.Attach(s)
 	config.Engine.SetLevel1Link(level1Link{s.nodes})
 	return s
