@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/duration"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
@@ -59,7 +60,7 @@ func TestABurstOfFetchesThatNeedNotWaitIsServedWhole(t *testing.T) {
 }
 
 func TestGroupsBeyondTheSendersWaitTheirTurn(t *testing.T) {
-	const queues = 40
+	const queues = engine.MaxSenders + 8
 	w := start(t, storagemgr.Tuning{})
 	blocked := make(chan struct{})
 	var answers []<-chan fetched
@@ -68,7 +69,9 @@ func TestGroupsBeyondTheSendersWaitTheirTurn(t *testing.T) {
 		u.put("a")
 		answers = append(answers, u.startFetch(1, 0, func(queue.Seq) error { <-blocked; return nil }))
 	}
+	senders := w.use("q0").primary.Senders()
 	close(blocked)
+	require.Equal(t, engine.MaxSenders, senders)
 	for _, answer := range answers {
 		require.Equal(t, []string{"a"}, await(w, answer).bodies)
 	}
@@ -99,8 +102,8 @@ func TestAChosenBatchIsStillSentWhenThePrimaryHandsOver(t *testing.T) {
 	w := start(t, noScrubbing)
 	u := w.create("jobs", queueconf.Settings{})
 	u.put("first", "second")
-	old := w.primary()
-	reached, release := w.stall(old, vfs.OpRead)
+	u.primary.SetDrainPatience(patience)
+	reached, release := w.stall(w.primary(), vfs.OpRead)
 	first := u.startFetch(1, 0, nil)
 	await(w, reached)
 	second, waiting := u.startFetch(1, 0, nil), u.startFetch(1, time.Hour, nil)
@@ -110,4 +113,41 @@ func TestAChosenBatchIsStillSentWhenThePrimaryHandsOver(t *testing.T) {
 	release()
 	require.Equal(t, []string{"first"}, await(w, first).bodies)
 	require.Equal(t, []string{"second"}, await(w, second).bodies)
+}
+
+func TestWhatAnEndedPrimaryCannotSendIsRefused(t *testing.T) {
+	w := start(t, noScrubbing)
+	u := w.create("jobs", queueconf.Settings{})
+	u.put("unreadable", "too late")
+	u.primary.SetDrainPatience(0)
+	old := w.primary()
+	reached, release := w.stall(old, vfs.OpRead)
+	first := u.startFetch(1, 0, nil)
+	await(w, reached)
+	second := u.startFetch(1, 0, nil)
+
+	w.transfer()
+	require.Eventually(t, u.primary.HasGivenUp, patience, time.Millisecond)
+	w.rot(old, "unreadable")
+	release()
+	require.ErrorIs(t, await(w, first).err, refusal.NotPrimary)
+	require.ErrorIs(t, await(w, second).err, refusal.NotPrimary)
+}
+
+func TestAFetchWaitsForTheRepairOfItsMessage(t *testing.T) {
+	w := start(t, noScrubbing)
+	u := w.create("jobs", queueconf.Settings{})
+	u.put("damaged")
+	w.rot(w.primary(), "damaged")
+	f := await(w, u.startFetch(1, time.Hour, nil))
+	require.Equal(t, []string{"damaged"}, f.bodies)
+	require.Equal(t, uint32(1), f.deliveries[0].Count)
+}
+
+func TestAMessageThatWasSentComesAgainAfterItsAckWait(t *testing.T) {
+	w := start(t, storagemgr.Tuning{})
+	u := w.create("jobs", queueconf.Settings{Policy: queueconf.Policy{AckWait: new(duration.Duration(10 * time.Millisecond))}})
+	u.put("a")
+	u.fetch(1)
+	require.Equal(t, uint32(2), await(w, u.startFetch(1, time.Hour, nil)).deliveries[0].Count)
 }

@@ -1,11 +1,27 @@
 package engine
 
 import (
+	"time"
+
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
 )
 
-const MaxCalls = maxCalls
+const (
+	MaxCalls   = maxCalls
+	MaxSenders = maxSenders
+)
+
+func (p *Primary) SetDrainPatience(patience time.Duration) { p.drainPatience = patience }
+
+// HasGivenUp reports whether the drain's patience has run out.
+func (p *Primary) HasGivenUp() bool { return p.deliverer.gaveUp.Load() }
+
+func (p *Primary) Senders() int {
+	p.deliverer.mu.Lock()
+	defer p.deliverer.mu.Unlock()
+	return p.deliverer.senders
+}
 
 // LogLevel returns the feature level that the partition's log has reached.
 func (p *Primary) LogLevel() (level cluster.Level) {

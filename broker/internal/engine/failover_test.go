@@ -86,6 +86,22 @@ func TestAPutToAPrimaryThatIsCutOffGetsItsTrueResult(t *testing.T) {
 	require.Equal(t, []string{"kept"}, w.peek(old, "jobs", queue.Filter{}))
 }
 
+func TestAPrimaryThatIsCutOffTakesNoConfirmAndMakesNoCountedDelivery(t *testing.T) {
+	w := start(t, storagemgr.Tuning{AppendTimeout: patience})
+	u := w.create("jobs", queueconf.Settings{Policy: queueconf.Policy{MaxDeliveries: new(1)}})
+	u.put("sent", "unsent")
+	sent := u.fetch(1)
+	old := w.primary()
+	old.Isolate()
+	confirmed, unsent := u.startSay(queue.ActionAck, sent, 0), u.startFetch(1, 0, nil)
+	require.Eventually(t, func() bool { return w.primary() != old }, patience, time.Millisecond)
+	require.Equal(t, []string{"unsent"}, w.use("jobs").fetch(2).bodies)
+
+	w.cluster.Reconnect()
+	require.ErrorIs(t, await(w, confirmed), refusal.NotPrimary)
+	require.ErrorIs(t, await(w, unsent).err, refusal.NotPrimary)
+}
+
 func TestACallFromAnyNodeFollowsThePrimaryThroughAFailover(t *testing.T) {
 	w := start(t, storagemgr.Tuning{})
 	w.create("jobs", queueconf.Settings{}).put("a", "b")
@@ -181,7 +197,7 @@ func TestQueuesAndMessagesComeBackFromCheckpointsAfterAPowerCutOfEveryNode(t *te
 	}
 	u.put(want...)
 	for _, n := range w.nodes {
-		require.Eventually(t, func() bool { return n.Manager().Stats()[0].Checkpoints > 0 }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return n.stats().Checkpoints > 0 }, patience, time.Millisecond)
 	}
 	for _, n := range w.nodes {
 		require.NoError(t, n.PowerCut())
@@ -199,6 +215,6 @@ func TestAPanicInAFrontEndFailsOnlyItsReplica(t *testing.T) {
 	u.put("a")
 	old := w.primary()
 	u.primary.Go(func(context.Context) { panic("a front end's bug") })
-	require.Eventually(t, func() bool { return old.Manager().Stats()[0].Faults > 0 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return old.stats().Faults > 0 }, patience, time.Millisecond)
 	require.Equal(t, []string{"a"}, w.peek(old, "jobs", queue.Filter{}))
 }

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"iter"
@@ -116,6 +117,14 @@ func (l ledgerAt) Watch() (cluster.View, <-chan struct{}) {
 }
 
 func (n *node) engine() *engine.Engine { return n.run.Load().engine }
+
+// stats is zero until the node has opened its replica.
+func (n *node) stats() (stats storagemgr.ReplicaStats) {
+	if all := n.Manager().Stats(); len(all) > 0 {
+		stats = all[0]
+	}
+	return stats
+}
 
 // primary waits for the partition to have one.
 func (w *world) primary() *node {
@@ -298,11 +307,15 @@ func (u user) fetch(batch int) fetched {
 
 // say answers one of a fetch's deliveries.
 func (u user) say(action queue.Action, f fetched, i int) error {
+	return await(u.world, u.startSay(action, f, i))
+}
+
+func (u user) startSay(action queue.Action, f fetched, i int) <-chan error {
 	done := make(chan error, 1)
 	var requests engine.Requests
 	requests.Confirm(f.group, queue.Confirm{Action: action, Seq: f.deliveries[i].Seq, Attempt: f.deliveries[i].Attempt}, func(err error) { done <- err })
 	u.primary.Submit(&requests)
-	return await(u.world, done)
+	return done
 }
 
 func (w *world) peek(from *node, name string, filter queue.Filter) (bodies []string) {
@@ -330,4 +343,20 @@ func (w *world) stall(n *node, kind vfs.OpKind) (reached <-chan struct{}, releas
 	release = sync.OnceFunc(func() { close(released) })
 	w.t.Cleanup(release)
 	return arrived, release
+}
+
+// rot flips a bit of a text in a node's log.
+func (w *world) rot(n *node, text string) {
+	for _, file := range n.Disk().Files() {
+		if !strings.HasSuffix(file.Path, ".segment") {
+			continue
+		}
+		content, err := vfs.ReadFile(n.Disk(), file.Path, 1<<30)
+		require.NoError(w.t, err)
+		if at := bytes.Index(content, []byte(text)); at >= 0 {
+			require.NoError(w.t, n.Disk().FlipBit(file.Path, int64(at), 0))
+			return
+		}
+	}
+	require.FailNow(w.t, "the log does not hold "+text)
 }

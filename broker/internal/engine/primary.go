@@ -42,6 +42,8 @@ type Primary struct {
 	answerer   *answerer
 	// calls counts those in progress.
 	calls atomic.Int32
+	// drainPatience is the constant, except in tests.
+	drainPatience time.Duration
 
 	// These are closed when the front ends begin to listen, and when they have stopped.
 	listening, stoppedListening chan struct{}
@@ -52,7 +54,7 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	p := &Primary{
 		partition: part, routines: newRoutines(), frontEnds: &e.frontEnds, counters: &e.counters,
 		reconciler: newReconciler(part, e.catalog, e.ledger), compactor: compact.New(part), backups: backup.NewSessions(part),
-		listening: make(chan struct{}), stoppedListening: make(chan struct{}),
+		listening: make(chan struct{}), stoppedListening: make(chan struct{}), drainPatience: drainPatience,
 	}
 	p.deliverer = newDeliverer(part, p.routines, p.counters)
 	p.stepper = newStepper(part, p.deliverer, p.counters)
@@ -84,7 +86,7 @@ func (p *Primary) start() {
 // finish waits for the goroutines, and returns the first panic in one.
 func (p *Primary) finish() *panics.Error {
 	defer p.backups.CloseAll()
-	defer time.AfterFunc(drainPatience, p.deliverer.giveUp).Stop()
+	defer time.AfterFunc(p.drainPatience, p.deliverer.giveUp).Stop()
 	return p.routines.stop()
 }
 
