@@ -13,12 +13,25 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
 func TestQueuesAreAdministered(t *testing.T) {
 	t.Parallel()
+	administerQueues(t, Partitions(3))
+}
+
+// At level 1, requests reach another node's primary by a different way. Only a cluster that
+// the first release founded is at that level.
+func TestQueuesAreAdministeredAtLevel1(t *testing.T) {
+	t.Parallel()
+	dir, _ := fixtures[0].unpackChecked(t)
+	administerQueues(t, inFolder(dir), Configure(func(config *broker.Config) { config.HoldLevel = true }))
+}
+
+func administerQueues(t *testing.T, options ...Option) {
 	plainCases(t, map[string]func(*testing.T, *Cluster){
 		"create gives the defaults":       createGivesTheDefaults,
 		"create is good on every node":    createReachesEveryNode,
@@ -31,7 +44,7 @@ func TestQueuesAreAdministered(t *testing.T) {
 		"the dead are retried or dropped": theDeadAreManaged,
 		"peek consumes nothing":           peekConsumesNothing,
 		"list comes in pages":             listComesInPages,
-	}, Partitions(3))
+	}, options...)
 }
 
 func createGivesTheDefaults(t *testing.T, c *Cluster) {
