@@ -9,21 +9,17 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
-	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/duration"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// noScrubbing leaves the log to be read by deliveries alone.
-var noScrubbing = storagemgr.Tuning{ScrubRate: 1}
-
 func TestASlowReadHoldsUpNoOtherQueue(t *testing.T) {
-	w := start(t, noScrubbing)
+	w := start(t, storagemgr.Tuning{})
 	cold, hot := w.create("cold", queueconf.Settings{}), w.create("hot", queueconf.Settings{})
 	cold.put("first", "second")
-	reached, release := w.stall(w.primary(), vfs.OpRead)
+	reached, release := w.stallRead(w.primary())
 	first := cold.startFetch(1, 0, nil)
 	await(w, reached)
 	second := cold.startFetch(1, 0, nil)
@@ -99,11 +95,11 @@ func TestWhatASinkRefusesIsOfferedAgainUncounted(t *testing.T) {
 }
 
 func TestAChosenBatchIsStillSentWhenThePrimaryHandsOver(t *testing.T) {
-	w := start(t, noScrubbing)
+	w := start(t, storagemgr.Tuning{})
 	u := w.create("jobs", queueconf.Settings{})
 	u.put("first", "second")
 	u.primary.SetDrainPatience(patience)
-	reached, release := w.stall(w.primary(), vfs.OpRead)
+	reached, release := w.stallRead(w.primary())
 	first := u.startFetch(1, 0, nil)
 	await(w, reached)
 	second, waiting := u.startFetch(1, 0, nil), u.startFetch(1, time.Hour, nil)
@@ -116,12 +112,12 @@ func TestAChosenBatchIsStillSentWhenThePrimaryHandsOver(t *testing.T) {
 }
 
 func TestWhatAnEndedPrimaryCannotSendIsRefused(t *testing.T) {
-	w := start(t, noScrubbing)
+	w := start(t, storagemgr.Tuning{})
 	u := w.create("jobs", queueconf.Settings{})
 	u.put("unreadable", "too late")
 	u.primary.SetDrainPatience(0)
 	old := w.primary()
-	reached, release := w.stall(old, vfs.OpRead)
+	reached, release := w.stallRead(old)
 	first := u.startFetch(1, 0, nil)
 	await(w, reached)
 	second := u.startFetch(1, 0, nil)
@@ -135,7 +131,7 @@ func TestWhatAnEndedPrimaryCannotSendIsRefused(t *testing.T) {
 }
 
 func TestAFetchWaitsForTheRepairOfItsMessage(t *testing.T) {
-	w := start(t, noScrubbing)
+	w := start(t, storagemgr.Tuning{})
 	u := w.create("jobs", queueconf.Settings{})
 	u.put("damaged")
 	w.rot(w.primary(), "damaged")

@@ -118,10 +118,10 @@ func TestACallFromAnyNodeFollowsThePrimaryThroughAFailover(t *testing.T) {
 }
 
 func TestACallLeavesThisNodesOwnPrimaryWhenItsDiskHangs(t *testing.T) {
-	w := start(t, noScrubbing)
+	w := start(t, storagemgr.Tuning{})
 	w.create("jobs", queueconf.Settings{}).put("a")
 	old := w.primary()
-	reached, _ := w.stall(old, vfs.OpRead)
+	reached, _ := w.stallRead(old)
 	read := make(chan engine.Messages, 1)
 	go func() {
 		messages, err := old.engine().Read(w.ctx, "jobs", queue.Filter{Limit: 1}, 100)
@@ -137,13 +137,13 @@ func TestACallLeavesThisNodesOwnPrimaryWhenItsDiskHangs(t *testing.T) {
 }
 
 func TestCallsThatAHungDiskHoldsAreBounded(t *testing.T) {
-	w := start(t, noScrubbing)
+	w := start(t, storagemgr.Tuning{})
 	u := w.create("jobs", queueconf.Settings{})
 	u.put("a")
 	e := w.primary().engine()
 	contents, err := e.OpenBackup(w.ctx, 0)
 	require.NoError(t, err)
-	_, release := w.stall(w.primary(), vfs.OpRead)
+	_, release := w.stallRead(w.primary())
 	ended, cancel := context.WithCancel(w.ctx)
 	cancel()
 	call := engine.Call{Op: engine.OpBackupRead, Session: contents.Session, MaxBytes: 1 << 20}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -328,13 +329,14 @@ func (w *world) peek(from *node, name string, filter queue.Filter) (bodies []str
 	return bodies
 }
 
-// stall blocks the first operation of a kind on a node's log. Once reached is closed, it
-// waits for release.
-func (w *world) stall(n *node, kind vfs.OpKind) (reached <-chan struct{}, release func()) {
+// stallRead blocks the next read that a node's engine makes of its log. Once reached is
+// closed, it waits for release.
+func (w *world) stallRead(n *node) (reached <-chan struct{}, release func()) {
 	arrived, released := make(chan struct{}), make(chan struct{})
 	var taken atomic.Bool
 	w.onDisk.Store(new(func(name cluster.NodeID, op vfs.Op) error {
-		if name == n.Name() && op.Kind == kind && strings.HasSuffix(op.Path, ".segment") && !taken.Swap(true) {
+		// The storage manager reads the log too, to scrub it and to catch replicas up.
+		if name == n.Name() && op.Kind == vfs.OpRead && bytes.Contains(debug.Stack(), []byte("(*Replica).Read")) && !taken.Swap(true) {
 			close(arrived)
 			<-released
 		}
