@@ -124,7 +124,7 @@ func (r *request) fail(err error) {
 }
 
 // apply hands the requests to the primary's decisions, under the lock.
-func (r *Requests) apply(decisions *queue.Primary, now queue.Instant, next *progress) {
+func (r *Requests) apply(decisions *queue.Primary, now queue.Instant, next *afterCommit) {
 	confirms := r.confirms
 	for i := range r.list {
 		q := &r.list[i]
@@ -133,7 +133,7 @@ func (r *Requests) apply(decisions *queue.Primary, now queue.Instant, next *prog
 	}
 }
 
-func (r *request) apply(decisions *queue.Primary, confirms []queue.Confirm, now queue.Instant, next *progress) error {
+func (r *request) apply(decisions *queue.Primary, confirms []queue.Confirm, now queue.Instant, next *afterCommit) error {
 	id, name := r.group.Queue.ID, r.group.Name
 	switch r.kind {
 	case requestFetch:

@@ -20,8 +20,8 @@ type stepper struct {
 	alarm queue.Instant
 }
 
-// progress is what waits for the commit of one step's record.
-type progress struct {
+// afterCommit is what waits for the commit of one step's record.
+type afterCommit struct {
 	waiters      []func(error)
 	counted      []*queue.DeliveryBatch
 	acks, deaths int
@@ -47,10 +47,10 @@ func (s *stepper) run(ctx context.Context) {
 
 // step applies the requests, if any, and does what is due.
 func (s *stepper) step(requests *Requests) error {
-	var next *progress
+	var next *afterCommit
 	var appendErr error
 	err := s.partition.decide(func(decisions *queue.Primary) {
-		now, gathered := queue.At(time.Now()), progress{}
+		now, gathered := queue.At(time.Now()), afterCommit{}
 		if requests != nil {
 			requests.apply(decisions, now, &gathered)
 		}
@@ -83,7 +83,7 @@ func (s *stepper) step(requests *Requests) error {
 
 // committed acts on the outcome of a step's record. If that failed, nothing is lost: what
 // was confirmed is delivered again.
-func (s *stepper) committed(p *progress, err error) {
+func (s *stepper) committed(p *afterCommit, err error) {
 	err = explain(err)
 	if err == nil {
 		s.counters.confirms.Add(uint64(p.acks))

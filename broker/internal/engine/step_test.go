@@ -44,7 +44,7 @@ func TestACountedBatchIsTakenBackIfItsCommitTimesOut(t *testing.T) {
 		require.NoError(t, s.partition.decisions.Fetch(1, "g", queue.Fetch{Batch: 1, Sink: sink}))
 		return &s.partition.decisions.Step(queue.At(time.Now())).Batches[0]
 	}
-	s.committed(&progress{counted: []*queue.DeliveryBatch{choose()}}, storagemgr.ErrOutcomeUnknown)
+	s.committed(&afterCommit{counted: []*queue.DeliveryBatch{choose()}}, storagemgr.ErrOutcomeUnknown)
 	require.Nil(t, s.deliverer.routines.stop())
 	require.ErrorIs(t, sink.err, refusal.OutcomeUnknown)
 	require.Equal(t, uint32(1), choose().Deliveries[0].Count)
