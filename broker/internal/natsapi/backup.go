@@ -68,5 +68,6 @@ func (a *queueAdmin) checkedPage(body []byte) (backup.Page, error) {
 }
 
 func (a *queueAdmin) finishRestore(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
-	return infoReply(a.engine.FinishRestore(ctx, r.queue))
+	info, err := a.engine.FinishRestore(ctx, r.queue)
+	return a.onceReachable(ctx, info, err)
 }

@@ -118,11 +118,19 @@ func (n *nodes) pingAll(ctx context.Context) {
 	defer cancel()
 	var pings sync.WaitGroup
 	for _, peer := range n.ledger.Peers() {
-		if peer.Alive && peer.Node != n.self {
-			pings.Go(func() { _, _ = n.conn.RequestWithContext(ctx, pingSubject(n.prefix, peer.Node), nil) })
+		if peer.Alive {
+			pings.Go(func() { n.ping(ctx, peer.Node) })
 		}
 	}
 	pings.Wait()
+}
+
+// ping returns when this node's NATS server and another's have each other's subscriptions,
+// or the other is gone, or ctx ends.
+func (n *nodes) ping(ctx context.Context, node cluster.NodeID) {
+	if node != n.self {
+		_, _ = n.conn.RequestWithContext(ctx, pingSubject(n.prefix, node), nil)
+	}
 }
 
 func servePings(ctx context.Context, inbox <-chan *nats.Msg, replies *replier) {

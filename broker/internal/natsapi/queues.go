@@ -15,6 +15,7 @@ import (
 // queueAdmin does the admin operations on queues, their groups and their messages.
 type queueAdmin struct {
 	engine *engine.Engine
+	nodes  *nodes
 	conn   *nats.Conn
 	prefix wire.Prefix
 }
@@ -48,7 +49,8 @@ func (a *queueAdmin) operations() map[wire.Op]operation {
 }
 
 func (a *queueAdmin) create(ctx context.Context, r adminRequest, given wire.Settings) (wire.QueueInfo, error) {
-	return infoReply(a.engine.Create(ctx, r.queue, given.Conf()))
+	info, err := a.engine.Create(ctx, r.queue, given.Conf())
+	return a.onceReachable(ctx, info, err)
 }
 
 func (a *queueAdmin) info(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
@@ -56,7 +58,18 @@ func (a *queueAdmin) info(ctx context.Context, r adminRequest, _ noFields) (wire
 }
 
 func (a *queueAdmin) update(ctx context.Context, r adminRequest, given wire.Settings) (wire.QueueInfo, error) {
-	return infoReply(a.engine.Amend(ctx, r.queue, catalog.UpdateSettings(given.Conf())))
+	info, err := a.engine.Amend(ctx, r.queue, catalog.UpdateSettings(given.Conf()))
+	return a.onceReachable(ctx, info, err)
+}
+
+// onceReachable holds back the reply to a change of subjects until this node's NATS server
+// has the primary's subscriptions. The primary waits only a moment for each node, and the
+// client is most likely on this one.
+func (a *queueAdmin) onceReachable(ctx context.Context, info engine.Info, err error) (wire.QueueInfo, error) {
+	if err == nil {
+		a.nodes.ping(ctx, info.Primary)
+	}
+	return infoReply(info, err)
 }
 
 func (a *queueAdmin) purge(ctx context.Context, r adminRequest, _ noFields) (wire.Count, error) {

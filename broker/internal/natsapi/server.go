@@ -57,7 +57,7 @@ func New(config Config) *Server {
 	s := &Server{config: config, stop: func() {}}
 	s.replies = newReplier(config.Conn, config.Prefix, config.Engine.Directory)
 	s.nodes = &nodes{self: config.Node, conn: config.Conn, prefix: config.Prefix, ledger: config.Ledger}
-	s.queues = &queueAdmin{engine: config.Engine, conn: config.Conn, prefix: config.Prefix}
+	s.queues = &queueAdmin{engine: config.Engine, nodes: s.nodes, conn: config.Conn, prefix: config.Prefix}
 	operations := s.queues.operations()
 	maps.Copy(operations, clusterAdmin{ledger: config.Ledger, log: config.Logger}.operations())
 	s.admin = newDispatcher(s.replies, operations, nodeCalls{local: config.Engine.Local(), queues: s.queues}.serve)
