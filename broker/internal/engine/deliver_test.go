@@ -37,6 +37,24 @@ func TestASlowReadHoldsUpNoOtherQueue(t *testing.T) {
 	require.Equal(t, []string{"second"}, await(w, second).bodies)
 }
 
+func TestAConfirmThatAsksForNoAnswerTakesEffectWhileItsGroupWaitsForTheDisk(t *testing.T) {
+	w := start(t, storagemgr.Tuning{})
+	u := w.create("jobs", queueconf.Settings{Policy: queueconf.Policy{AckWait: new(duration.Duration(time.Hour))}})
+	u.put("confirmed", "cold")
+	sent := u.fetch(1)
+	reached, _ := w.stallRead(w.primary())
+	u.startFetch(1, 0, nil)
+	await(w, reached)
+
+	var requests engine.Requests
+	requests.Confirm(sent.group, queue.Confirm{Action: queue.ActionAck, Seq: 1, Attempt: sent.deliveries[0].Attempt}, nil)
+	u.primary.Submit(&requests)
+	require.Eventually(t, func() bool {
+		stats := w.primary().engine().Stats()
+		return stats.Confirms == 1 && stats.Queues[0].Messages == 1
+	}, patience, time.Millisecond)
+}
+
 func TestABurstOfFetchesThatNeedNotWaitIsServedWhole(t *testing.T) {
 	const burst = 2 * queue.MaxWaitingFetches
 	w := start(t, storagemgr.Tuning{})

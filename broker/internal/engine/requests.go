@@ -54,6 +54,8 @@ type request struct {
 	done     func(error)
 	// err is why the request was not taken.
 	err error
+	// canWait is set for confirms that nobody awaits, of a group that is being sent more.
+	canWait bool
 }
 
 // Bounce names deliveries of one batch that reached nobody.
@@ -123,14 +125,16 @@ func (r *request) fail(err error) {
 	}
 }
 
-// apply hands the requests to the primary's decisions, under the lock.
-func (r *Requests) apply(decisions *queue.Primary, now queue.Instant, next *afterCommit) {
-	confirms := r.confirms
+// apply hands the requests to the primary's decisions, under the lock. It reports whether
+// they can all wait for a later step.
+func (r *Requests) apply(decisions *queue.Primary, now queue.Instant, next *afterCommit) (canWait bool) {
+	confirms, canWait := r.confirms, true
 	for i := range r.list {
 		q := &r.list[i]
 		q.err = q.apply(decisions, confirms[:q.confirms], now, next)
-		confirms = confirms[q.confirms:]
+		confirms, canWait = confirms[q.confirms:], canWait && q.canWait
 	}
+	return canWait
 }
 
 func (r *request) apply(decisions *queue.Primary, confirms []queue.Confirm, now queue.Instant, next *afterCommit) error {
@@ -158,6 +162,7 @@ func (r *request) apply(decisions *queue.Primary, confirms []queue.Confirm, now 
 			next.acks++
 		}
 	}
+	r.canWait = r.done == nil && consumer.Receiving()
 	if r.done != nil {
 		decisions.Flush()
 		next.waiters = append(next.waiters, r.done)

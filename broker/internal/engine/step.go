@@ -8,6 +8,11 @@ import (
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
+// gatherLimit is the longest that confirms wait for a step. A consumer confirms the start of
+// a batch while the end is being sent. A record for every few would cost each replica a sync,
+// so those that nobody awaits gather until the batch has gone.
+const gatherLimit = 20 * time.Millisecond
+
 // stepper has the primary decide what is due, and acts on that: one record goes to the
 // log, and the delivery batches go to the deliverer.
 type stepper struct {
@@ -15,9 +20,10 @@ type stepper struct {
 	deliverer *deliverer
 	counters  *counters
 
-	// timer rings at alarm. Both are guarded by the partition's lock.
-	timer *time.Timer
-	alarm queue.Instant
+	// These are guarded by the partition's lock. The timer rings at alarm.
+	timer    *time.Timer
+	alarm    queue.Instant
+	gathered afterCommit
 }
 
 // afterCommit is what waits for the commit of one step's record.
@@ -50,17 +56,17 @@ func (s *stepper) step(requests *Requests) error {
 	var next *afterCommit
 	var appendErr error
 	err := s.partition.decide(func(decisions *queue.Primary) {
-		now, gathered := queue.At(time.Now()), afterCommit{}
-		if requests != nil {
-			requests.apply(decisions, now, &gathered)
+		now := queue.At(time.Now())
+		if requests != nil && requests.apply(decisions, now, &s.gathered) && s.alarm > now {
+			s.ringBy(now.Add(gatherLimit), now)
+			return
 		}
-		work := decisions.Step(now)
-		// Requests can only bring the alarm forward, and one that rings early is harmless.
-		// One that seems past may be far off still, if the clock has been set forward.
-		if requests == nil || work.Next < s.alarm || s.alarm <= now {
-			s.alarm = work.Next
-			s.timer.Reset(time.Duration(work.Next - now))
+		work, gathered := decisions.Step(now), s.gathered
+		s.gathered = afterCommit{}
+		if requests == nil {
+			s.alarm = 0 // it may have rung
 		}
+		s.ringBy(work.Next, now)
 		for i := range work.Batches {
 			if batch := &work.Batches[i]; batch.Counted {
 				gathered.counted = append(gathered.counted, batch)
@@ -79,6 +85,15 @@ func (s *stepper) step(requests *Requests) error {
 		s.committed(next, appendErr)
 	}
 	return err
+}
+
+// ringBy makes sure that the timer rings no later than at. To ring early is harmless. An alarm
+// that seems past is set again, since it may be far off still if the clock has been set forward.
+func (s *stepper) ringBy(at, now queue.Instant) {
+	if at < s.alarm || s.alarm <= now {
+		s.alarm = at
+		s.timer.Reset(time.Duration(at - now))
+	}
 }
 
 // committed acts on the outcome of a step's record. If that failed, nothing is lost: what

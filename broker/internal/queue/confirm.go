@@ -86,6 +86,10 @@ func (p *Primary) Consumer(queue ID, name string, id GroupID) (Consumer, error) 
 	return Consumer{d}, err
 }
 
+// Receiving reports whether a batch is on its way to one of the group's consumers. Any
+// decision that no Step has taken by then makes work when that batch is Sent.
+func (c Consumer) Receiving() bool { return len(c.d.unsent) > 0 }
+
 // Confirm acts on a consumer's answer. If it returns true, the next Step has a
 // record, and the answer has taken effect once that is committed.
 func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {

@@ -101,6 +101,20 @@ func TestFetchesAreRefusedWhileTooManyAnswersAreUnsent(t *testing.T) {
 	require.Zero(t, r.primary.fetches)
 }
 
+func TestAConfirmThatNoStepHasTakenMakesWorkWhenItsGroupsBatchIsSent(t *testing.T) {
+	r := newRig(t, nil)
+	r.put("a")
+	require.NoError(t, r.primary.Fetch(testQueue, "g", Fetch{Batch: 1, MaxBytes: 100, Deadline: r.now}))
+	batch := r.primary.Step(r.now).Batches[0]
+	require.True(t, r.consumer("g").Receiving())
+	r.consumer("g").Confirm(Confirm{Action: ActionAck, Seq: 1}, r.now)
+	require.False(t, r.primary.HasWork())
+
+	r.primary.Sent(&batch, r.now)
+	require.False(t, r.consumer("g").Receiving())
+	require.True(t, r.primary.HasWork())
+}
+
 func TestAnUnreadableBatchOfARemovedGroupIsStillAnswered(t *testing.T) {
 	r := newRig(t, func(def *Definition) { def.Groups = append(def.Groups, testGroup(2, "h")) })
 	r.put("a")

@@ -52,6 +52,7 @@ type DeliveryBatch struct {
 
 	from   *dispatcher
 	serial uint32
+	chosen Instant
 }
 
 // Delivery is one message of a DeliveryBatch.
@@ -145,7 +146,7 @@ func (d *dispatcher) serve(now Instant) (finished bool) {
 			return !p.exhausted()
 		}
 		batch := d.newBatch(d.waiting[0], serial)
-		batch.Deliveries, batch.Counted = deliveries, d.group.MaxDeliveries > 0
+		batch.chosen, batch.Deliveries, batch.Counted = now, deliveries, d.group.MaxDeliveries > 0
 		p.batches = append(p.batches, batch)
 		d.waiting[0], d.waiting = Fetch{}, d.waiting[1:]
 	}

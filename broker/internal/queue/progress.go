@@ -125,10 +125,12 @@ func (b *progressBuilder) close() {
 	b.seqs = b.seqs[:0]
 }
 
+func (b *progressBuilder) begun() bool { return len(b.record) > 0 || len(b.seqs) > 0 }
+
 // take returns the record, or nil if nothing has begun one. It is valid until
 // the next step is added.
 func (b *progressBuilder) take() []byte {
-	if len(b.record) == 0 && len(b.seqs) == 0 {
+	if !b.begun() {
 		return nil
 	}
 	b.close()

@@ -2,13 +2,18 @@ package queue
 
 import "time"
 
-// Sent says that a batch has left, or never will. The ack_wait of its deliveries runs
-// from now, so that a slow commit or a slow disk takes none of the consumer's time.
+// promptShare is the part of ack_wait within which a batch counts as sent at once. That spares
+// most deliveries a second change of their deadlines.
+const promptShare = 100
+
+// Sent says that a batch has left, or never will. Unless that was prompt, the ack_wait of its
+// deliveries starts again, so that a slow commit or a slow disk does not take the consumer's time.
 func (p *Primary) Sent(batch *DeliveryBatch, now Instant) {
 	d := batch.from
 	delete(d.unsent, batch.serial)
 	p.fetches--
-	if d.removed() {
+	p.hasWork = p.hasWork || p.progress.begun()
+	if d.removed() || now < batch.chosen.Add(batch.AckWait/promptShare) {
 		return
 	}
 	for i := range batch.Deliveries {
