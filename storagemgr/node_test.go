@@ -90,6 +90,11 @@ func TestANodeKeepsItsFolderToItselfAndItsRecordsThroughARestart(t *testing.T) {
 		}
 	}
 
+	for name, want := range map[cluster.NodeID]bool{"a": true, "never started": false} {
+		has, err := storagemgr.HasStores(vfs.OS(), s.config(name).Dir)
+		require.NoError(t, err)
+		require.Equal(t, want, has)
+	}
 	// With stores and no ledger it is not blank, so it must not found a new cluster.
 	require.NoError(t, os.RemoveAll(filepath.Join(s.dir, "a", "ledger")))
 	_, err := storagemgr.OpenNode(s.config("a"))

@@ -26,6 +26,28 @@ func TestEverySettingHasADefault(t *testing.T) {
 	}
 }
 
+func TestEverySettingIsResolved(t *testing.T) {
+	var given Settings
+	for _, part := range []reflect.Value{reflect.ValueOf(&given.Limits).Elem(), reflect.ValueOf(&given.Policy).Elem()} {
+		for field, value := range part.Fields() {
+			value.Set(reflect.New(field.Type.Elem()))
+			if target := value.Elem(); target.Kind() == reflect.Slice {
+				target.Set(reflect.MakeSlice(target.Type(), 1, 1))
+			} else {
+				target.SetInt(1)
+			}
+		}
+	}
+	for part, resolved := range map[reflect.Type]reflect.Value{
+		reflect.TypeFor[Limits](): reflect.ValueOf(given.Limits.Resolve()), reflect.TypeFor[Policy](): reflect.ValueOf(given.Policy.Resolve()),
+	} {
+		for field := range part.Fields() {
+			value := resolved.FieldByName(field.Name)
+			require.True(t, value.IsValid() && !value.IsZero(), field.Name)
+		}
+	}
+}
+
 func TestSettingsAreEqualWhateverTheirOrderAndSpelling(t *testing.T) {
 	a := settingsOf(t, `{"groups":["a",{"name":"b","ack_wait":"1m"}],"subjects":["x","y"]}`).Over(Defaults())
 	require.True(t, a.Equal(settingsOf(t, `{"groups":[{"name":"b","ack_wait":"60s"},{"name":"a"}],"subjects":["y","x"],"dedup_window":"120s"}`).Over(Defaults())))
