@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"maps"
 	"math"
 	"slices"
 )
@@ -14,6 +15,8 @@ type content struct {
 	resizes []resize      // unsynced, oldest first
 	dropped bool
 	space   int64 // how much of the file, from its start, has disk space
+
+	unreadable unreadableSectors
 }
 
 type sectorWrite struct {
@@ -52,6 +55,7 @@ func (c *content) write(p []byte, offset int64) {
 func (c *content) resize(size int64) {
 	if size != c.cached.size {
 		c.cached.resize(size)
+		c.unreadable.dropFrom(size)
 		c.resizes = append(c.resizes, resize{size: size, after: len(c.writes)})
 	}
 }
@@ -109,12 +113,14 @@ func (c *content) losePower(survives survival) {
 	if c.durable.size != c.cached.size {
 		c.space = c.durable.size
 	}
-	*c = content{cached: c.durable.clone(), durable: c.durable, space: c.space}
+	c.unreadable.dropFrom(c.durable.size)
+	*c = content{cached: c.durable.clone(), durable: c.durable, space: c.space, unreadable: c.unreadable}
 }
 
 func (c *content) clone() *content {
 	clone := *c
 	clone.cached, clone.durable = c.cached.clone(), c.durable.clone()
 	clone.writes, clone.resizes = slices.Clone(c.writes), slices.Clone(c.resizes)
+	clone.unreadable = maps.Clone(c.unreadable)
 	return &clone
 }

@@ -40,6 +40,7 @@ func (m *Mem) CutShort(path string, size int64) error {
 		for i := range file.resizes {
 			file.resizes[i].size = min(file.resizes[i].size, size)
 		}
+		file.unreadable.dropFrom(size)
 		m.setSpace(file, min(file.space, size))
 	})
 }

@@ -53,7 +53,11 @@ func (f *memFile) ReadAt(p []byte, offset int64) (n int, err error) {
 		if offset < 0 {
 			return syscall.EINVAL
 		}
-		n = f.node.cached.read(p, offset)
+		readable := f.node.unreadable.readable(offset, int64(len(p)))
+		n = f.node.cached.read(p[:readable], offset)
+		if n < len(p) && offset+int64(n) < f.node.cached.size {
+			return syscall.EIO
+		}
 		return nil
 	})
 	if err == nil && n < len(p) {
@@ -67,6 +71,10 @@ func (f *memFile) WriteAt(p []byte, offset int64) (n int, err error) {
 		room := max(f.node.space+f.mem.free()-offset, 0)
 		n = int(min(int64(len(p)), room))
 		if n > 0 {
+			if err := f.node.unreadable.overwrite(offset, offset+int64(n), f.node.cached.size); err != nil {
+				n = 0
+				return err
+			}
 			f.mem.setSpace(f.node, max(f.node.space, offset+int64(n)))
 			f.node.write(p[:n], offset)
 		}
@@ -88,6 +96,9 @@ func (f *memFile) Size() (size int64, err error) {
 
 func (f *memFile) Truncate(size int64) error {
 	return f.modify(OpTruncate, size, func() error {
+		if size < f.node.cached.size && f.node.unreadable.splits(size) {
+			return syscall.EIO
+		}
 		f.mem.truncate(f.node, size)
 		return nil
 	})
