@@ -79,6 +79,14 @@ func countMessages(p *partition, id queue.ID) (queue.Summary, []GroupInfo, error
 	return summary, groups, nil
 }
 
+// listMessages looks up the messages that a filter chooses.
+func listMessages(p *partition, id queue.ID, filter queue.Filter) (listed []queue.Listed, listErr error) {
+	if err := p.Inspect(func(state *queue.State) { listed, listErr = state.List(id, filter) }); err != nil {
+		return nil, err
+	}
+	return listed, listErr
+}
+
 // List is some of the cluster's queues, in order of name.
 type List struct {
 	Queues []ListedQueue

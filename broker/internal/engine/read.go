@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 
@@ -49,11 +48,9 @@ func readMessages(p *partition, id queue.ID, filter queue.Filter, maxBytes int) 
 	filter.Limit++ // to learn where the list goes on
 	// A message may be confirmed or carried, and its frame reclaimed, before it is read.
 	for retries := 3; ; retries-- {
-		var listed []queue.Listed
-		var listErr error
-		err := p.Inspect(func(state *queue.State) { listed, listErr = state.List(id, filter) })
-		if err != nil || listErr != nil {
-			return Messages{}, cmp.Or(err, listErr)
+		listed, err := listMessages(p, id, filter)
+		if err != nil {
+			return Messages{}, err
 		}
 		if messages, err := readListed(p, listed, limit, min(maxBytes, maxReadBytes)); !errors.Is(err, storagemgr.ErrReclaimed) || retries == 0 {
 			return messages, err

@@ -68,6 +68,9 @@ func (t dueItem) before(u dueItem) bool { return t.at < u.at || t.at == u.at && 
 // would allocate for each item.
 type dueHeap []dueItem
 
+func (l *dueHeap) len() int       { return len(*l) }
+func (l *dueHeap) first() dueItem { return (*l)[0] }
+
 func (l *dueHeap) push(t dueItem) {
 	h := append(*l, t)
 	for i := len(h) - 1; i > 0 && h[i].before(h[(i-1)/2]); i = (i - 1) / 2 {

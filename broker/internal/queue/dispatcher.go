@@ -1,9 +1,6 @@
 package queue
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // try is the primary's account of a message's latest delivery to one group.
 type try struct {
@@ -40,7 +37,7 @@ type dispatcher struct {
 	delayed dueHeap
 	// holders has each key's oldest pending message, and blocked those behind it.
 	holders map[Key]Seq
-	blocked map[Key][]Seq
+	blocked map[Key]seqList
 	// freed has the keys whose holders are no longer pending.
 	freed []Key
 	// blockedCount counts the messages in blocked.
@@ -65,16 +62,7 @@ func (p *Primary) dispatcher(q *queue, g *group) *dispatcher {
 	}
 	d := &dispatcher{primary: p, queue: q, group: g, cursor: g.start}
 	d.alarm.dispatcher, g.dispatcher = d, d
-	for n, m := range g.delivered {
-		for slot := range m.sent.slots() {
-			d.setInFlight(n.seq(slot), try{count: 1, until: m.deadline})
-		}
-	}
-	for seq, n := range g.notes {
-		if n.phase == inFlight {
-			d.setInFlight(seq, try{count: n.count, until: n.time})
-		}
-	}
+	d.takeOver()
 	return d
 }
 
@@ -88,7 +76,7 @@ func (d *dispatcher) markDue() {
 
 // rewind starts the cursor again from the oldest message.
 func (d *dispatcher) rewind() {
-	d.cursor, d.ready, d.delayed = d.group.start, nil, nil
+	d.cursor, d.ready, d.delayed = d.group.start, dueHeap{}, dueHeap{}
 	d.holders, d.blocked, d.freed, d.blockedCount = nil, nil, nil, 0
 	d.markDue()
 }
@@ -118,7 +106,7 @@ func (d *dispatcher) settled(c *chunk, slots bitmap) {
 // mostlyGone reports whether most of what waits behind the cursor is gone, as
 // happens when delayed or blocked messages expire.
 func (d *dispatcher) mostlyGone() bool {
-	return int64(len(d.ready)+len(d.delayed)+d.blockedCount) > 2*d.group.owedCount+4*chunkSpan
+	return int64(d.ready.len()+d.delayed.len()+d.blockedCount) > 2*d.group.owedCount+4*chunkSpan
 }
 
 // lookup returns a pending message's entry, valid until the next, or nil.
@@ -135,7 +123,7 @@ func (d *dispatcher) history(seq Seq) try {
 	if t, found := d.tries[seq]; found {
 		return t
 	}
-	n := d.group.notes[seq]
+	n := d.group.note(seq)
 	return try{count: n.count, until: n.time}
 }
 
@@ -157,61 +145,6 @@ func (d *dispatcher) place(seq Seq, e *entry, now Instant) {
 	} else {
 		d.ready.push(dueItem{seq: seq})
 	}
-}
-
-// scan moves the cursor past one more chunk, if there is one.
-func (d *dispatcher) scan(now Instant) bool {
-	b := &d.queue.backlog
-	chunks := b.from(d.cursor)
-	if len(chunks) == 0 || d.cursor >= b.next {
-		return false
-	}
-	c := &chunks[0]
-	slots := d.group.pending(c).and(slotsFrom(c.number, d.cursor))
-	d.cursor = min((c.number + 1).seq(0), b.next)
-	d.primary.effort -= 1 + slots.count()
-	if slots.empty() {
-		return true
-	}
-	entries := d.queue.unpacker.unpack(c)
-	for slot := range slots.slots() {
-		seq, e := c.number.seq(slot), &entries[slot]
-		if e.key != 0 {
-			if _, held := d.holders[e.key]; held {
-				setKey(&d.blocked, e.key, append(d.blocked[e.key], seq))
-				d.blockedCount++
-				continue
-			}
-			setKey(&d.holders, e.key, seq)
-		}
-		d.place(seq, e, now)
-	}
-	return true
-}
-
-// unblock passes each freed key to the next pending message that has it.
-func (d *dispatcher) unblock(now Instant) {
-	for _, key := range d.freed {
-		behind := d.blocked[key]
-		var e *entry
-		for ; e == nil && len(behind) > 0; behind = behind[1:] {
-			d.blockedCount--
-			e = d.lookup(behind[0])
-			if e != nil {
-				d.holders[key] = behind[0]
-				d.place(behind[0], e, now)
-			}
-		}
-		if e == nil {
-			deleteKey(&d.holders, key)
-		}
-		if len(behind) == 0 {
-			deleteKey(&d.blocked, key)
-		} else {
-			d.blocked[key] = behind
-		}
-	}
-	d.freed = nil
 }
 
 // run does all that is due for the group, as far as the Step's allowance goes.
@@ -237,43 +170,14 @@ func (d *dispatcher) run(now Instant) {
 	}
 	if len(d.waiting) > 0 {
 		next = min(next, d.firstDeadline)
-		if len(d.delayed) > 0 && d.delayed[0].at > now {
-			next = min(next, d.delayed[0].at)
+		if d.delayed.len() > 0 && d.delayed.first().at > now {
+			next = min(next, d.delayed.first().at)
 		}
 		if d.damage.holdUntil > now {
 			next = min(next, d.damage.holdUntil)
 		}
 	}
 	d.primary.alarms.set(&d.alarm, next)
-}
-
-// timeOut takes back the flights whose deadlines have passed. Deadlines have no
-// order of their own, which would cost every delivery for the sake of a few. All
-// flights are searched instead, and the more there are the less often.
-func (d *dispatcher) timeOut(now Instant) {
-	if len(d.flights) == 0 || now < d.overdue {
-		return
-	}
-	var late []Seq
-	earliest := Never
-	for seq, t := range d.flights {
-		if _, unsent := d.unsent[t.serial]; unsent && t.until <= now {
-			// A slow commit or a slow disk must not use up a delivery.
-			t.until = now.Add(d.group.AckWait)
-			d.flights[seq] = t
-		}
-		if t.until <= now {
-			late = append(late, seq)
-		} else {
-			earliest = min(earliest, t.until)
-		}
-	}
-	d.overdue = max(earliest, now.Add(time.Duration(len(d.flights))*time.Microsecond))
-	slices.Sort(late)
-	for _, seq := range late {
-		t := d.flights[seq]
-		d.fail(seq, t, t.until.Add(d.group.backoff(t.count)), ReasonTimedOut, now)
-	}
 }
 
 // fail ends a delivery that counts against the message.

@@ -133,7 +133,7 @@ func (d *dispatcher) serve(now Instant) (finished bool) {
 	if len(d.waiting) == 0 || d.group.Paused || d.damage.holdUntil > now {
 		return true
 	}
-	for ; len(d.delayed) > 0 && d.delayed[0].at <= now; p.effort-- {
+	for ; d.delayed.len() > 0 && d.delayed.first().at <= now; p.effort-- {
 		if p.exhausted() {
 			return false
 		}
@@ -166,13 +166,13 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 		if p.effort+2*len(chosen) <= 0 {
 			break
 		}
-		if len(d.ready) == 0 {
+		if d.ready.len() == 0 {
 			if !d.scan(now) {
 				break
 			}
 			continue
 		}
-		seq := d.ready[0].seq
+		seq := d.ready.first().seq
 		e, past := d.lookup(seq), d.history(seq)
 		_, flying := d.flights[seq]
 		offered := e != nil && !flying && past.until <= now && now < d.queue.expiry(e)

@@ -88,6 +88,9 @@ func (g *group) pending(c *chunk) bitmap {
 	return g.owed(c).without(g.delivered[c.number].dead)
 }
 
+// note returns the note of a message, which is zero if it has none.
+func (g *group) note(seq Seq) note { return g.notes[seq] }
+
 // erase forgets the deliveries and deaths of some messages.
 func (g *group) erase(n chunkNumber, slots bitmap) {
 	m, found := g.delivered[n]
