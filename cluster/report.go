@@ -73,7 +73,15 @@ type NodeReport struct {
 	// Stopping asks the ledger to hand the node's primaries over and name it no more.
 	Stopping bool
 	// Full is set while the node's disk is down to its reserve.
-	Full     bool
+	Full bool
+	// NotServing says why the node cannot serve its own clients, or is empty. It asks the
+	// ledger to give the node's primaries to nodes that can.
+	NotServing string
+	// Silent lists, in order, the members whose heartbeats the node does not hear. The ledger
+	// fills it in, and sets ListsSilent. The first release does neither.
+	Silent      []NodeID
+	ListsSilent bool
+
 	Replicas []ReplicaReport
 	// Gone lists the partitions in which the ledger has retired a copy of this
 	// node's, with the store that the node no longer holds.

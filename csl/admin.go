@@ -89,13 +89,14 @@ func (l *Ledger) administer(ctx context.Context, c ledgerstate.Command) (cluster
 		if err := l.Barrier(ctx); err != nil {
 			return 0, err
 		}
-		state := l.summary.load().state
+		known := l.summary.load()
+		state := known.state
 		if c.Kind == ledgerstate.AddPartition {
 			c.Partition = cluster.PartitionID(len(state.Partitions))
 		} else if c.Kind.OnPartition() && int(c.Partition) < len(state.Partitions) {
 			c.Lease = state.Partitions[c.Partition].Lease
 		}
-		if err := ledgerstate.Vet(&state, nodesOf(l.monitor.Peers()), c); err != nil {
+		if err := ledgerstate.Vet(&state, nodesOf(l.monitor.Peers(), known.cuts), c); err != nil {
 			return 0, err
 		}
 		if err := l.submit(ctx, c).Err; !errors.Is(err, ErrConflict) {

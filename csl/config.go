@@ -65,7 +65,8 @@ type Tuning struct {
 	// Silence is how long a node may go unheard before it is replaced as primary
 	// and as the ledger's leader. Default 800 ms.
 	Silence time.Duration
-	// Patience is how long a live primary may make no progress. Default 2 s.
+	// Patience is how long a live primary may make no progress, and how long a link may be
+	// cut before primaries and the ledger's leadership move away from it. Default 2 s.
 	Patience time.Duration
 	// Steady is how long no node must have come or gone before rebalancing starts.
 	// Default 30 s.
@@ -76,6 +77,10 @@ type Tuning struct {
 
 // tick is the period of the ledger's own clock, and of Raft's heartbeats.
 func (t Tuning) tick() time.Duration { return 2 * t.Heartbeat }
+
+func (t Tuning) timings() ledgerstate.Timings {
+	return ledgerstate.Timings{Patience: t.Patience, Steady: t.Steady}
+}
 
 func (t Tuning) withDefaults() Tuning {
 	t.Heartbeat = cmp.Or(t.Heartbeat, liveness.DefaultInterval)

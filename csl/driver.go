@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/journal"
 	"github.com/holdfast/holdfast/csl/internal/liveness"
+	"github.com/holdfast/holdfast/internal/ledgerstate"
 	"github.com/holdfast/holdfast/internal/panics"
 	"github.com/holdfast/holdfast/internal/timing"
 )
@@ -37,6 +38,8 @@ type driver struct {
 	summary *sharedSummary
 	// peers is what the monitor said at its last change or the last tick.
 	peers []liveness.Peer
+	// cuts follows the links that peers show to be cut.
+	cuts  ledgerstate.Links
 	clock timing.Clock
 
 	greetings, inbox, bulkInbox chan cluster.Message
@@ -219,6 +222,7 @@ func (d *driver) tick() error {
 
 func (d *driver) observe() error {
 	d.peers = d.monitor.Peers()
+	d.cuts.Observe(reportsOf(d.peers), d.clock.Now(), d.config.Tuning.timings())
 	if d.raftNode != nil {
 		d.raftNode.observe()
 	}

@@ -101,13 +101,14 @@ func (l *Ledger) Watch() (cluster.View, <-chan struct{}) {
 }
 
 // Report sets what the node says of itself in its heartbeats. It keeps the report's
-// slices, which must not be changed afterwards.
+// slices, which must not be changed afterwards. The ledger itself says whom the node hears.
 func (l *Ledger) Report(report cluster.NodeReport) { l.monitor.Report(report) }
 
 // Peers returns the latest that was heard from each member, this node included, in order
 // of name. A member that is not Alive has the last report that it sent, if any.
-func (l *Ledger) Peers() []cluster.Peer {
-	heard := l.monitor.Peers()
+func (l *Ledger) Peers() []cluster.Peer { return reportsOf(l.monitor.Peers()) }
+
+func reportsOf(heard []liveness.Peer) []cluster.Peer {
 	peers := make([]cluster.Peer, len(heard))
 	for i, p := range heard {
 		peers[i] = p.Peer

@@ -29,6 +29,9 @@ var (
 	holdingBuild = build{newest: cluster.NewestLevel, hold: true}
 )
 
+// bearCutLinks keeps a leader that does not hear a member from handing over to one that does.
+func bearCutLinks(c *Config) { c.Tuning.Patience = time.Hour }
+
 // startAs starts nodes as a build, killing those that run.
 func (r *rig) startAs(b build, names ...cluster.NodeID) {
 	r.t.Helper()
@@ -195,6 +198,7 @@ func TestRemovingADeadMemberLetsTheLevelRise(t *testing.T) {
 // fact gone back to the old build. Until the returned function is called, the leader
 // holds all Raft messages of the given type.
 func stepBackUnnoticed(r *rig, held raftpb.MessageType) (follower cluster.NodeID, release func()) {
+	r.configure = bearCutLinks
 	r.foundAs(oldBuild)
 	r.kill("n3")
 	r.startAs(newBuild, "n1", "n2")
@@ -256,6 +260,7 @@ func TestAnOldBuildWhoseStartComesAfterTheRiseStopsWithoutStarting(t *testing.T)
 
 func TestARiseThatWasNeverCommittedDiesWithItsLeader(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, r *rig) {
+		r.configure = bearCutLinks
 		r.foundAs(oldBuild)
 		r.kill("n3")
 		r.startAs(newBuild, "n1", "n2")

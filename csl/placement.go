@@ -49,12 +49,12 @@ func (rn *raftNode) noteMajorityContact() {
 
 // place proposes what the planner asks for. Raft's log must have been stored.
 func (rn *raftNode) place() error {
-	p, tuning := &rn.placement, rn.driver.config.Tuning
+	p := &rn.placement
 	if !p.due || !rn.leading() || !rn.caughtUp() || rn.applied < p.awaited || rn.handingOver() {
 		return nil
 	}
 	p.due = false
-	p.planner.Timings = ledgerstate.Timings{Patience: tuning.Patience, Steady: tuning.Steady}
+	p.planner.Timings = rn.driver.config.Tuning.timings()
 	nodes := rn.observedNodes()
 	commands := rn.valid(p.planner.Plan(rn.state, nodes, rn.driver.clock.Now()))
 
@@ -131,7 +131,7 @@ func (rn *raftNode) observedNodes() []ledgerstate.Node {
 	})
 	d := rn.driver
 	inGrace := d.clock.Now() < rn.majorityContact.graceUntil
-	nodes := nodesOf(d.peers)
+	nodes := nodesOf(d.peers, d.cuts)
 	for i := range nodes {
 		m, _ := rn.state.Member(nodes[i].Node)
 		nodes[i].Current = current[m.RaftID]
@@ -140,12 +140,12 @@ func (rn *raftNode) observedNodes() []ledgerstate.Node {
 	return nodes
 }
 
-func nodesOf(peers []liveness.Peer) []ledgerstate.Node {
+func nodesOf(peers []liveness.Peer, cuts ledgerstate.Links) []ledgerstate.Node {
 	nodes := make([]ledgerstate.Node, len(peers))
 	for i, p := range peers {
 		nodes[i] = ledgerstate.Node{
 			Node: p.Node, Alive: p.Alive, Unheard: p.Unheard, Run: p.Run, Report: p.Report,
-			NewestLevel: p.Levels.Newest, HoldsLevel: p.Levels.Hold,
+			NewestLevel: p.Levels.Newest, HoldsLevel: p.Levels.Hold, CutFrom: cuts.CutFrom(p.Node),
 		}
 	}
 	return nodes

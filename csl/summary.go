@@ -15,6 +15,7 @@ type summary struct {
 	state         ledgerstate.State
 	view          cluster.View
 	alive         []cluster.NodeID
+	cuts          ledgerstate.Links
 	leader        cluster.NodeID
 	term, applied uint64
 	// greeted has the levels of the members that send greetings and no heartbeats.
@@ -75,7 +76,7 @@ func (d *driver) publish() {
 		n.view.Seated = rn.started() && rn.state.VoteSettled(d.config.Node)
 		n.leader, n.term = rn.leaderName(), rn.raft.BasicStatus().GetTerm()
 	}
-	n.view.Waiting = d.waiting(n.view)
+	n.view.Waiting, n.cuts = d.waiting(n.view), d.cuts
 	n.alive, n.greeted = nil, map[cluster.NodeID]liveness.Levels{}
 	for _, p := range d.peers {
 		if p.Alive {

@@ -39,6 +39,13 @@ type Config struct {
 	// soon after each error. It must return when ctx ends, which is within three seconds.
 	// It may be called before Open has returned, and is not once the node has been available.
 	Probe func(ctx context.Context, a cluster.Assignment) error
+	// Serving, if set, says why this node cannot serve its own clients, or returns nil if it
+	// can. While it cannot, the node is not available, and says why in its heartbeats. If that
+	// lasts, its primaries go to nodes that serve. Its replicas go on working.
+	//
+	// It is polled at least twenty times a second, from one goroutine, and must not block.
+	// It may be called before Open has returned.
+	Serving func() error
 
 	// Logger defaults to one that discards.
 	Logger   *slog.Logger
@@ -100,7 +107,8 @@ type Tuning struct {
 	// AppendTimeout is how long an append waits for its outcome. 10 s.
 	AppendTimeout time.Duration
 	// Patience is how long a primary goes without progress before it asks to be
-	// replaced. Below a second, an idle primary may ask too. 3 s.
+	// replaced. Below a second, an idle primary may ask too. A node that for twice as
+	// long cannot reach a primary that others can stops being available. 3 s.
 	Patience time.Duration
 	// Watchdog is how long one write, or one call of the state machine, may take
 	// before the replica fails. Work that grows with the data gets ten times as long. 20 s.

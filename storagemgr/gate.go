@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
@@ -18,15 +19,22 @@ type gate struct {
 	wasAvailable bool
 	// blockers keep a node from becoming available. Warnings do not.
 	blockers, warnings []string
+
+	// notServing is the latest error of Config.Serving, or empty.
+	notServing string
+	// cutSince says, by the manager's clock, since when this node has not reached each
+	// partition's primary while others have.
+	cutSince map[cluster.PartitionID]time.Duration
 }
 
 // Available returns nil if the node can serve, and otherwise says what it waits for.
 //
 // A node becomes available when it has its ledger vote, every partition's primary,
 // wherever it is, is active and passes Config.Probe, and its own replicas are whole.
-// It stays so through trouble in any one partition, which Degraded shows, until it
-// stops or is cut off from the ledger. Otherwise one failover would take every node
-// out of a load balancer.
+// It stays so through trouble in any one partition, which Degraded shows. Otherwise one
+// failover would take every node out of a load balancer. It stops being available only
+// when a client would do better at another node: when it stops, is cut off from the
+// ledger, fails Config.Serving, or for long cannot reach a primary that others can.
 func (m *Manager) Available() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -52,7 +60,11 @@ func (m *Manager) updateGate(peers []cluster.Peer) {
 	g.blockers, g.warnings = nil, nil
 
 	// A node that is not available waits for all of these:
-	// 1. Its folder can be read, and it is in touch with the ledger and has its vote.
+	// 1. It can serve its clients, its folder can be read, and it is in touch with the
+	// ledger and has its vote.
+	if g.notServing != "" {
+		g.block("it cannot serve its clients: " + g.notServing)
+	}
 	g.block(m.nodeProblem())
 	for _, p := range m.partitions {
 		// 2. Every primary is active.
@@ -75,13 +87,21 @@ func (m *Manager) updateGate(peers []cluster.Peer) {
 		g.warn("data that the ledger does not know is set aside in " + path)
 	}
 
-	// Only two things withdraw availability: stopping, and being cut off from the ledger.
+	// Only trouble that is this node's own withdraws availability.
+	unreached, cut := m.longCutFromPrimary(peers)
 	switch {
 	case m.stopping:
 		g.available = false
 	case g.available && !m.view.Connected:
 		g.available = false
 		m.config.Logger.Warn("the node is cut off from the ledger, and not available")
+	case g.available && g.notServing != "":
+		g.available = false
+		m.config.Logger.Warn("the node cannot serve its clients, and is not available", "why", g.notServing)
+	case g.available && cut:
+		g.available = false
+		m.config.Logger.Warn("the node cannot reach a primary that others can, and is not available",
+			"partition", unreached.Partition, "primary", unreached.Primary)
 	case !g.available && len(g.blockers) == 0:
 		g.available, g.wasAvailable = true, true
 		m.config.Logger.Info("the node is available")
@@ -129,7 +149,7 @@ func (m *Manager) primaryProblem(p *localPartition, peers []cluster.Peer) string
 		active = report.Lease == a.Lease && report.State == cluster.PrimaryActive && report.CaughtUp
 	} else {
 		peer := findPeer(peers, a.Primary)
-		if !peer.Alive {
+		if !m.linked(peer) {
 			return fmt.Sprintf("its primary, %s, is not reachable", a.Primary)
 		}
 		// Only an advisory makes a primary count as active, but its heartbeat can say that it is not.

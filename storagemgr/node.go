@@ -97,7 +97,7 @@ func (n *Node) open(c NodeConfig) error {
 	}
 	n.manager, err = Open(Config{
 		Dir: c.Dir, Reserve: reserve, Ledger: n.ledger, Transport: n.transport, NewMachine: c.NewMachine,
-		Probe: c.Probe, Logger: c.Logger, Observer: c.Observer, Tuning: c.Tuning,
+		Probe: c.Probe, Serving: c.Serving, Logger: c.Logger, Observer: c.Observer, Tuning: c.Tuning,
 	})
 	return err
 }

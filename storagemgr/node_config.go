@@ -26,7 +26,7 @@ type NodeConfig struct {
 	// OpenTransport connects the node to its peers; see natsnet.Dialer. It is called once
 	// the folder is locked, with Name and Logger. The node closes the result.
 	OpenTransport func(cluster.NodeID, *slog.Logger) (cluster.TransportCloser, error)
-	// NewMachine is as in Config. Like Probe and Observer, it may be called before
+	// NewMachine is as in Config. Like Probe, Serving and Observer, it may be called before
 	// OpenNode has returned.
 	NewMachine func(*Replica) StateMachine
 
@@ -41,8 +41,9 @@ type NodeConfig struct {
 	// FS is the disk. The default is the operating system's.
 	FS vfs.FS
 
-	// Probe is as in Config.
-	Probe func(ctx context.Context, a cluster.Assignment) error
+	// Probe and Serving are as in Config.
+	Probe   func(ctx context.Context, a cluster.Assignment) error
+	Serving func() error
 	// Logger is used as it is, so it should name the node. The default is slog.Default,
 	// with the node's name.
 	Logger       *slog.Logger

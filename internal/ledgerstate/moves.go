@@ -190,7 +190,8 @@ func (r *planning) balancePrimaries() bool {
 				}
 				for _, record := range p.Replicas {
 					next := record.Node
-					if seen[next] || !r.ready(p, next) || r.full(next) || r.leaving(next) || r.avoided(next) {
+					if seen[next] || !r.ready(p, next) || r.full(next) || r.leaving(next) || r.avoided(next) ||
+						!r.serves(next) || r.cuts(next) > 0 {
 						continue
 					}
 					if r.load.primaries[start] > r.load.primaries[next]+1 {

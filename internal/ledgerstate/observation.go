@@ -1,6 +1,9 @@
 package ledgerstate
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/holdfast/holdfast/cluster"
 )
 
@@ -21,6 +24,8 @@ type Node struct {
 	// Current is set while the node's copy of the ledger keeps up with the
 	// leader's. Only such a node is given a vote.
 	Current bool
+	// CutFrom lists the members with which its link has a lasting cut; see Links.
+	CutFrom []cluster.NodeID
 }
 
 // observation joins the ledger's state with what the nodes report. It holds only what
@@ -68,6 +73,28 @@ func (v observation) dead(node cluster.NodeID) bool {
 }
 
 func (v observation) full(node cluster.NodeID) bool { return v.nodes[node].Report.Full }
+
+// serves reports whether node can serve its own clients. A primary that cannot takes no puts.
+func (v observation) serves(node cluster.NodeID) bool { return v.nodes[node].Report.NotServing == "" }
+
+// cuts counts the members whose clients could not reach a primary on node.
+func (v observation) cuts(node cluster.NodeID) int { return len(v.nodes[node].CutFrom) }
+
+// reachesMajority reports whether node is linked to enough working replicas of p to commit.
+func (v observation) reachesMajority(p Partition, node cluster.NodeID) bool {
+	return p.Majority(func(n cluster.NodeID) bool { return v.working(p, n) && !slices.Contains(v.nodes[node].CutFrom, n) })
+}
+
+// compareService puts first the node that would serve more clients as the primary of p. Every
+// choice of a primary goes by this one order, so none undoes another.
+func (v observation) compareService(p Partition, a, b cluster.NodeID) int {
+	return cmp.Or(
+		falseFirst(!v.serves(a), !v.serves(b)),
+		falseFirst(!v.reachesMajority(p, a), !v.reachesMajority(p, b)),
+		falseFirst(v.full(a), v.full(b)),
+		cmp.Compare(v.cuts(a), v.cuts(b)),
+	)
+}
 
 func (v observation) leaving(node cluster.NodeID) bool {
 	m, _ := v.Member(node)

@@ -11,7 +11,8 @@ import (
 // Timings are placement's waits. A zero field takes its default.
 type Timings struct {
 	// Patience is how long a live primary may be stalled, or say nothing of its
-	// lease, before it is replaced. It is also the deadline of a hand-over.
+	// lease, before it is replaced. It is also the deadline of a hand-over,
+	// and how long a link may be cut, or a node not serve, before primaries move.
 	// Default 2 s.
 	Patience time.Duration
 	// Steady is how long no node must have come or gone before rebalancing starts.
@@ -61,6 +62,8 @@ type partitionMemory struct {
 type memberMemory struct {
 	run  cluster.RunID
 	gone stopwatch
+	// notServing times a node's failure to serve its clients.
+	notServing stopwatch
 	// avoidUntil keeps rebalancing from returning replicas to a node where they fail.
 	avoidUntil time.Duration
 }
@@ -124,6 +127,10 @@ func (r *planning) remember() {
 			memory.run, r.steadySince = run, r.now
 		}
 		memory.gone.exceeds(!r.running(m.Node), r.now, 0)
+		memory.notServing.exceeds(!r.serves(m.Node), r.now, 0)
+		if !r.serves(m.Node) || r.cuts(m.Node) > 0 {
+			r.steadySince = r.now
+		}
 		members[m.Node] = memory
 	}
 	r.members, r.begun = members, true

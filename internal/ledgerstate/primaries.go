@@ -85,13 +85,15 @@ func (r *planning) name(p Partition, node cluster.NodeID, reason string) bool {
 }
 
 // best returns the replica to name in place of p's primary, or none. Those that
-// lately did badly come last, so that every replica gets its turn.
+// lately did badly come late, so that every replica gets its turn. One that does not
+// serve comes last: it takes no puts, but does let the others heal.
 func (r *planning) best(p Partition) cluster.NodeID {
 	tried := r.partitions[p.Partition].tried
 	return r.choose(p, r.eligible, func(a, b cluster.NodeID) int {
 		return cmp.Or(
+			falseFirst(!r.serves(a), !r.serves(b)),
 			cmp.Compare(slices.Index(tried, a), slices.Index(tried, b)),
-			falseFirst(r.full(a), r.full(b)),
+			r.compareService(p, a, b),
 			r.report(p, b).Last.Compare(r.report(p, a).Last),
 			r.compareHosts(p, a, b),
 		)
@@ -107,7 +109,7 @@ func (v observation) ready(p Partition, node cluster.NodeID) bool {
 // the primary lets its successor catch up before it goes passive.
 func (r *planning) successor(p Partition) cluster.NodeID {
 	return r.choose(p, r.ready, func(a, b cluster.NodeID) int {
-		return cmp.Or(falseFirst(r.full(a), r.full(b)), r.compareHosts(p, a, b))
+		return cmp.Or(r.compareService(p, a, b), r.compareHosts(p, a, b))
 	})
 }
 
@@ -144,24 +146,43 @@ func (r *planning) planHandOver(p Partition, report cluster.ReplicaReport) bool 
 	if report.State != cluster.PrimaryActive {
 		return false
 	}
-	hasRoom := func(n cluster.NodeID) bool { return r.working(p, n) && !r.full(n) }
-	var reason string
-	switch {
-	case r.nodes[p.Primary].Report.Stopping:
-		reason = "the primary is stopping"
-	case r.full(p.Primary) && p.Majority(hasRoom):
-		reason = "the primary's disk is full"
-	case p.Primary == p.Move.From && p.Joint():
-		reason = "the primary's replica is moving"
-	default:
+	reason, willDo := r.handOverReason(p)
+	if reason == "" {
 		return false
 	}
 	next := r.successor(p)
-	if next == "" || r.full(next) && r.staying(p.Primary) && p.Primary != p.Move.From {
+	if next == "" || !willDo(next) {
 		return false
 	}
 	r.propose(p, Command{Kind: Transfer, Node: next, Reason: reason})
 	return true
+}
+
+// handOverReason says why p's primary should hand over, if it should, and which successors
+// would be worth it.
+func (r *planning) handOverReason(p Partition) (reason string, willDo func(cluster.NodeID) bool) {
+	better := func(n cluster.NodeID) bool { return r.improves(p, n) }
+	hasRoom := func(n cluster.NodeID) bool { return r.working(p, n) && !r.full(n) }
+	notServing := r.members[p.Primary].notServing
+	switch {
+	case r.nodes[p.Primary].Report.Stopping:
+		return "the primary is stopping", r.staying
+	case p.Primary == p.Move.From && p.Joint():
+		return "the primary's replica is moving", r.serves
+	case notServing.exceeds(notServing.running, r.now, r.Timings.patience()):
+		return "the primary cannot serve its clients", better
+	case r.full(p.Primary) && p.Majority(hasRoom):
+		return "the primary's disk is full", better
+	case r.cuts(p.Primary) > 0:
+		return "the primary's link with " + string(r.nodes[p.Primary].CutFrom[0]) + " is cut", better
+	}
+	return "", nil
+}
+
+// improves reports whether next would serve more clients than p's primary, and could stay.
+func (r *planning) improves(p Partition, next cluster.NodeID) bool {
+	leaves := next == p.Move.From && p.Joint()
+	return !leaves && r.serves(next) && r.reachesMajority(p, next) && r.compareService(p, next, p.Primary) < 0
 }
 
 // finishHandOver always ends a hand-over with a new lease, even when it is called

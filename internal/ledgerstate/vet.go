@@ -22,14 +22,27 @@ func Vet(s *State, nodes []Node, c Command) error {
 	case BeginMove:
 		return v.vetMove(s.Partitions[c.Partition], c.Move)
 	case Transfer:
-		if p := s.Partitions[c.Partition]; c.Node != p.Primary && !v.ready(p, c.Node) {
-			return refuse("%s cannot lead partition %d now: its replica is down, stopping or not caught up", c.Node, p.Partition)
-		}
+		return v.vetTransfer(s.Partitions[c.Partition], c.Node)
 	case AddPartition:
 		if p := after.Partitions[c.Partition]; !p.Majority(v.staying) {
 			return refuse("the new partition would have no majority: %s", v.absent(p.nodes(), v.staying))
 		}
 	default:
+	}
+	return nil
+}
+
+// vetTransfer also refuses a primary that placement would replace at once.
+func (v observation) vetTransfer(p Partition, to cluster.NodeID) error {
+	switch {
+	case to == p.Primary:
+		return nil
+	case !v.ready(p, to):
+		return refuse("%s cannot lead partition %d now: its replica is down, stopping or not caught up", to, p.Partition)
+	case !v.serves(to):
+		return refuse("%s cannot lead partition %d now: it cannot serve its clients (%s)", to, p.Partition, v.nodes[to].Report.NotServing)
+	case v.cuts(to) > v.cuts(p.Primary):
+		return refuse("%s cannot lead partition %d now: its link with %s is cut", to, p.Partition, v.nodes[to].CutFrom[0])
 	}
 	return nil
 }

@@ -47,6 +47,7 @@ func Assess(facts Facts) wire.Status {
 	for _, m := range ledger.Members {
 		status.Nodes = append(status.Nodes, a.member(m))
 	}
+	a.links()
 	for _, p := range ledger.Partitions {
 		status.Partitions = append(status.Partitions, a.partition(p))
 	}
@@ -86,6 +87,9 @@ func (a *assessment) member(m csl.MemberStatus) wire.NodeStatus {
 		Available: m.Alive && m.Report.Available, Stopping: m.Alive && m.Report.Stopping, DiskFull: m.Alive && m.Report.Full,
 		NewestLevel: uint32(m.NewestLevel), HoldsLevel: m.HoldsLevel,
 	}
+	if m.Alive && m.Report.NotServing != "" {
+		node.Available, node.Waiting = false, "it cannot serve its clients: "+m.Report.NotServing
+	}
 	if m.Node == a.Node {
 		node.Available = a.Waiting == nil
 		if !node.Available {
@@ -109,6 +113,23 @@ func (a *assessment) member(m csl.MemberStatus) wire.NodeStatus {
 		a.nodeProblem("the disk of %s is down to its reserve: consume, purge or add space", m.Node)
 	}
 	return node
+}
+
+// links names each cut link between members that this node hears. One that it does not hear
+// has been reported as down or cut off.
+func (a *assessment) links() {
+	hears := func(m csl.MemberStatus, node cluster.NodeID) bool { return !slices.Contains(m.Report.Silent, node) }
+	for _, m := range a.Ledger.Members {
+		for _, node := range m.Report.Silent {
+			switch other := a.members[node]; {
+			case !m.Alive || !other.Alive:
+			case hears(other, m.Node):
+				a.nodeProblem("the link between %s and %s is cut: %[1]s does not hear %[2]s", m.Node, node)
+			case m.Node < node:
+				a.nodeProblem("the link between %s and %s is cut: neither hears the other", m.Node, node)
+			}
+		}
+	}
 }
 
 func (a *assessment) partition(p csl.PartitionStatus) wire.PartitionStatus {

@@ -32,6 +32,10 @@ func (f *Facts) report(member int) *cluster.ReplicaReport {
 	return &f.Ledger.Members[member].Report.Replicas[0]
 }
 
+func (f *Facts) silent(member int, nodes ...cluster.NodeID) {
+	f.Ledger.Members[member].Report.Silent = nodes
+}
+
 func TestEachTroubleIsOneProblem(t *testing.T) {
 	require.True(t, Assess(*healthy()).Healthy)
 	for problem, spoil := range map[string]func(*Facts){
@@ -40,8 +44,12 @@ func TestEachTroubleIsOneProblem(t *testing.T) {
 		"refusing node z":              func(f *Facts) { f.Strangers = []string{"refusing node z"} },
 		"c is down":                    func(f *Facts) { f.Ledger.Members[2].Alive = false },
 		"c is stopping":                func(f *Facts) { f.Ledger.Members[2].Report.Stopping = true },
-		"c has been added":             func(f *Facts) { f.Ledger.Members[2].Joined = false },
-		"c cannot serve: the cluster is at feature level 2": func(f *Facts) { f.Ledger.Members[2].NewestLevel = cluster.Level1 },
+		"c is not available: it cannot serve its clients: NATS is down": func(f *Facts) { f.Ledger.Members[2].Report.NotServing = "NATS is down" },
+		"the link between c and b is cut: c does not hear b":            func(f *Facts) { f.silent(2, "b") },
+		"the link between b and c is cut: neither hears":                func(f *Facts) { f.silent(1, "c"); f.silent(2, "b") },
+		"c is down, or cut off from a":                                  func(f *Facts) { f.Ledger.Members[2].Alive = false; f.silent(0, "c"); f.silent(2, "b") },
+		"c has been added":                                              func(f *Facts) { f.Ledger.Members[2].Joined = false },
+		"c cannot serve: the cluster is at feature level 2":             func(f *Facts) { f.Ledger.Members[2].NewestLevel = cluster.Level1 },
 		"the disk of c": func(f *Facts) { f.Ledger.Members[2].Report.Full = true },
 		"no puts: its primary, a, has not taken up":        func(f *Facts) { f.report(0).Lease = 1 },
 		"no puts: its primary, a, makes no progress":       func(f *Facts) { f.report(0).Stalled = true },

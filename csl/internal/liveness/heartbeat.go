@@ -13,7 +13,7 @@ import (
 
 const (
 	version = 1
-	// maxWaiting bounds a replica's explanation, and maxHeartbeat the whole.
+	// maxWaiting bounds each explanation, and maxHeartbeat the whole.
 	maxWaiting   = 512
 	maxHeartbeat = 1 << 20
 )
@@ -72,13 +72,19 @@ func decodeHeartbeat(payload []byte) (heartbeat, *cluster.NodeReport, error) {
 }
 
 func encodeReport(report cluster.NodeReport) []byte {
-	out := &heartbeatpb.Report{Available: report.Available, Stopping: report.Stopping, Full: report.Full}
+	out := &heartbeatpb.Report{
+		Available: report.Available, Stopping: report.Stopping, Full: report.Full,
+		NotServing: shorten(report.NotServing), ListsSilent: report.ListsSilent,
+	}
+	for _, node := range report.Silent {
+		out.Silent = append(out.Silent, []byte(node))
+	}
 	for _, r := range report.Replicas {
 		out.Replicas = append(out.Replicas, &heartbeatpb.Replica{
 			Partition: uint32(r.Partition), Lease: uint64(r.Lease), State: uint32(r.State), Store: uint64(r.Store),
 			LastLease: uint64(r.Last.Lease), LastIndex: uint64(r.Last.Index), Commit: uint64(r.Commit),
 			Lost: r.Lost, Holes: r.Holes, CaughtUp: r.CaughtUp, Resigned: r.Resigned, Stalled: r.Stalled,
-			Failures: r.Failures, Waiting: []byte(r.Waiting[:min(len(r.Waiting), maxWaiting)]),
+			Failures: r.Failures, Waiting: shorten(r.Waiting),
 		})
 	}
 	for _, g := range report.Gone {
@@ -87,12 +93,25 @@ func encodeReport(report cluster.NodeReport) []byte {
 	return marshal(out)
 }
 
+func shorten(explanation string) []byte {
+	return []byte(explanation[:min(len(explanation), maxWaiting)])
+}
+
 func decodeReport(data []byte) (*cluster.NodeReport, error) {
 	var in heartbeatpb.Report
 	if err := proto.Unmarshal(data, &in); err != nil {
 		return nil, err
 	}
-	report := &cluster.NodeReport{Available: in.Available, Stopping: in.Stopping, Full: in.Full}
+	if len(in.NotServing) > maxWaiting {
+		return nil, errors.New("its reason for not serving is too long")
+	}
+	report := &cluster.NodeReport{
+		Available: in.Available, Stopping: in.Stopping, Full: in.Full,
+		NotServing: string(in.NotServing), ListsSilent: in.ListsSilent,
+	}
+	for _, node := range in.Silent {
+		report.Silent = append(report.Silent, cluster.NodeID(node))
+	}
 	for _, r := range in.Replicas {
 		if r.State > uint32(cluster.Dropped) || len(r.Waiting) > maxWaiting {
 			return nil, fmt.Errorf("the report on partition %d is malformed", r.Partition)
@@ -121,7 +140,7 @@ type ownReport struct {
 // set reports whether the new report differs in a way that matters.
 func (o *ownReport) set(report cluster.NodeReport) bool {
 	matters := !sameButForProgress(o.report, report)
-	if matters || !slices.Equal(o.report.Replicas, report.Replicas) {
+	if matters || o.report.NotServing != report.NotServing || !slices.Equal(o.report.Replicas, report.Replicas) {
 		o.report, o.revision, o.encoded = report, o.revision+1, nil
 	}
 	return matters
@@ -138,6 +157,7 @@ func (o *ownReport) encoding() []byte {
 // time under load, and can wait for the next regular heartbeat.
 func sameButForProgress(a, b cluster.NodeReport) bool {
 	return a.Available == b.Available && a.Stopping == b.Stopping && a.Full == b.Full && slices.Equal(a.Gone, b.Gone) &&
+		(a.NotServing == "") == (b.NotServing == "") && a.ListsSilent == b.ListsSilent && slices.Equal(a.Silent, b.Silent) &&
 		slices.EqualFunc(a.Replicas, b.Replicas, func(r, s cluster.ReplicaReport) bool {
 			r.Last, r.Commit, r.Holes, r.Waiting = s.Last, s.Commit, s.Holes, s.Waiting
 			return r == s

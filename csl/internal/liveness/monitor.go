@@ -98,7 +98,7 @@ func Start(config Config) *Monitor {
 		recheck:      wake.New(),
 		stop:         make(chan struct{}),
 		stopped:      make(chan struct{}),
-		own:          ownReport{revision: 1},
+		own:          ownReport{revision: 1, report: cluster.NodeReport{ListsSilent: true}},
 		peers:        map[cluster.NodeID]*peer{},
 		silenceClock: silenceClock{interval: config.Interval, silence: config.Silence, last: time.Now()},
 	}
@@ -119,17 +119,37 @@ func (m *Monitor) SetPeers(nodes []cluster.NodeID) {
 			m.urgent.Raise()
 		}
 	}
+	m.peersChanged()
 }
 
-// Report sets what this node says of itself, and keeps the report's slices. A change of
-// more than its positions, hole counts and explanations is sent at once.
+// Report sets what this node says of itself, but for whom it hears, and keeps the report's
+// slices. A change of more than its positions, hole counts and explanations is sent at once.
 func (m *Monitor) Report(report cluster.NodeReport) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	report.Silent, report.ListsSilent = m.own.report.Silent, true
+	m.setReport(report)
+}
+
+func (m *Monitor) setReport(report cluster.NodeReport) {
 	if m.own.set(report) {
 		m.urgent.Raise()
 		m.changed.Raise()
 	}
+}
+
+// peersChanged tells the reader of Changed, and brings the report's list of silent peers up to date.
+func (m *Monitor) peersChanged() {
+	report := m.own.report
+	report.Silent = nil
+	for node, p := range m.peers {
+		if !p.alive {
+			report.Silent = append(report.Silent, node)
+		}
+	}
+	slices.Sort(report.Silent)
+	m.setReport(report)
+	m.changed.Raise()
 }
 
 // Peers returns what is known of this node and every peer, in order of name. The
@@ -225,7 +245,7 @@ func (m *Monitor) age(now time.Time) {
 	elapsed := m.silenceClock.advance(now)
 	for _, p := range m.peers {
 		if p.age(elapsed, m.silenceClock) {
-			m.changed.Raise()
+			m.peersChanged()
 		}
 	}
 }
@@ -247,7 +267,7 @@ func (m *Monitor) receive(message cluster.Message) {
 	}
 	run := p.run
 	if p.hear(h, report, m.config.Run, time.Now()) {
-		m.changed.Raise()
+		m.peersChanged()
 	}
 	if p.run != run {
 		m.urgent.Raise()
@@ -260,7 +280,7 @@ func (m *Monitor) noteUnreachable(node cluster.NodeID) {
 	switch p := m.peers[node]; {
 	case p == nil || !p.alive:
 	case p.noteUnreachable(time.Now(), m.config.Interval):
-		m.changed.Raise()
+		m.peersChanged()
 	default:
 		m.recheck.Raise()
 	}

@@ -123,6 +123,7 @@ func TestOwnPauseIsNotHeldAgainstAPeer(t *testing.T) {
 func FuzzHeartbeat(f *testing.F) {
 	report := cluster.NodeReport{
 		Available: true, Stopping: true, Full: true, Gone: []cluster.GoneStore{{Partition: 1, Store: 2}},
+		NotServing: "\xff", Silent: []cluster.NodeID{"a", "b"}, ListsSilent: true,
 		Replicas: []cluster.ReplicaReport{{
 			Partition: 3, Lease: 4, State: cluster.ReplicaHealed, Store: 5, Last: cluster.Position{Lease: 6, Index: 7}, Commit: 8,
 			Lost: true, Holes: 9, CaughtUp: true, Resigned: true, Stalled: true, Failures: 10, Waiting: strings.Repeat("\xff", maxWaiting),

@@ -145,12 +145,18 @@ func (x *Heartbeat) GetHoldsLevel() bool {
 }
 
 type Report struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Available     bool                   `protobuf:"varint,1,opt,name=available,proto3" json:"available,omitempty"`
-	Stopping      bool                   `protobuf:"varint,2,opt,name=stopping,proto3" json:"stopping,omitempty"`
-	Full          bool                   `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
-	Replicas      []*Replica             `protobuf:"bytes,4,rep,name=replicas,proto3" json:"replicas,omitempty"`
-	Gone          []*Gone                `protobuf:"bytes,5,rep,name=gone,proto3" json:"gone,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Available bool                   `protobuf:"varint,1,opt,name=available,proto3" json:"available,omitempty"`
+	Stopping  bool                   `protobuf:"varint,2,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	Full      bool                   `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
+	Replicas  []*Replica             `protobuf:"bytes,4,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	Gone      []*Gone                `protobuf:"bytes,5,rep,name=gone,proto3" json:"gone,omitempty"`
+	// The first release sends none of the rest.
+	// Why the sender cannot serve its own clients, if it cannot.
+	NotServing []byte `protobuf:"bytes,6,opt,name=not_serving,json=notServing,proto3" json:"not_serving,omitempty"`
+	// The members that the sender does not hear.
+	Silent        [][]byte `protobuf:"bytes,7,rep,name=silent,proto3" json:"silent,omitempty"`
+	ListsSilent   bool     `protobuf:"varint,8,opt,name=lists_silent,json=listsSilent,proto3" json:"lists_silent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -218,6 +224,27 @@ func (x *Report) GetGone() []*Gone {
 		return x.Gone
 	}
 	return nil
+}
+
+func (x *Report) GetNotServing() []byte {
+	if x != nil {
+		return x.NotServing
+	}
+	return nil
+}
+
+func (x *Report) GetSilent() [][]byte {
+	if x != nil {
+		return x.Silent
+	}
+	return nil
+}
+
+func (x *Report) GetListsSilent() bool {
+	if x != nil {
+		return x.ListsSilent
+	}
+	return false
 }
 
 type Replica struct {
@@ -438,13 +465,17 @@ const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = 
 	"\vholds_level\x18\n" +
 	" \x01(\bR\n" +
 	"holdsLevelB\t\n" +
-	"\a_report\"\xbd\x01\n" +
+	"\a_report\"\x99\x02\n" +
 	"\x06Report\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x1a\n" +
 	"\bstopping\x18\x02 \x01(\bR\bstopping\x12\x12\n" +
 	"\x04full\x18\x03 \x01(\bR\x04full\x127\n" +
 	"\breplicas\x18\x04 \x03(\v2\x1b.holdfast.heartbeat.ReplicaR\breplicas\x12,\n" +
-	"\x04gone\x18\x05 \x03(\v2\x18.holdfast.heartbeat.GoneR\x04gone\"\xf2\x02\n" +
+	"\x04gone\x18\x05 \x03(\v2\x18.holdfast.heartbeat.GoneR\x04gone\x12\x1f\n" +
+	"\vnot_serving\x18\x06 \x01(\fR\n" +
+	"notServing\x12\x16\n" +
+	"\x06silent\x18\a \x03(\fR\x06silent\x12!\n" +
+	"\flists_silent\x18\b \x01(\bR\vlistsSilent\"\xf2\x02\n" +
 	"\aReplica\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x04R\x05lease\x12\x14\n" +
