@@ -235,19 +235,28 @@ func TestFailedSyncCostsNeitherTheSeatNorAChange(t *testing.T) {
 			t.Run(fmt.Sprintf("sync %d of %d nodes", failing, size), func(t *testing.T) {
 				simulate(t, size, func(t *testing.T, r *rig) {
 					r.found()
+					var failed atomic.Int32
 					for _, n := range r.nodes {
 						var syncs atomic.Int32
 						n.intercept(func(op vfs.Op) error {
 							if op.Kind == vfs.OpSync && syncs.Add(1) == failing+1 {
+								failed.Add(1)
 								return syscall.EIO
 							}
 							return nil
 						})
 					}
-					r.create("n1", "orders", "invoices", "letters")
+					// A majority can make a change without the third node, whose fault would
+					// then be left to strike its next start.
+					var made []string
+					r.await("every node's sync to fail", func() bool {
+						made = append(made, fmt.Sprint("q", len(made)))
+						r.create("n1", made[len(made)-1])
+						return len(made) >= 3 && int(failed.Load()) == size
+					})
 					r.powerCut(r.names()...)
 					r.found()
-					r.requireQueues("orders", "invoices", "letters")
+					r.requireQueues(made...)
 					require.EqualValues(t, 1, r.any().raftID("n1"))
 				})
 			})
