@@ -121,6 +121,7 @@ func (m *Manager) run() {
 		if !scanned {
 			view = cluster.View{Waiting: view.Waiting}
 		}
+		m.checkServing()
 		m.config.Ledger.Report(m.reconcile(view, m.config.Ledger.Peers()))
 		select {
 		case <-changed:
@@ -179,7 +180,7 @@ func (m *Manager) reconcile(view cluster.View, peers []cluster.Peer) cluster.Nod
 	m.updateGate(peers)
 	m.updateProbes(peers)
 	m.updateHandOver(peers)
-	report.Available = m.gate.available
+	report.Available, report.NotServing = m.gate.available, m.gate.notServing
 	return report
 }
 
