@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/refusal"
@@ -158,7 +157,7 @@ func (d *deliverer) fail(batch *queue.DeliveryBatch, from int, why error) {
 // one. If the Primary has ended, the deadlines that are in the log hold.
 func (d *deliverer) finish(batch *queue.DeliveryBatch, takeBack func(*queue.Primary, queue.Instant)) error {
 	return d.partition.decide(func(decisions *queue.Primary) {
-		now := queue.At(time.Now())
+		now := d.partition.now()
 		if takeBack != nil {
 			takeBack(decisions, now)
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/cluster"
@@ -29,6 +30,8 @@ type Config struct {
 	Manager Requester
 	// Logger may be nil.
 	Logger *slog.Logger
+	// Now is the wall clock, which stamps messages and times deliveries. The default is time.Now.
+	Now func() time.Time
 }
 
 // Engine is one node's. Its methods are safe for concurrent use, and their errors are
@@ -37,6 +40,7 @@ type Engine struct {
 	node    cluster.NodeID
 	ledger  Ledger
 	log     *slog.Logger
+	clock   func() time.Time
 	catalog *catalog.Catalog
 	router  router
 
@@ -52,6 +56,7 @@ type Engine struct {
 // NewMachine for it, and made that replica the active primary.
 func New(config Config) *Engine {
 	e := &Engine{node: config.Node, ledger: config.Ledger, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
+	e.clock = config.Now
 	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, Logger: e.log})
 	e.router = router{node: e.node, ledger: e.ledger, local: &e.primaries, link: managerLink{config.Manager}}
 	ctx, stop := context.WithCancel(context.Background())

@@ -65,7 +65,7 @@ func countMessages(p *partition, id queue.ID) (queue.Summary, []GroupInfo, error
 	if census == nil {
 		return queue.Summary{}, nil, queue.ErrNoQueue
 	}
-	now := queue.At(time.Now())
+	now := p.now()
 	summary := census.Count(now)
 	groups := make([]GroupInfo, len(summary.Groups))
 	for i, tally := range summary.Tallies {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
@@ -18,6 +19,7 @@ type partition struct {
 	lease   cluster.LeaseID
 	replica *storagemgr.Replica
 	log     *slog.Logger
+	clock   func() time.Time
 	// readers holds idle *reader values.
 	readers sync.Pool
 	// due wakes the stepper.
@@ -36,6 +38,14 @@ func newPartition(replica *storagemgr.Replica, lease cluster.LeaseID, mu *sync.M
 		readers: sync.Pool{New: func() any { return &reader{replica: replica} }},
 		mu:      mu, state: state, decisions: state.Lead(lease),
 	}
+}
+
+// now reads the node's wall clock.
+func (p *partition) now() queue.Instant {
+	if p.clock == nil {
+		return queue.At(time.Now())
+	}
+	return queue.At(p.clock())
 }
 
 // Inspect calls look with the state, under the lock, unless the Primary has ended.

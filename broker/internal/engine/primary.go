@@ -51,6 +51,7 @@ type Primary struct {
 
 func (e *Engine) newPrimary(part *partition) *Primary {
 	part.log = e.log.With("partition", part.id, "lease", part.lease)
+	part.clock = e.clock
 	p := &Primary{
 		partition: part, routines: newRoutines(), frontEnds: &e.frontEnds, counters: &e.counters,
 		reconciler: newReconciler(part, e.catalog, e.ledger), compactor: compact.New(part), backups: backup.NewSessions(part),

@@ -41,7 +41,7 @@ type Stored struct {
 // Put stores a message, after any that were put before the call. It never blocks. It calls
 // done once, perhaps before it returns, and done must not block either.
 func (p *Primary) Put(to *catalog.Listing, put *Put, done func(Stored, error)) {
-	m, size := put.message(queue.At(time.Now())), len(put.Body)
+	m, size := put.message(p.partition.now()), len(put.Body)
 	encode := func(buffer []byte) []byte { return queue.AppendPutRecord(buffer, to.ID, queue.MessageIDOf(put.ID), &m) }
 	p.appendPuts(storagemgr.Growing, encode, func(reply []byte, err error) {
 		stored, err := storedOf(to.Name, reply, err)
@@ -79,7 +79,7 @@ type StoredBatch struct {
 //
 // A batch of no puts changes nothing, and is answered after all that came before it.
 func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put, done func(StoredBatch, error)) {
-	batch.Time = queue.At(time.Now())
+	batch.Time = p.partition.now()
 	class, count, size := storagemgr.Growing, len(puts), 0
 	if count == 0 {
 		class = storagemgr.Upkeep

@@ -56,7 +56,7 @@ func (s *stepper) step(requests *Requests) error {
 	var next *afterCommit
 	var appendErr error
 	err := s.partition.decide(func(decisions *queue.Primary) {
-		now := queue.At(time.Now())
+		now := s.partition.now()
 		if requests != nil && requests.apply(decisions, now, &s.gathered) && s.alarm > now {
 			s.ringBy(now.Add(gatherLimit), now)
 			return
