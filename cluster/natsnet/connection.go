@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/timing"
 )
 
@@ -42,15 +43,15 @@ const (
 // block. Handlers run straight from the subscription's goroutine.
 type connection struct {
 	transport *Transport
-	nats      *nats.Conn
+	nats      carrier
 	// root starts every node's subjects on this connection, and own starts this node's.
 	root, own string
 	// run keeps credit meant for an earlier process from counting.
-	run          string
-	outbox       *outbox
-	assembler    *assembler
-	subscription *nats.Subscription
-	buffer       []byte
+	run         string
+	outbox      *outbox
+	assembler   *assembler
+	unsubscribe func()
+	buffer      []byte
 
 	closeOnce     sync.Once
 	stop, stopped chan struct{}
@@ -58,7 +59,7 @@ type connection struct {
 	closed        bool
 }
 
-func openConnection(t *Transport, conn *nats.Conn, root string, limits limits) (*connection, error) {
+func openConnection(t *Transport, conn carrier, root string, limits limits) (*connection, error) {
 	c := &connection{
 		transport: t,
 		nats:      conn,
@@ -71,10 +72,9 @@ func openConnection(t *Transport, conn *nats.Conn, root string, limits limits) (
 		stopped:   make(chan struct{}),
 	}
 	var err error
-	c.subscription, err = conn.Subscribe(c.own+">", c.receive)
-	if err == nil {
-		err = c.subscription.SetPendingLimits(maxPending/messageCost, maxPending)
-	}
+	c.unsubscribe, err = conn.subscribe(natsconn.Interest{
+		Subject: c.own + ">", Handler: c.receive, MaxMessages: maxPending / messageCost, MaxBytes: maxPending,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to %s>: %w", c.own, err)
 	}
@@ -87,8 +87,7 @@ func (c *connection) close() {
 		c.outbox.close()
 		close(c.stop)
 		<-c.stopped
-		// This fails only on a closed connection, which has no subscriptions.
-		_ = c.subscription.Unsubscribe()
+		c.unsubscribe()
 		c.receiving.Lock()
 		defer c.receiving.Unlock()
 		c.closed = true

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"golang.org/x/time/rate"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/natsconn"
 )
 
 // flushLimit is how long a closing transport waits for NATS to take its last messages.
@@ -32,8 +32,8 @@ type Dialer struct {
 	Prefix string
 }
 
-// Open connects a node to NATS. If NATS is not there yet, or goes away, the transport
-// keeps trying, and tells the logger why it cannot connect.
+// Open connects a node to NATS. If NATS is not there yet, goes away, or refuses a connection
+// or a subscription, the transport keeps trying, and tells the logger why.
 func (d Dialer) Open(node cluster.NodeID, logger *slog.Logger) (cluster.TransportCloser, error) {
 	if d.URL == "" {
 		return nil, errors.New("natsnet: Dialer.URL is empty")
@@ -48,30 +48,20 @@ func (d Dialer) Open(node cluster.NodeID, logger *slog.Logger) (cluster.Transpor
 		control.Close()
 		return nil, err
 	}
-	transport, err := New(Config{Node: node, Control: control, Bulk: bulk, Prefix: d.Prefix, Logger: logger})
+	conns := &natsconn.Pair{Control: control, Bulk: bulk}
+	transport, err := New(Config{Node: node, Kept: conns, Prefix: d.Prefix, Logger: logger})
 	if err != nil {
 		control.Close()
 		bulk.Close()
 		return nil, err
 	}
-	return dialed{transport}, nil
+	return dialed{transport, conns}, nil
 }
 
-func (d Dialer) connect(name string, logger *slog.Logger) (*nats.Conn, error) {
-	limit := rate.Sometimes{Interval: logInterval}
-	warn := func(_ *nats.Conn, err error) {
-		if err != nil {
-			limit.Do(func() { logger.Warn("trouble with the connection to NATS", "connection", name, "error", err) })
-		}
-	}
-	defaults := []nats.Option{
-		nats.Name(name),
-		nats.NoCallbacksAfterClientClose(),
-		nats.DisconnectErrHandler(warn),
-		nats.ReconnectErrHandler(warn),
-		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) { warn(conn, err) }),
-	}
-	conn, err := nats.Connect(d.URL, slices.Concat(defaults, d.Options, Options())...)
+func (d Dialer) connect(name string, logger *slog.Logger) (*natsconn.Conn, error) {
+	conn, err := natsconn.Open(natsconn.Config{Name: name, Logger: logger, Connect: func(last nats.Option) (*nats.Conn, error) {
+		return nats.Connect(d.URL, slices.Concat([]nats.Option{nats.Name(name)}, d.Options, Options(), []nats.Option{last})...)
+	}})
 	if _, malformed := errors.AsType[*url.Error](err); malformed {
 		// The parser's error quotes the URL, which can hold a password.
 		return nil, errors.New("natsnet: Dialer.URL is not a URL such as nats://127.0.0.1:4222")
@@ -83,15 +73,15 @@ func (d Dialer) connect(name string, logger *slog.Logger) (*nats.Conn, error) {
 }
 
 // dialed is a Transport that closes its connections too.
-type dialed struct{ *Transport }
+type dialed struct {
+	*Transport
+	conns *natsconn.Pair
+}
 
 func (t dialed) Close() error {
 	err := t.Transport.Close()
-	for _, conn := range []*nats.Conn{t.control.nats, t.bulk.nats} {
-		if conn.IsConnected() {
-			// Peers allow for lost messages, so a failure here is of no interest.
-			_ = conn.FlushTimeout(flushLimit)
-		}
+	for _, conn := range []*natsconn.Conn{t.conns.Control, t.conns.Bulk} {
+		conn.FlushFor(flushLimit)
 		conn.Close()
 	}
 	return err

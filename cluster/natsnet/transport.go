@@ -32,6 +32,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/natsconn"
 )
 
 // Config says how a Transport reaches its peers.
@@ -39,12 +40,27 @@ type Config struct {
 	// Node is this node's name.
 	Node cluster.NodeID
 	// Control and Bulk are two connections made with Options. They remain the
-	// caller's to close, after the Transport.
+	// caller's to close, after the Transport. nats.go closes a connection for good after
+	// some of the server's errors, and does not retry a refused subscription; a Dialer's
+	// transport recovers from both.
 	Control, Bulk *nats.Conn
 	// Prefix starts every subject. The default is "hf".
 	Prefix string
 	// Logger hears of dropped messages. The default is slog.Default.
 	Logger *slog.Logger
+
+	// Kept is for this module's own use, in place of Control and Bulk. Leave it nil.
+	Kept *natsconn.Pair
+}
+
+func (c Config) carriers() (control, bulk carrier, err error) {
+	switch {
+	case c.Kept != nil:
+		return keptCarrier{c.Kept.Control}, keptCarrier{c.Kept.Bulk}, nil
+	case c.Control == nil || c.Bulk == nil:
+		return nil, nil, errors.New("the transport needs a control connection and a bulk connection")
+	}
+	return plainCarrier{c.Control}, plainCarrier{c.Bulk}, nil
 }
 
 // Options returns the options that a peer connection needs. NATS's defaults give
@@ -95,8 +111,9 @@ func New(config Config) (*Transport, error) {
 	if err := config.Node.Validate(); err != nil {
 		return nil, err
 	}
-	if config.Control == nil || config.Bulk == nil {
-		return nil, errors.New("the transport needs a control connection and a bulk connection")
+	control, bulk, err := config.carriers()
+	if err != nil {
+		return nil, err
 	}
 	prefix := cmp.Or(config.Prefix, "hf")
 	if strings.ContainsAny(prefix, "*> \t\r\n") || strings.Contains("."+prefix+".", "..") {
@@ -106,12 +123,11 @@ func New(config Config) (*Transport, error) {
 		self:     config.Node,
 		errorLog: newErrorLog(cmp.Or(config.Logger, slog.Default())),
 	}
-	var err error
-	t.control, err = openConnection(t, config.Control, prefix+".peer.control.", controlLimits())
+	t.control, err = openConnection(t, control, prefix+".peer.control.", controlLimits())
 	if err != nil {
 		return nil, err
 	}
-	t.bulk, err = openConnection(t, config.Bulk, prefix+".peer.bulk.", bulkLimits())
+	t.bulk, err = openConnection(t, bulk, prefix+".peer.bulk.", bulkLimits())
 	if err != nil {
 		t.control.close()
 		return nil, err

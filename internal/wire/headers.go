@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -104,6 +105,63 @@ func (h Headers) Map() map[string][]string {
 		header[string(name)] = append(header[string(name)], string(value))
 	}
 	return header
+}
+
+// The headers by which a NATS server traces a message. With them a publisher has the server send
+// a report to a subject of its choice, or withhold the message.
+const (
+	tracePrefix     = "Nats-Trace-"
+	headerTraceDest = tracePrefix + "Dest"
+	// traceDisabled, in headerTraceDest, has the server ignore headerTraceParent.
+	traceDisabled = "trace disabled"
+	// headerTraceParent is the W3C's, which NATS follows in an account that has a trace destination.
+	headerTraceParent = "traceparent"
+)
+
+// WithoutTracing returns h less NATS's own trace headers, in any letter case. They were for the
+// put's way to the queue. It allocates only if there are any.
+func (h Headers) WithoutTracing() Headers {
+	for name := range h.All() {
+		if starts(name, tracePrefix) {
+			return h.copyWithoutTracing()
+		}
+	}
+	return h
+}
+
+func (h Headers) copyWithoutTracing() (kept Headers) {
+	for name, value := range h.All() {
+		if !starts(name, tracePrefix) {
+			kept = kept.Add(string(name), string(value))
+		}
+	}
+	return kept
+}
+
+// AddToDelivery adds stored headers to those of a NATS message, so that the server acts on none.
+// It would do so with the node's permissions.
+//
+// A traceparent belongs to the consumer, and is kept. The server is told to ignore it, since it
+// drops a message whose publisher may not publish to the account's trace destination.
+func (h Headers) AddToDelivery(header map[string][]string, serverVersion func() string) {
+	for name, value := range h.All() {
+		if starts(name, tracePrefix) {
+			continue
+		}
+		if is(name, headerTraceParent) && knowsTraceDisabled(serverVersion()) {
+			header[headerTraceDest] = []string{traceDisabled}
+		}
+		key := string(name)
+		header[key] = append(header[key], string(value))
+	}
+}
+
+// knowsTraceDisabled is false for the servers that would log an error for each such message.
+func knowsTraceDisabled(serverVersion string) bool {
+	major, rest, _ := strings.Cut(serverVersion, ".")
+	digits, _, _ := strings.Cut(rest, ".")
+	minor, _ := strconv.Atoi(digits) // anything else counts as 0
+	return major != "2" || minor >= 14
 }
 
 // Size is what h counts toward NATS's max_payload.
