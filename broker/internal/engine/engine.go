@@ -47,6 +47,7 @@ type Engine struct {
 	frontEnds frontEnds
 	primaries primaries
 	counters  counters
+	budget    *budget
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -56,7 +57,7 @@ type Engine struct {
 // NewMachine for it, and made that replica the active primary.
 func New(config Config) *Engine {
 	e := &Engine{node: config.Node, ledger: config.Ledger, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
-	e.clock = config.Now
+	e.clock, e.budget = config.Now, newBudget()
 	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, Logger: e.log})
 	e.router = router{node: e.node, ledger: e.ledger, local: &e.primaries, link: managerLink{config.Manager}}
 	ctx, stop := context.WithCancel(context.Background())

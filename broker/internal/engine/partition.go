@@ -25,10 +25,11 @@ type partition struct {
 	// due wakes the stepper.
 	due wake.Signal
 
-	// mu is the machine's, and guards the two below.
+	// mu is the machine's, and guards those below.
 	mu        *sync.Mutex
 	state     *queue.State
 	decisions *queue.Primary
+	fetches   fetchShare
 }
 
 // newPartition makes the state the primary's. The caller holds mu.
@@ -61,6 +62,7 @@ func (p *partition) decide(use func(*queue.Primary)) error {
 		return ErrMoved
 	}
 	use(p.decisions)
+	p.fetches.set(p.decisions.Fetches())
 	p.wakeIfDue()
 	return nil
 }

@@ -34,6 +34,7 @@ type Primary struct {
 	frontEnds *frontEnds
 	counters  *counters
 
+	puts       *putShare
 	reconciler *reconciler
 	stepper    *stepper
 	deliverer  *deliverer
@@ -57,7 +58,8 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 		reconciler: newReconciler(part, e.catalog, e.ledger), compactor: compact.New(part), backups: backup.NewSessions(part),
 		listening: make(chan struct{}), stoppedListening: make(chan struct{}), drainPatience: drainPatience,
 	}
-	p.deliverer = newDeliverer(part, p.routines, p.counters)
+	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
+	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
 	p.stepper = newStepper(part, p.deliverer, p.counters)
 	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, announce: e.frontEnds.announce}
 	return p
@@ -87,6 +89,7 @@ func (p *Primary) start() {
 // finish waits for the goroutines, and returns the first panic in one.
 func (p *Primary) finish() *panics.Error {
 	defer p.backups.CloseAll()
+	defer p.partition.uncountFetches()
 	defer time.AfterFunc(p.drainPatience, p.deliverer.giveUp).Stop()
 	return p.routines.stop()
 }

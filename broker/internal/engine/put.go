@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -31,6 +32,12 @@ func (p *Put) message(at queue.Instant) queue.Message {
 	return queue.Message{Time: at, Key: queue.KeyOf(p.Key), Delay: p.Delay, Subject: p.Subject, Headers: p.Headers, Body: p.Body}
 }
 
+// size is about what the put takes in a record.
+func (p *Put) size() int64 {
+	const fixed = 32
+	return int64(fixed + len(p.Subject) + len(p.Headers) + len(p.Body))
+}
+
 // Stored is the result of a put.
 type Stored struct {
 	Seq queue.Seq
@@ -43,7 +50,7 @@ type Stored struct {
 func (p *Primary) Put(to *catalog.Listing, put *Put, done func(Stored, error)) {
 	m, size := put.message(p.partition.now()), len(put.Body)
 	encode := func(buffer []byte) []byte { return queue.AppendPutRecord(buffer, to.ID, queue.MessageIDOf(put.ID), &m) }
-	p.appendPuts(storagemgr.Growing, encode, func(reply []byte, err error) {
+	p.appendPuts(to.ID, storagemgr.Growing, put.size()+putOverhead, encode, func(reply []byte, err error) {
 		stored, err := storedOf(to.Name, reply, err)
 		if err != nil {
 			done(Stored{}, p.refused(err))
@@ -52,6 +59,12 @@ func (p *Primary) Put(to *catalog.Listing, put *Put, done func(Stored, error)) {
 		p.counters.notePuts(1, size, stored.Duplicate)
 		done(stored, nil)
 	})
+}
+
+// AwaitRoom waits while a put would be refused because its queue has too much in flight. It is
+// for a put whose sender would not hear of that. It gives up soon if no put is being answered.
+func (p *Primary) AwaitRoom(ctx context.Context, to *catalog.Listing, put *Put) {
+	p.puts.await(ctx, to.ID, put.size()+putOverhead)
 }
 
 func storedOf(name string, reply []byte, err error) (Stored, error) {
@@ -84,8 +97,10 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 	if count == 0 {
 		class = storagemgr.Upkeep
 	}
+	var cost int64
 	for i := range puts {
 		size += len(puts[i].Body)
+		cost += puts[i].size()
 	}
 	encode := func(buffer []byte) []byte {
 		record := batch.AppendRecord(buffer, to.ID)
@@ -95,7 +110,7 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 		}
 		return record
 	}
-	p.appendPuts(class, encode, func(reply []byte, err error) {
+	p.appendPuts(to.ID, class, cost+putOverhead, encode, func(reply []byte, err error) {
 		result, err := batchResultOf(to.Name, count, reply, err)
 		if err != nil {
 			done(StoredBatch{}, p.refused(err))
@@ -124,7 +139,18 @@ func batchResultOf(name string, count int, reply []byte, err error) (queue.Resul
 	return result, nil
 }
 
-func (p *Primary) appendPuts(class storagemgr.Class, encode func(buffer []byte) []byte, done func(reply []byte, err error)) {
+func (p *Primary) appendPuts(to queue.ID, class storagemgr.Class, cost int64, encode func(buffer []byte) []byte, answer func(reply []byte, err error)) {
+	done := answer
+	if class == storagemgr.Growing {
+		if !p.puts.take(to, cost) {
+			answer(nil, errOverShare)
+			return
+		}
+		done = func(reply []byte, err error) {
+			p.puts.release(to, cost)
+			answer(reply, err)
+		}
+	}
 	buffer := recordBuffers.Get().(*[]byte)
 	*buffer = encode((*buffer)[:0])
 	err := p.partition.replica.AppendAsync(class, *buffer, done)

@@ -58,12 +58,21 @@ func (r *reader) read(messages []queue.Ref, each func(i int, m *queue.Message) e
 		return count, nil
 	}
 	err = r.replica.Read(r.addresses, func(i int, record []byte) error {
-		if i == len(r.addresses)-1 && messages[count].Part != 0 && len(record) <= maxSharedRecord {
+		shared := messages[count].Part != 0
+		if err := show(r.addresses[i], record); err != nil {
+			return err
+		}
+		if i == len(r.addresses)-1 && shared && len(record) <= maxSharedRecord && !endsWith(record, m.Body) {
 			kept := &r.recent[r.oldest]
 			kept.address, kept.data = r.addresses[i], append(kept.data[:0], record...)
 			r.oldest = (r.oldest + 1) % len(r.recent)
 		}
-		return show(r.addresses[i], record)
+		return nil
 	})
 	return count, err
+}
+
+// endsWith reports whether body is the very end of record, so that no message follows it.
+func endsWith(record, body []byte) bool {
+	return len(body) > 0 && &body[len(body)-1] == &record[len(record)-1]
 }

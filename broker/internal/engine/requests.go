@@ -127,11 +127,16 @@ func (r *request) fail(err error) {
 
 // apply hands the requests to the primary's decisions, under the lock. It reports whether
 // they can all wait for a later step.
-func (r *Requests) apply(decisions *queue.Primary, now queue.Instant, next *afterCommit) (canWait bool) {
+func (r *Requests) apply(decisions *queue.Primary, fetches *fetchShare, now queue.Instant, next *afterCommit) (canWait bool) {
 	confirms, canWait := r.confirms, true
 	for i := range r.list {
 		q := &r.list[i]
-		q.err = q.apply(decisions, confirms[:q.confirms], now, next)
+		if q.kind == requestFetch {
+			q.err = fetches.admit(decisions, q.group.Queue.ID)
+		}
+		if q.err == nil {
+			q.err = q.apply(decisions, confirms[:q.confirms], now, next)
+		}
 		confirms, canWait = confirms[q.confirms:], canWait && q.canWait
 	}
 	return canWait

@@ -57,7 +57,7 @@ func (s *stepper) step(requests *Requests) error {
 	var appendErr error
 	err := s.partition.decide(func(decisions *queue.Primary) {
 		now := s.partition.now()
-		if requests != nil && requests.apply(decisions, now, &s.gathered) && s.alarm > now {
+		if requests != nil && requests.apply(decisions, &s.partition.fetches, now, &s.gathered) && s.alarm > now {
 			s.ringBy(now.Add(gatherLimit), now)
 			return
 		}

@@ -27,7 +27,8 @@ func loneStepper() *stepper {
 	put := queue.AppendPutRecord(nil, 1, queue.MessageID{}, &queue.Message{})
 	m.Apply(storagemgr.Record{Address: storagemgr.Address{Frame: 2, Length: uint32(len(put))}, Data: put})
 	part, counts := &partition{due: wake.New(), mu: &sync.Mutex{}, state: m.state, decisions: m.state.Lead(1)}, &counters{}
-	return newStepper(part, newDeliverer(part, newRoutines(), counts), counts)
+	part.fetches.node = newBudget()
+	return newStepper(part, newDeliverer(part, newRoutines(), counts, part.fetches.node), counts)
 }
 
 // failureSink takes nothing but a failure.

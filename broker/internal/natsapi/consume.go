@@ -12,8 +12,8 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// maxFetchBytes is the most that one fetch is given, whatever it asks for. NATS cuts off
-// a client that falls 64 MiB behind.
+// maxFetchBytes is the most that one fetch is given, whatever it asks for. An existing NATS
+// cannot say how fast a consumer reads, and cuts off one that falls 64 MiB behind.
 const maxFetchBytes = 32 << 20
 
 // verbAdmin is what a queue's wildcard sees of an admin subject that has the queue's name
@@ -27,9 +27,12 @@ type requestTaker struct {
 	replies  *replier
 	finder   routeFinder
 	requests engine.Requests
+	pacer    Pacer
 }
 
-func (t *requestTaker) run(ctx context.Context, inbox <-chan *nats.Msg) {
+func (t *requestTaker) run(ctx context.Context, inbox <-chan *nats.Msg, valve *Valve) {
+	defer valve.watch(inbox, requestStrides)()
+	t.pacer = valve.pacer
 	for {
 		select {
 		case m := <-inbox:
@@ -38,6 +41,7 @@ func (t *requestTaker) run(ctx context.Context, inbox <-chan *nats.Msg) {
 				t.take(m)
 			}
 			t.primary.Submit(&t.requests)
+			valve.ease()
 		case <-ctx.Done():
 			return
 		}
@@ -81,12 +85,13 @@ func (t *requestTaker) fetch(from *catalog.Listing, subject requestSubject, m *n
 		return wire.CheckGroupName(subject.group + "." + subject.tail)
 	}
 	var asked wire.BatchFetchRequest
-	var sink queue.Sink
+	var sink queue.PacedSink
+	to := recipient{t.replies, t.pacer, m.Reply}
 	var err error
 	if subject.verb == wire.VerbFetchBatch {
-		sink, err = &packedSink{t.replies, m.Reply}, wire.Decode(m.Data, &asked)
+		sink, err = &packedSink{to}, wire.Decode(m.Data, &asked)
 	} else {
-		sink, err = &plainSink{t.replies, m.Reply}, wire.Decode(m.Data, &asked.FetchRequest)
+		sink, err = &plainSink{recipient: to}, wire.Decode(m.Data, &asked.FetchRequest)
 	}
 	if err != nil {
 		return err
@@ -169,7 +174,7 @@ func refuseRequest(replies *replier, m *nats.Msg, verb string, err error) {
 	switch verb {
 	case wire.VerbAck, verbAdmin:
 	case wire.VerbFetch:
-		(&plainSink{replies, m.Reply}).Fail(err)
+		(&plainSink{recipient: recipient{replies: replies, inbox: m.Reply}}).Fail(err)
 	default:
 		replies.refuse(m.Reply, err)
 	}

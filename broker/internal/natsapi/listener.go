@@ -15,7 +15,7 @@ import (
 
 // inboxLength is how many puts, and how many fetches and confirms, may wait for a
 // listener's goroutines. NATS drops the next, as it would for any slow subscriber. The
-// Valve keeps puts well short of that.
+// Valve keeps them well short of that.
 const inboxLength = 64 << 10
 
 // listener takes the requests for one primary's queues. It implements engine.Listener.
@@ -41,7 +41,7 @@ func newListener(primary *engine.Primary, replies *replier, valve *Valve, refusa
 	puts := &putTaker{primary: primary, replies: replies, refusals: refusals, finder: routeFinder{routes: &l.routes}}
 	requests := &requestTaker{primary: primary, replies: replies, finder: routeFinder{routes: &l.routes}}
 	primary.Go(func(ctx context.Context) { puts.run(ctx, l.puts, valve) })
-	primary.Go(func(ctx context.Context) { requests.run(ctx, l.requests) })
+	primary.Go(func(ctx context.Context) { requests.run(ctx, l.requests, valve) })
 	return l
 }
 

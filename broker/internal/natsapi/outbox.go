@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// maxOutbox bounds the replies that wait for NATS. Past it they are dropped, and
-	// their clients time out as they would if NATS had dropped them.
+	// maxOutbox bounds the replies that wait for NATS. The Valve stops requests from coming
+	// well before that. Past it they are dropped, as they would be if NATS were down.
 	maxOutbox = 64 << 20
 	// replyOverhead is about what a reply takes beyond its subject and body.
 	replyOverhead = 48
@@ -67,6 +67,13 @@ func (o *outbox) add(subject, end string, body []byte) {
 	if len(p.replies) == 1 {
 		o.wake.Raise()
 	}
+}
+
+// size is about how many bytes wait.
+func (o *outbox) size() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.pending.size
 }
 
 func (o *outbox) run() {

@@ -24,6 +24,9 @@ type putTaker struct {
 	refusals   *refusals
 	finder     routeFinder
 	maxPayload int64
+	// canSlowSenders is set if NATS answers a slow reading of the connection by slowing its
+	// publishers, and not by cutting it.
+	canSlowSenders bool
 
 	// These are scratch space.
 	headers wire.Headers
@@ -32,7 +35,8 @@ type putTaker struct {
 }
 
 func (t *putTaker) run(ctx context.Context, inbox chan *nats.Msg, valve *Valve) {
-	defer valve.watch(inbox)()
+	defer valve.watch(inbox, putStrides)()
+	t.canSlowSenders = valve.pacer != nil
 	var checked time.Time
 	for {
 		select {
@@ -41,9 +45,9 @@ func (t *putTaker) run(ctx context.Context, inbox chan *nats.Msg, valve *Valve) 
 			if now := time.Now(); now.Sub(checked) > time.Second {
 				t.maxPayload, checked = t.replies.conn.MaxPayload(), now
 			}
-			t.take(m)
+			t.take(ctx, m)
 			for m := range arrived(inbox) {
-				t.take(m)
+				t.take(ctx, m)
 			}
 			valve.ease()
 		case <-ctx.Done():
@@ -52,7 +56,7 @@ func (t *putTaker) run(ctx context.Context, inbox chan *nats.Msg, valve *Valve) 
 	}
 }
 
-func (t *putTaker) take(m *nats.Msg) {
+func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 	if !t.replies.admits(m) {
 		return
 	}
@@ -63,7 +67,7 @@ func (t *putTaker) take(m *nats.Msg) {
 	case to.kind == routeBatch:
 		err = t.putBatch(to.queue, m)
 	default:
-		err = t.put(to, m)
+		err = t.put(ctx, to, m)
 	}
 	if err != nil {
 		t.refuse(m.Reply, err)
@@ -84,7 +88,7 @@ func putOf(name string, headers wire.Headers, body []byte, maxPayload int64) (en
 	return engine.Put{ID: meaning.ID, Key: meaning.Key, Delay: meaning.Delay, Headers: headers, Body: body}, err
 }
 
-func (t *putTaker) put(to *route, m *nats.Msg) error {
+func (t *putTaker) put(ctx context.Context, to *route, m *nats.Msg) error {
 	// nats.go hands on a message whose headers it cannot parse as one with none.
 	if m.Header == nil && m.Size() > len(m.Subject)+len(m.Reply)+len(m.Data) {
 		return wire.Errorf(wire.CodeBadHeader, "the headers are not in NATS's format")
@@ -109,6 +113,9 @@ func (t *putTaker) put(to *route, m *nats.Msg) error {
 	}
 	put.Subject = t.subject
 	q, reply := to.queue, m.Reply
+	if reply == "" && t.canSlowSenders {
+		t.primary.AwaitRoom(ctx, q, &put)
+	}
 	t.primary.Put(q, &put, func(stored engine.Stored, err error) {
 		if err != nil {
 			t.refuse(reply, err)

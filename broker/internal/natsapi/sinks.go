@@ -16,8 +16,8 @@ import (
 
 const (
 	// packedSize is how large a NATS message of many deliveries grows, so that the
-	// consumer can start on one while the next is read.
-	packedSize = 256 << 10
+	// consumer can start on one while the next is read. Most of the engine's turns fit in one.
+	packedSize = 320 << 10
 	// keptScratch is how large a scratch buffer may be and still be used again.
 	keptScratch = 2 << 20
 )
@@ -49,15 +49,49 @@ func publishError(err error, seq queue.Seq) error {
 	return refusal.Unavailable.Errorf("NATS did not take a delivery: %v", err)
 }
 
-// plainSink answers a fetch with one NATS message for each delivery. It implements queue.Sink.
-type plainSink struct {
+// recipient is where a fetch is answered.
+type recipient struct {
 	replies *replier
-	inbox   string
+	// pacer may be nil.
+	pacer Pacer
+	inbox string
+}
+
+func (r *recipient) Reserve(bytes int) <-chan struct{} {
+	if r.pacer == nil {
+		return nil
+	}
+	return r.pacer.Reserve(r.inbox, bytes)
+}
+
+func (r *recipient) published(bytes int) {
+	if r.pacer != nil {
+		r.pacer.Published(bytes)
+	}
+}
+
+// plainSink answers a fetch with one NATS message for each delivery. It implements queue.PacedSink.
+type plainSink struct {
+	recipient
+	// sent counts the deliveries of all parts.
+	sent int
 }
 
 func (s *plainSink) Deliver(batch *queue.DeliveryBatch, messages iter.Seq2[*queue.Delivery, *queue.Message]) (sent int, err error) {
-	w := scratches.Get().(*scratch)
-	defer w.release()
+	sent, err = s.DeliverPart(batch, messages)
+	if err == nil && sent > 0 && s.sent < batch.Batch {
+		s.Empty(batch)
+	}
+	return sent, err
+}
+
+func (s *plainSink) DeliverPart(batch *queue.DeliveryBatch, messages iter.Seq2[*queue.Delivery, *queue.Message]) (sent int, err error) {
+	w, bytes := scratches.Get().(*scratch), 0
+	defer func() {
+		w.release()
+		s.sent += sent
+		s.published(bytes)
+	}()
 	ack, own := s.replies.prefix.Ack(batch.QueueName, batch.GroupName), s.replies.prefix.Put(batch.QueueName)
 	for d, m := range messages {
 		// The headers' values are cut from one string, which is the one allocation.
@@ -79,10 +113,7 @@ func (s *plainSink) Deliver(batch *queue.DeliveryBatch, messages iter.Seq2[*queu
 		if err := s.replies.conn.PublishMsg(&w.message); err != nil {
 			return sent, publishError(err, d.Seq)
 		}
-		sent++
-	}
-	if sent > 0 && sent < batch.Batch {
-		s.Empty(batch)
+		sent, bytes = sent+1, bytes+len(all)+len(m.Headers)+len(m.Body)
 	}
 	return sent, nil
 }
@@ -119,29 +150,36 @@ func (s *plainSink) Fail(err error) {
 	}
 }
 
-// packedSink answers a fetch with wire.DeliveryBatch messages. It implements queue.Sink.
-type packedSink struct {
-	replies *replier
-	inbox   string
-}
+// packedSink answers a fetch with wire.DeliveryBatch messages. It implements queue.PacedSink.
+type packedSink struct{ recipient }
 
 func packedHeading(batch *queue.DeliveryBatch) wire.DeliveryBatch {
 	return wire.DeliveryBatch{Group: groupToken(batch.Group), AckWait: batch.AckWait}
 }
 
 func (s *packedSink) Deliver(batch *queue.DeliveryBatch, messages iter.Seq2[*queue.Delivery, *queue.Message]) (sent int, err error) {
+	return s.deliver(batch, messages, true)
+}
+
+func (s *packedSink) DeliverPart(batch *queue.DeliveryBatch, messages iter.Seq2[*queue.Delivery, *queue.Message]) (sent int, err error) {
+	return s.deliver(batch, messages, false)
+}
+
+func (s *packedSink) deliver(batch *queue.DeliveryBatch, messages iter.Seq2[*queue.Delivery, *queue.Message], ends bool) (sent int, err error) {
 	w := scratches.Get().(*scratch)
 	defer w.release()
 	limit := int(min(s.replies.conn.MaxPayload(), packedSize))
 	w.buffer = packedHeading(batch).AppendHeader(w.buffer[:0])
 	heading, packed := len(w.buffer), 0
+	// first and last are the deliveries in the buffer.
+	var first, last *queue.Delivery
 	flush := func() error {
 		// The reply subject is only for NATS to say that nobody is subscribed.
-		first, last := batch.Deliveries[sent], batch.Deliveries[packed-1]
 		reply := deliveryRef{batch.Group, first.Seq, last.Seq, first.Attempt}.append([]byte(s.replies.prefix.Ack(batch.QueueName, batch.GroupName)))
 		if err := s.replies.conn.PublishRequest(s.inbox, string(reply), w.buffer); err != nil {
 			return publishError(err, first.Seq)
 		}
+		s.published(len(w.buffer))
 		sent, w.buffer = packed, w.buffer[:heading]
 		return nil
 	}
@@ -155,12 +193,17 @@ func (s *packedSink) Deliver(batch *queue.DeliveryBatch, messages iter.Seq2[*que
 			Seq: uint64(d.Seq), Attempt: uint64(d.Attempt), Deliveries: d.Count, Time: int64(m.Time),
 			Subject: m.Subject, Headers: m.Headers, Body: m.Body,
 		})
-		packed++
+		if packed == sent {
+			first = d
+		}
+		last, packed = d, packed+1
 	}
 	if packed == 0 {
 		return 0, nil
 	}
-	wire.MarkLast(w.buffer)
+	if ends {
+		wire.MarkLast(w.buffer)
+	}
 	err = flush()
 	return sent, err
 }

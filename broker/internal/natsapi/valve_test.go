@@ -19,10 +19,10 @@ func TestABurstWaitsInNATSUntilItsInboxHasRoom(t *testing.T) {
 
 	for subject, options := range map[string][]nats.Option{"socket": nil, "process": {nats.InProcessServer(ns)}} {
 		t.Run(subject, func(t *testing.T) {
-			const room, burst = 2500, 15_000 // the room is a little over one stride
+			const room, burst = 2500, 15_000 // the room is a few strides
 			valve, inbox := NewValve(), make(chan *nats.Msg, room)
 			valve.patience = patience
-			defer valve.watch(inbox)()
+			defer valve.watch(inbox, putStrides)()
 			conn, err := nats.Connect(ns.ClientURL(), append(options, valve.Fit)...)
 			require.NoError(t, err)
 			defer conn.Close()

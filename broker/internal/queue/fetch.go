@@ -33,6 +33,18 @@ type Sink interface {
 	Fail(err error)
 }
 
+// PacedSink is a Sink that takes a large batch in parts, as fast as its consumer does. Deliver
+// is given the last part. If that yields nothing, or an earlier part stops short, Empty ends
+// the fetch.
+type PacedSink interface {
+	Sink
+	// Reserve returns nil if there is room for about so many bytes, and otherwise a channel
+	// that is closed when it is worth asking again. It must not block.
+	Reserve(bytes int) <-chan struct{}
+	// DeliverPart is Deliver, but does not end the fetch.
+	DeliverPart(batch *DeliveryBatch, messages iter.Seq2[*Delivery, *Message]) (sent int, err error)
+}
+
 // DeliveryBatch is the whole answer to one fetch.
 type DeliveryBatch struct {
 	Fetch
@@ -62,6 +74,8 @@ type Delivery struct {
 	// Count is 1 for a message's first delivery to the group.
 	Count   uint32
 	Attempt Attempt
+	// Size counts the body and the headers.
+	Size uint32
 }
 
 // Fetch takes a request. Exactly one DeliveryBatch answers it, unless Resign returns it.
@@ -71,13 +85,35 @@ func (p *Primary) Fetch(queue ID, group string, fetch Fetch) error {
 		return err
 	}
 	switch {
-	case len(d.waiting) >= MaxWaitingFetches, p.fetches >= MaxPartitionFetches:
+	case len(d.waiting) >= MaxWaitingFetches, p.OverLimit(queue, p.fetches, MaxPartitionFetches):
 		return ErrTooManyFetches
 	case len(d.unsent) >= maxUnsent:
 		return ErrTooManyUnsent
 	}
 	d.wait(len(d.waiting), fetch)
 	return nil
+}
+
+// Fetches counts those that have not had their answers.
+func (p *Primary) Fetches() int { return p.fetches }
+
+// fewFetches is how many unanswered fetches a queue may have though others have used up a limit.
+const fewFetches = 16
+
+// OverLimit reports whether a queue's next fetch is to be refused, given the count of unanswered
+// fetches among which it would be, and their limit. Queues that have few may pass that by a quarter.
+func (p *Primary) OverLimit(queue ID, count, limit int) bool {
+	q := p.state.queues[queue]
+	if count < limit || q == nil {
+		return false
+	}
+	own := 0
+	for _, g := range q.groups {
+		if d := g.dispatcher; d != nil {
+			own += len(d.waiting) + len(d.unsent)
+		}
+	}
+	return own >= fewFetches || count >= limit+limit/4
 }
 
 // Cancel ends, with nothing, the waiting fetch that has the given ID.
@@ -192,7 +228,7 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 				chosen = make([]Delivery, 0, min(int64(fetch.Batch), int64(g.MaxUnconfirmed), g.owedCount, 4*chunkSpan))
 			}
 			t := try{count: max(past.count+1, past.count), serial: serial, until: deadline}
-			chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t)})
+			chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t), e.size})
 			size += int64(e.size)
 			d.setInFlight(seq, t)
 			d.record(seq, note{phase: inFlight, count: t.count, time: deadline})
