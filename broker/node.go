@@ -58,11 +58,10 @@ func Start(config Config) (*Node, error) {
 		config: config, logger: config.Logger, metrics: metrics.New(config.Name),
 		wired: make(chan struct{}), stopping: make(chan struct{}),
 	}
-	for _, step := range []func() error{n.openStorage, n.startQueues} {
-		if err := step(); err != nil {
-			return nil, errors.Join(err, n.kill())
-		}
+	if err := n.openStorage(); err != nil {
+		return nil, errors.Join(err, n.kill())
 	}
+	n.startQueues()
 	n.serveHTTP()
 	n.routines.Go(n.watch)
 	n.logger.Info("started", "version", release.Version(), "dir", config.Dir, "nats", n.URL(), "http", n.HTTPAddress())
@@ -78,7 +77,7 @@ func (n *Node) openStorage() (err error) {
 	n.storage, err = storagemgr.OpenNode(storagemgr.NodeConfig{
 		Name: c.Name, Members: c.names(), Dir: c.Dir, FS: c.Hooks.FS, ReserveSize: c.Reserve,
 		Partitions: c.Partitions, Replicas: c.Replicas, HoldLevel: c.HoldLevel,
-		NewMachine: n.newMachine, Probe: n.probe,
+		NewMachine: n.newMachine, Probe: n.probe, Serving: func() error { return n.network.serving() },
 		Logger: n.logger, Observer: n.metrics.Observer(), Tuning: c.StorageTuning, LedgerTuning: c.LedgerTuning,
 		OpenTransport: func(cluster.NodeID, *slog.Logger) (cluster.TransportCloser, error) {
 			locked = true
@@ -111,15 +110,15 @@ func (n *Node) connect() (_ cluster.TransportCloser, err error) {
 	return n.network.openTransport(n.config)
 }
 
-func (n *Node) startQueues() error {
+func (n *Node) startQueues() {
 	c, ledger := n.config, n.storage.Ledger()
 	n.engine = engine.New(engine.Config{Node: c.Name, Ledger: ledger, Manager: n.storage.Manager(), Logger: n.logger})
 	n.api = natsapi.New(natsapi.Config{
 		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Prefix: wire.Prefix(c.Prefix),
 		Engine: n.engine, Ledger: ledger, Status: n.status, Logger: n.logger,
 	})
-	defer close(n.wired)
-	return n.api.Start()
+	n.api.Start()
+	close(n.wired)
 }
 
 func (n *Node) newMachine(replica *storagemgr.Replica) storagemgr.StateMachine {
@@ -139,12 +138,16 @@ func (n *Node) probe(ctx context.Context, a cluster.Assignment) error {
 // Ready returns nil if the node is available, and otherwise what it waits for.
 //
 // A starting node becomes available when a put to any queue would work and its own
-// replicas are whole. It stays so until it stops, or is cut off from the ledger.
+// replicas are whole. It stays so until it stops, is cut off from the ledger, or loses
+// a connection to NATS or a subscription that all of its queues need.
 func (n *Node) Ready() error {
 	if failure := n.storage.Err(); failure != nil {
 		return failure
 	}
-	// The storage manager's gate decides. The network only adds to its reason.
+	// The storage manager's gate learns of this a moment later.
+	if err := n.network.serving(); err != nil {
+		return err
+	}
 	if waiting := n.storage.Manager().Available(); waiting != nil {
 		return n.network.explain(waiting)
 	}

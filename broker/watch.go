@@ -12,7 +12,8 @@ const (
 	// watchInterval is how often the cluster is looked at when the ledger is still.
 	watchInterval = 250 * time.Millisecond
 	// A node that is not available says why after waitingAfter, and then at intervals.
-	waitingAfter = 3 * time.Second
+	waitingAfter      = 3 * time.Second
+	complaintInterval = 30 * time.Second
 )
 
 func (n *Node) status() wire.Status {

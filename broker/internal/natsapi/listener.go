@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -29,7 +30,7 @@ type listener struct {
 	// Other nodes' calls on callSubject go to callInbox.
 	callSubject string
 	callInbox   chan *nats.Msg
-	calls       *nats.Subscription
+	calls       *natsconn.Subscription
 }
 
 func newListener(primary *engine.Primary, replies *replier, valve *Valve, refusals *refusals, callInbox chan *nats.Msg) *listener {
@@ -46,42 +47,38 @@ func newListener(primary *engine.Primary, replies *replier, valve *Valve, refusa
 }
 
 // Update implements engine.Listener.
-func (l *listener) Update(ctx context.Context, changed []*catalog.Listing, removed []queue.ID) (err error) {
+func (l *listener) Update(ctx context.Context, changed []*catalog.Listing, removed []queue.ID) error {
 	for _, id := range removed {
 		l.routes.removeQueue(id)
 	}
-	if err := l.subscribe(changed); err != nil {
-		return err
-	}
+	l.subscribe(changed)
 	if l.calls == nil {
-		l.calls, err = l.replies.conn.ChanSubscribe(l.callSubject, l.callInbox)
+		l.calls = l.routes.conn.Subscribe(natsconn.Interest{Subject: l.callSubject, Rank: natsconn.Shared, Inbox: l.callInbox})
 	}
-	l.replies.flush(ctx)
-	return err
+	// The connection retries what NATS refuses, so one queue's refusal holds up no other.
+	ctx, cancel := context.WithTimeout(ctx, flushPatience)
+	defer cancel()
+	l.routes.conn.Settle(ctx)
+	return nil
 }
 
 // subscribe listens for the given queues' subjects, and for no others of theirs.
 // Puts come first, as they are what a failover keeps waiting.
-func (l *listener) subscribe(queues []*catalog.Listing) error {
+func (l *listener) subscribe(queues []*catalog.Listing) {
 	prefix := l.replies.prefix
 	for _, q := range queues {
 		l.routes.removeCaptured(q.ID, q.Subjects)
 	}
 	for _, q := range queues {
 		for subject, kind := range putSubjects(prefix, q) {
-			if err := l.routes.add(subject, route{q, kind}, l.puts); err != nil {
-				return err
-			}
+			l.routes.add(subject, route{q, kind}, l.puts)
 		}
 	}
 	for _, q := range queues {
 		for _, subject := range requestSubjects(prefix, q.Name) {
-			if err := l.routes.add(subject, route{q, routeRequests}, l.requests); err != nil {
-				return err
-			}
+			l.routes.add(subject, route{q, routeRequests}, l.requests)
 		}
 	}
-	return nil
 }
 
 // putSubjects returns the subjects on which a queue takes puts.
@@ -111,7 +108,7 @@ func requestSubjects(prefix wire.Prefix, name string) []string {
 // Close implements engine.Listener.
 func (l *listener) Close() {
 	if l.calls != nil {
-		_ = l.calls.Unsubscribe() // fails only if the connection has closed, which also ends it
+		l.calls.Unsubscribe()
 	}
 	l.routes.removeAll()
 	l.replies.flush(context.Background())

@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
+	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -88,7 +89,7 @@ func parseNodeCall(prefix wire.Prefix, subject string, body []byte) (nodeCall, e
 // nodes sends pings and calls.
 type nodes struct {
 	self   cluster.NodeID
-	conn   *nats.Conn
+	conn   *natsconn.Conn
 	prefix wire.Prefix
 	ledger *csl.Ledger
 }

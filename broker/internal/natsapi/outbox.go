@@ -6,6 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -22,7 +23,7 @@ const (
 
 // outbox publishes replies, in order, for goroutines that must never wait for NATS.
 type outbox struct {
-	conn    *nats.Conn
+	conn    *natsconn.Conn
 	dropped *atomic.Uint64
 	wake    wake.Signal
 	done    chan struct{}
@@ -46,7 +47,7 @@ type queuedReply struct {
 	length int
 }
 
-func newOutbox(conn *nats.Conn, dropped *atomic.Uint64) *outbox {
+func newOutbox(conn *natsconn.Conn, dropped *atomic.Uint64) *outbox {
 	return &outbox{conn: conn, dropped: dropped, wake: wake.New(), done: make(chan struct{})}
 }
 
@@ -100,7 +101,7 @@ func (o *outbox) run() {
 	}
 }
 
-func publish(conn *nats.Conn, subject, end string, body []byte) error {
+func publish(conn *natsconn.Conn, subject, end string, body []byte) error {
 	if end == "" {
 		return conn.Publish(subject, body)
 	}

@@ -46,7 +46,7 @@ func (a *queueAdmin) messagePage(name string, messages engine.Messages, room int
 	page := wire.MessagePage{Messages: []wire.StoredMessage{}, Next: uint64(messages.Next)}
 	for i, m := range messages.List {
 		stored := wire.StoredMessage{
-			Seq: uint64(m.Seq), Time: m.Time.Time(), Subject: cmp.Or(string(m.Subject), a.prefix.Put(name)), Headers: wire.Headers(m.Headers).Map(),
+			Seq: uint64(m.Seq), Time: m.Time.Time(), Subject: cmp.Or(string(m.Subject), a.prefix.Put(name)), Headers: wire.Headers(m.Headers).WithoutTracing().Map(),
 			Size: m.Size, Deliveries: m.Deliveries, Reason: m.Reason, Body: []byte{},
 		}
 		if i == 0 && len(wire.Encode(stored)) >= room {

@@ -85,7 +85,7 @@ func (t *putTaker) refuse(reply string, err error) {
 // putOf checks a put, and reads what its headers ask for.
 func putOf(name string, headers wire.Headers, body []byte, maxPayload int64) (engine.Put, error) {
 	meaning, err := wire.CheckPut(name, headers, len(body), maxPayload)
-	return engine.Put{ID: meaning.ID, Key: meaning.Key, Delay: meaning.Delay, Headers: headers, Body: body}, err
+	return engine.Put{ID: meaning.ID, Key: meaning.Key, Delay: meaning.Delay, Headers: headers.WithoutTracing(), Body: body}, err
 }
 
 func (t *putTaker) put(ctx context.Context, to *route, m *nats.Msg) error {

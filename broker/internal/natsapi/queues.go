@@ -3,11 +3,10 @@ package natsapi
 import (
 	"context"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -16,7 +15,7 @@ import (
 type queueAdmin struct {
 	engine *engine.Engine
 	nodes  *nodes
-	conn   *nats.Conn
+	conn   *natsconn.Conn
 	prefix wire.Prefix
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
+	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -21,14 +22,14 @@ const (
 
 // replier is the way back to clients. Its outbox never blocks; its connection may.
 type replier struct {
-	conn      *nats.Conn
+	conn      *natsconn.Conn
 	prefix    wire.Prefix
 	directory func() *catalog.Directory
 	outbox    *outbox
 	dropped   atomic.Uint64
 }
 
-func newReplier(conn *nats.Conn, prefix wire.Prefix, directory func() *catalog.Directory) *replier {
+func newReplier(conn *natsconn.Conn, prefix wire.Prefix, directory func() *catalog.Directory) *replier {
 	r := &replier{conn: conn, prefix: prefix, directory: directory}
 	r.outbox = newOutbox(conn, &r.dropped)
 	go r.outbox.run()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/natsconn"
 )
 
 // route says what the messages of one subscription are for. It never changes.
@@ -28,40 +29,36 @@ const (
 
 // routes is a listener's subscriptions to its queues' subjects. One goroutine changes it.
 type routes struct {
-	conn *nats.Conn
+	conn *natsconn.Conn
 	// byQueue has each queue's subscriptions, by subject.
-	byQueue map[queue.ID]map[string]*nats.Subscription
+	byQueue map[queue.ID]map[string]*natsconn.Subscription
 
 	mu    sync.RWMutex
-	bySub map[*nats.Subscription]*route
+	bySub map[*natsconn.Subscription]*route
 }
 
 // add subscribes to a subject for a queue, unless it has already.
-func (r *routes) add(subject string, to route, inbox chan *nats.Msg) error {
+func (r *routes) add(subject string, to route, inbox chan *nats.Msg) {
 	id := to.queue.ID
 	if r.byQueue[id][subject] != nil {
-		return nil
+		return
 	}
 	// The lock is held across the call, since a message may arrive before it returns.
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	sub, err := r.conn.ChanSubscribe(subject, inbox)
-	if err != nil {
-		return err
-	}
+	sub := r.conn.Subscribe(natsconn.Interest{Subject: subject, Rank: natsconn.Single, Owner: to.queue.Name, Inbox: inbox})
 	if r.bySub == nil {
-		r.bySub, r.byQueue = map[*nats.Subscription]*route{}, map[queue.ID]map[string]*nats.Subscription{}
+		r.bySub, r.byQueue = map[*natsconn.Subscription]*route{}, map[queue.ID]map[string]*natsconn.Subscription{}
 	}
 	if r.byQueue[id] == nil {
-		r.byQueue[id] = map[string]*nats.Subscription{}
+		r.byQueue[id] = map[string]*natsconn.Subscription{}
 	}
 	r.bySub[sub], r.byQueue[id][subject] = &to, sub
-	return nil
 }
 
 func (r *routes) remove(id queue.ID, subject string) {
 	sub := r.byQueue[id][subject]
-	_ = sub.Unsubscribe() // fails only if the connection has closed, which also ends it
+	sub.Unsubscribe()
 	delete(r.byQueue[id], subject)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -101,8 +98,9 @@ type routeFinder struct {
 // find returns nil if the subscription has ended since the message arrived.
 func (f *routeFinder) find(m *nats.Msg) *route {
 	if m.Sub != f.sub {
+		sub := f.routes.conn.SubscriptionOf(m)
 		f.routes.mu.RLock()
-		f.sub, f.route = m.Sub, f.routes.bySub[m.Sub]
+		f.sub, f.route = m.Sub, f.routes.bySub[sub]
 		f.routes.mu.RUnlock()
 	}
 	return f.route

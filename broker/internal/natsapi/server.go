@@ -7,9 +7,7 @@
 package natsapi
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"sync"
@@ -20,6 +18,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
+	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -28,7 +27,7 @@ import (
 type Config struct {
 	Node cluster.NodeID
 	// Conn reaches the clients. It must echo, since a node also probes itself.
-	Conn *nats.Conn
+	Conn *natsconn.Conn
 	// Valve is the one that was fitted to Conn.
 	Valve  *Valve
 	Prefix wire.Prefix
@@ -67,26 +66,22 @@ func New(config Config) *Server {
 	return s
 }
 
-// Start subscribes to the subjects that every node serves.
-func (s *Server) Start() error {
+// Start subscribes to the subjects that every node serves. The connection says if NATS refuses one.
+func (s *Server) Start() {
 	conn, prefix := s.config.Conn, s.config.Prefix
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
-	subscribe := func(subject, group string, inbox chan *nats.Msg) error {
-		sub, err := conn.ChanQueueSubscribe(subject, group, inbox)
-		if err == nil {
-			s.running.Go(func() {
-				<-ctx.Done()
-				_ = sub.Unsubscribe() // fails only if the connection has closed, which also ends it
-			})
-		}
-		return err
+	subscribe := func(subject, group string, inbox chan *nats.Msg) {
+		sub := conn.Subscribe(natsconn.Interest{Subject: subject, Group: group, Rank: natsconn.Essential, Inbox: inbox})
+		s.running.Go(func() {
+			<-ctx.Done()
+			sub.Unsubscribe()
+		})
 	}
-	subscribeAdmin := func(nouns ...wire.Op) (err error) {
+	subscribeAdmin := func(nouns ...wire.Op) {
 		for _, noun := range nouns {
-			err = cmp.Or(err, subscribe(prefix.Admin(noun, ">"), adminQueueGroup, s.admin.inbox))
+			subscribe(prefix.Admin(noun, ">"), adminQueueGroup, s.admin.inbox)
 		}
-		return err
 	}
 
 	statuses, pings := make(chan *nats.Msg, maxStatusRequests), make(chan *nats.Msg, maxPings)
@@ -96,18 +91,12 @@ func (s *Server) Start() error {
 	s.running.Go(func() {
 		// A node that never gets into a cluster must take no share of the changes to one.
 		if awaitStarted(ctx, s.config.Ledger) {
-			_ = subscribeAdmin("member", "partition") // fails only if the connection has closed
+			subscribeAdmin("member", "partition")
 		}
 	})
-	err := cmp.Or(
-		subscribeAdmin("queue", "group", "dead", "backup", "restore"),
-		subscribe(prefix.Admin(wire.OpStatus), "", statuses),
-		subscribe(pingSubject(prefix, s.config.Node), "", pings),
-	)
-	if err != nil {
-		return fmt.Errorf("subscribe to the admin subjects: %w", err)
-	}
-	return nil
+	subscribeAdmin("queue", "group", "dead", "backup", "restore")
+	subscribe(prefix.Admin(wire.OpStatus), "", statuses)
+	subscribe(pingSubject(prefix, s.config.Node), "", pings)
 }
 
 func awaitStarted(ctx context.Context, ledger *csl.Ledger) bool {

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -109,7 +110,7 @@ func (s *plainSink) DeliverPart(batch *queue.DeliveryBatch, messages iter.Seq2[*
 		if len(m.Subject) == 0 {
 			w.values[4] = own
 		}
-		w.message = nats.Msg{Subject: s.inbox, Reply: w.values[0], Header: w.header(m.Headers), Data: m.Body}
+		w.message = nats.Msg{Subject: s.inbox, Reply: w.values[0], Header: w.header(m.Headers, s.replies.conn), Data: m.Body}
 		if err := s.replies.conn.PublishMsg(&w.message); err != nil {
 			return sent, publishError(err, d.Seq)
 		}
@@ -119,7 +120,7 @@ func (s *plainSink) DeliverPart(batch *queue.DeliveryBatch, messages iter.Seq2[*
 }
 
 // header returns the headers of the next plain delivery: the put's own, and values.
-func (s *scratch) header(own wire.Headers) nats.Header {
+func (s *scratch) header(own wire.Headers, conn *natsconn.Conn) nats.Header {
 	header := s.message.Header
 	if len(header) == len(deliveryHeaders) && len(own) == 0 {
 		return header
@@ -128,10 +129,7 @@ func (s *scratch) header(own wire.Headers) nats.Header {
 		header = nats.Header{}
 	}
 	clear(header)
-	for name, value := range own.All() {
-		key := string(name)
-		header[key] = append(header[key], string(value))
-	}
+	own.AddToDelivery(header, conn.ConnectedServerVersion)
 	for i, name := range deliveryHeaders {
 		header[name] = s.values[i : i+1]
 	}
@@ -191,7 +189,7 @@ func (s *packedSink) deliver(batch *queue.DeliveryBatch, messages iter.Seq2[*que
 		}
 		w.buffer = wire.AppendDelivery(w.buffer, wire.Delivery{
 			Seq: uint64(d.Seq), Attempt: uint64(d.Attempt), Deliveries: d.Count, Time: int64(m.Time),
-			Subject: m.Subject, Headers: m.Headers, Body: m.Body,
+			Subject: m.Subject, Headers: wire.Headers(m.Headers).WithoutTracing(), Body: m.Body,
 		})
 		if packed == sent {
 			first = d
