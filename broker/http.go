@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/metrics"
 	"github.com/holdfast/holdfast/broker/internal/web"
+	"github.com/holdfast/holdfast/internal/fdlimit"
 	"github.com/holdfast/holdfast/internal/natsserver"
 	"github.com/holdfast/holdfast/internal/setting"
 )
@@ -59,6 +60,7 @@ func (n *Node) serveHTTP() {
 		WriteTimeout:   time.Minute,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 64 << 10,
+		ConnState:      (&httpLimit{limit: fdlimit.Process().HTTP}).stateChanged,
 		ErrorLog:       slog.NewLogLogger(n.logger.Handler(), slog.LevelWarn),
 	}
 	n.routines.Go(func() {

@@ -49,6 +49,9 @@ func readFile(path string) (*server.Options, error) {
 	if o.MaxPayload != 0 && o.MaxPayload < minPayload {
 		return nil, fmt.Errorf("NATS configuration %s sets max_payload to %d; it must be at least 64KB", path, o.MaxPayload)
 	}
+	if o.MaxConn != 0 && o.MaxConn < ownConnections {
+		return nil, fmt.Errorf("NATS configuration %s sets max_connections to %d; the node itself needs %d", path, o.MaxConn, ownConnections)
+	}
 	return o, nil
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/fdlimit"
 	"github.com/holdfast/holdfast/internal/setting"
 )
 
@@ -61,6 +62,8 @@ type Server struct {
 	log    *logAdapter
 	keys   map[Purpose]nkeys.KeyPair
 	scheme string
+	// maxConnections is the limit in force.
+	maxConnections int
 }
 
 const startTimeout = 10 * time.Second
@@ -77,13 +80,18 @@ func Start(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	configured := options.MaxConn
+	options.MaxConn = connectionLimit(configured, fdlimit.Process().Clients)
 	inner, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
-	s := &Server{server: inner, log: newLogAdapter(cmp.Or(config.Logger, slog.Default())), keys: keys, scheme: "nats"}
+	s := &Server{server: inner, log: newLogAdapter(cmp.Or(config.Logger, slog.Default())), keys: keys, scheme: "nats", maxConnections: options.MaxConn}
 	if options.TLSConfig != nil {
 		s.scheme = "tls"
+	}
+	if configured > options.MaxConn {
+		s.log.logger.Warn("the limit on open files is too low for max_connections; raise it", "max_connections", configured, "in_force", options.MaxConn)
 	}
 	if peersUnguarded(options) {
 		s.log.logger.Warn("clients need credentials but peers need none, so whoever reaches the peer port can read and change everything; pass --peer-secret-file, or in Go set Config.PeerSecret")
@@ -138,7 +146,11 @@ func (s *Server) Connect(purpose Purpose, options ...nats.Option) (*nats.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	own := []nats.Option{nats.InProcessServer(s.server), nats.Nkey(public, key.Sign), nats.IgnoreDiscoveredServers()}
+	dialer := &ownDialer{server: s}
+	if purpose == Queues {
+		dialer.account, _ = s.server.LookupAccount(queueAccount) // nil unless the configuration defines it
+	}
+	own := []nats.Option{nats.InProcessServer(dialer), nats.Nkey(public, key.Sign), nats.IgnoreDiscoveredServers()}
 	return nats.Connect("", append(own, options...)...)
 }
 

@@ -81,6 +81,9 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 	permissions := WatchPermissions(c.Conn)
 	replies := make(chan *nats.Msg, 8)
 	inbox, err := c.Conn.ChanSubscribe(c.Conn.NewInbox(), replies)
+	if errors.Is(err, nats.ErrConnectionClosed) {
+		return nil, Closed(c.Conn)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +124,7 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 				return nil, err
 			}
 			if c.Conn.IsClosed() {
-				return nil, giveUp(nats.ErrConnectionClosed)
+				return nil, giveUp(Closed(c.Conn))
 			}
 		case reply := <-replies:
 			lastErr = Failure(reply)
@@ -172,7 +175,7 @@ func Publish(conn *nats.Conn, subject, reply string, body []byte) error {
 	case nats.RECONNECTING, nats.CONNECTING, nats.DISCONNECTED:
 		return errDisconnected()
 	default:
-		return nats.ErrConnectionClosed
+		return Closed(conn)
 	}
 	switch err := conn.PublishRequest(subject, reply, body); {
 	case err == nil:
@@ -182,7 +185,7 @@ func Publish(conn *nats.Conn, subject, reply string, body []byte) error {
 	case errors.Is(err, nats.ErrReconnectBufExceeded):
 		return errDisconnected()
 	case errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, nats.ErrConnectionDraining):
-		return nats.ErrConnectionClosed
+		return Closed(conn)
 	case errors.Is(err, nats.ErrBadSubject):
 		return fmt.Errorf("sending to %s: %w", subject, err)
 	default:
