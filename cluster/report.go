@@ -60,7 +60,8 @@ type ReplicaReport struct {
 	// made no progress.
 	Stalled bool
 	// Failures counts the times that the replica has failed, or been found still
-	// failed, since it last ran well.
+	// failed, since it last ran well, and each earlier series of failures as one more.
+	// It is zero while the replica runs well.
 	Failures uint32
 	// Waiting says, for an operator, what the replica lacks and from whom.
 	Waiting string

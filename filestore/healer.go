@@ -57,7 +57,8 @@ func (h *Healer) Append(frames []Frame) error {
 }
 
 // Finish durably records that the store has healed in the healer's lease, and is
-// therefore neither lost nor torn.
+// therefore neither lost nor torn. A store that was only torn may have acknowledged frames
+// of that same lease, and needs Store.ClearTorn when it has them back.
 func (h *Healer) Finish() error {
 	if !h.open() {
 		return errClosed

@@ -24,7 +24,7 @@ type Identity struct {
 	// Healed is a lease in which the copy healed under this Store, or zero.
 	Healed cluster.LeaseID
 	// Torn is set from when bad bytes were cut off the log's end until the copy
-	// heals. They were most likely never synced, but may have been.
+	// has caught up. They were most likely never synced, but may have been.
 	Torn bool
 }
 

@@ -79,6 +79,13 @@ func (s *Store) Renew() error {
 	return s.setIdentity(id)
 }
 
+// ClearTorn durably records that the log again has every committed frame that Open may have cut off.
+func (s *Store) ClearTorn() error {
+	id := s.State().Identity
+	id.Torn = false
+	return inOrder(s.SyncMark, func() error { return s.setIdentity(id) })
+}
+
 func (s *Store) setIdentity(id Identity) error {
 	return s.write(func() error {
 		if err := id.write(s.options.FS, s.options.Dir); err != nil {

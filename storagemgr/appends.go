@@ -81,6 +81,8 @@ type admission struct {
 	// proposing is set while queued batches may yet be proposed, and open while new
 	// appends are taken too.
 	proposing, open, room bool
+	// serving is set while callers may wait for a barrier.
+	serving bool
 }
 
 func admissionOf(core *fsm.Core) admission {
@@ -88,7 +90,7 @@ func admissionOf(core *fsm.Core) admission {
 		return admission{}
 	}
 	open := core.Accepting()
-	return admission{proposing: open || core.Draining(), open: open, room: core.HasRoom()}
+	return admission{proposing: open || core.Draining(), open: open, room: core.HasRoom(), serving: core.Serving()}
 }
 
 // add copies a record into the growing batch. It reports whether the runner should
@@ -245,6 +247,7 @@ func (a *appends) expire(now, timeout time.Duration) (failures []failure) {
 func (r *runner) admit(admission admission) {
 	if admission != r.admission {
 		r.admission = admission
+		r.barriers.admit(admission.serving)
 		r.notifyFailures(r.appends.admit(admission))
 	}
 }

@@ -71,7 +71,7 @@ func (m *Manager) updateGate(peers []cluster.Peer) {
 		// 3. Every primary can be reached the way clients reach it. This applies only
 		// until the node is first available.
 		g.block(p.label(cmp.Or(m.primaryProblem(p, peers), m.probeProblem(p))))
-		// 4. Its own replicas are whole, apart from learners and those that have failed.
+		// 4. Its own replicas are whole, apart from learners and intact ones that have failed.
 		if problem, excused := m.replicaProblem(p); excused {
 			g.warn(p.label(problem))
 		} else {
@@ -192,7 +192,10 @@ func (m *Manager) replicaProblem(p *localPartition) (problem string, excused boo
 		return "", false
 	}
 	problem = fmt.Sprintf("this node's replica is not whole (%s)", cmp.Or(report.Waiting, "catching up"))
-	return problem, report.State == cluster.Failed || record.Seat == cluster.Learner
+	// Operators replace the next disk when this node is available, so a copy that is lost,
+	// damaged or has never opened is not excused by having failed as well.
+	intact := p.runner != nil && p.runner.status().intact
+	return problem, report.State == cluster.Failed && intact || record.Seat == cluster.Learner
 }
 
 func findPeer(peers []cluster.Peer, node cluster.NodeID) cluster.Peer {

@@ -177,6 +177,7 @@ func (m *Manager) reconcile(view cluster.View, peers []cluster.Peer) cluster.Nod
 		}
 		report.Gone = append(report.Gone, p.gone(m.node)...)
 	}
+	m.passOnLeases(peers)
 	m.updateGate(peers)
 	m.updateProbes(peers)
 	m.updateHandOver(peers)

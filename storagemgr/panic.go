@@ -6,18 +6,19 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/panics"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
 // corePanics counts the panics on a runner's own goroutine. A core cannot count
 // those, because each one ends it.
 type corePanics struct {
-	recent uint32
-	last   time.Duration
+	count fsm.FailureCount
+	last  time.Duration
 }
 
 const (
 	panicBackoff = 250 * time.Millisecond
-	// panicMemory is how long a replica must run well for its panics to be forgotten.
+	// panicMemory is how long a replica must run well for a series of panics to be over.
 	panicMemory = time.Minute
 )
 
@@ -26,8 +27,8 @@ const (
 func (r *runner) recoverFromPanic(cause error, ticks <-chan time.Time) bool {
 	r.logFailure(cause)
 	r.interrupt()
-	wait := panicBackoff << min(r.panics.recent, 6)
-	r.panics = corePanics{recent: r.panics.recent + 1, last: r.clock.Now()}
+	wait := panicBackoff << r.panics.count.Add()
+	r.panics.last = r.clock.Now()
 	retryAt := r.clock.Now() + wait/2 + rand.N(wait/2)
 
 	for closed := false; ; r.await(ticks) {
@@ -40,7 +41,7 @@ func (r *runner) recoverFromPanic(cause error, ticks <-chan time.Time) bool {
 			Lease:     a.Lease,
 			State:     cluster.Failed,
 			Resigned:  a.Primary == r.manager.node,
-			Failures:  r.panics.recent,
+			Failures:  r.panics.count.Total(),
 			Waiting:   "failed: " + cause.Error(),
 		}})
 		if r.tasks == 0 && !closed {

@@ -19,13 +19,14 @@ import (
 // runner is the shell around one replica's core. It feeds the core events, and
 // carries out its effects. It decides nothing about the protocol.
 type runner struct {
-	manager *Manager
-	id      cluster.PartitionID
-	log     *slog.Logger
-	mailbox mailbox
-	appends appends
-	worker  *worker.Worker
-	lanes   [fsm.LaneCount]chan fsm.Perform
+	manager  *Manager
+	id       cluster.PartitionID
+	log      *slog.Logger
+	mailbox  mailbox
+	appends  appends
+	barriers barriers
+	worker   *worker.Worker
+	lanes    [fsm.LaneCount]chan fsm.Perform
 	// helpers are the lanes, and the goroutines that notify appenders of failures.
 	helpers sync.WaitGroup
 	done    chan struct{}
@@ -132,6 +133,7 @@ func (r *runner) serve(lastLed cluster.LeaseID, ticks <-chan time.Time) {
 			r.step(event)
 		}
 		r.propose()
+		r.askBarrier()
 	}
 	r.publish()
 }
@@ -181,6 +183,8 @@ func (r *runner) perform(effects []fsm.Effect) {
 		case fsm.Perform:
 			r.tasks++
 			r.lanes[e.Lane] <- e
+		case fsm.BarrierPassed:
+			r.barriers.pass()
 		case fsm.Transition:
 			r.transition(e)
 		}

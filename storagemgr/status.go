@@ -21,6 +21,8 @@ type status struct {
 	report  cluster.ReplicaReport
 	counts  fsm.Counts
 	applied cluster.Index
+	// intact is set if the store, when it was last open, lacked nothing that it had acknowledged.
+	intact bool
 	// noCore is set while the runner has no core.
 	noCore bool
 	// age is how long ago it was published, by the manager's clock.
@@ -49,11 +51,11 @@ func (r *runner) age(elapsed time.Duration) {
 
 func (r *runner) publish() {
 	if r.clock.Now()-r.panics.last > panicMemory {
-		r.panics.recent = 0
+		r.panics.count.RanWell()
 	}
 	report := r.core.Report()
-	report.Failures += r.panics.recent
-	r.setStatus(status{report: report, counts: r.core.Counts(), applied: r.core.Applied()})
+	report.Failures += r.panics.count.Total()
+	r.setStatus(status{report: report, counts: r.core.Counts(), applied: r.core.Applied(), intact: r.core.Intact()})
 
 	switch {
 	case report.Waiting == "" || r.nextWaitLog == 0:

@@ -40,6 +40,8 @@ type Envelope struct {
 	//	*Envelope_Receipt
 	//	*Envelope_SnapshotRequest
 	//	*Envelope_SnapshotChunk
+	//	*Envelope_Probe
+	//	*Envelope_Echo
 	Message isEnvelope_Message `protobuf_oneof:"message"`
 	// Left out at level 1, and from a message with no frames or snapshot bytes.
 	Level         uint32 `protobuf:"varint,13,opt,name=level,proto3" json:"level,omitempty"`
@@ -188,6 +190,24 @@ func (x *Envelope) GetSnapshotChunk() *SnapshotChunk {
 	return nil
 }
 
+func (x *Envelope) GetProbe() uint64 {
+	if x != nil {
+		if x, ok := x.Message.(*Envelope_Probe); ok {
+			return x.Probe
+		}
+	}
+	return 0
+}
+
+func (x *Envelope) GetEcho() uint64 {
+	if x != nil {
+		if x, ok := x.Message.(*Envelope_Echo); ok {
+			return x.Echo
+		}
+	}
+	return 0
+}
+
 func (x *Envelope) GetLevel() uint32 {
 	if x != nil {
 		return x.Level
@@ -239,6 +259,14 @@ type Envelope_SnapshotChunk struct {
 	SnapshotChunk *SnapshotChunk `protobuf:"bytes,12,opt,name=snapshot_chunk,json=snapshotChunk,proto3,oneof"`
 }
 
+type Envelope_Probe struct {
+	Probe uint64 `protobuf:"varint,40,opt,name=probe,proto3,oneof"`
+}
+
+type Envelope_Echo struct {
+	Echo uint64 `protobuf:"varint,41,opt,name=echo,proto3,oneof"`
+}
+
 func (*Envelope_Survey) isEnvelope_Message() {}
 
 func (*Envelope_LogStatus) isEnvelope_Message() {}
@@ -258,6 +286,10 @@ func (*Envelope_Receipt) isEnvelope_Message() {}
 func (*Envelope_SnapshotRequest) isEnvelope_Message() {}
 
 func (*Envelope_SnapshotChunk) isEnvelope_Message() {}
+
+func (*Envelope_Probe) isEnvelope_Message() {}
+
+func (*Envelope_Echo) isEnvelope_Message() {}
 
 type Position struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -983,7 +1015,7 @@ var File_holdfast_internal_partitionpb_partition_proto protoreflect.FileDescript
 
 const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\n" +
-	"-holdfast/internal/partitionpb/partition.proto\x12\x12holdfast.partition\"\xb1\x05\n" +
+	"-holdfast/internal/partitionpb/partition.proto\x12\x12holdfast.partition\"\xdf\x05\n" +
 	"\bEnvelope\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x04R\x05lease\x124\n" +
@@ -998,7 +1030,9 @@ const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\areceipt\x18\n" +
 	" \x01(\v2\x1b.holdfast.partition.ReceiptH\x00R\areceipt\x12P\n" +
 	"\x10snapshot_request\x18\v \x01(\v2#.holdfast.partition.SnapshotRequestH\x00R\x0fsnapshotRequest\x12J\n" +
-	"\x0esnapshot_chunk\x18\f \x01(\v2!.holdfast.partition.SnapshotChunkH\x00R\rsnapshotChunk\x12\x14\n" +
+	"\x0esnapshot_chunk\x18\f \x01(\v2!.holdfast.partition.SnapshotChunkH\x00R\rsnapshotChunk\x12\x16\n" +
+	"\x05probe\x18( \x01(\x04H\x00R\x05probe\x12\x14\n" +
+	"\x04echo\x18) \x01(\x04H\x00R\x04echo\x12\x14\n" +
 	"\x05level\x18\r \x01(\rR\x05levelB\t\n" +
 	"\amessage\"6\n" +
 	"\bPosition\x12\x14\n" +
@@ -1118,6 +1152,8 @@ func file_holdfast_internal_partitionpb_partition_proto_init() {
 		(*Envelope_Receipt)(nil),
 		(*Envelope_SnapshotRequest)(nil),
 		(*Envelope_SnapshotChunk)(nil),
+		(*Envelope_Probe)(nil),
+		(*Envelope_Echo)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

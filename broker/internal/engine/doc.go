@@ -12,6 +12,7 @@
 // or the network. A Primary adds these, however many queues and messages there are:
 //
 //	reconciler  copies the catalog's changes into the log, and tells the front ends
+//	barrier     has a majority confirm the primary, for the answers that wait for that
 //	stepper     acts on deadlines, and on messages that arrive for waiting fetches
 //	deliverer   reads and sends deliveries, on one goroutine for each group that has some
 //	upkeep      compacts the log, and ends idle backups

@@ -22,6 +22,7 @@ type partition struct {
 	clock   func() time.Time
 	// readers holds idle *reader values.
 	readers sync.Pool
+	barrier *barrier
 	// due wakes the stepper.
 	due wake.Signal
 
@@ -35,7 +36,7 @@ type partition struct {
 // newPartition makes the state the primary's. The caller holds mu.
 func newPartition(replica *storagemgr.Replica, lease cluster.LeaseID, mu *sync.Mutex, state *queue.State) *partition {
 	return &partition{
-		id: replica.Partition(), lease: lease, replica: replica, due: wake.New(),
+		id: replica.Partition(), lease: lease, replica: replica, barrier: newBarrier(replica), due: wake.New(),
 		readers: sync.Pool{New: func() any { return &reader{replica: replica} }},
 		mu:      mu, state: state, decisions: state.Lead(lease),
 	}

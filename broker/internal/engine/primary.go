@@ -76,6 +76,7 @@ func (p *Primary) Lease() cluster.LeaseID { return p.partition.lease }
 func (p *Primary) Go(work func(ctx context.Context)) { p.routines.start(work) }
 
 func (p *Primary) start() {
+	p.Go(p.partition.barrier.run)
 	p.Go(p.stepper.run)
 	p.Go(p.upkeep)
 	p.Go(func(ctx context.Context) {
@@ -119,7 +120,8 @@ type callResult struct {
 }
 
 // startCall serves a call as part of the Primary, once the log has the catalog's changes
-// that the caller has seen. The channel gets one result, which need not be taken.
+// that the caller has seen, and a majority has confirmed the primary. The channel gets one result,
+// which need not be taken.
 func (p *Primary) startCall(ctx context.Context, call Call) <-chan callResult {
 	done := make(chan callResult, 1)
 	finish := func(result callResult) {
@@ -132,7 +134,7 @@ func (p *Primary) startCall(ctx context.Context, call Call) <-chan callResult {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(primaryCtx, cancel)()
-		if p.reconciler.reached.await(ctx, call.Revision) != nil {
+		if p.reconciler.reached.await(ctx, call.Revision) != nil || p.partition.replica.Barrier(ctx) != nil {
 			result.err = ErrMoved
 			return
 		}

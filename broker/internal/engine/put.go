@@ -157,7 +157,11 @@ func (p *Primary) appendPuts(to queue.ID, class storagemgr.Class, cost int64, en
 	if cap(*buffer) <= keptRecord {
 		recordBuffers.Put(buffer)
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, storagemgr.ErrNoRoom):
+		// Clients take this to mean that nothing was stored, which only the true primary can know.
+		p.partition.barrier.refuse(err, func(err error) { done(nil, err) })
+	case err != nil:
 		done(nil, err)
 	}
 }

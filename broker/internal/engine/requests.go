@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
 	"iter"
 	"slices"
@@ -23,6 +22,8 @@ type Requests struct {
 	list []request
 	// confirms has those of every request, in order.
 	confirms []queue.Confirm
+	// fetches is set if any is a fetch.
+	fetches bool
 }
 
 // Group names a group of one of the partition's queues.
@@ -66,6 +67,7 @@ type Bounce struct {
 
 // Fetch asks for messages. The fetch's Sink is answered once.
 func (r *Requests) Fetch(from Group, fetch queue.Fetch) {
+	r.fetches = true
 	r.list = append(r.list, request{kind: requestFetch, group: from, fetch: fetch})
 }
 
@@ -104,13 +106,16 @@ func (p *Primary) Submit(r *Requests) {
 	}
 	ended := p.stepper.step(r)
 	for i := range r.list {
-		if err := cmp.Or(ended, r.list[i].err); err != nil {
-			r.list[i].fail(err)
+		switch q := &r.list[i]; {
+		case ended != nil:
+			q.fail(ended)
+		case q.err != nil && (q.kind == requestFetch || q.done != nil):
+			p.partition.barrier.refuse(q.err, new(*q).fail)
 		}
 	}
 	clear(r.list)
 	clear(r.confirms)
-	r.list, r.confirms = r.list[:0], r.confirms[:0]
+	r.list, r.confirms, r.fetches = r.list[:0], r.confirms[:0], false
 }
 
 func (r *request) fail(err error) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -31,6 +32,8 @@ type afterCommit struct {
 	waiters      []func(error)
 	counted      []*queue.DeliveryBatch
 	acks, deaths int
+	// ticket is the latest of the requests that came before the record.
+	ticket ticket
 }
 
 func newStepper(partition *partition, deliverer *deliverer, counters *counters) *stepper {
@@ -56,7 +59,10 @@ func (s *stepper) step(requests *Requests) error {
 	var next *afterCommit
 	var appendErr error
 	err := s.partition.decide(func(decisions *queue.Primary) {
-		now := s.partition.now()
+		now, barrier := s.partition.now(), s.partition.barrier
+		if requests != nil && requests.fetches {
+			barrier.noteRequest()
+		}
 		if requests != nil && requests.apply(decisions, &s.partition.fetches, now, &s.gathered) && s.alarm > now {
 			s.ringBy(now.Add(gatherLimit), now)
 			return
@@ -71,12 +77,16 @@ func (s *stepper) step(requests *Requests) error {
 			if batch := &work.Batches[i]; batch.Counted {
 				gathered.counted = append(gathered.counted, batch)
 			} else {
-				s.deliverer.add(batch)
+				barrier.then(func(err error) { s.deliver(batch, err) })
 			}
+		}
+		if len(work.Batches) == 0 {
+			// The fetches wait, and a message that comes for one should not have to.
+			barrier.begin()
 		}
 		if work.Record != nil {
 			// Appending under the lock keeps the records in the order of their decisions.
-			gathered.deaths = work.Deaths
+			gathered.deaths, gathered.ticket = work.Deaths, barrier.latest()
 			next = new(gathered)
 			appendErr = s.partition.replica.AppendAsync(storagemgr.Upkeep, work.Record, func(_ []byte, err error) { s.committed(next, err) })
 		}
@@ -96,6 +106,11 @@ func (s *stepper) ringBy(at, now queue.Instant) {
 	}
 }
 
+func (s *stepper) deliver(batch *queue.DeliveryBatch, err error) {
+	batch.Err = cmp.Or(batch.Err, err)
+	s.deliverer.add(batch)
+}
+
 // committed acts on the outcome of a step's record. If that failed, nothing is lost: what
 // was confirmed is delivered again.
 func (s *stepper) committed(p *afterCommit, err error) {
@@ -103,10 +118,10 @@ func (s *stepper) committed(p *afterCommit, err error) {
 	if err == nil {
 		s.counters.confirms.Add(uint64(p.acks))
 		s.counters.deaths.Add(uint64(p.deaths))
+		s.partition.barrier.pass(p.ticket)
 	}
 	for _, batch := range p.counted {
-		batch.Err = err
-		s.deliverer.add(batch)
+		s.deliver(batch, err)
 	}
 	for _, done := range p.waiters {
 		done(err)

@@ -114,7 +114,7 @@ func (c *Core) healTask() Task {
 		c.cache = cache{}
 		return &Heal{Lease: c.lease.id, Cut: conflict, Frames: frames}
 	}
-	if c.holdsLeaseStart() && !c.recordedWhole() {
+	if c.holdsLeaseStart() && !c.recordedHealed() {
 		return &FinishHealing{Lease: c.lease.id}
 	}
 	return nil

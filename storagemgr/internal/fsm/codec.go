@@ -61,6 +61,10 @@ func (e Envelope) Encode() (cluster.Topic, [][]byte) {
 	case Receipt:
 		header.Message = &pb.Envelope_Receipt{Receipt: &pb.Receipt{
 			Synced: uint64(m.Synced), Received: uint64(m.Received), Gap: m.Gap, Room: uint32(m.Room)}}
+	case Probe:
+		header.Message = &pb.Envelope_Probe{Probe: uint64(m.ID)}
+	case Echo:
+		header.Message = &pb.Envelope_Echo{Echo: uint64(m.ID)}
 	case SnapshotRequest:
 		header.Message = &pb.Envelope_SnapshotRequest{SnapshotRequest: &pb.SnapshotRequest{
 			Id: uint64(m.ID), Offset: m.Offset, Finished: m.Finished}}
@@ -142,6 +146,10 @@ func (d *decoder) message(header *pb.Envelope) Message {
 	case *pb.Envelope_Receipt:
 		r := m.Receipt
 		return Receipt{Synced: d.index(r.GetSynced()), Received: d.index(r.GetReceived()), Gap: r.GetGap(), Room: d.room(r.GetRoom())}
+	case *pb.Envelope_Probe:
+		return Probe{ID: ProbeID(m.Probe)}
+	case *pb.Envelope_Echo:
+		return Echo{ID: ProbeID(m.Echo)}
 	case *pb.Envelope_SnapshotRequest:
 		r := m.SnapshotRequest
 		d.require(r.GetOffset() >= 0)

@@ -137,6 +137,10 @@ func (c *Core) noteEvent(event Event) {
 		c.propose(e.Batch)
 	case Flushed:
 		c.lease.leading.flushed = c.Draining()
+	case BarrierAsked:
+		c.beginBarrier(e.Level)
+	case LeaseSeen:
+		c.noteLease(e.Lease)
 	case RoomChanged:
 		c.room = e.Room
 	case DamageSeen:
@@ -204,6 +208,7 @@ func (c *Core) sendDue() {
 	case cluster.PrimaryActive:
 		c.announce()
 		c.replicate()
+		c.advanceBarrier()
 	case cluster.PrimaryPassive:
 		c.announce()
 	default:
@@ -262,6 +267,7 @@ func (c *Core) endLease() {
 
 // receive refuses stale input first. Only an advisory may come ahead of its lease.
 func (c *Core) receive(e Received) {
+	c.noteLease(e.Lease)
 	if advisory, ok := e.Advisory(e.From); ok {
 		c.advisories.Offer(advisory)
 		return
@@ -286,6 +292,12 @@ func (c *Core) receive(e Received) {
 		}
 	case Receipt:
 		c.onReceipt(e.From, m)
+	case Probe:
+		if fromPrimary {
+			c.send(e.From, Echo(m))
+		}
+	case Echo:
+		c.onEcho(e.From, m)
 	case Fetch:
 		c.onFetch(e.From, m)
 	case Supply:

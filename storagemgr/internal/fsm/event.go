@@ -31,6 +31,12 @@ type (
 	// Flushed says, while Draining holds, that no more will be proposed.
 	Flushed struct{}
 
+	// BarrierAsked begins a barrier, while WantsBarrier holds. Level is the ledger's.
+	BarrierAsked struct{ Level cluster.Level }
+
+	// LeaseSeen says that another node knows of this lease.
+	LeaseSeen struct{ Lease cluster.LeaseID }
+
 	// RoomChanged says how much room the disk has.
 	RoomChanged struct{ Room filestore.Room }
 
@@ -56,19 +62,21 @@ type (
 	}
 )
 
-func (Tick) event()        {}
-func (Assigned) event()    {}
-func (Received) event()    {}
-func (Proposed) event()    {}
-func (Flushed) event()     {}
-func (RoomChanged) event() {}
-func (DamageSeen) event()  {}
-func (Fault) event()       {}
-func (Stop) event()        {}
-func (Drop) event()        {}
-func (Done) event()        {}
+func (Tick) event()         {}
+func (Assigned) event()     {}
+func (Received) event()     {}
+func (Proposed) event()     {}
+func (Flushed) event()      {}
+func (BarrierAsked) event() {}
+func (LeaseSeen) event()    {}
+func (RoomChanged) event()  {}
+func (DamageSeen) event()   {}
+func (Fault) event()        {}
+func (Stop) event()         {}
+func (Drop) event()         {}
+func (Done) event()         {}
 
-// Effect is something that a core wants done: a Send, a Perform or a Transition.
+// Effect is something that a core wants done: one of the types below.
 type Effect interface{ effect() }
 
 type (
@@ -85,6 +93,10 @@ type (
 		Task Task
 	}
 
+	// BarrierPassed says that, since the latest BarrierAsked, a majority has confirmed the
+	// primary, and that what was committed has been applied. It never comes if the lease ends first.
+	BarrierPassed struct{}
+
 	// Transition tells of a change of state.
 	Transition struct {
 		From, To cluster.State
@@ -94,6 +106,7 @@ type (
 	}
 )
 
-func (Send) effect()       {}
-func (Perform) effect()    {}
-func (Transition) effect() {}
+func (Send) effect()          {}
+func (Perform) effect()       {}
+func (BarrierPassed) effect() {}
+func (Transition) effect()    {}

@@ -38,6 +38,10 @@ func (c *Core) onLogStatus(from cluster.NodeID, m LogStatus) {
 		c.lease.progress = c.now // it is catching up
 	}
 	p.answer, p.heard, p.room, p.streaming = &m, c.now, m.Room, false
+	if m.Torn {
+		// Its earlier receipts may have covered what it has cut off.
+		p.match = min(p.match, m.History.Last.Index)
+	}
 	switch {
 	case !c.leaseStartSynced():
 	case m.Healed:

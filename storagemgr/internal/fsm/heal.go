@@ -26,13 +26,29 @@ func (c *Core) holdsLeaseStart() bool {
 	return c.leaseStartSynced() && c.countable(c.log.History.Last.Index) >= c.lease.start
 }
 
-func (c *Core) healed() bool { return c.holdsLeaseStart() && c.recordedWhole() }
+func (c *Core) healed() bool { return c.holdsLeaseStart() && c.recordedHealed() }
 
-// recordedWhole reports whether the store says that it has healed, since it took its
-// ID and since it was last lost or torn.
-func (c *Core) recordedWhole() bool {
-	return c.log.Identity.Healed != 0 && !c.lost() && !c.log.Identity.Torn
+// recordedHealed reports whether the store says that it has healed, since it took its
+// ID and since it was last lost.
+func (c *Core) recordedHealed() bool {
+	return c.log.Identity.Healed != 0 && !c.lost()
 }
+
+// tornTask records that a torn log lacks nothing any more. What was cut off may have been
+// acknowledged in this very lease, so for a replica to be healed is not enough: it must have
+// all that was committed when it came back.
+func (c *Core) tornTask() Task {
+	end := c.lease.following.backlogEnd
+	if c.state.Primary() {
+		end = c.lease.start
+	}
+	if !c.log.Identity.Torn || end == 0 || !c.healed() || c.countable(c.log.History.Last.Index) < end {
+		return nil
+	}
+	return &ClearTorn{}
+}
+
+func (*ClearTorn) done(*Core) {}
 
 // offerPlans tells each replica once, unasked. It is told again whenever it answers.
 func (c *Core) offerPlans() {

@@ -149,6 +149,9 @@ func (c *Core) urgentDiskTask() Task {
 	if task := c.repairTask(); task != nil {
 		return task
 	}
+	if task := c.tornTask(); task != nil {
+		return task
+	}
 	if len(c.unwritten) > 0 {
 		task := &Write{Primary: c.storePrimary, Frames: c.unwritten, Uncache: !c.state.Primary()}
 		c.unwritten = nil
@@ -215,7 +218,7 @@ func (*SyncMark) done(*Core) {}
 func (*Refresh) done(*Core)  {}
 
 func (c *Core) roleTask() Task {
-	active := c.state == cluster.PrimaryActive
+	active := c.Serving()
 	switch {
 	case c.role.Active && (!active || c.role.Lease != c.lease.id):
 		c.role.Active = false

@@ -20,7 +20,7 @@ type lifecycle struct {
 	renewed bool
 
 	cause    error
-	failures uint32
+	failures FailureCount
 	failedAt time.Duration
 	retryAt  time.Duration
 
@@ -152,8 +152,7 @@ func (c *Core) backOff() {
 }
 
 func (c *Core) countFailure() {
-	wait := c.tuning.Backoff << min(c.lifecycle.failures, maxDoublings)
-	c.lifecycle.failures++
+	wait := c.tuning.Backoff << c.lifecycle.failures.Add()
 	c.lifecycle.retryAt = c.now + wait/2 + time.Duration(c.random()%uint64(wait/2+1))
 }
 
@@ -175,7 +174,7 @@ func (c *Core) checkWatchdog() {
 		}
 	}
 	if c.lifecycle.open && c.now-c.lifecycle.failedAt > 3*c.tuning.Watchdog {
-		c.lifecycle.failures = 0
+		c.lifecycle.failures.RanWell()
 	}
 }
 

@@ -112,6 +112,12 @@ type (
 		Room     filestore.Room
 	}
 
+	// Probe asks a replica to confirm that it knows of no later lease. It needs feature level 2.
+	Probe struct{ ID ProbeID }
+
+	// Echo answers a Probe.
+	Echo struct{ ID ProbeID }
+
 	// SnapshotRequest asks for part of a snapshot's checkpoint. The first for an ID
 	// makes the snapshot, and one that is Finished releases it.
 	SnapshotRequest struct {
@@ -137,6 +143,8 @@ func (Supply) message()          {}
 func (Advisory) message()        {}
 func (Live) message()            {}
 func (Receipt) message()         {}
+func (Probe) message()           {}
+func (Echo) message()            {}
 func (SnapshotRequest) message() {}
 func (SnapshotChunk) message()   {}
 

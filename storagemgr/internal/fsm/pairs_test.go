@@ -154,6 +154,12 @@ func TestEveryStateRefusesOtherLeasesAndStrangers(t *testing.T) {
 				{From: "b", Envelope: Envelope{Lease: rigLease + 1, Message: message}},
 				{From: "z", Envelope: Envelope{Lease: rigLease, Message: message}},
 			} {
+				if state == cluster.PrimaryActive && e.Lease > rigLease {
+					other := rigIn(t, state)
+					require.Equal(t, []Effect{Perform{Lane: ApplyLane, Task: &SetRole{Lease: rigLease}}}, other.Step(other.now, e),
+						"%s from a later lease ends the role, and does nothing else", name)
+					continue
+				}
 				require.Empty(t, r.Step(r.now, e), "%v: %s from %s in lease %d", state, name, e.From, e.Lease)
 			}
 			require.Equal(t, before, r.Report(), "%v: %s", state, name)

@@ -27,6 +27,10 @@ type leading struct {
 	// drainBy is when a hand-over stops waiting, or zero when none has begun.
 	drainBy time.Duration
 	flushed bool
+
+	barrier barrier
+	// leaseSeen is the latest lease that any peer has shown.
+	leaseSeen cluster.LeaseID
 }
 
 // peer is what a primary knows of another replica, in this lease.
@@ -49,6 +53,8 @@ type peer struct {
 	sentCommit     cluster.Index
 	lastSent       time.Duration
 	rewindDue      time.Duration
+
+	echoed ProbeID
 }
 
 // sentFrames is one message of frames that no receipt has covered yet.

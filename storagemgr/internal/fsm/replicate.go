@@ -9,7 +9,7 @@ import (
 
 // Accepting reports whether new appends should be taken, to be proposed later.
 func (c *Core) Accepting() bool {
-	return c.state == cluster.PrimaryActive && c.role.Active && c.role.Lease == c.lease.id && !c.Draining()
+	return c.Serving() && c.role.Active && c.role.Lease == c.lease.id && !c.Draining()
 }
 
 // WantsBatch reports whether a Proposed event is welcome now. A batch that could

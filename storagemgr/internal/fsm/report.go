@@ -35,6 +35,12 @@ func (c *Core) State() cluster.State { return c.state }
 // Applied returns the last frame that the state machine has applied.
 func (c *Core) Applied() cluster.Index { return c.applied }
 
+// Intact reports whether the store, when it was last open, was the registered one and lacked
+// nothing that it had acknowledged.
+func (c *Core) Intact() bool {
+	return c.recordedHealed() && !c.log.Identity.Torn && len(c.log.Holes) == 0
+}
+
 // Report returns what the ledger and operators should know of the replica.
 func (c *Core) Report() cluster.ReplicaReport {
 	report := cluster.ReplicaReport{
@@ -48,7 +54,7 @@ func (c *Core) Report() cluster.ReplicaReport {
 		CaughtUp:  c.hasCaughtUp(),
 		Resigned:  c.resigned(),
 		Stalled:   c.stalled(),
-		Failures:  c.lifecycle.failures,
+		Failures:  c.lifecycle.failures.Total(),
 		Waiting:   c.waiting(),
 	}
 	if c.lifecycle.open && !c.lifecycle.dropping && !c.mustRenew() {
@@ -62,7 +68,7 @@ func (c *Core) hasCaughtUp() bool {
 		return c.lease.leading.advisory.Status == advisories.Active
 	}
 	end := c.lease.following.backlogEnd
-	return c.state == cluster.ReplicaHealed && end != 0 && c.applied >= end
+	return c.state == cluster.ReplicaHealed && end != 0 && c.applied >= end && !c.log.Identity.Torn
 }
 
 func (c *Core) resigned() bool {
@@ -80,7 +86,7 @@ func (c *Core) stalled() bool {
 	case cluster.PrimaryReplicating:
 		return stuck
 	case cluster.PrimaryActive:
-		return stuck && c.applied < c.last.Index || !c.majority(true, c.responsive)
+		return stuck && c.applied < c.last.Index || !c.Serving()
 	}
 	return false
 }
@@ -109,6 +115,9 @@ func (c *Core) waiting() string {
 			return "waiting for " + c.peerNames(func(p *peer) bool { return !p.healed }) + " to heal"
 		}
 	case cluster.PrimaryActive:
+		if c.superseded() {
+			return fmt.Sprintf("it has been replaced: waiting for the ledger to show lease %d", c.lease.leading.leaseSeen)
+		}
 		if !c.majority(true, c.responsive) {
 			return "no majority: waiting for " + c.peerNames(func(p *peer) bool { return !c.responsive(p) })
 		}

@@ -64,8 +64,11 @@ type (
 		Frames []filestore.Frame
 	}
 
-	// FinishHealing records that the store is no longer lost or torn.
+	// FinishHealing records that the store is no longer lost.
 	FinishHealing struct{ Lease cluster.LeaseID }
+
+	// ClearTorn records that the store has back whatever was cut off its log.
+	ClearTorn struct{}
 
 	// MakeRoom deletes what is left of a log that could not be opened.
 	MakeRoom struct{ Lease cluster.LeaseID }

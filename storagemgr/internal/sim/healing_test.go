@@ -144,7 +144,7 @@ func TestOldReceiptsCountForNothing(t *testing.T) {
 
 func TestDeposedPrimaryCommitsNothing(t *testing.T) {
 	s := newStory(t)
-	s.a.unawareUntil = forever
+	s.keepUnaware(s.a)
 	s.promote(s.b)
 	s.offer(s.a)
 	s.never("the put is acknowledged", s.acknowledged)

@@ -16,7 +16,7 @@ import (
 // retire moves a's replica to the spare node while a hears nothing of it.
 func (s *story) retire() {
 	s.t.Helper()
-	s.a.unawareUntil = forever
+	s.keepUnaware(s.a)
 	s.promote(s.b)
 	s.ledger.scripted = false
 	require.True(s.t, s.ledger.order(ledgerstate.Command{Kind: ledgerstate.BeginMove, Move: ledgerstate.Move{From: s.a.id, To: s.nodes[3].id}}))
@@ -24,7 +24,7 @@ func (s *story) retire() {
 }
 
 func TestDropWaitsBehindQueuedRoleChanges(t *testing.T) {
-	s := newStory(t, withSpare)
+	s := newStory(t, withSpare, func(m *mix) { m.tuning.Patience = forever })
 	a := s.a
 	s.commit(3)
 	s.retire()

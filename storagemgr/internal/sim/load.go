@@ -1,6 +1,9 @@
 package sim
 
-import "github.com/holdfast/holdfast/storagemgr/internal/fsm"
+import (
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+)
 
 // A primary says busy when it holds this many bytes for its next frame, or this many
 // frames that it has yet to apply.
@@ -30,6 +33,9 @@ func (w *world) client() {
 		}
 		if w.chance(30) {
 			n.confirm(w.IntN(w.mix.backlog + 1))
+		}
+		if w.chance(20) {
+			n.askBarrier(pick(w.random, cluster.Level1, cluster.Level2, cluster.Level2))
 		}
 		if m := n.machine(); m != nil && len(m.messages) > 0 && w.chance(20) {
 			n.deliver(m.messages[w.IntN(len(m.messages)):][:1])

@@ -67,7 +67,7 @@ type mix struct {
 	// excessDamage damages more disks than the design survives. The partition may then
 	// wait for ever, but must break no other promise.
 	excessDamage bool
-	// audit is how many commits are checked against disks that have lost power.
+	// audit is for how many commits whole stores are read back, and not only the frame.
 	audit percent
 	// minorityDown requires progress while a minority is still down.
 	minorityDown bool

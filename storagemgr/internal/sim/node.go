@@ -37,8 +37,9 @@ type node struct {
 	// diskFault fires partway through a later task.
 	diskFault diskFault
 	// damaged is set from any damage until the replica is known to be whole again,
-	// and everHarmed for good.
+	// and everDamaged for good.
 	damaged, everDamaged bool
+	repairCheckDue       time.Duration
 	// backup is an earlier state of the disk. rewound is set from going back to it
 	// until the ledger has noticed.
 	backup  *vfs.Mem

@@ -2,10 +2,13 @@ package sim
 
 import (
 	"bytes"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/filestore/vfs"
 )
 
 // oracle sees every disk and the ledger as they are, and works out from them what is
@@ -134,7 +137,7 @@ func (o *oracle) checkMajority(a cluster.Assignment) {
 	for _, r := range a.Replicas {
 		if n := o.w.node(r.Node); r.Seat == cluster.Voter || r.Seat == cluster.Leaving {
 			size++
-			if n.everDamaged || o.committedIn(o.copies[n.index].log) == o.committed.Last.Index {
+			if n.stillDamaged() || o.committedIn(o.copies[n.index].log) == o.committed.Last.Index {
 				holders++
 			}
 		}
@@ -160,9 +163,7 @@ func (o *oracle) applied(m *machine, frame filestore.Frame) {
 			o.acknowledged = max(o.acknowledged, m.messages[count-1].id)
 		}
 		w.counters["frames acknowledged"]++
-		if w.chance(w.mix.audit) {
-			o.checkDurable(position)
-		}
+		o.checkDurable(frame)
 	}
 }
 
@@ -174,21 +175,55 @@ func (o *oracle) checkState(m *machine) {
 
 // checkDurable reads an acknowledged frame back from what a power cut would leave,
 // since a store could be wrong about what it has synced.
-func (o *oracle) checkDurable(position cluster.Position) {
+func (o *oracle) checkDurable(frame filestore.Frame) {
 	// Once the ledger has moved on, copies may have been dropped.
-	a := o.w.ledger.partition().Assignment
+	a, position := o.w.ledger.partition().Assignment, frame.Position()
+	if a.Lease != position.Lease {
+		return
+	}
+	whole := o.w.chance(o.w.mix.audit)
 	durable := func(id cluster.NodeID) bool {
 		n := o.w.node(id)
-		if n.everDamaged {
+		if n.stillDamaged() {
 			return true
 		}
-		found := false
-		verdict, err := filestore.Verify(n.durableCopy(), storeDir, func(at filestore.Located) {
-			found = found || at.Frame.Position() == position
-		})
-		return err == nil && verdict.Lost == "" && (found || verdict.Needed > position.Index)
+		if o.copies[n.index].log.History.Last.Index < position.Index {
+			return false
+		}
+		disk := n.durableCopy()
+		return !whole && hasBytesOf(disk, frame) || opensWith(disk, position)
 	}
-	if a.Lease == position.Lease && !a.Majority(durable) {
+	if !a.Majority(durable) {
 		o.w.violate("not durable: a power cut now would leave %v on a minority", position)
 	}
+}
+
+// hasBytesOf looks for a frame in the store's newest segments. That is cheap enough to do for every one.
+func hasBytesOf(disk *vfs.Mem, frame filestore.Frame) bool {
+	const saltedChecksum = 4
+	for _, file := range slices.Backward(disk.Files()) {
+		if path.Ext(file.Path) == ".segment" && strings.HasPrefix(file.Path, storeDir+"/log") {
+			if data, err := vfs.ReadFile(disk, file.Path, file.Size); err == nil && bytes.Contains(data, frame[saltedChecksum:]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// opensWith reads the whole store, and reports whether it has the frame or a checkpoint that covers it.
+func opensWith(disk *vfs.Mem, position cluster.Position) bool {
+	found := false
+	verdict, err := filestore.Verify(disk, storeDir, func(at filestore.Located) {
+		found = found || at.Frame.Position() == position
+	})
+	return err == nil && verdict.Lost == "" && (found || verdict.Needed > position.Index)
+}
+
+// stillDamaged ends a node's excuse once it has been repaired. It looks at most once a tick.
+func (n *node) stillDamaged() bool {
+	if n.damaged && n.w.now >= n.repairCheckDue {
+		n.damaged, n.repairCheckDue = !n.repaired(), n.w.now+tick
+	}
+	return n.damaged
 }

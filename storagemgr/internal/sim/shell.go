@@ -21,6 +21,8 @@ type shell struct {
 	waiting [fsm.LaneCount]*job
 	batch   filestore.Batch
 	flushed bool
+	// mustRead is the frame that the latest barrier must wait for.
+	mustRead cluster.Index
 
 	// requested is what had been applied when each snapshot was first asked for,
 	// and pinned holds those that are pinned.
@@ -61,6 +63,8 @@ func (s *shell) step(event fsm.Event) {
 			s.w.network.send(message)
 		case fsm.Perform:
 			s.schedule(&job{Perform: e, lease: s.process.view.assignment.Lease})
+		case fsm.BarrierPassed:
+			s.checkBarrier()
 		case fsm.Transition:
 			s.changed(e)
 		}

@@ -106,6 +106,8 @@ func (w *Worker) write(task fsm.Task) (err error) {
 		})
 	case *fsm.FinishHealing:
 		return w.heal(t.Lease, (*filestore.Healer).Finish)
+	case *fsm.ClearTorn:
+		return w.store.ClearTorn()
 	case *fsm.MakeRoom:
 		return w.heal(t.Lease, (*filestore.Healer).DiscardDamaged)
 	case *fsm.Examine:
