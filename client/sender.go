@@ -249,7 +249,8 @@ func (s *sender) receive(reply *nats.Msg) {
 			s.advance(now)
 			return
 		}
-	} else if request.StoredNothing(failure) {
+	} else if request.StoredNothing(failure) && !errors.Is(failure, wire.CodeBusy) {
+		// Busy may come from a primary that has been replaced, while its successor stores this copy.
 		b.copies = slices.DeleteFunc(b.copies, func(other requestID) bool { return other == id })
 	}
 	if id <= s.roundAfter {

@@ -44,6 +44,10 @@ const (
 // repeatable reports whether it does no harm to ask twice.
 func (op Op) repeatable() bool { return op != OpPurge && op != OpDecideFate }
 
+// needsBarrier reports whether the answer is true only if it comes from the current primary.
+// A backup is of the moment at which it was opened.
+func (op Op) needsBarrier() bool { return op != OpBackupRead && op != OpBackupClose }
+
 // Call is a request to a partition's primary. It travels as JSON, so fields can be added.
 type Call struct {
 	Op        Op                  `json:"op"`

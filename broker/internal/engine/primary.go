@@ -134,7 +134,7 @@ func (p *Primary) startCall(ctx context.Context, call Call) <-chan callResult {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(primaryCtx, cancel)()
-		if p.reconciler.reached.await(ctx, call.Revision) != nil || p.partition.replica.Barrier(ctx) != nil {
+		if p.reconciler.reached.await(ctx, call.Revision) != nil || call.Op.needsBarrier() && p.partition.replica.Barrier(ctx) != nil {
 			result.err = ErrMoved
 			return
 		}

@@ -26,7 +26,7 @@ func loneStepper() *stepper {
 	m.Apply(storagemgr.Record{Data: queue.DefineRecord(cluster.Level1, 1, 1, def)})
 	put := queue.AppendPutRecord(nil, 1, queue.MessageID{}, &queue.Message{})
 	m.Apply(storagemgr.Record{Address: storagemgr.Address{Frame: 2, Length: uint32(len(put))}, Data: put})
-	part, counts := &partition{due: wake.New(), mu: &sync.Mutex{}, state: m.state, decisions: m.state.Lead(1)}, &counters{}
+	part, counts := &partition{barrier: newBarrier(nil), due: wake.New(), mu: &sync.Mutex{}, state: m.state, decisions: m.state.Lead(1)}, &counters{}
 	part.fetches.node = newBudget()
 	return newStepper(part, newDeliverer(part, newRoutines(), counts, part.fetches.node), counts)
 }

@@ -95,6 +95,8 @@ func sampleMessages() map[string]Message {
 	earlier, start := emptyFrame(1, cluster.Position{}), emptyFrame(rigLease, cluster.Position{})
 	manifest := filestore.Manifest{History: historyOf(earlier), Needed: 1, Size: 4}
 	return map[string]Message{
+		"probe":             Probe{ID: 7},
+		"echo":              Echo{ID: 7},
 		"survey":            Survey{},
 		"log status":        LogStatus{Room: filestore.Low},
 		"lost log status":   LogStatus{Lost: true, Torn: true},

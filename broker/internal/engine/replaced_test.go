@@ -1,0 +1,36 @@
+package engine_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/queueconf"
+	"github.com/holdfast/holdfast/internal/refusal"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+func TestAReplacedPrimaryAnswersNothingFromItsOldState(t *testing.T) {
+	w := start(t, storagemgr.Tuning{Patience: 2 * time.Second})
+	stale := w.create("q", queueconf.Settings{})
+	stale.put("a")
+	old := w.primary()
+	old.Isolate()
+
+	// These come while it still takes itself for the primary.
+	delivery := stale.startFetch(1, 0, nil)
+	nothing := stale.startFetch(1, 0, nil)
+	var requests engine.Requests
+	noGroup := &sink{answer: make(chan fetched, 1)}
+	requests.Fetch(engine.Group{Queue: stale.queue, Name: "later"}, queue.Fetch{Batch: 1, Sink: noGroup})
+	stale.primary.Submit(&requests)
+	_, err := old.engine().Local().Call(w.ctx, stale.primary.Lease(), engine.Call{Op: engine.OpInfo, Queue: stale.queue.ID})
+
+	require.ErrorIs(t, err, refusal.NotPrimary)
+	for _, answer := range []<-chan fetched{delivery, nothing, noGroup.answer} {
+		require.ErrorIs(t, await(w, answer).err, refusal.NotPrimary)
+	}
+}
