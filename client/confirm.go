@@ -1,6 +1,7 @@
 package client
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -10,14 +11,8 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// A batch of confirms that has no reply is sent again after between minConfirmAfter and
-// maxConfirmAfter. The longer the batch has waited, the longer the interval.
-const (
-	minConfirmAfter = 100 * time.Millisecond
-	maxConfirmAfter = 2 * time.Second
-	// confirmCopies is how many copies of a batch are listened for.
-	confirmCopies = 16
-)
+// confirmRequests is how many copies of a batch are listened for, and how many probes.
+const confirmRequests = 64
 
 // confirmState is the confirms that a consumer has to send. One batch of them is on its way
 // at a time, and those that come meanwhile make the next.
@@ -29,15 +24,19 @@ type confirmState struct {
 	// renewing counts the requests for more time among confirms.
 	renewing int
 
-	// confirmIDs names the latest copies of the batch, the newest last.
-	confirmIDs   []requestID
-	confirmBegan time.Time
-	confirmAt    time.Time
-	// interrupted is set if a copy of the batch met an error.
+	// confirmIDs names the latest copies of the batch, the newest last, and confirmProbes
+	// the probes that have followed the newest.
+	confirmIDs, confirmProbes []requestID
+	// confirmSent is when the newest copy was sent. It is zero if another has to be.
+	confirmBegan, confirmSent time.Time
+	// confirmAt is when the next copy or probe is due.
+	confirmAt   time.Time
+	confirmTime answerTime
+	// interrupted is set if a copy of the batch met an error, or was lost.
 	interrupted bool
 }
 
-// confirm sends a batch if one is due, and returns when to look again.
+// confirm sends a batch or a probe if one is due, and returns when to look again.
 func (k *consumer) confirm(now time.Time) time.Time {
 	if len(k.confirms) == 0 || k.failure != nil {
 		return time.Time{}
@@ -54,30 +53,65 @@ func (k *consumer) confirm(now time.Time) time.Time {
 	if now.Before(k.confirmAt) {
 		return k.confirmAt
 	}
-	waited := now.Sub(k.confirmBegan)
-	if id := k.send(k.caller.Prefix.AckBatch(k.queue, k.options.Group), k.confirmData, now); id == 0 {
-		k.confirmAt, k.interrupted = now.Add(request.RetryDelay(waited)), true
-	} else {
-		k.confirmIDs = append(k.confirmIDs[max(len(k.confirmIDs)-confirmCopies, 0):], id)
-		k.confirmAt = now.Add(min(max(waited/2, minConfirmAfter), maxConfirmAfter))
+	probing, data := !k.confirmSent.IsZero(), k.confirmData
+	if probing {
+		data = wire.ConfirmBatch{Group: k.group}.AppendHeader(nil)
 	}
+	switch id := k.send(k.caller.Prefix.AckBatch(k.queue, k.options.Group), data, now); {
+	case id == 0:
+		k.confirmAgain(now)
+		return k.confirmAt
+	case probing:
+		k.confirmProbes = appendLatest(k.confirmProbes, id, confirmRequests)
+	default:
+		k.confirmIDs, k.confirmSent = appendLatest(k.confirmIDs, id, confirmRequests), now
+	}
+	k.confirmAt = k.confirmTime.nextProbe(k.confirmBegan, now, now.Sub(k.confirmBegan))
 	return k.confirmAt
 }
 
-func (k *consumer) awaitsConfirm(id requestID) bool { return slices.Contains(k.confirmIDs, id) }
+// appendLatest appends an item, and drops the oldest that are then past the limit.
+func appendLatest[Item any](items []Item, item Item, limit int) []Item {
+	return append(items[max(len(items)+1-limit, 0):], item)
+}
+
+// confirmAgain has another copy of the batch sent soon.
+func (k *consumer) confirmAgain(now time.Time) {
+	k.confirmSent, k.confirmProbes, k.interrupted = time.Time{}, nil, true
+	k.confirmAt = now.Add(request.RetryDelay(now.Sub(k.confirmBegan)))
+}
+
+func confirmFailure(reply *nats.Msg) error {
+	if err := request.Failure(reply); err != nil {
+		return err
+	}
+	return wire.DecodeConfirmed(reply.Data)
+}
+
+// handleConfirmProbeReply takes the reply to a probe, which has overtaken the batch's.
+func (k *consumer) handleConfirmProbeReply(reply *nats.Msg, now time.Time) {
+	switch err := confirmFailure(reply); {
+	case err == nil:
+		k.confirmAgain(now)
+		k.confirmAt = now
+	case !errors.Is(err, wire.CodeBusy): // a busy primary is there, and will answer
+		k.noteFailure(err, now)
+		k.confirmAgain(now)
+	}
+}
 
 // handleConfirmReply takes the reply to a copy of the batch.
 func (k *consumer) handleConfirmReply(id requestID, reply *nats.Msg, now time.Time) {
-	err := request.Failure(reply)
-	if err == nil {
-		err = wire.DecodeConfirmed(reply.Data)
-	}
-	if err != nil {
-		if id == k.confirmIDs[len(k.confirmIDs)-1] {
+	awaited := id == k.confirmIDs[len(k.confirmIDs)-1] && !k.confirmSent.IsZero()
+	if err := confirmFailure(reply); err != nil {
+		if awaited {
 			k.noteFailure(err, now)
-			k.confirmAt, k.interrupted = now.Add(request.RetryDelay(now.Sub(k.confirmBegan))), true
+			k.confirmAgain(now)
 		}
 		return
+	}
+	if awaited {
+		k.confirmTime.note(now.Sub(k.confirmSent))
 	}
 	k.noteAnswer(now)
 	for _, confirm := range k.confirms[:k.batched] {
@@ -94,4 +128,5 @@ func (k *consumer) handleConfirmReply(id requestID, reply *nats.Msg, now time.Ti
 	}
 	k.confirms = slices.Delete(k.confirms, 0, k.batched)
 	k.batched, k.confirmIDs, k.interrupted, k.idleSince = 0, k.confirmIDs[:0], false, now
+	k.confirmProbes, k.confirmSent = nil, time.Time{}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -189,9 +190,12 @@ func (k *consumer) receive(reply *nats.Msg, now time.Time) {
 		return
 	}
 	// The reply to a confirm batch is one byte, so a late one is never mistaken for deliveries.
-	if id := requestID(number); k.awaitsConfirm(id) {
+	switch id := requestID(number); {
+	case slices.Contains(k.confirmIDs, id):
 		k.handleConfirmReply(id, reply, now)
-	} else if id == k.fetchID || len(reply.Data) > 1 && request.Failure(reply) == nil {
+	case slices.Contains(k.confirmProbes, id):
+		k.handleConfirmProbeReply(reply, now)
+	case id == k.fetchID || len(reply.Data) > 1 && request.Failure(reply) == nil:
 		k.handleFetchReply(id, reply, now)
 	}
 }

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,8 +15,12 @@ const (
 	// longestWait is short because a fetch that waits at a primary is lost if that dies,
 	// and the consumer finds out only when no reply comes.
 	longestWait = time.Second
-	// fetchGrace is how far past its wait a fetch is taken for lost.
-	fetchGrace = time.Second
+	// A fetch is taken for lost when it is this far past its wait: the least, unless answers
+	// have been coming later than that.
+	minFetchGrace = time.Second
+	maxFetchGrace = 20 * time.Second
+	// rememberedFetches is how many unanswered fetches are kept, to learn how late answers are.
+	rememberedFetches = 16
 	// prefetchBytes bounds the bodies that wait for a handler.
 	prefetchBytes = wire.DefaultFetchBytes
 )
@@ -32,6 +37,33 @@ type fetchState struct {
 	fetchCancelled bool
 	// idleSince is when the consumer last held a message or had an error.
 	idleSince time.Time
+
+	// unanswered has the latest fetches that have had no reply, and lateness follows how far
+	// past its wait a reply comes.
+	unanswered []sentFetch
+	lateness   answerTime
+}
+
+type sentFetch struct {
+	id requestID
+	// waitEnds is when the primary would answer at the latest, if nothing took any time.
+	waitEnds time.Time
+}
+
+// fetchGrace is short for a consumer that is stopping, which makes no further fetch.
+func (k *consumer) fetchGrace() time.Duration {
+	if k.stopping {
+		return minFetchGrace
+	}
+	return min(max(k.lateness.overdue(), minFetchGrace), maxFetchGrace)
+}
+
+// noteLateness learns from a fetch's first reply. Earlier fetches will have none now.
+func (k *consumer) noteLateness(id requestID, now time.Time) {
+	if i := slices.IndexFunc(k.unanswered, func(f sentFetch) bool { return f.id == id }); i >= 0 {
+		k.lateness.note(max(now.Sub(k.unanswered[i].waitEnds), 0))
+		k.unanswered = slices.Delete(k.unanswered, 0, i+1)
+	}
 }
 
 // fetch sends the next fetch if it is due, and returns when to look again.
@@ -41,6 +73,7 @@ func (k *consumer) fetch(now time.Time) time.Time {
 	}
 	if k.fetchID != 0 && k.stopping {
 		k.cancelFetch()
+		k.fetchAt = earliest(k.fetchAt, now.Add(k.fetchWait+minFetchGrace))
 	}
 	if now.Before(k.fetchAt) {
 		return k.fetchAt
@@ -60,7 +93,8 @@ func (k *consumer) fetch(now time.Time) time.Time {
 	if k.fetchID == 0 {
 		k.postponeFetch(now)
 	} else {
-		k.fetchAt = now.Add(k.fetchWait + fetchGrace)
+		k.fetchAt = now.Add(k.fetchWait + k.fetchGrace())
+		k.unanswered = appendLatest(k.unanswered, sentFetch{k.fetchID, now.Add(k.fetchWait)}, rememberedFetches)
 	}
 	return k.fetchAt
 }
@@ -122,6 +156,7 @@ func (k *consumer) handleFetchReply(id requestID, reply *nats.Msg, now time.Time
 		return
 	}
 	k.noteAnswer(now)
+	k.noteLateness(id, now)
 	if k.group == nil || batch.Count > 0 {
 		k.group, k.ackWait = append(wire.GroupToken{}, batch.Group...), batch.AckWait
 	}
@@ -131,7 +166,7 @@ func (k *consumer) handleFetchReply(id requestID, reply *nats.Msg, now time.Time
 	switch {
 	case id != k.fetchID:
 	case !batch.Last:
-		k.fetchAt = now.Add(fetchGrace)
+		k.fetchAt = now.Add(k.fetchGrace())
 	default:
 		k.fetchID, k.fetchAt = 0, now
 		if idle := k.options.Idle; idle > 0 && !k.hasPendingWork() && k.fetchSent.Add(k.fetchWait).Sub(k.idleSince) >= idle {

@@ -20,10 +20,6 @@ const (
 	maxUnfilledBatches = 3
 	// senderIdleTimeout is how long an idle sender keeps its goroutine and subscription.
 	senderIdleTimeout = 2 * time.Second
-	// A probe is an empty batch that asks whether the primary is still there. One is sent
-	// after this long with no reply, and less often the longer that lasts.
-	minProbeAfter = 25 * time.Millisecond
-	maxProbeAfter = time.Second
 )
 
 // numbering is the ID and the counter by which the queue recognises a repeated put.
@@ -42,7 +38,8 @@ func newNumbering() (n numbering) {
 type sentBatch struct {
 	*batch
 	first uint64
-	began time.Time
+	// began is when the batch was first sent, and lastSent when its latest copy was.
+	began, lastSent time.Time
 	// copies names the requests that carried the batch and may have been stored.
 	copies []requestID
 }
@@ -76,6 +73,7 @@ type sender struct {
 	lastProgress time.Time
 	resumeAt     time.Time
 	probeAt      time.Time
+	answerTime   answerTime
 	// lastErr is what ended the last round.
 	lastErr error
 }
@@ -169,7 +167,9 @@ func (s *sender) checkSilence(now time.Time) {
 }
 
 func (s *sender) scheduleProbe(now time.Time) {
-	s.probeAt = now.Add(min(max(now.Sub(s.lastProgress)/8, minProbeAfter), maxProbeAfter))
+	if len(s.inFlight) > 0 {
+		s.probeAt = s.answerTime.nextProbe(s.inFlight[0].began, now, now.Sub(s.lastProgress))
+	}
 }
 
 // transmit sends what the round's window allows.
@@ -184,7 +184,7 @@ func (s *sender) transmit(now time.Time) {
 			if !ok {
 				continue
 			}
-			b.copies = append(b.copies, id)
+			b.copies, b.lastSent = append(b.copies, id), now
 		}
 		s.sent++
 		if s.sent == 1 {
@@ -246,6 +246,7 @@ func (s *sender) receive(reply *nats.Msg) {
 		outcomes, failure = wire.DecodeOutcomes(reply.Data, b.count)
 		if failure == nil {
 			b.runs = runsOf(outcomes, s.queue)
+			s.answerTime.note(now.Sub(b.lastSent))
 			s.advance(now)
 			return
 		}
