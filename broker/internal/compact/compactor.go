@@ -59,7 +59,7 @@ func (c *Compactor) Compact(ctx context.Context) (carried uint64, err error) {
 }
 
 // plan returns the extents to be emptied, oldest first.
-func (c *Compactor) plan() (chosen []storagemgr.Extent) {
+func (c *Compactor) plan() []storagemgr.Extent {
 	extents := c.partition.Extents()
 	if len(extents) < 2 {
 		return nil
@@ -67,9 +67,7 @@ func (c *Compactor) plan() (chosen []storagemgr.Extent) {
 	if c.diskFull.Swap(false) {
 		c.planner.diskFull = true
 	}
-	// A replica that is no longer primary has nothing to plan.
-	_ = c.partition.Inspect(func(state *queue.State) { chosen = c.planner.plan(state, extents[:len(extents)-1]) })
-	return chosen
+	return c.planner.plan(c.partition.Inspect, extents[:len(extents)-1])
 }
 
 // empty carries forward every kept message up to the end of an extent.

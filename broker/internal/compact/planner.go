@@ -36,9 +36,25 @@ type logShape struct {
 	diskFull    bool
 }
 
+// inspector is a Partition's Inspect.
+type inspector func(look func(*queue.State)) error
+
+// occupancy is worked out after the lock has been released.
+func (inspect inspector) occupancy(extents []storagemgr.Extent) []int64 {
+	var footprint queue.Footprint
+	_ = inspect(func(state *queue.State) { footprint = state.Footprint() }) // a former primary cannot act on its plan
+	return footprint.Occupancy(extents)
+}
+
 // plan returns those of the log's finished extents that are to be emptied now.
-func (p *planner) plan(state *queue.State, extents []storagemgr.Extent) (chosen []storagemgr.Extent) {
-	oldest, needed := state.OldestNeeded()
+func (p *planner) plan(inspect inspector, extents []storagemgr.Extent) (chosen []storagemgr.Extent) {
+	var oldest cluster.Index
+	var needed bool
+	var turnover queue.Turnover
+	_ = inspect(func(state *queue.State) { // a former primary needs nothing
+		oldest, needed = state.OldestNeeded()
+		turnover = state.Turnover()
+	})
 	first := slices.IndexFunc(extents, func(e storagemgr.Extent) bool { return e.Last >= oldest })
 	if !needed || first < 0 {
 		p.diskFull = false
@@ -50,7 +66,7 @@ func (p *planner) plan(state *queue.State, extents []storagemgr.Extent) (chosen 
 		// Consumers are still freeing the oldest extent, so copying from it would be wasted.
 		return nil
 	}
-	now := logShape{front: p.front, last: pinned[len(pinned)-1].Last, turnover: state.Turnover(), diskFull: p.diskFull}
+	now := logShape{front: p.front, last: pinned[len(pinned)-1].Last, turnover: turnover, diskFull: p.diskFull}
 	switch {
 	case now == p.lastUnprofitable:
 	case p.diskFull:
@@ -58,10 +74,10 @@ func (p *planner) plan(state *queue.State, extents []storagemgr.Extent) (chosen 
 			p.swept, p.sweepEnd = now.turnover, now.last
 		}
 		pinned = slices.DeleteFunc(slices.Clone(pinned), func(e storagemgr.Extent) bool { return e.Last > p.sweepEnd })
-		chosen = bestFront(pinned, state.Occupancy(pinned), 9, 1)
+		chosen = bestFront(pinned, inspect.occupancy(pinned), 9, 1)
 	default:
 		smallest := slices.MinFunc(pinned, func(a, b storagemgr.Extent) int { return cmp.Compare(a.Bytes, b.Bytes) })
-		chosen = bestFront(pinned, state.Occupancy(pinned), 16, 2*smallest.Bytes)
+		chosen = bestFront(pinned, inspect.occupancy(pinned), 16, 2*smallest.Bytes)
 	}
 	if chosen == nil {
 		p.lastUnprofitable, p.diskFull = now, false

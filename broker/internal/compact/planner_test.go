@@ -35,6 +35,11 @@ func (l *pretendLog) apply(record []byte) {
 	require.NoError(l.t, err)
 }
 
+func (l *pretendLog) inspect(look func(*queue.State)) error {
+	look(l.state)
+	return nil
+}
+
 func (l *pretendLog) seal() {
 	l.extents = append(l.extents, storagemgr.Extent{Last: cluster.Index(len(l.extents) + 1), Bytes: testExtent})
 }
@@ -57,7 +62,7 @@ func (l *pretendLog) pass(extents int) {
 func (l *pretendLog) carry(diskFull bool) (moved int) {
 	for idle := 0; idle < 3; idle++ {
 		l.planner.diskFull = diskFull
-		for _, extent := range slices.Clone(l.planner.plan(l.state, l.extents)) {
+		for _, extent := range slices.Clone(l.planner.plan(l.inspect, l.extents)) {
 			for _, s := range l.state.Pinning(extent.Last, 1<<30) {
 				l.apply(queue.AppendCarried(queue.CarryRecord(s.Queue), s.Seq, &queue.Message{}))
 				l.seal()

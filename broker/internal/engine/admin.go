@@ -39,7 +39,7 @@ func (e *Engine) awaitChange(ctx context.Context, q *catalog.Listing) (Info, err
 		err = refusal.NoQueue.Errorf("queue %q has just been deleted", q.Name)
 	case errors.Is(err, refusal.Unavailable), errors.Is(err, refusal.Busy):
 		err = refusal.OutcomeUnknown.Errorf(
-			"the change is recorded, and takes effect when partition %d has an active primary; see holdfast status", q.Partition)
+			"the change is recorded, and the primary of partition %d has yet to finish it; see holdfast status", q.Partition)
 	}
 	return answer.Info, err
 }

@@ -60,7 +60,10 @@ func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Defini
 	switch call.Op {
 	case OpAnnouncedInfo:
 		a.announce(ctx)
-		answer.Info, err = a.info(call.Queue)
+		err = a.awaitSweep(ctx, call.Queue)
+		if err == nil {
+			answer.Info, err = a.info(call.Queue)
+		}
 	case OpInfo:
 		answer.Info, err = a.info(call.Queue)
 	case OpRead:
@@ -126,7 +129,11 @@ func (a *answerer) decideFate(ctx context.Context, call Call, def *queue.Definit
 		return 0, errMalformedCall // no replica could apply the record
 	}
 	for _, g := range def.Groups {
-		if g.Name == call.Group {
+		switch {
+		case g.Name != call.Group:
+		case len(call.Seqs) == 0:
+			return a.decideAll(ctx, call, def, g.ID)
+		default:
 			return a.commit(ctx, storagemgr.Upkeep, def, queue.FateRecord(call.Queue, g.ID, call.Fate, call.Seqs))
 		}
 	}

@@ -31,7 +31,7 @@ const (
 // The operations on the Call's Queue.
 const (
 	OpInfo Op = "info" // → Info
-	// OpAnnouncedInfo is OpAnnounce, and then OpInfo.
+	// OpAnnouncedInfo is OpAnnounce, and then OpInfo once the queue has no sweep.
 	OpAnnouncedInfo Op = "announced info"
 	OpRead          Op = "read"        // Filter, MaxBytes → Name, Messages
 	OpPurge         Op = "purge"       // → Count
@@ -112,7 +112,7 @@ func (r *router) call(ctx context.Context, call Call, patience time.Duration) (A
 		switch {
 		case unknown && !call.Op.repeatable():
 			return Answer{}, refusal.OutcomeUnknown.Errorf(
-				"the primary of partition %d did not answer, and may have done this; look before you try again", call.Partition)
+				"the primary of partition %d did not finish or did not answer, and may have done some or all of this; look before you try again", call.Partition)
 		case !unknown && !errors.Is(err, refusal.NotPrimary):
 			return answer, err
 		case time.Since(began) > patience || !pause(ctx, callRetry):

@@ -88,7 +88,9 @@ func refusalOf(result queue.Result, name string) error {
 		return reason.Errorf("no more IDs can be remembered: the limits are %d for a queue and %d for a partition; shorten dedup_window",
 			queue.MaxQueueIDs, queue.MaxPartitionIDs)
 	case queue.TooManyProducers:
-		return reason.Errorf("the partition remembers %d producers, which is its limit; keep clients open for longer", queue.MaxProducers)
+		return reason.Errorf(
+			"queue %q can remember no more producers, because its partition has had the limit of %d within %.0f minutes; reuse clients and producers",
+			name, queue.MaxProducers, queue.ProducerMemory.Minutes())
 	default:
 		return reason.Errorf("queue %q expects number %d next; send again from the first that is unanswered", name, result.Number)
 	}

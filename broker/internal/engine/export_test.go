@@ -28,3 +28,10 @@ func (p *Primary) LogLevel() (level cluster.Level) {
 	_ = p.partition.Inspect(func(state *queue.State) { level = state.Level() })
 	return level
 }
+
+// Kept returns how many messages a queue has, or zero after the Primary.
+func (p *Primary) Kept(id queue.ID) int64 {
+	var summary queue.Summary
+	_ = p.partition.Inspect(func(state *queue.State) { summary, _ = state.Summary(id) })
+	return summary.Messages
+}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -56,19 +57,15 @@ func (e *Engine) Info(ctx context.Context, name string) (Info, error) {
 	return answer.Info, err
 }
 
-// countMessages holds the partition's lock only to copy the queue.
+// countMessages describes a queue and its groups.
 func countMessages(p *partition, id queue.ID) (queue.Summary, []GroupInfo, error) {
-	var census *queue.Census
-	if err := p.Inspect(func(state *queue.State) { census, _ = state.Census(id) }); err != nil {
+	counts, err := p.count(id)
+	if err != nil {
 		return queue.Summary{}, nil, err
 	}
-	if census == nil {
-		return queue.Summary{}, nil, queue.ErrNoQueue
-	}
-	now := p.now()
-	summary := census.Count(now)
+	summary, now := counts.Summary, counts.at
 	groups := make([]GroupInfo, len(summary.Groups))
-	for i, tally := range summary.Tallies {
+	for i, tally := range counts.tallies {
 		groups[i] = GroupInfo{
 			Name: summary.Groups[i].Name, Paused: summary.Groups[i].Paused,
 			Ready: uint64(tally.Ready), Delayed: uint64(tally.Delayed), InFlight: uint64(tally.InFlight),
@@ -79,12 +76,15 @@ func countMessages(p *partition, id queue.ID) (queue.Summary, []GroupInfo, error
 	return summary, groups, nil
 }
 
-// listMessages looks up the messages that a filter chooses.
-func listMessages(p *partition, id queue.ID, filter queue.Filter) (listed []queue.Listed, listErr error) {
-	if err := p.Inspect(func(state *queue.State) { listed, listErr = state.List(id, filter) }); err != nil {
-		return nil, err
+// listMessages looks up the messages that a filter chooses, outside the lock.
+func listMessages(p *partition, id queue.ID, filter queue.Filter) ([]queue.Listed, error) {
+	var search *queue.Search
+	var searchErr error
+	err := p.Inspect(func(state *queue.State) { search, searchErr = state.Search(id, filter) })
+	if err != nil || searchErr != nil {
+		return nil, cmp.Or(err, searchErr)
 	}
-	return listed, listErr
+	return search.List(), nil
 }
 
 // List is some of the cluster's queues, in order of name.

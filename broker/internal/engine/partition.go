@@ -24,7 +24,8 @@ type partition struct {
 	readers sync.Pool
 	barrier *barrier
 	// due wakes the stepper.
-	due wake.Signal
+	due        wake.Signal
+	slowCounts slowCounts
 
 	// mu is the machine's, and guards those below.
 	mu        *sync.Mutex

@@ -56,7 +56,7 @@ func (c *counters) noteDeliveries(sent []queue.Delivery) {
 }
 
 // Stats takes time in proportion to the queues that the node leads, and to their
-// messages that have a key or a delay. Puts and deliveries go on meanwhile.
+// pending messages that have a key, a delay or a back-off. Puts and deliveries go on meanwhile.
 func (e *Engine) Stats() Stats {
 	c := &e.counters
 	stats := Stats{

@@ -66,36 +66,59 @@ func (t dueItem) before(u dueItem) bool { return t.at < u.at || t.at == u.at && 
 
 // dueHeap has the earliest first. It is on every delivery's path, where container/heap
 // would allocate for each item.
-type dueHeap []dueItem
-
-func (l *dueHeap) len() int       { return len(*l) }
-func (l *dueHeap) first() dueItem { return (*l)[0] }
-
-func (l *dueHeap) push(t dueItem) {
-	h := append(*l, t)
-	for i := len(h) - 1; i > 0 && h[i].before(h[(i-1)/2]); i = (i - 1) / 2 {
-		h[i], h[(i-1)/2] = h[(i-1)/2], h[i]
-	}
-	*l = h
+type dueHeap struct {
+	// front has the first listPage items, and rest the others, a page at a time.
+	front []dueItem
+	rest  []*[listPage]dueItem
+	count int
 }
 
-func (l *dueHeap) pop() Seq {
-	h := *l
-	first, last := h[0], len(h)-1
-	h[0], h = h[last], h[:last]
-	for i := 0; ; {
-		child := 2*i + 1
-		if child+1 < last && h[child+1].before(h[child]) {
+func (h *dueHeap) len() int       { return h.count }
+func (h *dueHeap) first() dueItem { return h.front[0] }
+
+func (h *dueHeap) at(i int) *dueItem {
+	if i < len(h.front) {
+		return &h.front[i]
+	}
+	return &h.rest[i/listPage-1][i%listPage]
+}
+
+func (h *dueHeap) push(t dueItem) {
+	i := h.count
+	switch {
+	case i < listPage:
+		h.front = append(h.front, t)
+	case i/listPage > len(h.rest):
+		h.rest = append(h.rest, new([listPage]dueItem))
+	}
+	h.count++
+	for ; i > 0 && t.before(*h.at((i - 1) / 2)); i = (i - 1) / 2 {
+		*h.at(i) = *h.at((i - 1) / 2)
+	}
+	*h.at(i) = t
+}
+
+func (h *dueHeap) pop() Seq {
+	h.count--
+	first, last, i := h.front[0], *h.at(h.count), 0
+	for child := 1; child < h.count; child = 2*i + 1 {
+		earlier := h.at(child)
+		if child+1 < h.count && h.at(child+1).before(*earlier) {
 			child++
+			earlier = h.at(child)
 		}
-		if child >= last || !h[child].before(h[i]) {
+		if !earlier.before(last) {
 			break
 		}
-		h[i], h[child], i = h[child], h[i], child
+		*h.at(i), i = *earlier, child
 	}
-	if last == 0 && cap(h) > 2*chunkSpan {
-		h = nil
+	*h.at(i) = last
+	h.front = h.front[:min(h.count, listPage)]
+	switch {
+	case h.count == 0 && cap(h.front) > 2*chunkSpan:
+		*h = dueHeap{}
+	case len(h.rest) > h.count/listPage+1: // one page is kept to spare
+		h.rest = deleteAt(h.rest, len(h.rest)-1)
 	}
-	*l = h
 	return first.seq
 }

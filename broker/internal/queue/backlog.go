@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"cmp"
 	"iter"
 	"math"
 	"slices"
@@ -64,7 +63,7 @@ func (u *unpacker) unpack(c *chunk) *[chunkSpan]entry {
 
 // backlog is one queue's kept messages.
 type backlog struct {
-	chunks []chunk // by rising number
+	chunks table[chunk]
 	// last is the newest chunk's final entry, which the next is encoded against.
 	last entry
 	next Seq
@@ -73,45 +72,37 @@ type backlog struct {
 	bytes    int64
 	// stored is how much of the log the messages' records take.
 	stored int64
+	// conditional counts the messages that have a key or a delay.
+	conditional int64
 }
 
-// search returns the place of the first chunk whose number is at least n.
-func (b *backlog) search(n chunkNumber) (int, bool) {
-	if len(b.chunks) == 0 {
-		return 0, false
-	}
-	if guess := n - b.chunks[0].number; guess < chunkNumber(len(b.chunks)) && b.chunks[guess].number == n {
-		return int(guess), true
-	}
-	return slices.BinarySearchFunc(b.chunks, n, func(c chunk, n chunkNumber) int { return cmp.Compare(c.number, n) })
-}
+// chunk returns chunk n for reading, or nil. It is valid until the backlog changes.
+func (b *backlog) chunk(n chunkNumber) *chunk { return b.chunks.get(n) }
 
-// chunk returns chunk n, or nil. It is valid until the backlog changes.
-func (b *backlog) chunk(n chunkNumber) *chunk {
-	if i, found := b.search(n); found {
-		return &b.chunks[i]
+// from yields the chunks that may hold seq or later messages. Messages may be removed meanwhile.
+func (b *backlog) from(seq Seq) iter.Seq[*chunk] {
+	return func(yield func(*chunk) bool) {
+		for c := b.chunks.next(seq.chunk()); c != nil; {
+			n := c.number
+			if !yield(c) {
+				return
+			}
+			c = b.chunks.next(n + 1)
+		}
 	}
-	return nil
-}
-
-// from returns the chunks that may hold seq or later messages.
-func (b *backlog) from(seq Seq) []chunk {
-	i, _ := b.search(seq.chunk())
-	return b.chunks[i:]
 }
 
 // add keeps a message at seq, which is at least b.next.
 func (b *backlog) add(seq Seq, e entry) {
 	e.slot = seq.slot()
-	n := len(b.chunks)
-	if n == 0 || b.chunks[n-1].number != seq.chunk() {
-		if n > 0 {
-			b.chunks[n-1].data = slices.Clone(b.chunks[n-1].data) // gives back the room to grow
+	c := b.chunks.edit(seq.chunk())
+	if c.encoded == 0 {
+		*c, b.last = chunk{number: seq.chunk(), oldest: noFrame}, entry{}
+		if previous := (b.next - 1).chunk(); previous != c.number && b.chunk(previous) != nil {
+			full := b.chunks.edit(previous)
+			full.data = slices.Clone(full.data) // gives back the room to grow
 		}
-		b.chunks = append(b.chunks, chunk{number: seq.chunk(), oldest: noFrame})
-		b.last = entry{}
 	}
-	c := &b.chunks[len(b.chunks)-1]
 	(*encoder)(&c.data).entry(&b.last, &e)
 	c.live.set(e.slot)
 	c.encoded++
@@ -129,6 +120,9 @@ func (b *backlog) count(e *entry, sign int64) {
 	b.messages += sign
 	b.bytes += sign * int64(e.size)
 	b.stored += sign * e.stored()
+	if e.key != 0 || e.delay != 0 {
+		b.conditional += sign
+	}
 }
 
 // remove lets go of some live messages of c.
@@ -139,12 +133,15 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 		b.count(&entries[slot], -1)
 		heldOldest = heldOldest || entries[slot].Frame == c.oldest
 	}
+	if slots == c.live {
+		b.chunks.delete(c.number)
+		return
+	}
+	c = b.chunks.edit(c.number)
 	c.live = c.live.without(slots)
 	switch live := c.live.count(); {
-	case live == 0:
-		b.discard(c.number)
 	case c.encoded >= 16 && live*8 <= int(c.encoded):
-		b.repack(c, u) // so that a few live messages do not keep all of the chunk's entries
+		b.repack(c.number, u) // so that a few live messages do not keep all of the chunk's entries
 	case heldOldest:
 		was := c.oldest
 		c.oldest = noFrame
@@ -157,8 +154,9 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 	}
 }
 
-// repack encodes c's live entries afresh from u, which holds c.
-func (b *backlog) repack(c *chunk, u *unpacker) {
+// repack encodes chunk n's live entries afresh from u, which holds that chunk.
+func (b *backlog) repack(n chunkNumber, u *unpacker) {
+	c := b.chunks.edit(n)
 	live := c.live.count()
 	data := make(encoder, 0, len(c.data)*live/int(c.encoded)+32)
 	c.oldest, c.conditional, c.encoded = noFrame, false, uint16(live)
@@ -171,34 +169,36 @@ func (b *backlog) repack(c *chunk, u *unpacker) {
 	}
 	c.data = data
 	u.data, u.last = c.data, *last
-	if c == &b.chunks[len(b.chunks)-1] {
+	if n == b.next.chunk() {
 		b.last = *last
-	}
-}
-
-// discard takes out a chunk by moving whichever side of it is shorter. A chunk
-// that becomes the newest this way is never added to, as seqs only rise.
-func (b *backlog) discard(n chunkNumber) {
-	i, _ := b.search(n)
-	if i < len(b.chunks)/2 {
-		copy(b.chunks[1:], b.chunks[:i])
-		b.chunks[0] = chunk{}
-		b.chunks = b.chunks[1:]
-	} else {
-		b.chunks = slices.Delete(b.chunks, i, i+1)
-	}
-	if len(b.chunks) <= cap(b.chunks)/4 && cap(b.chunks) > 4 {
-		b.chunks = append([]chunk(nil), b.chunks...)
 	}
 }
 
 // oldestFrame returns the lowest frame that holds a kept message, or noFrame.
 func (b *backlog) oldestFrame() cluster.Index {
 	oldest := noFrame
-	for i := range b.chunks {
-		oldest = min(oldest, b.chunks[i].oldest)
+	for _, p := range b.chunks.pages {
+		oldest = min(oldest, oldestFrameOf(p))
 	}
 	return oldest
+}
+
+// oldestFrameOf looks at a page's chunks only if it has changed since the last time.
+func oldestFrameOf(p *page[chunk]) cluster.Index {
+	if p.oldest == 0 {
+		p.oldest = noFrame
+		for i := range p.values {
+			p.oldest = min(p.oldest, p.values[i].oldest)
+		}
+	}
+	return p.oldest
+}
+
+// snapshot returns a copy for reading.
+func (b *backlog) snapshot() backlog {
+	c := *b
+	c.chunks = b.chunks.snapshot()
+	return c
 }
 
 // first returns the entry of the lowest of some live slots of c.

@@ -86,7 +86,9 @@ type Export struct {
 	Definition
 	Messages, Bytes int64
 
-	queue   *queue
+	queue *queue
+	// next is the first chunk that has not been listed.
+	next    chunkNumber
 	ordinal uint64
 	ahead   []Piece
 	ended   bool
@@ -125,14 +127,14 @@ func (x *Export) Ahead() []Piece {
 	if len(x.ahead) > 0 || x.ended {
 		return x.ahead
 	}
-	switch q := x.queue; {
-	case len(q.backlog.chunks) > 0:
-		x.chunk(&q.backlog.chunks[0])
-		q.backlog.chunks = q.backlog.chunks[1:]
-	case len(q.window.recent) > 0:
-		n := min(len(q.window.recent), idsPerItem)
-		x.add(Piece{Size: n * 36, item: item{kind: itemIDs, ids: q.window.recent[:n]}})
-		q.window.recent = q.window.recent[n:]
+	q := x.queue
+	switch c := q.backlog.chunks.next(x.next); {
+	case c != nil:
+		x.chunk(c)
+		x.next = c.number + 1
+	case q.window.len() > 0:
+		ids := q.window.take(idsPerItem)
+		x.add(Piece{Size: len(ids) * 36, item: item{kind: itemIDs, ids: ids}})
 	default:
 		x.add(Piece{item: item{kind: itemEnd, seq: q.backlog.next}})
 		x.ended = true
@@ -161,10 +163,13 @@ func (x *Export) chunk(c *chunk) {
 		if done := c.live.without(g.owed(c)); !done.empty() {
 			x.add(Piece{Size: len(g.Name) + 40, item: item{kind: itemDone, group: g.Name, seq: c.number.seq(0), slots: done}})
 		}
-		m := g.delivered[c.number]
+		m := g.delivered.get(c.number)
+		if m == nil {
+			continue
+		}
 		for slot := range m.sent.or(m.noted).slots() {
 			seq := c.number.seq(slot)
-			n := g.noteOf(seq, m)
+			n := m.note(slot)
 			if n.phase == inFlight {
 				// The delivery that the backup cuts short does not count.
 				n = note{phase: returned, count: max(n.count, 1) - 1}
@@ -232,7 +237,7 @@ func (s *State) applyImport(d *decoder, at storagemgr.Address) Result {
 			q.annotate(g, c, only(it.seq.slot()), it.note)
 		}
 	case itemIDs:
-		if len(q.window.recent)+len(it.ids) > s.maxQueueIDs {
+		if q.window.len()+len(it.ids) > s.maxQueueIDs {
 			return Result{Outcome: TooManyIDs}
 		}
 		for _, r := range it.ids {

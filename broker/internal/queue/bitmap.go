@@ -56,6 +56,15 @@ func (b bitmap) count() int {
 	return bits.OnesCount64(b[0]) + bits.OnesCount64(b[1]) + bits.OnesCount64(b[2]) + bits.OnesCount64(b[3])
 }
 
+// rank counts the members below slot.
+func (b *bitmap) rank(slot uint8) int {
+	rank := bits.OnesCount64(b[slot/64] & (1<<(slot%64) - 1))
+	for _, word := range b[:slot/64] {
+		rank += bits.OnesCount64(word)
+	}
+	return rank
+}
+
 // slots yields the members in rising order.
 func (b bitmap) slots() iter.Seq[uint8] {
 	return func(yield func(uint8) bool) {

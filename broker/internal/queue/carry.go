@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 
@@ -42,18 +43,37 @@ func (s *State) Turnover() Turnover {
 	return t
 }
 
+// Footprint is where a State's messages lay at one moment. It is safe to use while the State
+// goes on changing.
+type Footprint []queueFootprint
+
+type queueFootprint struct {
+	chunks table[chunk]
+	// stored is how much of the log a message takes on average.
+	stored int64
+}
+
+// Footprint returns the state's present Footprint.
+func (s *State) Footprint() (f Footprint) {
+	for _, q := range s.queues {
+		if b := &q.backlog; b.messages > 0 {
+			f = append(f, queueFootprint{b.chunks.snapshot(), b.stored / b.messages})
+		}
+	}
+	return f
+}
+
 // Occupancy estimates how much of each extent the kept messages need. It looks at
 // no single message: a chunk counts wholly toward the extent of its oldest.
-func (s *State) Occupancy(extents []storagemgr.Extent) []int64 {
+func (f Footprint) Occupancy(extents []storagemgr.Extent) []int64 {
 	occupied := make([]int64, len(extents))
-	for _, q := range s.queues {
-		for i := range q.backlog.chunks {
-			c := &q.backlog.chunks[i]
+	for i := range f {
+		for _, c := range f[i].chunks.from(0) {
 			place, _ := slices.BinarySearchFunc(extents, c.oldest, func(e storagemgr.Extent, frame cluster.Index) int {
 				return cmp.Compare(e.Last, frame)
 			})
 			if place < len(extents) {
-				occupied[place] += q.backlog.stored / q.backlog.messages * int64(c.live.count())
+				occupied[place] += f[i].stored * int64(c.live.count())
 			}
 		}
 	}
@@ -71,14 +91,12 @@ type Ref struct {
 // in order of queue and seq. It stops at about limit bytes, so there may be more.
 func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref) {
 	for _, id := range slices.Sorted(maps.Keys(s.queues)) {
-		chunks := s.queues[id].backlog.chunks
-		for i := 0; i < len(chunks) && limit > 0; i++ {
-			c := &chunks[i]
-			if c.oldest > through {
-				continue
-			}
+		for c := range s.queues[id].backlog.reaching(through) {
 			for e := range c.entries(c.live) {
-				if e.Frame <= through && limit > 0 {
+				if limit <= 0 {
+					return found
+				}
+				if e.Frame <= through {
 					found = append(found, Ref{e.Location, id, c.number.seq(e.slot)})
 					limit -= e.stored()
 				}
@@ -86,6 +104,22 @@ func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref) {
 		}
 	}
 	return found
+}
+
+// reaching yields the chunks that have a message in a frame up to through.
+func (b *backlog) reaching(through cluster.Index) iter.Seq[*chunk] {
+	return func(yield func(*chunk) bool) {
+		for _, p := range b.chunks.pages {
+			if oldestFrameOf(p) > through {
+				continue
+			}
+			for i := range p.values {
+				if c := &p.values[i]; c.oldest <= through && !yield(c) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // CarryRecord starts a record that carries messages of one queue forward.
@@ -116,8 +150,8 @@ func (s *State) applyCarry(d *decoder, record storagemgr.Record) {
 		if c == nil || !c.live.has(seq.slot()) {
 			continue
 		}
-		if moved != nil && moved != c {
-			q.backlog.repack(moved, q.unpacker)
+		if moved != nil && moved.number != c.number {
+			q.backlog.repack(moved.number, q.unpacker)
 		}
 		moved = c
 		e := &q.unpacker.unpack(c)[seq.slot()]
@@ -126,7 +160,7 @@ func (s *State) applyCarry(d *decoder, record storagemgr.Record) {
 		q.backlog.count(e, 1)
 	}
 	if moved != nil {
-		q.backlog.repack(moved, q.unpacker)
+		q.backlog.repack(moved.number, q.unpacker)
 	}
 }
 

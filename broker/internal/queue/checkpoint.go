@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"io"
+	"iter"
 	"maps"
 	"slices"
 
@@ -15,7 +16,7 @@ import (
 //
 //	catalog revision, number of queues, feature level
 //	for each queue:
-//	    id, definition, next seq, imported, whole, the start of each group
+//	    id, definition, next seq, imported, whole, the start of each group, [where the sweep goes on]
 //	    the queue's lists
 //	    for each group, its lists
 //
@@ -59,11 +60,11 @@ type Capture struct {
 	queues  []*queue
 }
 
-// Capture copies the state, sharing the encoded entries and the remembered IDs.
+// Capture shares the messages, the groups' progress and the remembered IDs with the state.
 func (s *State) Capture() *Capture {
 	c := &Capture{level: s.level, catalog: s.catalog, queues: make([]*queue, 0, len(s.queues))}
 	for _, q := range s.queues {
-		c.queues = append(c.queues, q.clone())
+		c.queues = append(c.queues, q.snapshot())
 	}
 	slices.SortFunc(c.queues, func(a, b *queue) int { return cmp.Compare(a.id, b.id) })
 	return c
@@ -103,19 +104,37 @@ func (w *blockWriter) endLists() {
 	}
 }
 
-func writeList[Item any](w *blockWriter, tag listTag, items []Item, write func(e *encoder, items []Item)) {
+func writeList[Item any](w *blockWriter, tag listTag, count int, items iter.Seq[Item], write func(e *encoder, items []Item)) {
 	if w.level > cluster.Level1 {
-		if len(items) == 0 {
+		if count == 0 {
 			return
 		}
 		w.block.byte(byte(tag))
 	}
-	w.block.count(len(items))
+	w.block.count(count)
 	w.endBlock()
-	for some := range slices.Chunk(items, blockItems) {
-		write(&w.block, some)
-		w.endBlock()
+	some := make([]Item, 0, min(count, blockItems))
+	for item := range items {
+		some, count = append(some, item), count-1
+		if len(some) == blockItems || count == 0 {
+			write(&w.block, some)
+			w.endBlock()
+			some = some[:0]
+		}
 	}
+}
+
+// writeTable writes a list in which each item starts with its chunk's number.
+func writeTable[Value any](w *blockWriter, tag listTag, t *table[Value], write func(e *encoder, value *Value)) {
+	numbers := func(yield func(chunkNumber) bool) {
+		t.from(0)(func(n chunkNumber, _ *Value) bool { return yield(n) })
+	}
+	writeList(w, tag, t.len(), numbers, func(e *encoder, numbers []chunkNumber) {
+		for _, n := range numbers {
+			e.number(uint64(n))
+			write(e, t.get(n))
+		}
+	})
 }
 
 // WriteTo writes the capture as a checkpoint.
@@ -148,18 +167,18 @@ func (w *blockWriter) queue(q *queue) {
 	for _, g := range q.groups {
 		w.block.number(uint64(g.start))
 	}
+	if q.sweepFrom != 0 {
+		w.block.number(uint64(q.sweepFrom))
+	}
 	w.endBlock()
 
-	writeList(w, listChunks, q.backlog.chunks, func(e *encoder, chunks []chunk) {
-		for i := range chunks {
-			e.number(uint64(chunks[i].number))
-			e.bitmap(chunks[i].live)
-			e.bytes(chunks[i].data)
-		}
+	writeTable(w, listChunks, &q.backlog.chunks, func(e *encoder, c *chunk) {
+		e.bitmap(c.live)
+		e.bytes(c.data)
 	})
-	writeList(w, listIDs, q.window.recent, (*encoder).remembered)
+	writeList(w, listIDs, q.window.len(), q.window.all(), (*encoder).remembered)
 	ids := slices.SortedFunc(maps.Keys(q.producers.known), func(a, b ProducerID) int { return bytes.Compare(a[:], b[:]) })
-	writeList(w, listProducers, ids, func(e *encoder, ids []ProducerID) {
+	writeList(w, listProducers, len(ids), slices.Values(ids), func(e *encoder, ids []ProducerID) {
 		for _, id := range ids {
 			e.producer(w.level, id, q.producers.known[id])
 		}
@@ -187,22 +206,13 @@ func (e *encoder) producer(level cluster.Level, id ProducerID, p producer) {
 }
 
 func (w *blockWriter) group(g *group) {
-	writeList(w, listDone, slices.Sorted(maps.Keys(g.done)), func(e *encoder, numbers []chunkNumber) {
-		for _, n := range numbers {
-			e.number(uint64(n))
-			e.bitmap(g.done[n])
-		}
-	})
-	writeList(w, listDelivered, slices.Sorted(maps.Keys(g.delivered)), func(e *encoder, numbers []chunkNumber) {
-		for _, n := range numbers {
-			m := g.delivered[n]
-			e.number(uint64(n))
-			e.bitmap(m.sent)
-			e.number(uint64(m.deadline))
-			e.bitmap(m.noted)
-			for slot := range m.noted.slots() {
-				e.note(g.notes[n.seq(slot)])
-			}
+	writeTable(w, listDone, &g.done, func(e *encoder, done *bitmap) { e.bitmap(*done) })
+	writeTable(w, listDelivered, &g.delivered, func(e *encoder, m *delivered) {
+		e.bitmap(m.sent)
+		e.number(uint64(m.deadline))
+		e.bitmap(m.noted)
+		for _, n := range m.notes {
+			e.note(n)
 		}
 	})
 	w.endLists()

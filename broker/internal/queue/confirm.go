@@ -116,7 +116,7 @@ func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {
 			return false
 		case current:
 			d.record(seq, note{phase: dead, count: t.count, time: now, reason: reasonOf(confirm)})
-		case d.group.notes[seq].phase == dead:
+		case d.group.note(seq).phase == dead:
 			d.primary.Flush()
 		default:
 			return false

@@ -45,7 +45,7 @@ func TestARepeatedTermIsAnsweredOnlyOnceTheMessageIsDead(t *testing.T) {
 	for range 2 {
 		require.True(t, r.consumer("g").Confirm(confirm, r.now))
 		r.commit(r.primary.Step(r.now).Record)
-		dead, err := r.replica.List(testQueue, Filter{Group: "g", Dead: true, Limit: 10})
+		dead, err := r.replica.list(Filter{Group: "g", Dead: true, Limit: 10})
 		require.NoError(t, err)
 		require.Equal(t, []Listed{{Ref{d.Location, testQueue, 1}, 1, 1, "poison"}}, dead)
 	}

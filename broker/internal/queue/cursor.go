@@ -1,16 +1,12 @@
 package queue
 
-// seqList is the messages that wait behind one key, oldest first.
-type seqList []Seq
-
 // scan moves the cursor past one more chunk, if there is one.
 func (d *dispatcher) scan(now Instant) bool {
 	b := &d.queue.backlog
-	chunks := b.from(d.cursor)
-	if len(chunks) == 0 || d.cursor >= b.next {
+	c := b.chunks.next(d.cursor.chunk())
+	if c == nil || d.cursor >= b.next {
 		return false
 	}
-	c := &chunks[0]
 	slots := d.group.pending(c).and(slotsFrom(c.number, d.cursor))
 	d.cursor = min((c.number + 1).seq(0), b.next)
 	d.primary.effort -= 1 + slots.count()
@@ -22,7 +18,7 @@ func (d *dispatcher) scan(now Instant) bool {
 		seq, e := c.number.seq(slot), &entries[slot]
 		if e.key != 0 {
 			if _, held := d.holders[e.key]; held {
-				setKey(&d.blocked, e.key, append(d.blocked[e.key], seq))
+				setKey(&d.blocked, e.key, d.blocked[e.key].with(seq))
 				d.blockedCount++
 				continue
 			}
@@ -33,27 +29,79 @@ func (d *dispatcher) scan(now Instant) bool {
 	return true
 }
 
-// unblock passes each freed key to the next pending message that has it.
+// unblock passes each freed key to the next pending message that has it, as far as the
+// Step's allowance goes.
 func (d *dispatcher) unblock(now Instant) {
-	for _, key := range d.freed {
-		behind := d.blocked[key]
-		var e *entry
-		for ; e == nil && len(behind) > 0; behind = behind[1:] {
-			d.blockedCount--
-			e = d.lookup(behind[0])
-			if e != nil {
-				d.holders[key] = behind[0]
-				d.place(behind[0], e, now)
-			}
-		}
-		if e == nil {
-			deleteKey(&d.holders, key)
-		}
-		if len(behind) == 0 {
-			deleteKey(&d.blocked, key)
-		} else {
-			d.blocked[key] = behind
+	for ; len(d.freed) > 0; d.freed = d.freed[1:] {
+		if !d.passKey(d.freed[0], now) {
+			d.markDue()
+			return
 		}
 	}
 	d.freed = nil
+}
+
+// passKey reports whether it finished, rather than ran out of the Step's allowance.
+func (d *dispatcher) passKey(key Key, now Instant) (finished bool) {
+	behind := d.blocked[key]
+	var e *entry
+	for ; e == nil && len(behind.front) > 0 && d.primary.effort > 0; behind = behind.withoutFirst() {
+		seq := behind.front[0]
+		d.blockedCount--
+		d.primary.effort--
+		e = d.lookup(seq)
+		if e != nil {
+			d.holders[key] = seq
+			d.place(seq, e, now)
+		}
+	}
+	if len(behind.front) > 0 {
+		d.blocked[key] = behind
+		return e != nil
+	}
+	deleteKey(&d.blocked, key)
+	if e == nil {
+		deleteKey(&d.holders, key)
+	}
+	return true
+}
+
+// listPage is the most items of a seqList or a dueHeap that lie together. So neither is
+// ever copied whole as it grows.
+const listPage = 8192
+
+// seqList is the messages that wait behind one key, oldest first.
+type seqList struct {
+	// front is empty only if the list is.
+	front []Seq
+	// rest is nil for all but the longest lists.
+	rest *[][]Seq
+}
+
+func (l seqList) with(seq Seq) seqList {
+	if l.rest == nil && len(l.front) < listPage {
+		return seqList{front: append(l.front, seq)}
+	}
+	if l.rest == nil {
+		l.rest = new([][]Seq)
+	}
+	if n := len(*l.rest); n == 0 || len((*l.rest)[n-1]) == listPage {
+		*l.rest = append(*l.rest, make([]Seq, 0, listPage))
+	}
+	last := &(*l.rest)[len(*l.rest)-1]
+	*last = append(*last, seq)
+	return l
+}
+
+func (l seqList) withoutFirst() seqList {
+	l.front = l.front[1:]
+	if len(l.front) > 0 || l.rest == nil {
+		return l
+	}
+	l.front = (*l.rest)[0]
+	*l.rest = deleteAt(*l.rest, 0)
+	if len(*l.rest) == 0 {
+		l.rest = nil
+	}
+	return l
 }

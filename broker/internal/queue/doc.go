@@ -5,8 +5,15 @@
 // There are two layers. State is a function of the applied records alone, and
 // is the same on every replica. Primary exists only on the active primary. It
 // decides who gets which message when, and turns what must outlive it into
-// records. Nothing here is safe for concurrent use, except that a Capture shares
-// nothing changeable with the State that it came from.
+// records. Nothing here is safe for concurrent use, except that a Capture, a Census, a
+// Search and a Footprint can be used while the State that they came from goes on changing.
+//
+// # Long work
+//
+// The partition waits for every call on State or Primary, so none goes through a
+// backlog. What only reads does so in one of those four snapshots, which share the
+// state's pages until it changes them. What changes many messages takes a record
+// for each stride.
 //
 // # Memory
 //

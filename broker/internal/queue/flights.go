@@ -7,22 +7,23 @@ import (
 
 // takeOver puts in flight what the log shows to be.
 func (d *dispatcher) takeOver() {
-	g := d.group
-	for n, m := range g.delivered {
-		for slot := range m.sent.slots() {
-			d.setInFlight(n.seq(slot), try{count: 1, until: m.deadline})
-		}
-	}
-	for seq, n := range g.notes {
-		if n.phase == inFlight {
-			d.setInFlight(seq, try{count: n.count, until: n.time})
+	for n, m := range d.group.delivered.from(0) {
+		for slot := range m.flying().slots() {
+			sent := m.note(slot)
+			d.setInFlight(n.seq(slot), try{count: sent.count, until: sent.time})
 		}
 	}
 }
 
+// tracks reports whether d may hold anything about one of c's messages.
+func (d *dispatcher) tracks(c *chunk) bool {
+	return len(d.flights) > 0 || len(d.tries) > 0 || c.conditional && d.holders != nil && c.number <= d.cursor.chunk()
+}
+
 // timeOut takes back the flights whose deadlines have passed. Deadlines have no
 // order of their own, which would cost every delivery for the sake of a few. All
-// flights are searched instead, and the more there are the less often.
+// flights are searched instead, and the more there are the less often. One Step takes
+// back no more than its allowance.
 func (d *dispatcher) timeOut(now Instant) {
 	if len(d.flights) == 0 || now < d.overdue {
 		return
@@ -30,6 +31,9 @@ func (d *dispatcher) timeOut(now Instant) {
 	var late []Seq
 	earliest := Never
 	for seq, t := range d.flights {
+		if len(late) == stepEffort {
+			break
+		}
 		if _, unsent := d.unsent[t.serial]; unsent && t.until <= now {
 			// A slow commit or a slow disk must not use up a delivery.
 			t.until = now.Add(d.group.AckWait)
@@ -42,6 +46,10 @@ func (d *dispatcher) timeOut(now Instant) {
 		}
 	}
 	d.overdue = max(earliest, now.Add(time.Duration(len(d.flights))*time.Microsecond))
+	if len(late) == stepEffort {
+		d.overdue = now
+	}
+	d.primary.effort -= len(late)
 	slices.Sort(late)
 	for _, seq := range late {
 		t := d.flights[seq]

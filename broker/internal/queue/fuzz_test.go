@@ -41,7 +41,7 @@ func FuzzRecord(f *testing.F) {
 	for _, record := range r.log {
 		f.Add(record, uint32(5))
 	}
-	for _, record := range [][]byte{DefineRecord(cluster.Level1, testQueue, 9, r.def), PurgeRecord(testQueue), DropRecord(testQueue, 9), FateRecord(testQueue, 1, Retry, []Seq{2})} {
+	for _, record := range [][]byte{DefineRecord(cluster.Level1, testQueue, 9, r.def), PurgeRecord(testQueue), DropRecord(testQueue, 9), FateRecord(testQueue, 1, Retry, []Seq{2}), wholeFateRecord(1, Discard)} {
 		f.Add(record, uint32(0))
 	}
 	f.Fuzz(func(t *testing.T, record []byte, part uint32) {

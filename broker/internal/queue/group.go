@@ -1,6 +1,6 @@
 package queue
 
-import "maps"
+import "slices"
 
 // phase is what has become of a message since its latest delivery to one group.
 type phase byte
@@ -27,23 +27,47 @@ type delivered struct {
 	// They have no notes, and share the latest of their deadlines.
 	sent     bitmap
 	deadline Instant
-	// noted holds those with a note, and dead those whose note says so.
-	noted bitmap
-	dead  bitmap
+	// noted holds those with a note. Of these, dead and returned hold the ones in those phases.
+	noted, dead, returned bitmap
+	// notes is in the order of noted. It is shared with snapshots unless its generation is the table's.
+	notes      []note
+	generation generation
+}
+
+// flying returns the messages that are in flight.
+func (m *delivered) flying() bitmap { return m.sent.or(m.noted.without(m.dead.or(m.returned))) }
+
+// note returns the account of a message, which is zero if there is none. m may be nil.
+func (m *delivered) note(slot uint8) note {
+	switch {
+	case m == nil:
+	case m.sent.has(slot):
+		return note{phase: inFlight, count: 1, time: m.deadline}
+	case m.noted.has(slot):
+		return m.notes[m.noted.rank(slot)]
+	}
+	return note{}
+}
+
+// ownNotes makes the notes safe to change.
+func (m *delivered) ownNotes(present generation) {
+	if m.generation != present {
+		m.notes, m.generation = slices.Clone(m.notes), present
+	}
 }
 
 // group is one group's progress. It owes every kept message from start on that
-// is not in done. Its maps are nil while empty.
+// is not in done.
 type group struct {
 	GroupDefinition
 	start Seq
 	// done holds what this group has confirmed and another has not.
-	done      map[chunkNumber]bitmap
-	delivered map[chunkNumber]delivered
-	notes     map[Seq]note
+	done      table[bitmap]
+	delivered table[delivered]
 
-	owedCount int64 // the dead too
-	deadCount int64
+	owedCount     int64 // the dead too
+	deadCount     int64
+	returnedCount int64
 
 	// The rest is not part of the replicated state.
 
@@ -74,10 +98,21 @@ func (g *group) owed(c *chunk) bitmap {
 	if g.start > c.number.seq(0) {
 		owed = owed.and(slotsFrom(c.number, g.start))
 	}
-	if g.done != nil {
-		owed = owed.without(g.done[c.number])
+	if g.done.len() == 0 {
+		return owed
+	}
+	if done := g.done.get(c.number); done != nil {
+		owed = owed.without(*done)
 	}
 	return owed
+}
+
+// dead returns the dead messages of chunk n.
+func (g *group) dead(n chunkNumber) bitmap {
+	if m := g.delivered.get(n); m != nil {
+		return m.dead
+	}
+	return bitmap{}
 }
 
 // pending returns the messages of c that the group owes and that are not dead.
@@ -85,30 +120,39 @@ func (g *group) pending(c *chunk) bitmap {
 	if g.deadCount == 0 {
 		return g.owed(c)
 	}
-	return g.owed(c).without(g.delivered[c.number].dead)
+	return g.owed(c).without(g.dead(c.number))
 }
 
+func (g *group) pendingCount() int64 { return g.owedCount - g.deadCount }
+
 // note returns the note of a message, which is zero if it has none.
-func (g *group) note(seq Seq) note { return g.notes[seq] }
+func (g *group) note(seq Seq) note {
+	if m := g.delivered.get(seq.chunk()); m != nil && m.noted.has(seq.slot()) {
+		return m.note(seq.slot())
+	}
+	return note{}
+}
 
 // erase forgets the deliveries and deaths of some messages.
 func (g *group) erase(n chunkNumber, slots bitmap) {
-	m, found := g.delivered[n]
-	if !found {
+	m := g.delivered.get(n)
+	if m == nil || m.sent.or(m.noted).and(slots).empty() {
 		return
 	}
-	for slot := range m.noted.and(slots).slots() {
-		deleteKey(&g.notes, n.seq(slot))
-	}
 	g.deadCount -= int64(m.dead.and(slots).count())
-	m.sent, m.noted, m.dead = m.sent.without(slots), m.noted.without(slots), m.dead.without(slots)
+	g.returnedCount -= int64(m.returned.and(slots).count())
+	if m.sent.or(m.noted).without(slots).empty() {
+		g.delivered.delete(n)
+		return
+	}
+	m = g.delivered.edit(n)
+	for slot := range m.noted.and(slots).slots() {
+		m.ownNotes(g.delivered.generation)
+		m.notes, m.noted = deleteAt(m.notes, m.noted.rank(slot)), m.noted.without(only(slot))
+	}
+	m.sent, m.dead, m.returned = m.sent.without(slots), m.dead.without(slots), m.returned.without(slots)
 	if m.sent.empty() {
 		m.deadline = 0
-	}
-	if m.sent.empty() && m.noted.empty() {
-		deleteKey(&g.delivered, n)
-	} else {
-		g.delivered[n] = m
 	}
 }
 
@@ -119,27 +163,32 @@ func (g *group) annotate(n chunkNumber, slots bitmap, with note) {
 	if slots.empty() || with.phase == returned && with.count == 0 {
 		return
 	}
-	m := g.delivered[n]
+	m := g.delivered.edit(n)
 	if with.phase == inFlight && with.count == 1 {
 		m.sent, m.deadline = m.sent.or(slots), max(m.deadline, with.time)
-	} else {
-		m.noted = m.noted.or(slots)
-		for slot := range slots.slots() {
-			setKey(&g.notes, n.seq(slot), with)
-		}
+		return
 	}
-	if with.phase == dead {
+	m.ownNotes(g.delivered.generation)
+	m.notes = slices.Grow(m.notes, slots.count())
+	for slot := range slots.slots() {
+		m.notes = slices.Insert(m.notes, m.noted.rank(slot), with)
+		m.noted.set(slot)
+	}
+	switch with.phase {
+	case dead:
 		m.dead = m.dead.or(slots)
 		g.deadCount += int64(slots.count())
+	case returned:
+		m.returned = m.returned.or(slots)
+		g.returnedCount += int64(slots.count())
+	case inFlight:
 	}
-	setKey(&g.delivered, n, m)
 }
 
-// clone returns a copy of the replicated state that shares nothing changeable.
-func (g *group) clone() *group {
+// snapshot returns a copy of the replicated state, for reading.
+func (g *group) snapshot() *group {
 	c := *g
-	c.done, c.delivered, c.notes = maps.Clone(g.done), maps.Clone(g.delivered), maps.Clone(g.notes)
-	c.dispatcher = nil
+	c.done, c.delivered, c.dispatcher = g.done.snapshot(), g.delivered.snapshot(), nil
 	return &c
 }
 

@@ -1,10 +1,5 @@
 package queue
 
-import (
-	"maps"
-	"slices"
-)
-
 // Definition returns a queue's definition, as far as the log has it.
 func (s *State) Definition(queue ID) (Definition, bool) {
 	if q := s.queues[queue]; q != nil {
@@ -29,20 +24,8 @@ type Summary struct {
 	LastSeq         Seq
 	// Whole is set once the last item of a backup has been imported.
 	Whole bool
-	// Tallies is in the order of Groups.
-	Tallies []Tally
-}
-
-// Tally counts one group's messages.
-type Tally struct {
-	// Pending counts those that are neither confirmed nor dead.
-	Pending  int64
-	InFlight int64
-	Dead     int64
-	// Oldest is when the first pending message was put, or Never.
-	Oldest Instant
-	// Only a Census fills in these three. With InFlight, they add up to Pending.
-	Ready, Delayed, Blocked int64
+	// Sweeping is set while messages that only a removed group owed are still being removed.
+	Sweeping bool
 }
 
 // Summary describes a queue.
@@ -51,99 +34,10 @@ func (s *State) Summary(queue ID) (Summary, bool) {
 	if q == nil {
 		return Summary{}, false
 	}
-	summary := Summary{
+	return Summary{
 		Definition: q.Definition, Messages: q.backlog.messages, Bytes: q.backlog.bytes,
-		LastSeq: q.backlog.next - 1, Whole: q.whole, Tallies: make([]Tally, len(q.groups)),
-	}
-	for i, g := range q.groups {
-		summary.Tallies[i] = Tally{Pending: g.owedCount - g.deadCount, Dead: g.deadCount, Oldest: q.oldestPending(g)}
-		if g.dispatcher != nil {
-			summary.Tallies[i].InFlight = int64(len(g.dispatcher.flights))
-		}
-	}
-	return summary, true
-}
-
-func (q *queue) oldestPending(g *group) Instant {
-	if g.owedCount == g.deadCount {
-		return Never
-	}
-	chunks := q.backlog.from(max(g.floor, g.start))
-	for i := range chunks {
-		c := &chunks[i]
-		if slots := g.pending(c); !slots.empty() {
-			g.floor = c.number.seq(0)
-			return c.first(slots).time.instant()
-		}
-	}
-	return Never
-}
-
-// Census is a copy of a queue, from which to count why its messages wait. That
-// takes a look at each one with a key or a delay, which Apply need not wait for.
-type Census struct {
-	summary Summary
-	chunks  []chunk
-	groups  []*dispatcher
-}
-
-// Census copies what is needed to count a queue's messages.
-func (s *State) Census(queue ID) (*Census, bool) {
-	summary, found := s.Summary(queue)
-	if !found {
-		return nil, false
-	}
-	q := s.queues[queue]
-	census := &Census{summary: summary, chunks: slices.Clone(q.backlog.chunks)}
-	for _, g := range q.groups {
-		d := &dispatcher{group: g.clone()}
-		if g.dispatcher != nil {
-			d.flights, d.tries = maps.Clone(g.dispatcher.flights), maps.Clone(g.dispatcher.tries)
-		}
-		census.groups = append(census.groups, d)
-	}
-	return census, true
-}
-
-// Count returns the queue's Summary, with full tallies.
-func (c *Census) Count(now Instant) Summary {
-	for i, d := range c.groups {
-		tally := &c.summary.Tallies[i]
-		tally.Delayed, tally.Blocked = d.waits(c.chunks, now)
-		tally.Ready = tally.Pending - tally.InFlight - tally.Delayed - tally.Blocked
-	}
-	return c.summary
-}
-
-// waits counts the pending messages that cannot be delivered now. One that is
-// both blocked and delayed counts as delayed.
-func (d *dispatcher) waits(chunks []chunk, now Instant) (delayed, blocked int64) {
-	returned := map[chunkNumber]bool{}
-	for seq := range d.tries {
-		returned[seq.chunk()] = true
-	}
-	held := map[Key]struct{}{}
-	for i := range chunks {
-		c := &chunks[i]
-		if !c.conditional && !returned[c.number] && d.group.delivered[c.number].noted.empty() {
-			continue
-		}
-		for e := range c.entries(d.group.pending(c)) {
-			seq := c.number.seq(e.slot)
-			_, behind := held[e.key]
-			if e.key != 0 {
-				held[e.key] = struct{}{}
-			}
-			switch _, flying := d.flights[seq]; {
-			case flying:
-			case max(e.due(), d.history(seq).until) > now:
-				delayed++
-			case behind:
-				blocked++
-			}
-		}
-	}
-	return delayed, blocked
+		LastSeq: q.backlog.next - 1, Whole: q.whole, Sweeping: q.sweepFrom != 0,
+	}, true
 }
 
 // Listed is a message in a list.
@@ -166,8 +60,17 @@ type Filter struct {
 	Limit int  `json:"limit"`
 }
 
-// List returns some of a queue's messages in order.
-func (s *State) List(queue ID, filter Filter) (list []Listed, err error) {
+// Search is a queue as it was at one moment, and what to look for in it. It is safe to use
+// while the State goes on changing.
+type Search struct {
+	queue  ID
+	filter Filter
+	chunks table[chunk]
+	group  *group
+}
+
+// Search begins to list a queue's messages. Many may lie between those that the filter chooses.
+func (s *State) Search(queue ID, filter Filter) (*Search, error) {
 	q := s.queues[queue]
 	if q == nil {
 		return nil, ErrNoQueue
@@ -179,30 +82,29 @@ func (s *State) List(queue ID, filter Filter) (list []Listed, err error) {
 			return nil, ErrNoGroup
 		}
 	}
-	chunks := q.backlog.from(filter.From)
-	for i := 0; i < len(chunks) && len(list) < filter.Limit; i++ {
-		c := &chunks[i]
-		slots, m := g.pending(c), g.delivered[c.number]
-		if filter.Dead {
-			slots = m.dead
+	return &Search{queue, filter, q.backlog.chunks.snapshot(), g.snapshot()}, nil
+}
+
+// List returns the chosen messages in order.
+func (s *Search) List() (list []Listed) {
+	g, filter := s.group, s.filter
+	for n, c := range s.chunks.from(filter.From.chunk()) {
+		if len(list) >= filter.Limit {
+			break
 		}
-		slots = slots.and(slotsFrom(c.number, filter.From))
+		slots := g.pending(c)
+		if filter.Dead {
+			slots = g.dead(n)
+		}
+		slots = slots.and(slotsFrom(n, filter.From))
 		if slots.empty() {
 			continue
 		}
+		m := g.delivered.get(n)
 		for e := range c.entries(slots) {
-			seq := c.number.seq(e.slot)
-			n := g.noteOf(seq, m)
-			list = append(list, Listed{Ref{e.Location, queue, seq}, int(e.size), n.count, n.reason})
+			account := m.note(e.slot)
+			list = append(list, Listed{Ref{e.Location, s.queue, n.seq(e.slot)}, int(e.size), account.count, account.reason})
 		}
 	}
-	return list[:min(len(list), filter.Limit)], nil
-}
-
-// noteOf returns the account of a message given what was delivered of its chunk.
-func (g *group) noteOf(seq Seq, m delivered) note {
-	if m.sent.has(seq.slot()) {
-		return note{phase: inFlight, count: 1, time: m.deadline}
-	}
-	return g.notes[seq]
+	return list[:min(len(list), filter.Limit)]
 }

@@ -100,7 +100,7 @@ func (l *laggingLog) step(t *rapid.T) {
 // checkTurn requires that the log shows each chosen message to be pending, and the
 // first of its key.
 func (l *laggingLog) checkTurn(t *rapid.T, batch DeliveryBatch) {
-	waiting, err := l.replica.List(testQueue, Filter{Group: "g", Limit: 1 << 20})
+	waiting, err := l.replica.list(Filter{Group: "g", Limit: 1 << 20})
 	require.NoError(t, err)
 	for _, d := range batch.Deliveries {
 		for _, w := range waiting {
@@ -180,7 +180,7 @@ func (l *laggingLog) drain(t *rapid.T) {
 		l.step(t)
 		l.commitFirst(t, len(l.pending))
 	}
-	dead, err := l.replica.List(testQueue, Filter{Group: "g", Dead: true, Limit: 1 << 20})
+	dead, err := l.replica.list(Filter{Group: "g", Dead: true, Limit: 1 << 20})
 	require.NoError(t, err)
 	for seq := range l.keys {
 		if !l.acked[seq] {

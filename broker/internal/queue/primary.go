@@ -31,6 +31,8 @@ const (
 const (
 	stepEffort = 16 << 10 // messages looked at
 	stepBytes  = 8 << 20  // of bodies chosen for delivery
+	// stepAging is how many chunks its record may have looked at for expiry and sweeps.
+	stepAging = expiryStride
 )
 
 // recheck is how soon the primary looks again at something that it has asked the
@@ -135,11 +137,14 @@ func (p *Primary) redefined(q *queue, removed []*group) {
 		switch {
 		case g.dispatcher != nil:
 			g.dispatcher.rewind()
-		case len(g.delivered) > 0:
+		case g.delivered.len() > 0:
 			p.dispatcher(q, g).markDue() // deadlines pass whether or not anybody fetches
 		}
 	}
 	p.watch(q, min(q.staleAt(), q.producers.staleAt()))
+	if q.sweepFrom != 0 {
+		p.watch(q, 0)
+	}
 }
 
 func (p *Primary) dropped(q *queue) {
@@ -199,11 +204,11 @@ type Work struct {
 // Step does what is due, and collects the effects of every call since the last.
 func (p *Primary) Step(now Instant) Work {
 	p.effort, p.bytes = stepEffort, stepBytes
-	for p.alarms.next() <= now {
+	for aged := 0; aged < stepAging && p.alarms.next() <= now; {
 		rung := p.alarms[0]
 		p.alarms.set(rung, Never)
 		if rung.queue != nil {
-			p.age(rung.queue, now)
+			aged += p.age(rung.queue, now)
 		} else {
 			rung.dispatcher.markDue()
 		}
@@ -226,9 +231,17 @@ func (p *Primary) Step(now Instant) Work {
 
 func (p *Primary) exhausted() bool { return p.effort <= 0 || p.bytes <= 0 }
 
-// age asks the log to drop what has grown too old in a queue.
-func (p *Primary) age(q *queue, now Instant) {
-	messages, producers := q.staleAt(), q.producers.staleAt()
+// age asks the log to drop what has grown too old in a queue, or is owed by nobody. It
+// returns how many chunks that may concern.
+func (p *Primary) age(q *queue, now Instant) (chunks int) {
+	messages, producers, sweep := q.staleAt(), q.producers.staleAt(), Never
+	if q.sweepFrom != 0 {
+		p.progress.begin(stepSweep, q.id)
+		sweep = now.Add(recheck)
+	}
+	if q.sweepFrom != 0 || messages <= now {
+		chunks = q.backlog.chunks.len()
+	}
 	if messages <= now {
 		p.progress.addTime(stepExpire, q.id, now)
 		messages = now.Add(recheck)
@@ -237,5 +250,6 @@ func (p *Primary) age(q *queue, now Instant) {
 		p.progress.addTime(stepForget, q.id, now)
 		producers = now.Add(recheck)
 	}
-	p.alarms.set(&q.alarm, min(messages, producers))
+	p.alarms.set(&q.alarm, min(messages, producers, sweep))
+	return chunks
 }

@@ -77,7 +77,7 @@ func TestAWaitingFetchHearsOfEveryWayThatAMessageBecomesReady(t *testing.T) {
 			r.put("x")
 			r.say("g", term, r.fetch("g", 1)...)
 			return func() []DeliveryBatch {
-				r.commit(FateRecord(testQueue, 1, Retry, nil))
+				r.decideAll(1, Retry)
 				return r.settle()
 			}
 		},
@@ -149,7 +149,7 @@ func TestLoweringMaxDeliveriesKillsWhatIsPastIt(t *testing.T) {
 	}
 	r.redefine(func(def *Definition) { def.Groups[0].MaxDeliveries = 2 })
 	require.Equal(t, []string{"b"}, r.bodies(r.fetch("g", 2)))
-	dead, err := r.state.List(testQueue, Filter{Group: "g", Dead: true, Limit: 10})
+	dead, err := r.state.list(Filter{Group: "g", Dead: true, Limit: 10})
 	require.NoError(t, err)
 	require.Equal(t, []Listed{{Ref{dead[0].Location, testQueue, 1}, 1, 3, ReasonLimit}}, dead)
 }

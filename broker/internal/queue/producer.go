@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -16,8 +17,12 @@ const (
 	ProducerWindow = 64
 	// ProducerMemory is how long a queue remembers a producer after its last batch.
 	ProducerMemory = 10 * time.Minute
-	// MaxProducers is the most producers that a partition remembers.
+	// MaxProducers is the most producers that a partition remembers for any queue that asks.
 	MaxProducers = 200_000
+	// From level 2, it remembers spareProducers more for the queues that have fewer than
+	// FewProducers. So one queue's producers do not shut out every other's.
+	spareProducers = 50_000
+	FewProducers   = 1000
 )
 
 // ProducerID names one ordered stream of puts. It is random.
@@ -139,7 +144,7 @@ func (s *State) applyBatch(d *decoder, record storagemgr.Record) Result {
 		return Result{Outcome: OutOfOrder, Number: p.next}
 	}
 	if !known {
-		if s.producers >= MaxProducers {
+		if !s.hasRoomForProducer(q) {
 			return Result{Outcome: TooManyProducers}
 		}
 		s.producers++
@@ -154,6 +159,13 @@ func (s *State) applyBatch(d *decoder, record storagemgr.Record) Result {
 	q.producers.remember(b.Producer, p)
 	s.primary.watch(q, q.producers.staleAt())
 	return Result{Runs: runs}
+}
+
+func (s *State) hasRoomForProducer(q *queue) bool {
+	if s.level > cluster.Level1 && len(q.producers.known) < FewProducers {
+		return s.producers < MaxProducers+spareProducers
+	}
+	return s.producers < MaxProducers
 }
 
 // storeBatch uses up a number for each put, and returns what became of them.

@@ -17,6 +17,8 @@ const (
 	stepForget
 	// stepAbandon is for a message whose record no copy has: queue, seq, frame.
 	stepAbandon
+	// stepSweep, from level 2, does the next stride of a sweep: queue.
+	stepSweep
 )
 
 func (s *State) applyProgress(d *decoder) {
@@ -37,6 +39,11 @@ func (s *State) applyProgress(d *decoder) {
 		case stepAbandon:
 			if seq, frame := d.seq(), cluster.Index(d.Uvarint()); !d.Failed && q.keeps(seq, frame) {
 				q.evict(q.backlog.chunk(seq.chunk()), only(seq.slot()))
+			}
+		case stepSweep:
+			d.Require(s.level > cluster.Level1)
+			if !d.Failed && q != nil {
+				s.sweep(q)
 			}
 		default:
 			d.Fail()

@@ -21,6 +21,7 @@ func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 			def.MaxBytes = rapid.SampledFrom([]int64{0, 0, 0, 0, 400}).Draw(t, "max bytes")
 			def.Groups = []GroupDefinition{c.drawGroup(t)}
 		})
+		c.state.sweepStride, c.replica.sweepStride = 1, 1
 		c.model = &model{def: &c.def, now: c.now, ids: map[string]*modelMessage{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"put": c.putOne, "put again": c.putOne, "batch": c.putBatch,
@@ -196,7 +197,14 @@ func (c *comparison) decideFate(t *rapid.T) {
 			}
 		}
 	}
-	require.Equal(t, Result{Number: want}, c.commit(FateRecord(testQueue, g.ID, fate, chosen)))
+	switch {
+	case !all:
+		require.Equal(t, Result{Number: want}, c.commit(FateRecord(testQueue, g.ID, fate, chosen)))
+	case rapid.Bool().Draw(t, "as the first release"):
+		require.Equal(t, Result{Number: want}, c.commit(wholeFateRecord(g.ID, fate)))
+	default:
+		require.Equal(t, []uint64{want}, c.decideAll(g.ID, fate))
+	}
 }
 
 func (c *comparison) administer(t *rapid.T) {
@@ -215,6 +223,7 @@ func (c *comparison) administer(t *rapid.T) {
 			delete(msg.owed, c.def.Groups[i].ID)
 		}
 		c.redefine(func(def *Definition) { def.Groups = slices.Delete(def.Groups, i, i+1) })
+		c.failOverOrRestart(t) // perhaps in the middle of the sweep
 	case what == "purge":
 		require.Equal(t, Result{Number: uint64(len(c.model.messages))}, c.commit(PurgeRecord(testQueue)))
 		c.model.messages = nil
@@ -255,7 +264,7 @@ func (c *comparison) compare(t *rapid.T) {
 		want, _ := c.model.tally(g)
 		require.Equal(t, want, summary.Tallies[i], "group %s", g.Name)
 
-		dead, err := c.replica.List(testQueue, Filter{Group: g.Name, Dead: true, Limit: 5})
+		dead, err := c.replica.list(Filter{Group: g.Name, Dead: true, Limit: 5})
 		require.NoError(t, err)
 		require.Len(t, dead, min(int(want.Dead), 5))
 		for _, listed := range dead {

@@ -17,6 +17,8 @@ type queue struct {
 	// set by the last of them.
 	imported uint64
 	whole    bool
+	// sweepFrom is where the sweep goes on, or zero if there is none.
+	sweepFrom Seq
 
 	// The rest is not part of the replicated state.
 
@@ -44,8 +46,7 @@ func (q *queue) groupNamed(name string) *group {
 }
 
 // redefine takes on a newer definition, and returns the groups that it removes.
-// What only they owed goes with them, unless they were the last: a queue with no
-// group keeps its messages for the next one.
+// What only they owed is left to a sweep.
 func (q *queue) redefine(def Definition) (removed []*group) {
 	groups := make([]*group, len(def.Groups))
 	for i, gd := range def.Groups {
@@ -65,27 +66,16 @@ func (q *queue) redefine(def Definition) (removed []*group) {
 			removed = append(removed, g)
 		}
 	}
-	unowed := len(removed) > 0 || len(q.groups) == 0
+	if len(removed) > 0 || len(q.groups) == 0 {
+		q.sweepFrom = 1
+	}
 	q.Definition, q.groups = def, groups
-	if unowed && len(groups) > 0 {
-		q.eachChunk(func(c *chunk, slots bitmap) { q.remove(c, q.unowed(c, slots, nil)) })
-	}
 	return removed
-}
-
-// eachChunk visits every chunk in order. The visitor may remove messages from it.
-func (q *queue) eachChunk(visit func(c *chunk, slots bitmap)) {
-	for chunks := q.backlog.chunks; len(chunks) > 0; {
-		c := &chunks[0]
-		next := (c.number + 1).seq(0)
-		visit(c, c.live)
-		chunks = q.backlog.from(next)
-	}
 }
 
 // purge removes every message, without looking at any.
 func (q *queue) purge() {
-	q.backlog = backlog{next: q.backlog.next}
+	q.backlog, q.sweepFrom = backlog{next: q.backlog.next}, 0
 	for _, g := range q.groups {
 		*g = group{GroupDefinition: g.GroupDefinition, start: g.start, dispatcher: g.dispatcher}
 		if d := g.dispatcher; d != nil {
@@ -132,7 +122,8 @@ func (q *queue) confirm(g *group, c *chunk, slots bitmap) int {
 	q.settle(g, c, slots)
 	free := q.unowed(c, slots, g)
 	if kept := slots.without(free); !kept.empty() {
-		setKey(&g.done, c.number, g.done[c.number].or(kept))
+		done := g.done.edit(c.number)
+		*done = done.or(kept)
 	}
 	q.remove(c, free)
 	return slots.count()
@@ -152,8 +143,11 @@ func (q *queue) unowed(c *chunk, slots bitmap, aside *group) bitmap {
 func (q *queue) settle(g *group, c *chunk, slots bitmap) {
 	g.erase(c.number, slots)
 	g.owedCount -= int64(slots.count())
-	if g.dispatcher != nil {
-		g.dispatcher.settled(c, slots)
+	if d := g.dispatcher; d != nil {
+		if !d.tracks(c) {
+			slots = bitmap{} // spares a look at each
+		}
+		d.settled(c, slots)
 	}
 }
 
@@ -174,7 +168,7 @@ func (q *queue) remove(c *chunk, slots bitmap) {
 	}
 	if slots == c.live {
 		for _, g := range q.groups {
-			deleteKey(&g.done, c.number)
+			g.done.delete(c.number)
 		}
 	}
 	q.backlog.remove(c, slots, q.unpacker)
@@ -189,23 +183,6 @@ func (q *queue) annotate(g *group, c *chunk, slots bitmap, with note) {
 	}
 }
 
-// decideFate decides the fate of those messages that are dead, and returns how many are.
-func (q *queue) decideFate(g *group, c *chunk, slots bitmap, fate Fate) int {
-	slots = slots.and(g.delivered[c.number].dead)
-	if slots.empty() {
-		return 0
-	}
-	if fate == Discard {
-		return q.confirm(g, c, slots)
-	}
-	g.erase(c.number, slots)
-	g.floor = 0
-	if g.dispatcher != nil {
-		g.dispatcher.rewind()
-	}
-	return slots.count()
-}
-
 // expiry is when a message grows too old.
 func (q *queue) expiry(e *entry) Instant {
 	if q.MaxAge == 0 {
@@ -216,8 +193,8 @@ func (q *queue) expiry(e *entry) Instant {
 
 // expire removes messages that are too old, from the front.
 func (q *queue) expire(now Instant) {
-	for stride := 0; q.MaxAge > 0 && len(q.backlog.chunks) > 0 && stride < expiryStride; stride++ {
-		c := &q.backlog.chunks[0]
+	for stride := 0; q.MaxAge > 0 && q.backlog.messages > 0 && stride < expiryStride; stride++ {
+		c := q.backlog.chunks.next(0)
 		var old bitmap
 		for e := range c.entries(c.live) {
 			if q.expiry(e) > now {
@@ -237,32 +214,31 @@ func (q *queue) expire(now Instant) {
 // old IDs as they go, so those matter only once all are old.
 func (q *queue) staleAt() Instant {
 	at := Never
-	if n := len(q.window.recent); n > 0 {
-		at = q.window.recent[n-1].time.instant().Add(q.DedupWindow)
+	if q.window.len() > 0 {
+		at = q.window.newest().time.instant().Add(q.DedupWindow)
 	}
-	if q.MaxAge > 0 && len(q.backlog.chunks) > 0 {
-		c := &q.backlog.chunks[0]
+	if q.MaxAge > 0 && q.backlog.messages > 0 {
+		c := q.backlog.chunks.next(0)
 		first := c.first(c.live)
 		at = min(at, q.expiry(&first))
 	}
 	return at
 }
 
-// clone returns a copy of the replicated state that shares nothing changeable.
-// It can be read, but not applied to.
-func (q *queue) clone() *queue {
+// snapshot returns a copy of the replicated state. It can be read, but not applied to.
+func (q *queue) snapshot() *queue {
 	c := &queue{
 		Definition: q.Definition,
 		id:         q.id,
-		backlog:    q.backlog,
-		window:     window{recent: q.window.recent},
+		backlog:    q.backlog.snapshot(),
+		window:     q.window.snapshot(),
 		producers:  q.producers.clone(),
 		imported:   q.imported,
 		whole:      q.whole,
+		sweepFrom:  q.sweepFrom,
 	}
-	c.backlog.chunks = slices.Clone(q.backlog.chunks)
 	for _, g := range q.groups {
-		c.groups = append(c.groups, g.clone())
+		c.groups = append(c.groups, g.snapshot())
 	}
 	return c
 }

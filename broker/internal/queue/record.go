@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -235,27 +234,3 @@ func DropRecord(queue ID, catalog Revision) []byte {
 
 // PurgeRecord removes all of a queue's messages.
 func PurgeRecord(queue ID) []byte { return beginRecord(nil, recordPurge, queue) }
-
-// Fate is what becomes of dead messages.
-type Fate byte
-
-// The fates.
-const (
-	// Retry offers them again, with their counts back at zero.
-	Retry Fate = iota
-	// Discard confirms them.
-	Discard
-)
-
-// FateRecord decides the fate of the chosen dead messages of a group, or of all
-// if none is chosen.
-func FateRecord(queue ID, group GroupID, fate Fate, chosen []Seq) []byte {
-	e := beginRecord(nil, recordFate, queue)
-	e.fixed(uint64(group))
-	e.byte(byte(fate))
-	e.flag(len(chosen) == 0)
-	chosen = slices.DeleteFunc(slices.Clone(chosen), func(seq Seq) bool { return seq >= maxSeq })
-	slices.Sort(chosen)
-	e.seqs(slices.Compact(chosen))
-	return e
-}

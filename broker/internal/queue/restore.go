@@ -108,7 +108,7 @@ func Restore(checkpoint io.Reader) (*State, error) {
 		q := r.queue()
 		r.Require(s.queues[q.id] == nil)
 		q.unpacker, s.queues[q.id] = &s.unpacker, q
-		s.ids += len(q.window.recent)
+		s.ids += q.window.len()
 		s.producers += len(q.producers.known)
 	}
 	if r.err == nil {
@@ -133,22 +133,31 @@ func (r *blockReader) queue() *queue {
 		r.Require(g.start <= q.backlog.next)
 		q.groups = append(q.groups, g)
 	}
+	if r.level > cluster.Level1 && r.More() {
+		q.sweepFrom = r.seq()
+	}
+	var ids []remembered
 	r.lists(itemReaders{
 		listChunks: func() int {
 			r.chunk(&q.backlog)
 			return 1
 		},
 		listIDs: func() int {
-			before := len(q.window.recent)
-			q.window.recent = r.remembered(q.window.recent)
-			return len(q.window.recent) - before
+			ids = r.remembered(ids[:0])
+			for _, item := range ids {
+				_, repeated := q.window.find(item.id)
+				r.Require(!repeated)
+				if !r.Failed {
+					q.window.add(item)
+				}
+			}
+			return len(ids)
 		},
 		listProducers: func() int {
 			q.producers.remember(r.producer(r.level))
 			return 1
 		},
 	})
-	r.Require(q.window.index())
 	for _, g := range q.groups {
 		r.group(q, g)
 	}
@@ -172,9 +181,9 @@ func (d *decoder) chunk(b *backlog) {
 		}
 	}
 	d.Require(!entries.Failed && !c.live.empty() && c.live.without(encoded).empty() && c.number.seq(e.slot) < b.next)
-	d.Require(len(b.chunks) == 0 || b.chunks[len(b.chunks)-1].number < c.number)
+	d.Require(b.chunks.next(c.number) == nil)
 	if !d.Failed {
-		b.chunks, b.last = append(b.chunks, c), e
+		*b.chunks.edit(c.number), b.last = c, e
 	}
 }
 
@@ -198,7 +207,7 @@ func (r *blockReader) group(q *queue, g *group) {
 		listDone: func() int {
 			n, done := chunkNumber(r.Uvarint()), r.bitmap()
 			r.Require(q.backlog.chunk(n) != nil && done.and(slotsFrom(n, q.backlog.next)).empty())
-			setKey(&g.done, n, done)
+			*g.done.edit(n) = done
 			return 1
 		},
 		listDelivered: func() int {
@@ -206,8 +215,8 @@ func (r *blockReader) group(q *queue, g *group) {
 			return 1
 		},
 	})
-	for i := range q.backlog.chunks {
-		g.owedCount += int64(g.owed(&q.backlog.chunks[i]).count())
+	for _, c := range q.backlog.chunks.from(0) {
+		g.owedCount += int64(g.owed(c).count())
 	}
 }
 

@@ -44,7 +44,7 @@ func (o Outcome) Reason() refusal.Reason {
 		TooManyMessages:  refusal.QueueFull,
 		TooManyBytes:     refusal.QueueFull,
 		TooManyIDs:       refusal.Limit,
-		TooManyProducers: refusal.Busy,
+		TooManyProducers: refusal.Limit,
 		OutOfOrder:       refusal.OutOfOrder,
 		Full:             refusal.QueueFull,
 		EarlierRefused:   refusal.EarlierRefused,

@@ -175,10 +175,42 @@ func (r *rig) bodies(deliveries []Delivery) (bodies []string) {
 	return bodies
 }
 
-func (r *rig) summary() Summary {
+// counts is what a Census comes to.
+type counts struct {
+	Summary
+	Tallies []Tally
+}
+
+func (r *rig) summary() (c counts) {
 	census, found := r.state.Census(testQueue)
 	require.True(r.t, found)
-	return census.Count(r.now)
+	c.Summary, c.Tallies = census.Count(r.now)
+	return c
+}
+
+func (s *State) list(filter Filter) ([]Listed, error) {
+	search, err := s.Search(testQueue, filter)
+	if err != nil {
+		return nil, err
+	}
+	return search.List(), nil
+}
+
+// wholeFateRecord is the first release's way to decide the fate of all dead messages.
+func wholeFateRecord(group GroupID, fate Fate) []byte {
+	record := FateRecord(testQueue, group, fate, nil)
+	record[len(record)-2] = 1
+	return record
+}
+
+// decideAll decides the fate of all dead messages, and returns how many each record concerned.
+func (r *rig) decideAll(group GroupID, fate Fate) (counts []uint64) {
+	for from := Seq(1); from != 0; {
+		var dead []Seq
+		dead, from = r.state.Dead(testQueue, group, from)
+		counts = append(counts, r.commit(FateRecord(testQueue, group, fate, dead)).Number)
+	}
+	return counts
 }
 
 func checkpointOf(t require.TestingT, s *State) []byte {
@@ -195,6 +227,7 @@ func (r *rig) restart() {
 	var err error
 	r.replica, err = Restore(bytes.NewReader(checkpoint))
 	require.NoError(r.t, err)
+	r.replica.sweepStride = r.state.sweepStride
 }
 
 // failOver has the two copies change places, and returns the fetches that that ends.

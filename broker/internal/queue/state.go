@@ -29,8 +29,10 @@ type State struct {
 	// The rest is derived, or is scratch space.
 
 	ids, producers int
-	// maxQueueIDs and maxPartitionIDs are the constants, except in tests.
-	maxQueueIDs, maxPartitionIDs int
+	// These are the constants, except in tests.
+	maxQueueIDs, maxPartitionIDs, sweepStride int
+	// expired is set once a put of the record being applied has removed old messages.
+	expired bool
 	// oldest is the lowest frame still needed, if oldestKnown.
 	oldest      cluster.Index
 	oldestKnown bool
@@ -45,7 +47,10 @@ type State struct {
 
 // NewState returns the state of an empty log.
 func NewState() *State {
-	return &State{level: cluster.Level1, queues: map[ID]*queue{}, maxQueueIDs: MaxQueueIDs, maxPartitionIDs: MaxPartitionIDs}
+	return &State{
+		level: cluster.Level1, queues: map[ID]*queue{},
+		maxQueueIDs: MaxQueueIDs, maxPartitionIDs: MaxPartitionIDs, sweepStride: sweepStride,
+	}
 }
 
 // Apply applies one committed record. An error means that the record is not one
@@ -58,7 +63,7 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 	if kind != recordRaise && kind.level() > s.level {
 		return Result{}, fmt.Errorf("frame %d has a record of feature level %d, in a log that is at level %d", record.Address.Frame, kind.level(), s.level)
 	}
-	s.oldestKnown = false
+	s.oldestKnown, s.expired = false, false
 	var result Result
 	switch kind {
 	case recordRaise:
@@ -111,12 +116,16 @@ func (s *State) store(q *queue, id MessageID, m *Message, at Location) Result {
 		if seq, found := q.window.find(id); found {
 			return Result{Outcome: Duplicate, Number: uint64(seq)}
 		}
-		if len(q.window.recent) >= s.maxQueueIDs || s.ids >= s.maxPartitionIDs {
+		if q.window.len() >= s.maxQueueIDs || s.ids >= s.maxPartitionIDs {
 			return Result{Outcome: TooManyIDs}
 		}
 	}
 	if q.refusal(m) != Done {
-		q.expire(m.Time)
+		// At level 1, each put of a batch expires a stride of its own.
+		if !s.expired || s.level == cluster.Level1 {
+			q.expire(m.Time)
+			s.expired = true
+		}
 		if refusal := q.refusal(m); refusal != Done {
 			return Result{Outcome: refusal}
 		}
@@ -162,6 +171,7 @@ func (s *State) applyDefine(d *decoder, level cluster.Level) {
 	}
 	s.catalog = max(s.catalog, catalog)
 	removed := q.redefine(def)
+	s.sweep(q)
 	s.primary.redefined(q, removed)
 }
 
@@ -174,7 +184,7 @@ func (s *State) applyDrop(d *decoder) {
 	s.catalog = max(s.catalog, catalog)
 	if q != nil {
 		delete(s.queues, id)
-		s.ids -= len(q.window.recent)
+		s.ids -= q.window.len()
 		s.producers -= len(q.producers.known)
 		s.primary.dropped(q)
 	}
@@ -188,25 +198,6 @@ func (s *State) applyPurge(d *decoder) Result {
 	purged := q.backlog.messages
 	q.purge()
 	return Result{Number: uint64(purged)}
-}
-
-func (s *State) applyFate(d *decoder) Result {
-	q, id, fate, all := s.queues[ID(d.Uvarint())], GroupID(d.Fixed()), Fate(d.Byte()), d.flag()
-	s.selections = d.seqs(s.selections[:0])
-	d.Require(fate <= Discard)
-	if d.Failed || q == nil || q.Restoring {
-		return Result{Outcome: NoQueue}
-	}
-	g, decided := q.group(id), 0
-	if g == nil {
-		return Result{Outcome: NoGroup}
-	}
-	visit := func(c *chunk, slots bitmap) { decided += q.decideFate(g, c, slots, fate) }
-	if all {
-		q.eachChunk(visit)
-	}
-	q.eachSelected(s.selections, visit)
-	return Result{Number: uint64(decided)}
 }
 
 func (q *queue) eachSelected(selections []selection, visit func(c *chunk, slots bitmap)) {

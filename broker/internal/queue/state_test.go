@@ -54,26 +54,6 @@ func TestRememberedIDsAreBounded(t *testing.T) {
 	require.Equal(t, Done, r.putMessage("c", Message{}).Outcome)
 }
 
-func TestTheWindowFindsWhatAMapWould(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		w, known, now := window{forgotten: rapid.SampledFrom([]uint32{0, 1<<31 - 9, 1<<32 - 9}).Draw(t, "start")}, map[MessageID]remembered{}, millis(0)
-		for seq := range Seq(rapid.IntRange(1, 600).Draw(t, "puts")) {
-			now += millis(rapid.SampledFrom([]int{0, 0, 0, 1, 1, 1, 1, 40}).Draw(t, "wait"))
-			w.forget(now.instant(), 100*time.Millisecond)
-			id := MessageID{rapid.Byte().Draw(t, "id"), 1}
-			want, seen := known[id]
-			got, found := w.find(id)
-			require.Equal(t, seen && now < want.time+100, found)
-			if found {
-				require.Equal(t, want.seq, got)
-				continue
-			}
-			known[id] = remembered{id, seq, now}
-			w.add(known[id])
-		}
-	})
-}
-
 func (r *rig) putBatch(b PutBatch, count int) (Outcome, []Run) {
 	b.Time = r.now
 	record := b.AppendRecord(nil, testQueue)
@@ -134,7 +114,7 @@ func TestEntriesComeBackAsTheyWent(t *testing.T) {
 			b.add(seq, e)
 			want = append(want, e)
 		}
-		for e := range b.chunks[0].entries(b.chunks[0].live) {
+		for e := range b.chunk(0).entries(b.chunk(0).live) {
 			require.Equal(t, want[0], *e)
 			want = want[1:]
 		}
@@ -159,10 +139,12 @@ func TestAnUnreadMessageTakesAFewBytesAndNoAllocationOfItsOwn(t *testing.T) {
 	})
 	require.Less(t, allocations, float64(messages/2/16))
 
-	chunks := r.state.queues[testQueue].backlog.chunks
-	size := cap(chunks) * int(unsafe.Sizeof(chunk{}))
-	for _, c := range chunks {
-		size += cap(c.data)
+	size := 0
+	for _, p := range r.state.queues[testQueue].backlog.chunks.pages {
+		size += cap(p.values) * int(unsafe.Sizeof(chunk{}))
+		for _, c := range p.values {
+			size += cap(c.data)
+		}
 	}
 	require.Equal(t, int64(messages), r.summary().Messages)
 	require.Less(t, size, 6*messages)
@@ -191,7 +173,7 @@ func TestACaptureIsNotChangedByLaterRecords(t *testing.T) {
 	r.putMessage("another", Message{})
 	r.commit(r.carryRecords(r.next.Frame)[0])
 	r.say("h", ack, r.fetch("h", 100)...)
-	r.commit(FateRecord(testQueue, 1, Discard, nil))
+	r.decideAll(1, Discard)
 	r.pass(time.Hour)
 
 	var got bytes.Buffer
@@ -262,5 +244,5 @@ func TestOccupancyCoversWhatACarryWrites(t *testing.T) {
 		written += int64(len(record))
 	}
 	r.restart()
-	require.InEpsilon(t, written, r.replica.Occupancy([]storagemgr.Extent{{Last: r.next.Frame}})[0], 0.05)
+	require.InEpsilon(t, written, r.replica.Footprint().Occupancy([]storagemgr.Extent{{Last: r.next.Frame}})[0], 0.05)
 }

@@ -1,8 +1,7 @@
 package queue
 
 import (
-	"hash/maphash"
-	"math/bits"
+	"iter"
 	"slices"
 	"time"
 )
@@ -14,109 +13,146 @@ type remembered struct {
 	time millis
 }
 
-// window remembers a queue's recent message IDs, at about 48 bytes each and with
-// no pointer for the collector to follow.
+// ordinal counts the IDs that a window has remembered before some one.
+type ordinal uint64
+
+// idsPerBlock is how many consecutive ordinals share a block.
+const idsPerBlock = 4096
+
+type idBlock struct {
+	// items never change, so a snapshot can share them.
+	items []remembered
+	// latest is no earlier than any item's time. Times need not rise: they are from many clocks.
+	latest millis
+}
+
+// window remembers a queue's recent message IDs, at about 48 bytes each. No call takes
+// longer than it does to go through one block, or through the list of blocks.
 type window struct {
-	// recent is oldest first. Its items never change, so a capture can share them.
-	recent []remembered
-	// forgotten counts the items that have left recent, and may wrap around.
-	forgotten uint32
-	// table is an open-addressed index of recent. A used cell holds the item's
-	// ordinal since the window began, with the top bit set.
-	table []uint32
-	seed  maphash.Seed
+	// blocks is oldest first, and holds the ordinals from first up to end.
+	blocks     []idBlock
+	first, end ordinal
+
+	// An index never shrinks. One that has become far too large is replaced, and is kept as
+	// former until the ordinals before formerEnd, which only it has, are forgotten.
+	index, former idIndex
+	formerEnd     ordinal
 }
 
-const cellUsed = 1 << 31
+func (w *window) len() int { return int(w.end - w.first) }
 
-func (w *window) item(cell uint32) *remembered { return &w.recent[(cell-w.forgotten)&^cellUsed] }
-
-func (w *window) home(id MessageID) int {
-	return int(maphash.Comparable(w.seed, id) & uint64(len(w.table)-1))
-}
-
-func (w *window) after(place int) int { return (place + 1) & (len(w.table) - 1) }
-
-// place returns the cell that holds id, or the empty one where it belongs.
-func (w *window) place(id MessageID) int {
-	place := w.home(id)
-	for w.table[place] != 0 && w.item(w.table[place]).id != id {
-		place = w.after(place)
+// item returns the one that an index's cell stands for, or nil if that is forgotten.
+func (w *window) item(cell idCell) *remembered {
+	if !cell.within(w.first, w.end) {
+		return nil
 	}
-	return place
+	at := w.first + cell.after(w.first)
+	return &w.blocks[at/idsPerBlock-w.first/idsPerBlock].items[min(at%idsPerBlock, at-w.first)]
 }
 
 // find returns the seq of the message that used id.
 func (w *window) find(id MessageID) (Seq, bool) {
-	if len(w.recent) == 0 {
-		return 0, false
-	}
-	if cell := w.table[w.place(id)]; cell != 0 {
-		return w.item(cell).seq, true
+	for _, index := range [...]*idIndex{&w.index, &w.former} {
+		for cell := range index.candidates(id) {
+			if r := w.item(cell); r != nil && r.id == id {
+				return r.seq, true
+			}
+		}
 	}
 	return 0, false
 }
 
 // add remembers an ID that find does not know.
 func (w *window) add(r remembered) {
-	w.recent = append(w.recent, r)
-	if 2*len(w.recent) > len(w.table) {
-		w.index()
-		return
-	}
-	w.table[w.place(r.id)] = (w.forgotten + uint32(len(w.recent)-1)) | cellUsed
-}
-
-// index builds the table afresh, and reports whether the IDs are all different.
-func (w *window) index() (distinct bool) {
-	if len(w.recent) == 0 {
-		*w = window{}
-		return true
-	}
-	w.seed = maphash.MakeSeed()
-	w.table = make([]uint32, 2<<bits.Len(uint(len(w.recent))))
-	for i := range w.recent {
-		place := w.place(w.recent[i].id)
-		if w.table[place] != 0 {
-			return false
+	if len(w.blocks) == 0 || w.end%idsPerBlock == 0 {
+		var block idBlock
+		if w.len() >= idsPerBlock {
+			block.items = make([]remembered, 0, idsPerBlock)
 		}
-		w.table[place] = (w.forgotten + uint32(i)) | cellUsed
+		w.blocks = append(w.blocks, block)
 	}
-	return true
+	block := &w.blocks[len(w.blocks)-1]
+	block.items, block.latest = append(block.items, r), max(block.latest, r.time)
+	w.index.add(r.id, w.first, w.end)
+	w.end++
 }
 
-// forget drops the IDs that are at least span old, and returns how many.
+// newest returns the item that was added last. There must be one.
+func (w *window) newest() remembered {
+	items := w.blocks[len(w.blocks)-1].items
+	return items[len(items)-1]
+}
+
+// forget drops the IDs before the first that is less than span old, and returns how many.
 func (w *window) forget(now Instant, span time.Duration) int {
+	isOld := func(at millis) bool { return at.instant().Add(span) <= now }
 	old := 0
-	for old < len(w.recent) && w.recent[old].time.instant().Add(span) <= now {
-		old++
+	for _, block := range w.blocks {
+		if isOld(block.latest) {
+			old += len(block.items)
+			continue
+		}
+		young := slices.IndexFunc(block.items, func(r remembered) bool { return !isOld(r.time) })
+		if young >= 0 {
+			old += young
+			break
+		}
+		old += len(block.items)
 	}
-	if old == 0 {
-		return 0
-	}
-	if left := len(w.recent) - old; left*16 <= len(w.table) {
-		w.recent = slices.Clone(w.recent[old:])
-		w.index()
-		return old
-	}
-	for range old {
-		w.vacate(w.place(w.recent[0].id))
-		w.recent = w.recent[1:]
-		w.forgotten++
+	if old > 0 {
+		w.drop(old)
 	}
 	return old
 }
 
-// vacate empties a cell, and moves up the cells whose search passes through it.
-func (w *window) vacate(hole int) {
-	mask := len(w.table) - 1
-	for place := w.after(hole); w.table[place] != 0; place = w.after(place) {
-		home := w.home(w.item(w.table[place]).id)
-		if (place-home)&mask >= (place-hole)&mask {
-			w.table[hole], hole = w.table[place], place
+// drop forgets the oldest count IDs. Their cells stay in the index until it needs the room.
+func (w *window) drop(count int) {
+	if count == w.len() {
+		*w = window{}
+		return
+	}
+	w.first += ordinal(count)
+	for count >= len(w.blocks[0].items) {
+		count -= len(w.blocks[0].items)
+		w.blocks[0], w.blocks = idBlock{}, w.blocks[1:]
+	}
+	w.blocks[0].items = w.blocks[0].items[count:]
+	if w.first >= w.formerEnd {
+		w.former = idIndex{}
+		if w.index.cells > 16*max(w.len(), minBucketCells) {
+			w.index, w.former, w.formerEnd = idIndex{}, w.index, w.end
 		}
 	}
-	w.table[hole] = 0
+}
+
+// all yields the items, oldest first.
+func (w *window) all() iter.Seq[remembered] {
+	return func(yield func(remembered) bool) {
+		for _, block := range w.blocks {
+			for _, r := range block.items {
+				if !yield(r) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// take drops up to count of the oldest items, and returns them.
+func (w *window) take(count int) (items []remembered) {
+	for r := range w.all() {
+		if len(items) == count {
+			break
+		}
+		items = append(items, r)
+	}
+	w.drop(len(items))
+	return items
+}
+
+// snapshot returns a copy that has no index.
+func (w *window) snapshot() window {
+	return window{blocks: slices.Clone(w.blocks), first: w.first, end: w.end}
 }
 
 func (e *encoder) remembered(items []remembered) {

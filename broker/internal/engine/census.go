@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"sync"
+
+	"github.com/holdfast/holdfast/broker/internal/queue"
+)
+
+// counted is a queue's counts at one moment. Callers may share one, so it is not changed.
+type counted struct {
+	queue.Summary
+	tallies []queue.Tally
+	at      queue.Instant
+}
+
+func finishCensus(census *queue.Census, now queue.Instant) counted {
+	summary, tallies := census.Count(now)
+	return counted{summary, tallies, now}
+}
+
+// slowCounts does a partition's counts that look at many messages, one at a time. All who ask
+// about a queue while they wait share the next count of it, so any number of callers cost
+// what one does, and none is given counts from before it asked. The zero value is ready.
+type slowCounts struct {
+	// turn is held while counting.
+	turn sync.Mutex
+
+	mu sync.Mutex
+	// waiting has the counts that have not begun. It has no more entries than there are callers.
+	waiting map[queue.ID]func() (counted, error)
+}
+
+// join returns the queue's waiting count, which begins when it is first called and has its turn.
+func (s *slowCounts) join(id queue.ID, count func() (counted, error)) func() (counted, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.waiting == nil {
+		s.waiting = map[queue.ID]func() (counted, error){}
+	}
+	if s.waiting[id] == nil {
+		s.waiting[id] = sync.OnceValues(func() (counted, error) {
+			s.turn.Lock()
+			defer s.turn.Unlock()
+			s.mu.Lock()
+			delete(s.waiting, id)
+			s.mu.Unlock()
+			return count()
+		})
+	}
+	return s.waiting[id]
+}
+
+// count counts a queue's messages. It holds the lock only to copy the counts that are kept.
+func (p *partition) count(id queue.ID) (counted, error) {
+	census, err := p.census(id)
+	switch {
+	case err != nil:
+		return counted{}, err
+	case census.Quick():
+		return finishCensus(census, p.now()), nil
+	}
+	return p.slowCounts.join(id, func() (counted, error) {
+		census, err := p.census(id)
+		if err != nil {
+			return counted{}, err
+		}
+		return finishCensus(census, p.now()), nil
+	})()
+}
+
+func (p *partition) census(id queue.ID) (census *queue.Census, err error) {
+	err = p.Inspect(func(state *queue.State) { census, _ = state.Census(id) })
+	if err == nil && census == nil {
+		err = queue.ErrNoQueue
+	}
+	return census, err
+}

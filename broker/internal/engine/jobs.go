@@ -1,0 +1,64 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/refusal"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+// These are the calls whose work grows with a queue, and so takes many records. Other
+// queues' records go between them.
+
+// sweepPoll is how often a change to a queue looks whether its sweep has ended.
+const sweepPoll = 5 * time.Millisecond
+
+// decideAll decides the fate of all of a group's dead messages, oldest first, and returns how
+// many there were. It passes each message once, so it ends even if they die again.
+func (a *answerer) decideAll(ctx context.Context, call Call, def *queue.Definition, group queue.GroupID) (decided uint64, err error) {
+	var last queue.Seq
+	for from := queue.Seq(1); ; {
+		var dead []queue.Seq
+		var count uint64
+		err = a.partition.Inspect(func(state *queue.State) {
+			if summary, found := state.Summary(call.Queue); found && last == 0 {
+				last = summary.LastSeq
+			}
+			dead, from = state.Dead(call.Queue, group, from)
+		})
+		ended := from == 0 || from > last
+		// Even an answer of none is given only by a primary that can commit.
+		if err == nil && (len(dead) > 0 || ended && decided == 0) {
+			count, err = a.commit(ctx, storagemgr.Upkeep, def, queue.FateRecord(call.Queue, group, call.Fate, dead))
+		}
+		decided += count
+		switch {
+		case err != nil && decided == 0:
+			return 0, err
+		case errors.Is(err, refusal.NoQueue), errors.Is(err, refusal.NoGroup):
+			return decided, nil // the rest have gone with their group
+		case err != nil:
+			// Any other reason would say that nothing was changed.
+			return 0, refusal.OutcomeUnknown.Errorf("this stopped after %d dead messages or more: %v", decided, explain(err))
+		case ended:
+			return decided, nil
+		}
+	}
+}
+
+// awaitSweep waits until the messages that only a removed group owed are gone. The partition
+// removes them whether or not anybody waits.
+func (a *answerer) awaitSweep(ctx context.Context, id queue.ID) error {
+	for {
+		var summary queue.Summary
+		if err := a.partition.Inspect(func(state *queue.State) { summary, _ = state.Summary(id) }); err != nil || !summary.Sweeping {
+			return err
+		}
+		if !pause(ctx, sweepPoll) {
+			return ErrMoved // the caller asks again, if it has the time
+		}
+	}
+}
