@@ -47,8 +47,9 @@ func WithPatience(patience time.Duration) Option {
 	return func(c *Client) { c.caller.Patience = patience }
 }
 
-// New makes a client. It sends nothing. To ride out the loss of the node that it
-// is connected to, conn should know several nodes and reconnect without limit.
+// New makes a client. It pings the NATS server, to learn the account's max_payload,
+// and sends nothing else. To ride out the loss of the node that it is connected to,
+// conn should know several nodes and reconnect without limit.
 func New(conn *nats.Conn, options ...Option) (*Client, error) {
 	if conn == nil {
 		return nil, errors.New("the NATS connection is nil")
@@ -66,6 +67,7 @@ func New(conn *nats.Conn, options ...Option) (*Client, error) {
 	if err := c.caller.Prefix.Validate(); err != nil {
 		return nil, err
 	}
+	request.AwaitLimits(conn)
 	return c, nil
 }
 

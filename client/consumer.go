@@ -225,7 +225,7 @@ func (k *consumer) checkSilence(now time.Time, cancelled bool) {
 		k.fail(err, now)
 	}
 	if k.caller.Conn.IsClosed() {
-		k.fail(nats.ErrConnectionClosed, now)
+		k.fail(request.Closed(k.caller.Conn), now)
 	}
 	patience := k.caller.Patience
 	if cancelled {

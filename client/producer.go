@@ -153,7 +153,8 @@ func (p *Producer) batchWithRoom(size int) *batch {
 	if p.sending {
 		p.wake.Raise()
 	} else {
-		p.sending = true
+		// The connection may have moved to a server with a lower limit.
+		p.sending, p.maxPayload = true, maxPayload(p.client.caller.Conn)
 		go p.send()
 	}
 	return b
@@ -248,7 +249,8 @@ func (p *Producer) abandon(sent []*sentBatch, cause error) {
 		b.err = cause
 		p.completeLocked(b)
 	}
-	p.unsent = nil
+	// The cause may be that the limit has fallen.
+	p.unsent, p.maxPayload = nil, maxPayload(p.client.caller.Conn)
 }
 
 // endSender lets the sender end, unless a put has just come in.

@@ -96,6 +96,8 @@ func (p *Producer) send() {
 		if err == nil {
 			return
 		}
+	} else if errors.Is(err, nats.ErrConnectionClosed) {
+		err = request.Closed(caller.Conn)
 	}
 	s.giveUp(err)
 	for !p.endSender() {
@@ -109,7 +111,7 @@ func (s *sender) run(subscription *nats.Subscription, replies <-chan *nats.Msg) 
 	defer timer.Stop()
 	for {
 		if !subscription.IsValid() && len(replies) == 0 {
-			return nats.ErrConnectionClosed
+			return request.Closed(s.caller.Conn)
 		}
 		now := time.Now()
 		s.checkSilence(now)
