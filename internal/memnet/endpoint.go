@@ -3,6 +3,7 @@ package memnet
 import (
 	"bytes"
 	"sync"
+	"time"
 
 	"github.com/holdfast/holdfast/cluster"
 )
@@ -81,9 +82,14 @@ func (e *Endpoint) Send(to cluster.NodeID, topic cluster.Topic, parts ...[]byte)
 	m := cluster.Message{From: e.self, Cluster: e.cluster}
 	e.mu.RUnlock()
 	m.Payload = bytes.Join(parts, nil)
-	if len(m.Payload) <= cluster.MaxMessage {
-		receiver.enqueue(topic, func() { receiver.deliver(topic, m) })
+	if len(m.Payload) > cluster.MaxMessage {
+		return
 	}
+	arrival := time.Now().Add(e.network.latency)
+	receiver.enqueue(topic, func() {
+		time.Sleep(time.Until(arrival))
+		receiver.deliver(topic, m)
+	})
 }
 
 // Close detaches the node, as its death would, and waits for running handlers.

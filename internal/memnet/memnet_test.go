@@ -3,6 +3,8 @@ package memnet_test
 import (
 	"strconv"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -34,6 +36,19 @@ func TestOneSendersMessagesArriveInOrder(t *testing.T) {
 	for i := range 500 {
 		require.Equal(t, "a:m"+strconv.Itoa(i), <-got)
 	}
+}
+
+func TestLatencyDelaysMessagesTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, began := memnet.NewWithLatency(time.Second), time.Now()
+		a, got := attach(t, n, "a"), listen(attach(t, n, "b"), cluster.TopicLedger)
+		a.Send("b", cluster.TopicLedger, []byte("first"))
+		a.Send("b", cluster.TopicLedger, []byte("second"))
+		for _, want := range []string{"a:first", "a:second"} {
+			require.Equal(t, want, <-got)
+			require.Equal(t, time.Second, time.Since(began))
+		}
+	})
 }
 
 func TestOnlyDiscoveryCrossesClusters(t *testing.T) {

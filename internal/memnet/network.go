@@ -4,6 +4,7 @@ package memnet
 
 import (
 	"sync"
+	"time"
 
 	"github.com/holdfast/holdfast/cluster"
 )
@@ -14,13 +15,18 @@ type Network struct {
 	endpoints map[cluster.NodeID]*Endpoint
 	blocked   map[link]bool
 	isolated  map[cluster.NodeID]bool
+	latency   time.Duration
 }
 
 type link struct{ from, to cluster.NodeID }
 
 // New returns a network with no nodes and no splits.
-func New() *Network {
+func New() *Network { return NewWithLatency(0) }
+
+// NewWithLatency is New for a network on which each message takes that long. They keep their order.
+func NewWithLatency(latency time.Duration) *Network {
 	return &Network{
+		latency:   latency,
 		endpoints: map[cluster.NodeID]*Endpoint{},
 		blocked:   map[link]bool{},
 		isolated:  map[cluster.NodeID]bool{},
