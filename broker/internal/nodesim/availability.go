@@ -1,0 +1,88 @@
+package nodesim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/internal/nodedir"
+)
+
+// aloneLimit is how long a node that hears no other may go on saying that it is available.
+const aloneLimit = 8 * time.Second
+
+// watchAvailability asks each node whether it is available, as a load balancer would, and
+// checks each yes.
+func (w *world) watchAvailability() {
+	wasAvailable, heardAt := map[*node]*process{}, map[*node]time.Time{}
+	for sleep(w.ctx, 100*ms) {
+		for _, p := range w.processes() {
+			n := p.node
+			if !w.alone(n) || heardAt[n].IsZero() {
+				heardAt[n] = time.Now()
+			}
+			if p.available() != nil {
+				continue
+			}
+			if silence := time.Since(heardAt[n]); silence > aloneLimit && wasAvailable[n] == p {
+				w.violate("%s says that it is available, and has heard no other node for %v", n.name, silence)
+			}
+			if wasAvailable[n] != p {
+				wasAvailable[n], heardAt[n] = p, time.Now()
+				p.becameAvailable()
+			}
+		}
+	}
+}
+
+func (w *world) alone(n *node) bool {
+	return len(w.nodes) > 1 && !slices.ContainsFunc(w.processes(), func(other *process) bool {
+		return other.node != n && !w.network.isCut(link{other.node.name, n.name})
+	})
+}
+
+// becameAvailable checks a process's first yes. An operator takes that as leave to replace
+// the next disk, and so do the faults.
+func (p *process) becameAvailable() {
+	n := p.node
+	n.w.trace.note("%s is available", n.name)
+	for _, a := range p.view().Partitions {
+		if record, member := a.Replica(n.name); !member || record.Seat == cluster.Learner {
+			continue
+		}
+		if err := p.holdsCommitted(a.Partition); err != nil && p.alive.Err() == nil {
+			n.w.violate("%s says that it is available, and its replica of partition %d %w", n.name, a.Partition, err)
+		}
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if p.alive.Err() == nil {
+		n.wiped.Store(false)
+	}
+}
+
+// holdsCommitted checks that a replica has what was committed before its process began.
+func (p *process) holdsCommitted(id cluster.PartitionID) error {
+	stats := p.replica(id)
+	last := stats.Last.Index
+	switch {
+	case p.node.wiped.Load():
+		// What a new disk holds is not taken on the node's word.
+		verdict, err := filestore.Verify(p.node.disk.Load().Clone(0), nodedir.Store(dataDir, id), nil)
+		if err != nil {
+			return fmt.Errorf("cannot be read: %w", err)
+		}
+		if verdict.Lost != "" {
+			return fmt.Errorf("is lost: %s", verdict.Lost)
+		}
+		last = verdict.Last.Index
+	case stats.Faults > 0:
+		return nil // nobody waits for an intact replica that has failed
+	}
+	if last < p.committed[id] {
+		return fmt.Errorf("ends at frame %d, though %d was committed before the node started", last, p.committed[id])
+	}
+	return nil
+}
