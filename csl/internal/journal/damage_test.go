@@ -90,10 +90,42 @@ func TestOnlyTheNewestJournalsThatWereSetAsideAreKept(t *testing.T) {
 	for range 12 {
 		r.replace(Identity{Node: "n1"})
 	}
-	require.NoError(t, r.folder.Prune())
 	aside, err := r.folder.Aside()
 	require.NoError(t, err)
 	require.Equal(t, []string{nodeDir + "/ledger.old-11", nodeDir + "/ledger.old-10", nodeDir + "/ledger.old-9"}, aside)
+}
+
+func TestStartingOverAgainAndAgainKeepsTheJournalWithASnapshot(t *testing.T) {
+	r, _, _ := written(t)
+	before, err := r.folder.Aside()
+	require.NoError(t, err)
+	for range 12 {
+		r.replace(Identity{Node: "n1"})
+	}
+	aside, err := r.folder.Aside()
+	require.NoError(t, err)
+	require.Len(t, aside, keepAside)
+	require.Contains(t, aside, r.folder.asidePath(len(before)+1))
+}
+
+func TestAnUnreadableSlotIsRepairedAndAnUnreadableLogIsALoss(t *testing.T) {
+	r, _, _ := written(t)
+	for _, slot := range []int64{0, sealed.SlotSpacing} {
+		fork := r.fork(0)
+		require.NoError(t, fork.mem.MakeUnreadableForGood(markPath, slot, 1))
+		found, err := fork.read()
+		require.NoError(t, err)
+		j, err := found.Open(fork.mem)
+		require.NoError(t, err)
+		require.NoError(t, j.Close())
+		require.Empty(t, fork.audit().Damage)
+	}
+	require.NoError(t, r.mem.MakeUnreadableForGood(logPath, 0, 1))
+	found, err := r.read()
+	require.NoError(t, err)
+	require.True(t, found.Lost)
+	r.replace(Identity{Node: "n1"})
+	require.NoError(t, r.err)
 }
 
 // readsSoundly requires that files of any content are lost, or else open and stay as they were read.

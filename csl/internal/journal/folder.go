@@ -23,7 +23,7 @@ const (
 	asidePrefix   = "ledger.old-"
 )
 
-// keepAside bounds the journals that Prune leaves.
+// keepAside bounds the journals that are set aside.
 const keepAside = 3
 
 // Folder is a node's folder, which holds its journal and those that it has set aside.
@@ -93,7 +93,10 @@ func (f Folder) Replace(contents Contents) error {
 	if err := f.rename(f.path(draftName), f.path(successorName)); err != nil {
 		return err
 	}
-	return f.Tidy()
+	if err := f.Tidy(); err != nil {
+		return err
+	}
+	return f.Prune()
 }
 
 // Tidy makes the folder, and finishes or undoes a Replace that was interrupted.
@@ -120,13 +123,29 @@ func (f Folder) Tidy() error {
 	return f.rename(f.path(successorName), f.path(currentName))
 }
 
-// Prune deletes all but the newest few of the journals that were set aside.
+// Prune deletes all but a few of the journals that were set aside. It keeps the newest, but prefers
+// those with a snapshot: a node that starts over again and again, and never gets to rejoin, must
+// not lose the one that a recovery needs.
 func (f Folder) Prune() error {
 	dirs, err := f.Aside()
-	for i := keepAside; i < len(dirs) && err == nil; i++ {
-		err = f.Disk.RemoveAll(dirs[i])
+	if err != nil || len(dirs) <= keepAside {
+		return err
 	}
-	return err
+	var useful, rest []string
+	for _, dir := range dirs {
+		switch found, err := Read(f.Disk, dir); {
+		case err == nil && found.Snapshot.Index == 0, errors.Is(err, fs.ErrNotExist):
+			rest = append(rest, dir)
+		default: // one that cannot be read now may have a snapshot
+			useful = append(useful, dir)
+		}
+	}
+	for _, dir := range append(useful, rest...)[keepAside:] {
+		if err := f.Disk.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f Folder) rename(from, to string) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/badsector"
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
@@ -43,6 +44,11 @@ func (r *Reading) Open(disk vfs.FS) (*Journal, error) {
 }
 
 func (j *Journal) resume(r *Reading) (err error) {
+	if r.slots == 1 {
+		if err := badsector.ReplaceIfUnreadable(badsector.FS{FS: j.disk}, filepath.Join(j.dir, markName), maxMark); err != nil {
+			return err
+		}
+	}
 	if err := j.openMark(j.disk.Open); err != nil {
 		return err
 	}

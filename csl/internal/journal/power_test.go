@@ -286,7 +286,7 @@ func TestAFailureOfEveryDiskOperationIsReportedAndBreaksNoPromise(t *testing.T) 
 			}
 			left--
 			if left == 0 {
-				return syscall.EIO
+				return syscall.ENXIO // a read that fails with EIO is tried again
 			}
 			return nil
 		}
@@ -295,7 +295,7 @@ func TestAFailureOfEveryDiskOperationIsReportedAndBreaksNoPromise(t *testing.T) 
 			require.Greater(t, n, 150)
 			return
 		}
-		require.ErrorIs(t, r.err, syscall.EIO, "operation %d", n)
+		require.ErrorIs(t, r.err, syscall.ENXIO, "operation %d", n)
 		r.powerCuts(0, 0)[1].goesOn()
 		r.err = nil
 		r.open()

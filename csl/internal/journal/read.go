@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/badsector"
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
@@ -48,8 +49,8 @@ type Reading struct {
 	torn bool
 }
 
-// Read reads the journal in dir, and changes nothing. Damage is no error. The error
-// matches fs.ErrNotExist if the folder is missing or empty.
+// Read reads the journal in dir, and changes nothing. Damage is no error, and that includes a
+// sector that cannot be read. The error matches fs.ErrNotExist if the folder is missing or empty.
 func Read(disk vfs.FS, dir string) (*Reading, error) {
 	names, err := disk.List(dir)
 	if err == nil && len(names) == 0 {
@@ -78,7 +79,7 @@ func Read(disk vfs.FS, dir string) (*Reading, error) {
 		}
 	}
 	r.Path = filepath.Join(dir, logName(generation))
-	log, err := vfs.ReadFile(disk, r.Path, maxLog)
+	log, err := badsector.ReadFile(disk, r.Path, maxLog)
 	if errors.Is(err, vfs.ErrTooLarge) {
 		r.markLost(r.Path, maxLog, "the log is longer than any that Holdfast writes")
 		return r, nil
@@ -104,7 +105,7 @@ func (r *Reading) markLost(path string, offset int64, what string) {
 // readMark finds the newest slot, and counts the readable ones.
 func (r *Reading) readMark(disk vfs.FS) (slots int, err error) {
 	path := filepath.Join(r.dir, markName)
-	data, err := vfs.ReadFile(disk, path, maxMark)
+	data, err := badsector.ReadFile(disk, path, maxMark)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, vfs.ErrTooLarge) {
 		r.markLost(path, 0, "the mark is missing, or is some other file")
 		return 0, nil
