@@ -3,13 +3,17 @@ package vfs
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
 
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast/holdfast/internal/fdlimit"
 )
 
 const (
@@ -17,40 +21,91 @@ const (
 	folderMode = 0o700
 )
 
+var processDescriptors = sync.OnceValue(func() *descriptors { return newDescriptors(fdlimit.Process().Storage) })
+
 // OS returns the operating system's file system, on Linux or macOS.
-func OS() FS { return osFS{} }
+//
+// However many of its files are open, together they keep within a share of the process's limit
+// on descriptors. Idle ones are closed and opened again as needed. At that bound, files that were
+// removed while open may have half of the share, and the least used of any more stop working.
+func OS() FS { return osFS{processDescriptors()} }
 
-type osFS struct{}
+type osFS struct{ descriptors *descriptors }
 
-func (osFS) Create(path string) (File, error) {
-	return openOSFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+func (o osFS) Create(path string) (File, error) {
+	return o.open(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 }
 
-func (osFS) Open(path string) (File, error)         { return openOSFile(path, os.O_RDWR) }
-func (osFS) OpenReadOnly(path string) (File, error) { return openOSFile(path, os.O_RDONLY) }
-func (osFS) Mkdir(path string) error                { return os.Mkdir(path, folderMode) }
-func (osFS) Rename(from, to string) error           { return os.Rename(from, to) }
-func (osFS) RemoveAll(path string) error            { return os.RemoveAll(path) }
+func (o osFS) Open(path string) (File, error)         { return o.open(path, os.O_RDWR) }
+func (o osFS) OpenReadOnly(path string) (File, error) { return o.open(path, os.O_RDONLY) }
+func (osFS) Mkdir(path string) error                  { return quotaAsFull(os.Mkdir(path, folderMode)) }
 
-func (osFS) List(dir string) ([]string, error) {
-	folder, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+func (o osFS) open(path string, flags int) (File, error) {
+	h, err := o.descriptors.open(path, flags)
 	if err != nil {
-		return nil, err
+		return nil, quotaAsFull(err)
 	}
-	names, err := folder.Readdirnames(0)
-	if err := errors.Join(err, folder.Close()); err != nil {
+	return &osFile{descriptors: o.descriptors, handle: h, path: path}, nil
+}
+
+func (o osFS) Rename(from, to string) error {
+	return quotaAsFull(o.descriptors.changeNames(from, to, func() error { return os.Rename(from, to) }))
+}
+
+func (o osFS) RemoveAll(path string) error {
+	return o.descriptors.changeNames("", path, func() error { return o.removeTree(path) })
+}
+
+// removeTree needs one descriptor at a time, where os.RemoveAll holds one for each level.
+func (o osFS) removeTree(path string) error {
+	info, err := os.Lstat(path)
+	if err == nil && info.IsDir() {
+		err = o.removeEntries(path)
+	}
+	if err == nil {
+		err = os.Remove(path)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (o osFS) removeEntries(dir string) error {
+	if last := filepath.Base(dir); last == "." || last == ".." {
+		return pathError(OpRemoveAll, dir, syscall.EINVAL)
+	}
+	names, err := o.List(dir)
+	for _, name := range names {
+		err = errors.Join(err, o.removeTree(filepath.Join(dir, name)))
+	}
+	return err
+}
+
+func (o osFS) List(dir string) (names []string, err error) {
+	err = o.inFolder(dir, func(folder *os.File) (err error) {
+		names, err = folder.Readdirnames(0)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	slices.Sort(names)
 	return names, nil
 }
 
-func (osFS) SyncDir(dir string) error {
-	folder, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(control(OpSyncDir, folder, syncFolder), folder.Close())
+func (o osFS) SyncDir(dir string) error {
+	return quotaAsFull(o.inFolder(dir, func(folder *os.File) error { return pathError(OpSyncDir, dir, control(folder, syncFolder)) }))
+}
+
+func (o osFS) inFolder(dir string, do func(folder *os.File) error) error {
+	return o.descriptors.borrow(func() error {
+		folder, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(do(folder), folder.Close())
+	})
 }
 
 func (osFS) Free(dir string) (int64, error) {
@@ -61,6 +116,7 @@ func (osFS) Free(dir string) (int64, error) {
 	return availableBytes(&stat), nil
 }
 
+// Lock holds a descriptor outside the share, since to close it would release the lock.
 func (osFS) Lock(path string) (io.Closer, error) {
 	lock := flock.New(path, flock.SetPermissions(fileMode))
 	locked, err := lock.TryLock()
@@ -68,97 +124,33 @@ func (osFS) Lock(path string) (io.Closer, error) {
 		err = ErrLocked
 	}
 	if err != nil {
-		return nil, pathError(OpLock, path, err)
+		return nil, pathError(OpLock, path, quotaAsFull(err))
 	}
 	return lock, nil
 }
 
-type osFile struct {
-	file *os.File
-	// resizing keeps writes out while Allocate acts on the length that it read:
-	// it would otherwise zero, or cut off, a write past that length.
-	resizing sync.RWMutex
-}
+// quotaError is an exceeded quota, which matches syscall.ENOSPC as well.
+type quotaError struct{ error }
 
-func openOSFile(path string, flags int) (File, error) {
-	file, err := os.OpenFile(path, flags, fileMode)
-	if err != nil {
-		return nil, err
-	}
-	return &osFile{file: file}, nil
-}
+func (e quotaError) Unwrap() []error { return []error{e.error, syscall.ENOSPC} }
 
-func (f *osFile) ReadAt(p []byte, offset int64) (int, error) { return f.file.ReadAt(p, offset) }
-func (f *osFile) Sync() error                                { return control(OpSync, f.file, syncData) }
-func (f *osFile) Close() error                               { return f.file.Close() }
-
-// Uncache has no use for an error, since a hint that is not taken changes nothing.
-func (f *osFile) Uncache() { _ = control(OpRead, f.file, dropPages) }
-
-func (f *osFile) WriteAt(p []byte, offset int64) (int, error) {
-	f.resizing.RLock()
-	defer f.resizing.RUnlock()
-	return f.file.WriteAt(p, offset)
-}
-
-func (f *osFile) Size() (int64, error) {
-	info, err := f.file.Stat()
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
-}
-
-func (f *osFile) Truncate(size int64) error {
-	f.resizing.Lock()
-	defer f.resizing.Unlock()
-	return f.file.Truncate(size)
-}
-
-func (f *osFile) Allocate(size int64) error {
-	if size < 0 {
-		return pathError(OpAllocate, f.file.Name(), syscall.EINVAL)
-	}
-	f.resizing.Lock()
-	defer f.resizing.Unlock()
-	before, err := f.Size()
-	if err != nil || size == 0 {
-		return err
-	}
-	err = control(OpAllocate, f.file, func(fd int) error { return reserveSpace(fd, size) })
-	if errors.Is(err, errors.ErrUnsupported) {
-		err = writeZeros(f.file, before, size)
-	}
-	if errors.Is(err, syscall.ENOSPC) {
-		// A failed allocation keeps what it got, which is all that the disk had left.
-		return errors.Join(err, f.file.Truncate(before))
+func quotaAsFull(err error) error {
+	if errors.Is(err, syscall.EDQUOT) {
+		return quotaError{err}
 	}
 	return err
 }
 
-// writeZeros takes disk space where the file system cannot reserve it.
-func writeZeros(file io.WriterAt, from, to int64) error {
-	const step = 1 << 20
-	zeros := make([]byte, min(step, max(to-from, 0)))
-	for ; from < to; from += step {
-		if _, err := file.WriteAt(zeros[:min(step, to-from)], from); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// control makes a system call on file's descriptor, which a concurrent Close
-// cannot release meanwhile.
-func control(kind OpKind, file *os.File, call func(fd int) error) error {
+// control makes a system call on file's descriptor.
+func control(file *os.File, call func(fd int) error) error {
 	raw, err := file.SyscallConn()
 	if err != nil {
-		return pathError(kind, file.Name(), err)
+		return err
 	}
-	if raw.Control(func(fd uintptr) { err = uninterrupted(func() error { return call(int(fd)) }) }) != nil {
-		err = os.ErrClosed // the only way for Control to fail, but its error does not match
+	if closed := raw.Control(func(fd uintptr) { err = uninterrupted(func() error { return call(int(fd)) }) }); closed != nil {
+		return closed
 	}
-	return pathError(kind, file.Name(), err)
+	return err
 }
 
 // uninterrupted repeats a system call that a signal cut short.
