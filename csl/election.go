@@ -15,10 +15,6 @@ import (
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
 
-// yieldPause is how many periods of Tuning.Silence pass between a node's attempts to hand the
-// leadership over because of a cut link.
-const yieldPause = 12
-
 // election starts elections as soon as the monitor finds the leader dead, instead of
 // after Raft's timeout. Pre-votes keep a node that is wrong from doing any harm.
 type election struct {
@@ -41,8 +37,6 @@ type election struct {
 	// leader, so it is kept in case this node is about to find that leader dead too.
 	preVote   *raftpb.Message
 	preVoteAt time.Duration
-	// yieldAt is when a leader with a cut link may next try to hand over.
-	yieldAt time.Duration
 }
 
 // campaignTimer fires when a campaign is due. It is nil until the node has joined.
@@ -123,10 +117,13 @@ func (rn *raftNode) elect() {
 	rank := slices.Index(voters, d.config.Node)
 	if leader != 0 || !quorum || rank < 0 {
 		e.leaderless, e.failed = false, 0
-		if leader == rn.id && rn.stopping {
+		switch {
+		case leader == rn.id && rn.stopping:
 			rn.transferLeadership()
-		} else if leader == rn.id {
+		case leader == rn.id:
 			rn.yieldIfCut()
+		default:
+			rn.leadIfNewcomerIsCut(voters)
 		}
 		return
 	}
@@ -184,25 +181,6 @@ func (rn *raftNode) transferLeadership() {
 	if to := rn.transferee(func(liveness.Peer) bool { return true }); to != raft.None && !rn.handingOver() {
 		rn.raft.TransferLeader(to)
 	}
-}
-
-// yieldIfCut hands the leadership from a node with a lasting cut link to a voter with none,
-// so that the member at the other end has the ledger again. That voter hears every report, so
-// it hands over in its turn only if another truly has no cut.
-func (rn *raftNode) yieldIfCut() {
-	d, e := rn.driver, &rn.election
-	cutFrom := d.cuts.CutFrom(d.config.Node)
-	if len(cutFrom) == 0 || d.clock.Now() < e.yieldAt || rn.handingOver() {
-		return
-	}
-	to := rn.transferee(func(p liveness.Peer) bool { return p.Report.ListsSilent && d.cuts.Whole(p.Node) })
-	if to == raft.None {
-		return
-	}
-	d.log.Info("handing the ledger's leadership to a node that all reach", "to", rn.nameOf(ledgerstate.RaftID(to)), "cut_from", list(cutFrom))
-	// Raft takes no proposals during a transfer, so one that fails must not be repeated at once.
-	e.yieldAt = d.clock.Now() + yieldPause*d.config.Tuning.Silence
-	rn.raft.TransferLeader(to)
 }
 
 // transferee returns the fit and staying voter with the longest log, or raft.None.

@@ -74,7 +74,7 @@ func checkRaft(m *raftpb.Message) error {
 	}
 	switch m.GetType() {
 	case raftpb.MsgAppResp, raftpb.MsgVote, raftpb.MsgVoteResp, raftpb.MsgPreVote, raftpb.MsgPreVoteResp,
-		raftpb.MsgHeartbeat, raftpb.MsgHeartbeatResp, raftpb.MsgTimeoutNow:
+		raftpb.MsgHeartbeat, raftpb.MsgHeartbeatResp, raftpb.MsgTimeoutNow, raftpb.MsgTransferLeader:
 		return nil
 	case raftpb.MsgApp:
 		for i, e := range m.Entries {

@@ -34,6 +34,7 @@ type raftNode struct {
 
 	links           map[cluster.NodeID]*link
 	election        election
+	cutTransfer     cutTransfer
 	placement       placement
 	majorityContact majorityContact
 	start           retryPacer

@@ -26,6 +26,9 @@ type world struct {
 	down    map[cluster.NodeID]bool
 	// amend changes what a node reports.
 	amend map[cluster.NodeID]func(*cluster.NodeReport)
+	// cut lists the links that do not work, which the nodes report and links follows.
+	cut   []cutLink
+	links Links
 }
 
 func founding(members, partitions, replicas int) Founding {
@@ -84,6 +87,7 @@ func (w *world) says(node cluster.NodeID, change func(*cluster.ReplicaReport)) {
 
 func (w *world) observation() []Node {
 	var nodes []Node
+	var peers []cluster.Peer
 	for _, m := range w.Members {
 		n := Node{Node: m.Node, Alive: !w.down[m.Node], Run: m.Run, Current: true}
 		for _, p := range w.Partitions {
@@ -96,10 +100,18 @@ func (w *world) observation() []Node {
 				}
 			}
 		}
+		n.Report.ListsSilent = true
+		n.Report.Silent = slices.DeleteFunc(w.Names(), func(other cluster.NodeID) bool {
+			return !w.down[other] && !slices.Contains(w.cut, cutLink{from: other, to: m.Node})
+		})
 		if amend := w.amend[m.Node]; amend != nil {
 			amend(&n.Report)
 		}
-		nodes = append(nodes, n)
+		nodes, peers = append(nodes, n), append(peers, cluster.Peer{Node: n.Node, Alive: n.Alive, Report: n.Report})
+	}
+	w.links.Observe(peers, w.now, w.planner.Timings)
+	for i := range nodes {
+		nodes[i].CutFrom = w.links.CutFrom(nodes[i].Node)
 	}
 	return nodes
 }
