@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/anishathalye/porcupine"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/itests/internal/procs"
 )
 
@@ -24,6 +26,8 @@ var (
 type nemesis struct {
 	*Processes
 	random *rand.Rand
+	// homebound has, for each node, the load of users that know of no other.
+	homebound []*Load
 }
 
 // harm is one fault. Afterwards every node is thawed, reconnected and started.
@@ -43,10 +47,10 @@ var harms = []harm{
 	{"freeze a majority", false, func(n *nemesis) { n.each(n.some(len(n.Nodes)/2+1), (*procs.Node).Freeze) }},
 	{"split off a minority", false, func(n *nemesis) { n.split(n.minority(), true) }},
 	{"split one way", false, func(n *nemesis) { n.split(n.minority(), false) }},
-	{"cut one link", false, func(n *nemesis) {
-		pair := n.some(2)
-		n.Links.Cut(pair[0].Name, pair[1].Name)
-		n.Links.Cut(pair[1].Name, pair[0].Name)
+	{"cut one link for a moment", false, (*nemesis).cutOneLink},
+	{"cut one link until every node takes puts", false, func(n *nemesis) {
+		n.cutOneLink()
+		n.awaitServiceThroughACut()
 	}},
 	{"wipe a node, and kill another while it heals", false, func(n *nemesis) {
 		pair := n.some(2)
@@ -87,6 +91,34 @@ func (n *nemesis) split(side []*procs.Node, bothWays bool) {
 	}
 }
 
+// cutOneLink cuts a link in one direction or both. At least half of the time, one end is the
+// ledger's leader.
+func (n *nemesis) cutOneLink() {
+	pair, bothWays := n.some(2), n.random.IntN(2) == 0
+	end, atLeader := n.random.IntN(2), n.random.IntN(2) == 0
+	if leader := n.Node(cluster.NodeID(n.Status().LedgerLeader)); atLeader && leader != nil && !slices.Contains(pair, leader) {
+		pair[end] = leader
+	}
+	n.t.Logf("from %s to %s, both ways: %v", pair[0].Name, pair[1].Name, bothWays)
+	n.Links.Cut(pair[0].Name, pair[1].Name)
+	if bothWays {
+		n.Links.Cut(pair[1].Name, pair[0].Name)
+	}
+}
+
+// awaitServiceThroughACut requires that every node is available and takes puts to every queue,
+// and that the cluster admits to its trouble.
+func (n *nemesis) awaitServiceThroughACut() {
+	for _, load := range n.homebound {
+		load.Advance(5)
+	}
+	n.AwaitAvailable(n.Nodes...)
+	Eventually(n.t, func() error {
+		problems := n.Status().Problems
+		return Unless(slices.ContainsFunc(problems, func(p string) bool { return strings.Contains(p, " cut") }), "problems: %q", problems)
+	})
+}
+
 // linger lets a fault last for a random time. The time is the fault's, not a wait for anything.
 func (n *nemesis) linger(most time.Duration) {
 	<-time.After(time.Duration(n.random.Int64N(int64(most))))
@@ -111,9 +143,8 @@ func (n *nemesis) rage(duration time.Duration) {
 	queues := n.QueuePerPartition(`{"ack_wait":"1s"}`)
 	// The users roam, and each node has more that know of no other.
 	roaming := n.Load(Work{Queues: queues[1:], Consume: true, Size: 1000, Pace: 10 * time.Millisecond})
-	loads := []*Load{roaming}
 	for _, node := range n.Nodes {
-		loads = append(loads, n.Via(node.URL()).Load(Work{Queues: queues, Writers: 1, Size: 4000, Pace: 50 * time.Millisecond}))
+		n.homebound = append(n.homebound, n.Via(node.URL()).Load(Work{Queues: queues, Writers: 1, Size: 4000, Pace: 50 * time.Millisecond}))
 	}
 
 	count := 0
@@ -134,7 +165,7 @@ func (n *nemesis) rage(duration time.Duration) {
 			count++
 		}
 	}
-	for _, load := range loads {
+	for _, load := range append(n.homebound, roaming) {
 		load.Stop()
 	}
 	n.Audit()
