@@ -41,8 +41,11 @@ func (d *driver) waitingForLeader() string {
 			absent = append(absent, string(node)+" sends no heartbeats")
 		}
 	}
-	if 2*len(absent) < len(voters) {
+	if len(absent) == 0 {
 		return "waiting for the ledger to elect a leader"
+	}
+	if 2*len(absent) < len(voters) {
+		return "waiting for the ledger to elect a leader that this node reaches: " + strings.Join(absent, ", ")
 	}
 	return fmt.Sprintf("waiting for %d of the ledger's %d voters: %s", len(voters)/2+1, len(voters), strings.Join(absent, ", "))
 }
