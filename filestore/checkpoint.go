@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -25,6 +24,8 @@ const (
 // checkpointHeader describes a checkpoint file:
 //
 //	| block: needed, history | the state machine's bytes ... | their checksum 4 |
+//
+// That of an emptied store has no state, and its block begins with one more position.
 type checkpointHeader struct {
 	// history ends at the last frame that the state includes.
 	history History
@@ -32,10 +33,28 @@ type checkpointHeader struct {
 	needed cluster.Index
 	// size is the length of the whole file.
 	size int64
+	// emptied is the position of the snapshot that the state was given up for, or zero.
+	emptied cluster.Position
 }
 
 func (h checkpointHeader) block() []byte {
-	return encodeBlock(checkpointBlock, append([]uint64{uint64(h.needed)}, h.history.words()...)...)
+	words := append([]uint64{uint64(h.needed)}, h.history.words()...)
+	if h.emptied.Index == 0 {
+		return encodeBlock(checkpointBlock, words...)
+	}
+	return encodeVersion(checkpointBlock, emptiedVersion, append([]uint64{uint64(h.emptied.Lease), uint64(h.emptied.Index)}, words...))
+}
+
+func parseCheckpointHeader(version sealed.Version, words []uint64) (header checkpointHeader, err error) {
+	if version == emptiedVersion {
+		header.emptied, words = cluster.Position{Lease: cluster.LeaseID(words[0]), Index: cluster.Index(words[1])}, words[2:]
+	}
+	header.needed = cluster.Index(words[0])
+	header.history, err = historyFromWords(words[1:])
+	if _, known := header.history.At(header.needed - 1); err != nil || !known || version == emptiedVersion && header.emptied.Index == 0 {
+		return checkpointHeader{}, sealed.ErrDamaged
+	}
+	return header, nil
 }
 
 func (h checkpointHeader) state(f vfs.File) *io.SectionReader {
@@ -73,18 +92,15 @@ func openCheckpoint(disk vfs.FS, path string) (vfs.File, checkpointHeader, error
 
 // checkCheckpoint also returns where the part that an error is about begins.
 func checkCheckpoint(f vfs.File, size int64) (checkpointHeader, int64, error) {
-	words, err := readBlock(f, 0, size-checksumSize, checkpointBlock, 3)
+	version, words, err := readVersion(f, 0, size-checksumSize, checkpointBlock, 3)
 	if err != nil {
 		return checkpointHeader{}, 0, err
 	}
-	header := checkpointHeader{needed: cluster.Index(words[0]), size: size}
-	header.history, err = historyFromWords(words[1:])
+	header, err := parseCheckpointHeader(version, words)
 	if err != nil {
 		return checkpointHeader{}, 0, err
 	}
-	if _, known := header.history.At(header.needed - 1); !known {
-		return checkpointHeader{}, 0, sealed.ErrDamaged
-	}
+	header.size = size
 	state, sum := header.state(f), crc32.New(sealed.Castagnoli)
 	var want [checksumSize]byte
 	_, err = io.CopyBuffer(sum, state, make([]byte, min(state.Size()+1, checkpointBuffer)))
@@ -103,6 +119,9 @@ func (s *Store) WriteCheckpoint(p cluster.Position, needed cluster.Index, state 
 	l, now := s.current.Load(), s.State()
 	if l.isClosed() {
 		return errClosed
+	}
+	if now.Emptied.Index != 0 {
+		return errEmptied
 	}
 	if !now.History.Holds(p) || p.Index < now.Checkpoint.Index {
 		return fmt.Errorf("%w: cannot checkpoint at %v a log that is synced through %v and checkpointed at %v",
@@ -152,6 +171,9 @@ func (s *Store) ReadCheckpoint(restore func(io.Reader) error) error {
 		return err
 	}
 	defer closeQuietly(f)
+	if header.emptied.Index != 0 {
+		return errEmptied
+	}
 	if header.history.Last.Index == 0 {
 		return nil
 	}
@@ -176,14 +198,8 @@ func (s *Store) Reclaim(wanted cluster.Index, spare int64) error {
 		count--
 		spare -= l.segments[count].size
 	}
-	gone := slices.Clone(l.segments[:count])
-	for _, seg := range gone {
-		seg.retire()
-	}
-	l.segments = slices.Delete(l.segments, 0, count)
-	first := l.segments[0].first
-	l.written = l.written.since(first - 1)
-	l.holes = l.holes.replace(Span{1, first - 1}, nil)
+	gone := l.detach(count)
+	l.written = l.written.since(l.segments[0].first - 1)
 	l.mu.Unlock()
 	return l.removeSegments(gone)
 }

@@ -3,6 +3,7 @@ package filestore
 import (
 	"errors"
 	"io/fs"
+	"math/rand/v2"
 	"path/filepath"
 	"sync"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 const (
 	reserveName        = "reserve"
 	defaultReserveSize = 128 << 20
+	fillChunk          = 1 << 20
 )
 
 // Room says how much space a disk has left.
@@ -29,7 +31,7 @@ const (
 	Exhausted
 )
 
-// Reserve sets disk space aside in a file of zeros, and gives it up when the disk fills,
+// Reserve sets disk space aside in a file, and gives it up when the disk fills,
 // whoever filled it. That leaves room to confirm messages, elect primaries and write the
 // checkpoints that let space be reclaimed.
 type Reserve struct {
@@ -51,21 +53,51 @@ func NewReserve(disk vfs.FS, dir string, size int64) (*Reserve, error) {
 	if err := vfs.MkdirAll(disk, dir); err != nil {
 		return nil, err
 	}
-	f, length, err := openSized(disk, r.path())
-	switch {
-	case err == nil:
-		closeQuietly(f)
-		r.held = length == size
-		if !r.held {
-			err = disk.RemoveAll(r.path())
-		}
-	case errors.Is(err, fs.ErrNotExist):
-		err = nil
+	if err := r.adopt(); err != nil {
+		return r, err
 	}
-	if err == nil {
-		_, err = r.Check()
-	}
+	_, err := r.Check()
 	return r, err
+}
+
+// adopt takes over an earlier run's file. One of zeros may hold no blocks, and only
+// making it again shows whether it does.
+func (r *Reserve) adopt() error {
+	f, length, err := openSized(r.disk, r.path())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var start [wordSize]byte
+	filled := readFull(f, start[:], 0) == nil && !allZero(start[:])
+	closeQuietly(f)
+	if length == r.size && filled {
+		r.held = true
+		return nil
+	}
+	if err := r.release(); err != nil || length != r.size {
+		return err
+	}
+	if err := r.take(); !errors.Is(err, syscall.ENOSPC) {
+		return err
+	}
+	return nil
+}
+
+// Size returns how many bytes the reserve sets aside.
+func (r *Reserve) Size() int64 { return r.size }
+
+// Free returns the bytes that are available on the disk, those of the reserve included.
+func (r *Reserve) Free() (int64, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	free, err := r.disk.Free(r.dir)
+	if r.held {
+		free += r.size
+	}
+	return free, err
 }
 
 func (r *Reserve) path() string { return filepath.Join(r.dir, reserveName) }
@@ -97,11 +129,40 @@ func (r *Reserve) take() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(f.Allocate(r.size), f.Close()); err != nil {
+	if err := errors.Join(r.occupy(f), f.Close()); err != nil {
 		return errors.Join(err, r.release())
 	}
 	r.held = true
 	return nil
+}
+
+// occupy makes the file take its size in disk space. Some file systems, ZFS among them,
+// give allocated zeros no blocks. There it is filled with bytes that do not compress.
+func (r *Reserve) occupy(f vfs.File) error {
+	before, err := r.disk.Free(r.dir)
+	if err != nil {
+		return err
+	}
+	if err := f.Allocate(r.size); err != nil {
+		return err
+	}
+	after, err := r.disk.Free(r.dir)
+	if err != nil || before-after >= r.size/2 {
+		return err
+	}
+	// A seed of its own keeps the blocks from being shared with another node's reserve.
+	var seed [32]byte
+	le.PutUint64(seed[:], rand.Uint64())
+	noise, chunk := rand.NewChaCha8(seed), make([]byte, min(r.size, fillChunk))
+	// The start is written last, so that it shows the whole file to have been filled.
+	for end := r.size; end > 0; end -= int64(len(chunk)) {
+		chunk = chunk[:min(end, int64(len(chunk)))]
+		_, _ = noise.Read(chunk) // it cannot fail
+		if _, err := f.WriteAt(chunk, end-int64(len(chunk))); err != nil {
+			return err
+		}
+	}
+	return f.Sync()
 }
 
 func (r *Reserve) release() error {

@@ -17,6 +17,8 @@ type Manifest struct {
 	Needed cluster.Index
 	// Size is the length of the checkpoint file.
 	Size int64
+	// FrameBytes is about how much disk space the frames take.
+	FrameBytes int64
 }
 
 // Snapshot keeps a checkpoint and its frames readable while a peer copies them.
@@ -34,8 +36,44 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	manifest := Manifest{History: header.history, Needed: header.needed, Size: header.size}
+	if header.emptied.Index != 0 {
+		closeQuietly(f)
+		return nil, errEmptied
+	}
+	frameBytes, err := l.bytesOf(Span{header.needed, header.history.Last.Index})
+	if err != nil {
+		closeQuietly(f)
+		return nil, err
+	}
+	manifest := Manifest{History: header.history, Needed: header.needed, Size: header.size, FrameBytes: frameBytes}
 	return &Snapshot{Manifest: manifest, file: f, release: s.Hold()}, nil
+}
+
+// bytesOf returns the disk space that a span of frames takes. It loads only the segments at
+// the span's ends, and counts any other that is not loaded as full.
+func (l *log) bytesOf(span Span) (int64, error) {
+	if span.First > span.Last {
+		return 0, nil
+	}
+	for _, index := range [...]cluster.Index{span.First, span.Last} {
+		s, _, err := l.pin(index)
+		if err != nil {
+			return 0, err
+		}
+		defer l.unpin(s)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	segments := l.segments[l.segmentAt(span.First) : l.segmentAt(span.Last)+1]
+	bytes := framesOffset - segments[0].endThrough(span.First-1)
+	for _, s := range segments {
+		if s.loaded {
+			bytes += s.endThrough(span.Last)
+		} else {
+			bytes += s.size
+		}
+	}
+	return bytes, nil
 }
 
 // Chunk returns up to size bytes of the checkpoint file, from offset.
@@ -128,7 +166,7 @@ func (st *Staging) VerifyCheckpoint(want Manifest) error {
 	if err != nil {
 		return err
 	}
-	if header.history.Last != want.History.Last || header.needed != want.Needed {
+	if header.history.Last != want.History.Last || header.needed != want.Needed || header.emptied.Index != 0 {
 		return &Damage{Path: st.checkpointPath(), What: "the checkpoint is not the one that was offered"}
 	}
 	st.log.checkpoint, st.log.written = header, header.history.through(header.needed-1)
@@ -187,7 +225,7 @@ func (h *Healer) Install(st *Staging) error {
 	switch {
 	case st.failure != nil:
 		return st.failure
-	case p.Index <= state.Checkpoint.Index || p.Lease > h.lease:
+	case !state.admitsSnapshot(p) || p.Lease > h.lease:
 		return fmt.Errorf("%w: cannot install a snapshot at %v over a checkpoint at %v in lease %d",
 			ErrOutOfOrder, p, state.Checkpoint, h.lease)
 	case !state.History.Holds(p) && st.last() != p:

@@ -13,7 +13,7 @@ import (
 // It has one writer, which calls Renew, SetActivePrimary, ClearActivePrimary,
 // Append, Uncache, Receipt, SyncMark, Examine, Repair, Close and a Healer's methods. One
 // other goroutine may look after checkpoints, reclaiming, scrubbing and snapshots,
-// except during Close and Healer.Install. Any number may read.
+// except during Close, Healer.Install and Healer.Empty. Any number may read.
 //
 // After a write or sync fails the store refuses every further write. Close it,
 // and open it again with Options.After.
@@ -44,6 +44,10 @@ type State struct {
 	Checkpoint     cluster.Position
 	Needed         cluster.Index
 	CheckpointSize int64
+	// Emptied is zero unless the store has no state; see Healer.Empty. It is then the
+	// position of the oldest snapshot that the store will install, and Checkpoint only
+	// says how far back the log can be cut.
+	Emptied cluster.Position
 }
 
 // State returns what the store holds now.
@@ -57,6 +61,7 @@ func (s *Store) State() State {
 	defer l.mu.Unlock()
 	state.History, state.First = l.written, l.segments[0].first
 	state.Checkpoint, state.Needed, state.CheckpointSize = l.checkpoint.history.Last, l.checkpoint.needed, l.checkpoint.size
+	state.Emptied = l.checkpoint.emptied
 	if starts := l.written.Starts; len(starts) > 0 && starts[0].Index > 1 {
 		state.First = max(state.First, starts[0].Index+1)
 	}
