@@ -178,7 +178,7 @@ func TestAFolderThatHoldsWhatIsNotUnderstoodIsNotEmpty(t *testing.T) {
 // raiseVersion makes a file one of the next format.
 func (r *rig) raiseVersion(path string) {
 	data := []byte(r.contents()[path])
-	le.PutUint32(data[8:], formatVersion+1)
+	le.PutUint32(data[8:], emptiedVersion+1)
 	resealBlock(data)
 	r.overwrite(path, 0, data)
 }
@@ -213,7 +213,7 @@ func TestAFileOfALaterFormatIsRefusedByNameUntouched(t *testing.T) {
 		for _, err := range []error{openErr, verifyErr} {
 			require.ErrorIs(t, err, errFormat)
 			require.ErrorContains(t, err, path)
-			require.ErrorContains(t, err, "version 2")
+			require.ErrorContains(t, err, "version 3")
 		}
 		require.Equal(t, before, r.contents())
 	}

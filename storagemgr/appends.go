@@ -80,7 +80,9 @@ type failure struct {
 type admission struct {
 	// proposing is set while queued batches may yet be proposed, and open while new
 	// appends are taken too.
-	proposing, open, room bool
+	proposing, open bool
+	// grants bounds the Growing appends in flight.
+	grants fsm.Grants
 	// serving is set while callers may wait for a barrier.
 	serving bool
 }
@@ -90,7 +92,7 @@ func admissionOf(core *fsm.Core) admission {
 		return admission{}
 	}
 	open := core.Accepting()
-	return admission{proposing: open || core.Draining(), open: open, room: core.HasRoom(), serving: core.Serving()}
+	return admission{proposing: open || core.Draining(), open: open, grants: core.Grants(), serving: core.Serving()}
 }
 
 // add copies a record into the growing batch. It reports whether the runner should
@@ -102,8 +104,10 @@ func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wak
 	switch {
 	case !a.admission.open:
 		return false, ErrNotPrimary
-	case class == Growing && !a.admission.room:
+	case class == Growing && cost > a.admission.grants.Later:
 		return false, ErrNoRoom
+	case class == Growing && a.held[class]+cost > a.admission.grants.Now:
+		return false, ErrBusy
 	case a.held[class] > 0 && a.held[class]+cost > a.limit[class]:
 		return false, ErrBusy
 	}
@@ -150,6 +154,13 @@ func (a *appends) flushed() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return len(a.queued) == 0
+}
+
+// growing returns the bytes of the Growing appends in flight.
+func (a *appends) growing() int64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.held[Growing]
 }
 
 func (a *appends) inFlight() int64 {

@@ -8,7 +8,8 @@ var (
 	ErrNotPrimary = errors.New("not the active primary")
 	// ErrBusy means that the partition has as many appends, or requests, in progress as it may.
 	ErrBusy = errors.New("too many appends in flight")
-	// ErrNoRoom means that the primary's disk, or a majority's, is down to its reserve.
+	// ErrNoRoom means that the primary's disk, or a majority's, has no room for the record
+	// beside its reserve.
 	ErrNoRoom = errors.New("no disk room")
 	// ErrTooLarge means that the record or the request is longer than MaxRecord.
 	ErrTooLarge = errors.New("record too large")

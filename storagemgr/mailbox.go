@@ -25,7 +25,7 @@ type mailbox struct {
 }
 
 // post queues an event that must not be lost. These are few: each lane has one task
-// out, and the rest follow changes in the ledger or the disk.
+// out, and the rest follow changes in the ledger.
 func (b *mailbox) post(event fsm.Event) {
 	b.mu.Lock()
 	b.events = append(b.events, event)

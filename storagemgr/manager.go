@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 	"github.com/holdfast/holdfast/storagemgr/internal/rpc"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 const (
@@ -37,8 +38,10 @@ type Manager struct {
 	node     cluster.NodeID
 	folders  folders
 	watchdog time.Duration
-	client   *rpc.Client
-	server   *rpc.Server
+	// budget is nil unless there is a reserve.
+	budget *space.Budget
+	client *rpc.Client
+	server *rpc.Server
 
 	wake wake.Signal
 	stop chan struct{}
@@ -95,6 +98,7 @@ func Open(config Config) (*Manager, error) {
 	m.client = rpc.NewClient(clientLedger{ledger: config.Ledger, self: m.node}, m.sendRequestMessage)
 	m.server = rpc.NewServer(m.node, requestHandler{ledger: config.Ledger, replica: m.Replica}, m.sendRequestMessage)
 	if config.Reserve != nil {
+		m.budget = space.NewBudget(config.Reserve)
 		m.checkRoom()
 		// This has a goroutine to itself, so that a stalled disk does not keep the
 		// replicas from hearing the ledger.
@@ -240,7 +244,7 @@ func (m *Manager) every(period time.Duration, do func()) {
 }
 
 func (m *Manager) checkRoom() {
-	room, err := m.config.Reserve.Check()
+	room, err := m.budget.Check()
 	if err != nil {
 		m.logError("cannot keep the disk's reserve", err)
 	}
@@ -255,11 +259,6 @@ func (m *Manager) checkRoom() {
 		m.config.Logger.Warn("the disk is down to its reserve", "path", m.config.Dir)
 	}
 	m.room = room
-	for _, p := range m.partitions {
-		if p.runner != nil {
-			p.runner.mailbox.post(fsm.RoomChanged{Room: room})
-		}
-	}
 	m.wake.Raise()
 }
 

@@ -55,7 +55,7 @@ func (m *Manager) reconcilePartition(p *localPartition, a cluster.Assignment) {
 	if p.runner != nil && p.runner.finished() {
 		p.runner = nil
 	}
-	if assigned := (fsm.Assigned{Assignment: a, Members: m.view.Members}); !sameAssignment(assigned, p.assigned) {
+	if assigned := (fsm.Assigned{Assignment: a, Members: m.view.Members, Level: m.view.Level}); !sameAssignment(assigned, p.assigned) {
 		p.assigned = assigned
 		p.advisories.Update(a, false)
 		if p.runner != nil && p.drop == nil {
@@ -84,7 +84,7 @@ func (m *Manager) reconcilePartition(p *localPartition, a cluster.Assignment) {
 
 func sameAssignment(x, y fsm.Assigned) bool {
 	a, b := x.Assignment, y.Assignment
-	return a.Lease == b.Lease && a.Primary == b.Primary && a.Successor == b.Successor &&
+	return a.Lease == b.Lease && a.Primary == b.Primary && a.Successor == b.Successor && x.Level == y.Level &&
 		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Retired, b.Retired) && slices.Equal(x.Members, y.Members)
 }
 

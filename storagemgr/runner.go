@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast/holdfast/internal/timing"
 	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
@@ -23,6 +24,7 @@ type runner struct {
 	id       cluster.PartitionID
 	log      *slog.Logger
 	mailbox  mailbox
+	account  *space.Account
 	appends  appends
 	barriers barriers
 	worker   *worker.Worker
@@ -54,7 +56,6 @@ type runner struct {
 // coreInputs is the latest of what the manager has sent, kept for a new core after a panic.
 type coreInputs struct {
 	assigned fsm.Assigned
-	room     filestore.Room
 	stopping bool
 }
 
@@ -66,13 +67,14 @@ func (m *Manager) startRunner(assigned fsm.Assigned) *runner {
 		log:       m.config.Logger.With("partition", id),
 		mailbox:   mailbox{wake: wake.New()},
 		done:      make(chan struct{}),
+		account:   m.budget.Open(),
 		clock:     timing.NewClock(maxClockStep),
-		inputs:    coreInputs{assigned: assigned, room: m.room},
+		inputs:    coreInputs{assigned: assigned},
 		published: status{report: cluster.ReplicaReport{Partition: id}},
 	}
 	r.appends.limit = [...]int64{Growing: m.config.Tuning.InFlight, Upkeep: m.config.Tuning.InFlight / 4}
 	r.worker = worker.New(filestore.Options{
-		FS:          m.config.FS,
+		FS:          m.budget.FS(m.config.FS),
 		Dir:         m.folders.store(id),
 		Cluster:     m.view.Cluster,
 		Partition:   id,
@@ -108,6 +110,7 @@ func (r *runner) run() {
 		close(lane)
 	}
 	r.helpers.Wait()
+	r.account.Close()
 	close(r.done)
 	r.manager.wake.Raise()
 }
@@ -120,8 +123,9 @@ func (r *runner) serve(lastLed cluster.LeaseID, ticks <-chan time.Time) {
 		Tuning:    r.manager.config.Tuning.core(),
 		LastLed:   lastLed,
 		Random:    rand.Uint64,
+		Account:   r.account,
+		InFlight:  r.appends.growing,
 	})
-	r.step(fsm.RoomChanged{Room: r.inputs.room})
 	r.step(r.inputs.assigned)
 	for !r.core.Finished() {
 		r.publish()
@@ -163,8 +167,6 @@ func (r *runner) nextEvent() fsm.Event {
 		r.tasks--
 	case fsm.Assigned:
 		r.inputs.assigned = e
-	case fsm.RoomChanged:
-		r.inputs.room = e.Room
 	case fsm.Stop, fsm.Drop:
 		r.inputs.stopping = true
 	}

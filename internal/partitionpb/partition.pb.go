@@ -432,12 +432,14 @@ func (*Survey) Descriptor() ([]byte, []int) {
 }
 
 type LogStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	History       *History               `protobuf:"bytes,1,opt,name=history,proto3" json:"history,omitempty"`
-	Lost          bool                   `protobuf:"varint,2,opt,name=lost,proto3" json:"lost,omitempty"`
-	Torn          bool                   `protobuf:"varint,3,opt,name=torn,proto3" json:"torn,omitempty"`
-	Healed        bool                   `protobuf:"varint,4,opt,name=healed,proto3" json:"healed,omitempty"`
-	Room          uint32                 `protobuf:"varint,5,opt,name=room,proto3" json:"room,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	History *History               `protobuf:"bytes,1,opt,name=history,proto3" json:"history,omitempty"`
+	Lost    bool                   `protobuf:"varint,2,opt,name=lost,proto3" json:"lost,omitempty"`
+	Torn    bool                   `protobuf:"varint,3,opt,name=torn,proto3" json:"torn,omitempty"`
+	Healed  bool                   `protobuf:"varint,4,opt,name=healed,proto3" json:"healed,omitempty"`
+	Room    uint32                 `protobuf:"varint,5,opt,name=room,proto3" json:"room,omitempty"`
+	// Left out by the first release, which sets no limit but room.
+	Grant         *uint64 `protobuf:"varint,6,opt,name=grant,proto3,oneof" json:"grant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -503,6 +505,13 @@ func (x *LogStatus) GetHealed() bool {
 func (x *LogStatus) GetRoom() uint32 {
 	if x != nil {
 		return x.Room
+	}
+	return 0
+}
+
+func (x *LogStatus) GetGrant() uint64 {
+	if x != nil && x.Grant != nil {
+		return *x.Grant
 	}
 	return 0
 }
@@ -752,6 +761,7 @@ type Live struct {
 	Next          uint64                 `protobuf:"varint,1,opt,name=next,proto3" json:"next,omitempty"`
 	First         uint64                 `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
 	Commit        uint64                 `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
+	InFlight      uint64                 `protobuf:"varint,4,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -807,12 +817,20 @@ func (x *Live) GetCommit() uint64 {
 	return 0
 }
 
+func (x *Live) GetInFlight() uint64 {
+	if x != nil {
+		return x.InFlight
+	}
+	return 0
+}
+
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Synced        uint64                 `protobuf:"varint,1,opt,name=synced,proto3" json:"synced,omitempty"`
 	Received      uint64                 `protobuf:"varint,2,opt,name=received,proto3" json:"received,omitempty"`
 	Gap           bool                   `protobuf:"varint,3,opt,name=gap,proto3" json:"gap,omitempty"`
 	Room          uint32                 `protobuf:"varint,4,opt,name=room,proto3" json:"room,omitempty"`
+	Grant         *uint64                `protobuf:"varint,5,opt,name=grant,proto3,oneof" json:"grant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -875,11 +893,19 @@ func (x *Receipt) GetRoom() uint32 {
 	return 0
 }
 
+func (x *Receipt) GetGrant() uint64 {
+	if x != nil && x.Grant != nil {
+		return *x.Grant
+	}
+	return 0
+}
+
 type SnapshotRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
 	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	Finished      bool                   `protobuf:"varint,3,opt,name=finished,proto3" json:"finished,omitempty"`
+	Committed     *Position              `protobuf:"bytes,4,opt,name=committed,proto3" json:"committed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -935,6 +961,13 @@ func (x *SnapshotRequest) GetFinished() bool {
 	return false
 }
 
+func (x *SnapshotRequest) GetCommitted() *Position {
+	if x != nil {
+		return x.Committed
+	}
+	return nil
+}
+
 type SnapshotChunk struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -942,6 +975,7 @@ type SnapshotChunk struct {
 	Needed        uint64                 `protobuf:"varint,3,opt,name=needed,proto3" json:"needed,omitempty"`
 	Size          int64                  `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
 	Offset        int64                  `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
+	FrameBytes    uint64                 `protobuf:"varint,6,opt,name=frame_bytes,json=frameBytes,proto3" json:"frame_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1011,6 +1045,13 @@ func (x *SnapshotChunk) GetOffset() int64 {
 	return 0
 }
 
+func (x *SnapshotChunk) GetFrameBytes() uint64 {
+	if x != nil {
+		return x.FrameBytes
+	}
+	return 0
+}
+
 var File_holdfast_internal_partitionpb_partition_proto protoreflect.FileDescriptor
 
 const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
@@ -1041,13 +1082,15 @@ const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\aHistory\x124\n" +
 	"\x06starts\x18\x01 \x03(\v2\x1c.holdfast.partition.PositionR\x06starts\x120\n" +
 	"\x04last\x18\x02 \x01(\v2\x1c.holdfast.partition.PositionR\x04last\"\b\n" +
-	"\x06Survey\"\x96\x01\n" +
+	"\x06Survey\"\xbb\x01\n" +
 	"\tLogStatus\x125\n" +
 	"\ahistory\x18\x01 \x01(\v2\x1b.holdfast.partition.HistoryR\ahistory\x12\x12\n" +
 	"\x04lost\x18\x02 \x01(\bR\x04lost\x12\x12\n" +
 	"\x04torn\x18\x03 \x01(\bR\x04torn\x12\x16\n" +
 	"\x06healed\x18\x04 \x01(\bR\x06healed\x12\x12\n" +
-	"\x04room\x18\x05 \x01(\rR\x04room\"\x83\x01\n" +
+	"\x04room\x18\x05 \x01(\rR\x04room\x12\x19\n" +
+	"\x05grant\x18\x06 \x01(\x04H\x00R\x05grant\x88\x01\x01B\b\n" +
+	"\x06_grant\"\x83\x01\n" +
 	"\x04Plan\x125\n" +
 	"\ahistory\x18\x01 \x01(\v2\x1b.holdfast.partition.HistoryR\ahistory\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x04R\x05first\x12\x16\n" +
@@ -1063,26 +1106,32 @@ const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\x05first\x18\x03 \x01(\x04R\x05first\":\n" +
 	"\bAdvisory\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x16\n" +
-	"\x06active\x18\x02 \x01(\bR\x06active\"H\n" +
+	"\x06active\x18\x02 \x01(\bR\x06active\"e\n" +
 	"\x04Live\x12\x12\n" +
 	"\x04next\x18\x01 \x01(\x04R\x04next\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x04R\x05first\x12\x16\n" +
-	"\x06commit\x18\x03 \x01(\x04R\x06commit\"c\n" +
+	"\x06commit\x18\x03 \x01(\x04R\x06commit\x12\x1b\n" +
+	"\tin_flight\x18\x04 \x01(\x04R\binFlight\"\x88\x01\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06synced\x18\x01 \x01(\x04R\x06synced\x12\x1a\n" +
 	"\breceived\x18\x02 \x01(\x04R\breceived\x12\x10\n" +
 	"\x03gap\x18\x03 \x01(\bR\x03gap\x12\x12\n" +
-	"\x04room\x18\x04 \x01(\rR\x04room\"U\n" +
+	"\x04room\x18\x04 \x01(\rR\x04room\x12\x19\n" +
+	"\x05grant\x18\x05 \x01(\x04H\x00R\x05grant\x88\x01\x01B\b\n" +
+	"\x06_grant\"\x91\x01\n" +
 	"\x0fSnapshotRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x1a\n" +
-	"\bfinished\x18\x03 \x01(\bR\bfinished\"\x9a\x01\n" +
+	"\bfinished\x18\x03 \x01(\bR\bfinished\x12:\n" +
+	"\tcommitted\x18\x04 \x01(\v2\x1c.holdfast.partition.PositionR\tcommitted\"\xbb\x01\n" +
 	"\rSnapshotChunk\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x125\n" +
 	"\ahistory\x18\x02 \x01(\v2\x1b.holdfast.partition.HistoryR\ahistory\x12\x16\n" +
 	"\x06needed\x18\x03 \x01(\x04R\x06needed\x12\x12\n" +
 	"\x04size\x18\x04 \x01(\x03R\x04size\x12\x16\n" +
-	"\x06offset\x18\x05 \x01(\x03R\x06offsetB8Z6github.com/holdfast/holdfast/internal/partitionpbb\x06proto3"
+	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\x1f\n" +
+	"\vframe_bytes\x18\x06 \x01(\x04R\n" +
+	"frameBytesB8Z6github.com/holdfast/holdfast/internal/partitionpbb\x06proto3"
 
 var (
 	file_holdfast_internal_partitionpb_partition_proto_rawDescOnce sync.Once
@@ -1128,12 +1177,13 @@ var file_holdfast_internal_partitionpb_partition_proto_depIdxs = []int32{
 	2,  // 12: holdfast.partition.LogStatus.history:type_name -> holdfast.partition.History
 	2,  // 13: holdfast.partition.Plan.history:type_name -> holdfast.partition.History
 	1,  // 14: holdfast.partition.Fetch.from:type_name -> holdfast.partition.Position
-	2,  // 15: holdfast.partition.SnapshotChunk.history:type_name -> holdfast.partition.History
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	1,  // 15: holdfast.partition.SnapshotRequest.committed:type_name -> holdfast.partition.Position
+	2,  // 16: holdfast.partition.SnapshotChunk.history:type_name -> holdfast.partition.History
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_internal_partitionpb_partition_proto_init() }
@@ -1155,6 +1205,8 @@ func file_holdfast_internal_partitionpb_partition_proto_init() {
 		(*Envelope_Probe)(nil),
 		(*Envelope_Echo)(nil),
 	}
+	file_holdfast_internal_partitionpb_partition_proto_msgTypes[4].OneofWrappers = []any{}
+	file_holdfast_internal_partitionpb_partition_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -58,6 +58,8 @@ func (c *Core) pullCatchUp() {
 	}
 	wanted, known := up.target.At(next)
 	switch {
+	case c.emptied():
+		c.beginIncoming(c.snapshotSource())
 	case next < c.lease.following.first, !known && next <= up.target.Last.Index:
 		c.beginIncoming(up.source)
 	case next > up.target.Last.Index || c.shortOfRoom(next):
@@ -71,8 +73,10 @@ func (c *Core) pullCatchUp() {
 // shortOfRoom reports whether a replica should leave its backlog where it is, so as
 // to keep the last of its disk for when commits need it.
 func (c *Core) shortOfRoom(next cluster.Index) bool {
-	return c.state == cluster.ReplicaHealing && c.room == filestore.Exhausted && !c.lease.following.urgent && next < c.lease.start
+	return c.sparingRoom() && next < c.lease.start
 }
+
+func (c *Core) sparingRoom() bool { return c.allowance.Room == filestore.Exhausted && !c.commitsWait() }
 
 func (c *Core) onCatchUpFrames(frames []filestore.Frame) {
 	up := &c.lease.catchUp
@@ -124,8 +128,9 @@ func (c *Core) healTask() Task {
 // that its replacement needs. A plan shows that the primary has every frame, so the damaged
 // log can be deleted.
 func (c *Core) mustMakeRoom() bool {
-	up := &c.lease.catchUp
-	return c.state == cluster.ReplicaHealing && up.source != "" && !up.madeRoom && c.log.Identity.Healed == 0 && c.room != filestore.Plenty
+	up, in := &c.lease.catchUp, c.lease.incoming
+	short := c.allowance.Room != filestore.Plenty || in != nil && in.lackedRoom
+	return c.state == cluster.ReplicaHealing && up.source != "" && !up.madeRoom && c.log.Identity.Healed == 0 && short
 }
 
 func (t *Heal) done(c *Core) {

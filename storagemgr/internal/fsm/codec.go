@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
 	pb "github.com/holdfast/holdfast/internal/partitionpb"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 // A message on the wire:
@@ -41,7 +42,7 @@ func (e Envelope) Encode() (cluster.Topic, [][]byte) {
 		header.Message = &pb.Envelope_Survey{Survey: &pb.Survey{}}
 	case LogStatus:
 		header.Message = &pb.Envelope_LogStatus{LogStatus: &pb.LogStatus{
-			History: encodeHistory(m.History), Lost: m.Lost, Torn: m.Torn, Healed: m.Healed, Room: uint32(m.Room)}}
+			History: encodeHistory(m.History), Lost: m.Lost, Torn: m.Torn, Healed: m.Healed, Room: uint32(m.Room), Grant: new(uint64(m.Grant))}}
 	case Plan:
 		header.Message = &pb.Envelope_Plan{Plan: &pb.Plan{
 			History: encodeHistory(m.History), First: uint64(m.First), Commit: uint64(m.Commit), Urgent: m.Urgent}}
@@ -56,22 +57,23 @@ func (e Envelope) Encode() (cluster.Topic, [][]byte) {
 		header.Message = &pb.Envelope_Advisory{Advisory: &pb.Advisory{Serial: m.Serial, Active: m.Status == advisories.Active}}
 	case Live:
 		// An empty Live travels with the frames, or it would overtake them and show a gap.
-		header.Message = &pb.Envelope_Live{Live: &pb.Live{Next: uint64(m.Next), First: uint64(m.First), Commit: uint64(m.Commit)}}
+		header.Message = &pb.Envelope_Live{Live: &pb.Live{
+			Next: uint64(m.Next), First: uint64(m.First), Commit: uint64(m.Commit), InFlight: uint64(m.InFlight)}}
 		bulk(m.Frames)
 	case Receipt:
 		header.Message = &pb.Envelope_Receipt{Receipt: &pb.Receipt{
-			Synced: uint64(m.Synced), Received: uint64(m.Received), Gap: m.Gap, Room: uint32(m.Room)}}
+			Synced: uint64(m.Synced), Received: uint64(m.Received), Gap: m.Gap, Room: uint32(m.Room), Grant: new(uint64(m.Grant))}}
 	case Probe:
 		header.Message = &pb.Envelope_Probe{Probe: uint64(m.ID)}
 	case Echo:
 		header.Message = &pb.Envelope_Echo{Echo: uint64(m.ID)}
 	case SnapshotRequest:
 		header.Message = &pb.Envelope_SnapshotRequest{SnapshotRequest: &pb.SnapshotRequest{
-			Id: uint64(m.ID), Offset: m.Offset, Finished: m.Finished}}
+			Id: uint64(m.ID), Offset: m.Offset, Finished: m.Finished, Committed: encodePosition(m.Committed)}}
 	case SnapshotChunk:
 		header.Message = &pb.Envelope_SnapshotChunk{SnapshotChunk: &pb.SnapshotChunk{
 			Id: uint64(m.ID), History: encodeHistory(m.Manifest.History), Needed: uint64(m.Manifest.Needed),
-			Size: m.Manifest.Size, Offset: m.Offset}}
+			Size: m.Manifest.Size, FrameBytes: uint64(m.Manifest.FrameBytes), Offset: m.Offset}}
 		topic, parts = cluster.TopicPartitionBulk, append(parts, m.Data)
 	}
 	b, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, prefixSize, 64), header)
@@ -120,7 +122,10 @@ func (d *decoder) message(header *pb.Envelope) Message {
 		return Survey{}
 	case *pb.Envelope_LogStatus:
 		s := m.LogStatus
-		return LogStatus{History: d.history(s.GetHistory()), Lost: s.GetLost(), Torn: s.GetTorn(), Healed: s.GetHealed(), Room: d.room(s.GetRoom())}
+		return LogStatus{
+			History: d.history(s.GetHistory()), Lost: s.GetLost(), Torn: s.GetTorn(), Healed: s.GetHealed(),
+			Room: d.room(s.GetRoom()), Grant: d.grant(s.Grant),
+		}
 	case *pb.Envelope_Plan:
 		p := m.Plan
 		plan := Plan{History: d.history(p.GetHistory()), First: d.index(p.GetFirst()), Commit: d.index(p.GetCommit()), Urgent: p.GetUrgent()}
@@ -142,10 +147,16 @@ func (d *decoder) message(header *pb.Envelope) Message {
 		return advisory
 	case *pb.Envelope_Live:
 		l := m.Live
-		return Live{Next: d.index(l.GetNext()), First: d.index(l.GetFirst()), Commit: d.index(l.GetCommit()), Frames: d.frames()}
+		return Live{
+			Next: d.index(l.GetNext()), First: d.index(l.GetFirst()), Commit: d.index(l.GetCommit()),
+			InFlight: d.bytes(l.GetInFlight()), Frames: d.frames(),
+		}
 	case *pb.Envelope_Receipt:
 		r := m.Receipt
-		return Receipt{Synced: d.index(r.GetSynced()), Received: d.index(r.GetReceived()), Gap: r.GetGap(), Room: d.room(r.GetRoom())}
+		return Receipt{
+			Synced: d.index(r.GetSynced()), Received: d.index(r.GetReceived()), Gap: r.GetGap(),
+			Room: d.room(r.GetRoom()), Grant: d.grant(r.Grant),
+		}
 	case *pb.Envelope_Probe:
 		return Probe{ID: ProbeID(m.Probe)}
 	case *pb.Envelope_Echo:
@@ -153,11 +164,14 @@ func (d *decoder) message(header *pb.Envelope) Message {
 	case *pb.Envelope_SnapshotRequest:
 		r := m.SnapshotRequest
 		d.require(r.GetOffset() >= 0)
-		return SnapshotRequest{ID: SnapshotID(r.GetId()), Offset: r.GetOffset(), Finished: r.GetFinished()}
+		return SnapshotRequest{ID: SnapshotID(r.GetId()), Offset: r.GetOffset(), Finished: r.GetFinished(), Committed: d.position(r.GetCommitted())}
 	case *pb.Envelope_SnapshotChunk:
 		c := m.SnapshotChunk
 		d.require(c.GetOffset() >= 0 && c.GetOffset() <= c.GetSize() && int64(len(d.body)) <= c.GetSize()-c.GetOffset())
-		manifest := filestore.Manifest{History: d.history(c.GetHistory()), Needed: d.index(c.GetNeeded()), Size: c.GetSize()}
+		manifest := filestore.Manifest{
+			History: d.history(c.GetHistory()), Needed: d.index(c.GetNeeded()),
+			Size: d.bytes(uint64(c.GetSize())), FrameBytes: d.bytes(c.GetFrameBytes()),
+		}
 		return SnapshotChunk{ID: SnapshotID(c.GetId()), Manifest: manifest, Offset: c.GetOffset(), Data: d.body}
 	}
 	return nil
@@ -168,6 +182,19 @@ func (d *decoder) require(ok bool) { d.bad = d.bad || !ok }
 func (d *decoder) index(n uint64) cluster.Index {
 	d.require(n < 1<<62)
 	return cluster.Index(n)
+}
+
+func (d *decoder) bytes(n uint64) int64 {
+	d.require(n < 1<<56)
+	return int64(n)
+}
+
+// grant takes a build that grants nothing to set no limit but its room.
+func (d *decoder) grant(n *uint64) int64 {
+	if n == nil {
+		return space.MaxGrant
+	}
+	return d.bytes(*n)
 }
 
 func (d *decoder) room(n uint32) filestore.Room {

@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast/holdfast/advisories"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 // Config says which replica a core is.
@@ -19,6 +20,10 @@ type Config struct {
 	LastLed cluster.LeaseID
 	// Random supplies jitter and snapshot IDs.
 	Random func() uint64
+	// Account is the replica's part of its node's disk. With none, there is room for anything.
+	Account *space.Account
+	// InFlight returns how many bytes of puts have been taken and are yet to be applied.
+	InFlight func() int64
 }
 
 // Core is one replica's decisions. One goroutine owns it.
@@ -27,6 +32,8 @@ type Core struct {
 	partition cluster.PartitionID
 	tuning    Tuning
 	random    func() uint64
+	account   *space.Account
+	inFlight  func() int64
 
 	now       time.Duration
 	effects   []Effect
@@ -39,7 +46,8 @@ type Core struct {
 	assignment cluster.Assignment
 	members    []cluster.NodeID
 	advisories advisories.Tracker
-	room       filestore.Room
+	level      cluster.Level
+	allowance  space.Allowance
 	// lastLed is the newest lease in which this process has been primary.
 	lastLed cluster.LeaseID
 
@@ -93,12 +101,15 @@ type leaseState struct {
 	incoming *incomingSnapshot
 	// unanswered is the latest incoming snapshot that ran out of time before its first chunk.
 	unanswered *incomingSnapshot
-	fetches    []pendingFetch
+	// snapshotDue is when another may be asked for, after a refusal.
+	snapshotDue time.Duration
+	fetches     []pendingFetch
 	// start is the index of the frame that starts the lease, once that is known.
 	start cluster.Index
 
 	leading   leading
 	following following
+	granting  granting
 }
 
 // New returns a core in the Unknown state. It opens its store once it is assigned.
@@ -108,6 +119,8 @@ func New(config Config) *Core {
 		partition: config.Partition,
 		tuning:    config.Tuning.WithDefaults(),
 		random:    config.Random,
+		account:   config.Account,
+		inFlight:  config.InFlight,
 		table:     newStateTable(),
 		lastLed:   config.LastLed,
 	}
@@ -121,6 +134,7 @@ func (c *Core) Step(now time.Duration, event Event) []Effect {
 	c.refill(now - c.now)
 	c.now = now
 	c.noteEvent(event)
+	c.updateAllowance()
 	c.advance()
 	return c.effects
 }
@@ -141,8 +155,6 @@ func (c *Core) noteEvent(event Event) {
 		c.beginBarrier(e.Level)
 	case LeaseSeen:
 		c.noteLease(e.Lease)
-	case RoomChanged:
-		c.room = e.Room
 	case DamageSeen:
 		c.suspect(e.Frame)
 	case Fault:
@@ -181,6 +193,9 @@ func (c *Core) nextTrigger() trigger {
 	}
 	if !c.lease.earlierWritesDone {
 		return ""
+	}
+	if on := c.findSnapshotRoom(); on != "" {
+		return on
 	}
 	switch c.state {
 	case cluster.PrimaryGathering:
@@ -245,7 +260,7 @@ func (c *Core) assign(e Assigned) {
 	if e.Assignment.Lease < c.assignment.Lease {
 		return
 	}
-	c.assignment, c.members = e.Assignment, e.Members
+	c.assignment, c.members, c.level = e.Assignment, e.Members, e.Level
 	c.updateAdvisories()
 	if c.state.Primary() {
 		c.listPeers()

@@ -17,9 +17,10 @@
 //	heal.go         the lease starts, and replicas heal in it
 //	replicate.go    the primary's side of the live path
 //	follow.go       the replica's side
+//	grant.go        room for puts
 //	pull.go         asking for frames; supply.go answers
 //	repair.go       holes
-//	snapshot_*.go   sending and receiving a snapshot
+//	snapshot_*.go   sending and receiving a snapshot, and finding room for it
 //	upkeep.go       checkpoints, reclaiming and scrubbing
 //	lanes.go        which task runs when
 //	lifecycle.go    opening, failing, stopping and dropping

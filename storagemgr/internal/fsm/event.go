@@ -17,6 +17,7 @@ type (
 	Assigned struct {
 		Assignment cluster.Assignment
 		Members    []cluster.NodeID
+		Level      cluster.Level
 	}
 
 	// Received is a peer's message.
@@ -36,9 +37,6 @@ type (
 
 	// LeaseSeen says that another node knows of this lease.
 	LeaseSeen struct{ Lease cluster.LeaseID }
-
-	// RoomChanged says how much room the disk has.
-	RoomChanged struct{ Room filestore.Room }
 
 	// DamageSeen says that a reader found a frame damaged.
 	DamageSeen struct{ Frame cluster.Index }
@@ -69,7 +67,6 @@ func (Proposed) event()     {}
 func (Flushed) event()      {}
 func (BarrierAsked) event() {}
 func (LeaseSeen) event()    {}
-func (RoomChanged) event()  {}
 func (DamageSeen) event()   {}
 func (Fault) event()        {}
 func (Stop) event()         {}

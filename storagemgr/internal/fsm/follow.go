@@ -39,6 +39,7 @@ func (c *Core) onLive(m Live) {
 		follow.receiptDue = c.now
 	}
 	follow.gap, follow.first = gap, m.First
+	c.lease.granting.inFlight, c.lease.granting.heard = m.InFlight, c.now
 	follow.commit = max(follow.commit, m.Commit)
 	if follow.backlogEnd == 0 && c.last.Index >= m.Commit {
 		follow.backlogEnd = m.Commit
@@ -66,6 +67,9 @@ func (c *Core) answerPrimary() {
 			c.send(c.assignment.Primary, c.logStatus())
 		}
 	case c.due(&follow.receiptDue, c.tuning.Repeat):
-		c.send(c.assignment.Primary, Receipt{Synced: c.countable(c.receipt.Index), Received: c.last.Index, Gap: follow.gap, Room: c.room})
+		c.lease.granting.sent = c.allowance
+		c.send(c.assignment.Primary, Receipt{
+			Synced: c.countable(c.receipt.Index), Received: c.last.Index, Gap: follow.gap, Room: c.allowance.Room, Grant: c.allowance.Grant,
+		})
 	}
 }

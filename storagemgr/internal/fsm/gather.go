@@ -25,7 +25,8 @@ func (c *Core) logStatus() LogStatus {
 		Lost:    c.lost(),
 		Torn:    c.log.Identity.Torn,
 		Healed:  c.state == cluster.ReplicaHealed,
-		Room:    c.room,
+		Room:    c.allowance.Room,
+		Grant:   c.allowance.Grant,
 	}
 }
 
@@ -37,7 +38,8 @@ func (c *Core) onLogStatus(from cluster.NodeID, m LogStatus) {
 	if p.answer != nil && m.History.Last != p.answer.History.Last && c.state == cluster.PrimaryReplicating {
 		c.lease.progress = c.now // it is catching up
 	}
-	p.answer, p.heard, p.room, p.streaming = &m, c.now, m.Room, false
+	p.answer, p.heard, p.streaming = &m, c.now, false
+	p.allow(m.Room, m.Grant)
 	if m.Torn {
 		// Its earlier receipts may have covered what it has cut off.
 		p.match = min(p.match, m.History.Last.Index)
@@ -131,6 +133,9 @@ func (c *Core) primaryCatchUp() trigger {
 // firstLacking returns the first frame of the chosen log that the primary has
 // not applied, and has no undamaged copy of.
 func (c *Core) firstLacking() (cluster.Index, bool) {
+	if c.emptied() {
+		return c.log.Emptied.Index, true
+	}
 	missing := c.matched() + 1
 	if hole, ok := c.log.Holes.After(c.applied); ok {
 		missing = min(missing, hole)

@@ -23,7 +23,7 @@ func (c *Core) leaseStartSynced() bool {
 // holdsLeaseStart reports whether the replica can be counted for the frame that
 // starts the lease, and so for every frame before it.
 func (c *Core) holdsLeaseStart() bool {
-	return c.leaseStartSynced() && c.countable(c.log.History.Last.Index) >= c.lease.start
+	return c.leaseStartSynced() && !c.emptied() && c.countable(c.log.History.Last.Index) >= c.lease.start
 }
 
 func (c *Core) healed() bool { return c.holdsLeaseStart() && c.recordedHealed() }

@@ -38,7 +38,7 @@ type lane struct {
 
 func exclusive(task Task) bool {
 	switch task.(type) {
-	case *Open, *Close, *Remove, *Install:
+	case *Open, *Close, *Remove, *Install, *Empty:
 		return true
 	}
 	return false
@@ -61,6 +61,9 @@ func (c *Core) dispatch() {
 	task := c.lifecycleTask()
 	if task == nil {
 		task = c.installTask()
+	}
+	if task == nil {
+		task = c.emptyTask()
 	}
 	if task != nil {
 		c.startAlone(task)
@@ -240,6 +243,9 @@ func (t *SetRole) done(c *Core) {
 // applyTask applies only what is both committed and synced here. So a cut never
 // undoes state, and a checkpoint is never ahead of the log.
 func (c *Core) applyTask() Task {
+	if c.emptied() {
+		return nil
+	}
 	if task := c.captureTask(); task != nil {
 		return task
 	}

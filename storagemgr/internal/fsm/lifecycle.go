@@ -119,9 +119,12 @@ func (t *Open) done(c *Core) {
 	c.upkeep.scrubDue = c.now + c.tuning.Upkeep
 }
 
-// restored notes that the state machine has been built from the checkpoint.
+// restored notes that the state machine has been built from the checkpoint, if there is one.
 func (c *Core) restored() {
 	c.applied = c.log.Checkpoint.Index
+	if c.emptied() {
+		c.applied = 0
+	}
 	c.commit = max(c.commit, c.applied)
 	c.upkeep = upkeep{checkpointed: c.applied}
 }

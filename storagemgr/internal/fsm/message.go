@@ -58,6 +58,8 @@ type (
 		Lost, Torn bool
 		Healed     bool
 		Room       filestore.Room
+		// Grant is how many bytes of puts the primary may have in flight.
+		Grant int64
 	}
 
 	// Plan tells a replica which log to heal to.
@@ -99,7 +101,9 @@ type (
 		Next   cluster.Index
 		First  cluster.Index
 		Commit cluster.Index
-		Frames []filestore.Frame
+		// InFlight is how many bytes of puts the primary has taken and not yet applied.
+		InFlight int64
+		Frames   []filestore.Frame
 	}
 
 	// Receipt says that a replica has synced everything through one frame.
@@ -110,6 +114,7 @@ type (
 		Received cluster.Index
 		Gap      bool
 		Room     filestore.Room
+		Grant    int64
 	}
 
 	// Probe asks a replica to confirm that it knows of no later lease. It needs feature level 2.
@@ -124,6 +129,8 @@ type (
 		ID       SnapshotID
 		Offset   int64
 		Finished bool
+		// Committed is a frame that the snapshot must include. An emptied replica sets it.
+		Committed cluster.Position
 	}
 
 	// SnapshotChunk answers a SnapshotRequest. With no Data, the snapshot is gone.

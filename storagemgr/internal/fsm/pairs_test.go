@@ -75,9 +75,8 @@ func localEvents() map[string]eventCase {
 			cluster.PrimaryCatchingUp: {cluster.PrimaryGathering},
 			cluster.Failed:            {cluster.Unknown, cluster.ReplicaHealing},
 		}},
-		"flushed":     {step(Flushed{}), nil},
-		"a full disk": {step(RoomChanged{Room: filestore.Exhausted}), nil},
-		"damage":      {step(DamageSeen{Frame: 1}), nil},
+		"flushed": {step(Flushed{}), nil},
+		"damage":  {step(DamageSeen{Frame: 1}), nil},
 		"a fault": {step(Fault{Err: errRig}),
 			outcomes{cluster.Offline: {cluster.Offline}}.in(serving(cluster.Unknown, cluster.Failed), cluster.Failed)},
 		"stop": {func(r *rig) { r.step(Stop{}); r.step(Flushed{}) },
@@ -93,25 +92,26 @@ func localEvents() map[string]eventCase {
 // sampleMessages holds one of each kind, and some that move a replica on.
 func sampleMessages() map[string]Message {
 	earlier, start := emptyFrame(1, cluster.Position{}), emptyFrame(rigLease, cluster.Position{})
-	manifest := filestore.Manifest{History: historyOf(earlier), Needed: 1, Size: 4}
+	manifest := filestore.Manifest{History: historyOf(earlier), Needed: 1, Size: 4, FrameBytes: 104}
 	return map[string]Message{
-		"probe":             Probe{ID: 7},
-		"echo":              Echo{ID: 7},
-		"survey":            Survey{},
-		"log status":        LogStatus{Room: filestore.Low},
-		"lost log status":   LogStatus{Lost: true, Torn: true},
-		"healed log status": LogStatus{History: historyOf(start), Healed: true},
-		"plan":              Plan{History: historyOf(start), First: 1, Commit: 1, Urgent: true},
-		"fetch":             Fetch{Purpose: ForRepair, From: start.Position(), Through: 7},
-		"supply":            Supply{From: 1, First: 1, Frames: []filestore.Frame{earlier}},
-		"refusal":           Supply{Purpose: ForSnapshot, From: 1, First: 9},
-		"active":            Advisory{Serial: 3, Status: advisories.Active},
-		"passive":           Advisory{Serial: 2, Status: advisories.Passive},
-		"live":              Live{Next: 2, First: 1, Commit: 1, Frames: []filestore.Frame{emptyFrame(rigLease, start.Position())}},
-		"log reclaimed":     Live{Next: 90, First: 80, Commit: 89},
-		"receipt":           Receipt{Synced: 1, Received: 1, Gap: true, Room: filestore.Exhausted},
-		"snapshot request":  SnapshotRequest{ID: 7, Offset: 3, Finished: true},
-		"snapshot chunk":    SnapshotChunk{ID: 7, Manifest: manifest, Offset: 1, Data: []byte("abc")},
+		"probe":                Probe{ID: 7},
+		"echo":                 Echo{ID: 7},
+		"survey":               Survey{},
+		"log status":           LogStatus{Room: filestore.Low},
+		"lost log status":      LogStatus{Lost: true, Torn: true},
+		"healed log status":    LogStatus{History: historyOf(start), Healed: true, Grant: 500},
+		"plan":                 Plan{History: historyOf(start), First: 1, Commit: 1, Urgent: true},
+		"fetch":                Fetch{Purpose: ForRepair, From: start.Position(), Through: 7},
+		"supply":               Supply{From: 1, First: 1, Frames: []filestore.Frame{earlier}},
+		"refusal":              Supply{Purpose: ForSnapshot, From: 1, First: 9},
+		"active":               Advisory{Serial: 3, Status: advisories.Active},
+		"passive":              Advisory{Serial: 2, Status: advisories.Passive},
+		"live":                 Live{Next: 2, First: 1, Commit: 1, Frames: []filestore.Frame{emptyFrame(rigLease, start.Position())}},
+		"log reclaimed":        Live{Next: 90, First: 80, Commit: 89, InFlight: 300},
+		"receipt":              Receipt{Synced: 1, Received: 1, Gap: true, Room: filestore.Exhausted},
+		"snapshot request":     SnapshotRequest{ID: 7, Offset: 3, Finished: true},
+		"request when emptied": SnapshotRequest{ID: 7, Committed: earlier.Position()},
+		"snapshot chunk":       SnapshotChunk{ID: 7, Manifest: manifest, Offset: 1, Data: []byte("abc")},
 	}
 }
 

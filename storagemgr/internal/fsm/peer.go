@@ -38,6 +38,7 @@ type peer struct {
 	node  cluster.NodeID
 	heard time.Duration
 	room  filestore.Room
+	grant int64
 
 	// answer is its latest LogStatus.
 	answer  *LogStatus
@@ -109,6 +110,9 @@ func (c *Core) sendingReceipts(p *peer) bool {
 	return p.streaming && c.now-p.heard <= 2*c.tuning.Repeat
 }
 
+// keepingUp reports whether a peer is sending receipts, and has been sent all that is committed.
+func (c *Core) keepingUp(p *peer) bool { return c.sendingReceipts(p) && p.next > c.commit }
+
 // majority reports whether the chosen peers, with this replica if self is set,
 // are a majority of each replica set.
 func (c *Core) majority(self bool, chosen func(*peer) bool) bool {
@@ -127,8 +131,17 @@ func (c *Core) urgent(node cluster.NodeID) bool {
 	if c.state != cluster.PrimaryActive {
 		return true
 	}
+	it := c.peer(node)
+	exhausted := it != nil && it.room == filestore.Exhausted
 	return !c.majority(true, func(p *peer) bool {
-		return p.node != node && c.sendingReceipts(p) && p.match >= c.commit && p.room != filestore.Exhausted
+		switch {
+		case p == it || !c.sendingReceipts(p):
+			return false
+		case p.room == filestore.Exhausted:
+			// Of two that are out of room, the one with no backlog to write takes the frames.
+			return exhausted && it.match < c.commit && p.match >= c.commit
+		}
+		return p.match >= c.commit || exhausted && c.keepingUp(p)
 	})
 }
 

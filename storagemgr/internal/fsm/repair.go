@@ -59,7 +59,7 @@ func (t *Repair) done(c *Core) {
 
 func (c *Core) pullRepairs() {
 	r := &c.repair
-	if _, writing := c.lanes[DiskLane].task.(*Repair); len(c.log.Holes) == 0 || len(r.inbox) > 0 || writing {
+	if _, writing := c.lanes[DiskLane].task.(*Repair); len(c.log.Holes) == 0 || len(r.inbox) > 0 || writing || c.emptied() {
 		return
 	}
 	hole := c.log.Holes[0]

@@ -22,16 +22,6 @@ func (c *Core) WantsBatch(full bool) bool {
 	return c.writesDone() && c.last.Index-c.commit < c.tuning.Uncommitted || full && sizeOf(c.unwritten) < c.tuning.Window/2
 }
 
-// HasRoom reports whether the primary's disk, and a majority's, can take new data.
-//
-// A silent replica's room does not count while commits go on without it, since the data
-// would then use up the others' reserves. When commits wait for it, its last report counts.
-func (c *Core) HasRoom() bool {
-	committing := c.majority(true, c.sendingReceipts)
-	return c.room == filestore.Plenty &&
-		c.majority(true, func(p *peer) bool { return p.room == filestore.Plenty && (!committing || c.sendingReceipts(p)) })
-}
-
 // Last returns the position of the newest frame: after Proposed, of that batch.
 func (c *Core) Last() cluster.Position { return c.last }
 
@@ -72,11 +62,11 @@ func (c *Core) replicate() {
 }
 
 func (c *Core) mayStream(p *peer) bool {
-	return p.streaming && p.next <= c.last.Index && p.inFlight < c.tuning.Window && !c.pausedForRoom(p)
+	return p.streaming && p.next <= c.last.Index && c.windowOpen(p) && !c.pausedForRoom(p)
 }
 
 func (c *Core) stream(p *peer, frames []filestore.Frame) {
-	c.send(p.node, Live{Next: p.next, First: c.firstFor(p), Commit: c.commit, Frames: frames})
+	c.send(p.node, Live{Next: p.next, First: c.firstFor(p), Commit: c.commit, InFlight: c.inFlight(), Frames: frames})
 	p.sentCommit, p.lastSent = c.commit, c.now
 	if len(frames) > 0 {
 		size := sizeOf(frames)
@@ -93,7 +83,8 @@ func (c *Core) onReceipt(from cluster.NodeID, m Receipt) {
 	if m.Synced > p.match && c.waitsForBacklog(p) {
 		c.lease.progress = c.now
 	}
-	p.heard, p.room, p.match = c.now, m.Room, max(p.match, m.Synced)
+	p.heard, p.match = c.now, max(p.match, m.Synced)
+	p.allow(m.Room, m.Grant)
 	// The frames that were already on their way each find the same gap. Going back
 	// once for them all is enough.
 	if !p.streaming || m.Gap && c.due(&p.rewindDue, c.tuning.Retry) {

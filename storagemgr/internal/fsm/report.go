@@ -20,6 +20,8 @@ type Counts struct {
 	Checkpoints        uint64
 	SnapshotsPinned    uint64
 	SnapshotsInstalled uint64
+	// Emptyings counts the times that the old copy was deleted to make room for a snapshot.
+	Emptyings uint64
 }
 
 // Counts returns the totals so far.
@@ -95,6 +97,9 @@ func (c *Core) stalled() bool {
 func (c *Core) waiting() string {
 	if in := c.lease.incoming; in != nil {
 		return "receiving a snapshot from " + string(in.source)
+	}
+	if c.emptied() && c.lease.id != 0 {
+		return "waiting for a snapshot, for which it has deleted its old copy"
 	}
 	switch c.state {
 	case cluster.Unknown:

@@ -21,15 +21,23 @@ type incomingSnapshot struct {
 	due      time.Duration
 	verified bool
 
-	next cluster.Index
-	pull pull
+	// hasRoom is set once it has been given disk room, of which claimed is yet to be used.
+	hasRoom, lackedRoom bool
+	claimed             int64
+
+	// extendsLog is set when the log reaches the frames that the snapshot needs. The rest of
+	// those are then appended to it, so that none is on the disk twice. Otherwise they are
+	// staged, from next on.
+	extendsLog bool
+	next       cluster.Index
+	pull       pull
 
 	// pending is what has arrived and is yet to be staged.
 	pending *Stage
 }
 
 func (c *Core) beginIncoming(source cluster.NodeID) {
-	if c.lease.incoming != nil {
+	if c.lease.incoming != nil || source == "" || c.now < c.lease.snapshotDue {
 		return
 	}
 	id := SnapshotID(c.random() | 1)
@@ -67,15 +75,23 @@ func (c *Core) pullSnapshot() {
 	case in.pending != nil:
 	case in.manifest == nil || in.offset < in.manifest.Size:
 		if c.due(&in.due, c.tuning.transferRetry()) {
-			c.send(in.source, SnapshotRequest{ID: in.id, Offset: in.offset})
+			c.send(in.source, SnapshotRequest{ID: in.id, Offset: in.offset, Committed: c.log.Emptied})
 		}
+	case in.extendsLog && (len(c.lease.catchUp.inbox) > 0 || !c.writesDone() || c.sparingRoom()):
 	case !c.hasSnapshotFrames(in):
-		wanted, _ := in.manifest.History.At(in.next)
+		wanted, _ := in.manifest.History.At(c.nextSnapshotFrame(in))
 		c.ask(&in.pull, in.source, Fetch{Purpose: ForSnapshot, From: wanted, Through: in.manifest.History.Last.Index})
 		if in.pull.reclaimedBy == in.source {
 			c.endIncoming()
 		}
 	}
+}
+
+func (c *Core) nextSnapshotFrame(in *incomingSnapshot) cluster.Index {
+	if in.extendsLog {
+		return c.log.History.Common(in.manifest.History) + 1
+	}
+	return in.next
 }
 
 func (c *Core) hasSnapshotFrames(in *incomingSnapshot) bool {
@@ -91,12 +107,18 @@ func (c *Core) onSnapshotChunk(m SnapshotChunk) {
 	case len(m.Data) == 0:
 		if in.manifest == nil || in.offset < in.manifest.Size {
 			c.endIncoming()
+			c.lease.snapshotDue = c.now + c.tuning.Retry
 		}
 		return
 	case m.Offset != in.offset || in.pending != nil:
 		return
+	case in.manifest == nil && m.Manifest.History.Last.Index < c.log.Emptied.Index:
+		c.endIncoming() // it was asked for before the store was emptied
+		return
 	case in.manifest == nil:
 		in.manifest, in.next = &m.Manifest, m.Manifest.Needed
+		in.extendsLog = c.log.History.Holds(m.Manifest.History.Last) ||
+			in.next >= c.log.Needed && c.log.History.Common(m.Manifest.History)+1 >= in.next && c.log.History.Last.Index > 0
 	}
 	in.offset += int64(len(m.Data))
 	in.pending, in.due = &Stage{ID: in.id, Chunk: m.Data}, c.now
@@ -108,11 +130,15 @@ func (c *Core) onSnapshotChunk(m SnapshotChunk) {
 
 func (c *Core) onSnapshotFrames(frames []filestore.Frame) {
 	in := c.lease.incoming
-	if in.manifest == nil || in.pending != nil || frames[0].Index() != in.next {
+	if in.manifest == nil || in.pending != nil || frames[0].Index() != c.nextSnapshotFrame(in) {
 		return
 	}
 	frames = framesOf(in.manifest.History, frames)
-	in.pending, in.next = &Stage{ID: in.id, Frames: frames}, in.next+cluster.Index(len(frames))
+	if in.extendsLog {
+		c.lease.catchUp.inbox = frames
+	} else {
+		in.pending, in.next = &Stage{ID: in.id, Frames: frames}, in.next+cluster.Index(len(frames))
+	}
 	in.progress, c.lease.progress = c.now, c.now
 }
 
@@ -122,7 +148,7 @@ func (c *Core) stageTask() Task {
 	case c.staged != 0 && (in == nil || in.id != c.staged):
 		c.staged = 0
 		return &Unstage{}
-	case in == nil || in.pending == nil:
+	case in == nil || in.pending == nil || !in.hasRoom:
 		return nil
 	}
 	task := in.pending
@@ -131,9 +157,13 @@ func (c *Core) stageTask() Task {
 }
 
 func (t *Stage) done(c *Core) {
-	c.counts.CaughtUpBytes += uint64(len(t.Chunk) + sizeOf(t.Frames))
-	switch in := c.lease.incoming; {
-	case in == nil || in.id != t.ID:
+	in, bytes := c.lease.incoming, len(t.Chunk)+sizeOf(t.Frames)
+	c.counts.CaughtUpBytes += uint64(bytes)
+	if in == nil || in.id != t.ID {
+		return
+	}
+	in.claimed = max(0, in.claimed-int64(bytes))
+	switch {
 	case t.Rejected:
 		c.endIncoming()
 	case t.Verify != nil:
@@ -156,11 +186,20 @@ func (c *Core) installTask() Task {
 
 func (*Install) done(c *Core) {
 	c.endIncoming()
-	c.staged, c.last, c.cache, c.repair = 0, c.log.History.Last, cache{}, repair{}
+	c.staged = 0
+	c.replaced()
+	c.counts.SnapshotsInstalled++
+}
+
+// replaced notes that the store's state and the start of its log have been replaced.
+func (c *Core) replaced() {
+	c.last, c.cache, c.repair = c.log.History.Last, cache{}, repair{}
 	c.restored()
 	for _, out := range c.outgoing {
 		out.ended = true
 	}
 	c.lease.progress = c.now
-	c.counts.SnapshotsInstalled++
+	if in := c.lease.incoming; in != nil {
+		in.progress = c.now
+	}
 }

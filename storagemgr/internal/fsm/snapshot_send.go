@@ -14,8 +14,8 @@ type outgoingSnapshot struct {
 	id    SnapshotID
 	to    cluster.NodeID
 	heard time.Duration
-	// through is what had been applied when it was asked for. The snapshot waits for
-	// a checkpoint that includes that.
+	// through is what had been applied when it was asked for, or else the frame that it must
+	// include. The snapshot waits for a checkpoint that includes that.
 	through cluster.Index
 	// manifest is nil until the snapshot is pinned.
 	manifest *filestore.Manifest
@@ -46,22 +46,28 @@ func (c *Core) onSnapshotRequest(from cluster.NodeID, m SnapshotRequest) {
 	case out != nil:
 		out.wanted, out.heard, out.ended = &m, c.now, m.Finished
 	case m.Finished:
-	case m.Offset > 0:
+	case m.Offset > 0, c.emptied(), m.Committed.Index > c.applied && !c.log.History.Holds(m.Committed):
 		c.send(from, SnapshotChunk{ID: m.ID})
 	default:
+		// This replica may not know that the frame is committed, and be unable to learn so
+		// until the asker has healed.
+		c.commit = max(c.commit, m.Committed.Index)
 		if earlier := c.outgoingTo(from); earlier != nil {
 			earlier.ended = true
 		}
 		// Those that have ended wait for the background lane to release them, which may be slow.
 		if len(c.outgoing) < 2*len(c.assignment.Replicas) {
-			c.outgoing = append(c.outgoing, &outgoingSnapshot{id: m.ID, to: from, heard: c.now, through: c.applied, wanted: &m})
+			through := max(c.applied, m.Committed.Index)
+			c.outgoing = append(c.outgoing, &outgoingSnapshot{id: m.ID, to: from, heard: c.now, through: through, wanted: &m})
 		}
 	}
 }
 
 // flushWanted reports whether a snapshot is waiting for a checkpoint.
 func (c *Core) flushWanted() bool {
-	return slices.ContainsFunc(c.outgoing, func(out *outgoingSnapshot) bool { return !out.ended && out.through > c.upkeep.checkpointed })
+	return slices.ContainsFunc(c.outgoing, func(out *outgoingSnapshot) bool {
+		return !out.ended && out.through > c.upkeep.checkpointed && out.through <= c.applied
+	})
 }
 
 // sendingCheckpoint reports whether a peer is yet to get all of a snapshot's checkpoint.

@@ -41,7 +41,7 @@ func (c *Core) readTask() Task {
 			span := filestore.Span{First: index, Last: min(r.fetch.Through, c.log.History.Last.Index)}
 			return &Read{Span: span, MaxBytes: c.tuning.Chunk, lease: c.lease.id, to: r.from, fetch: &r.fetch}
 		}
-		c.send(r.from, Supply{Purpose: r.fetch.Purpose, From: index, First: c.log.First})
+		c.send(r.from, Supply{Purpose: r.fetch.Purpose, From: index, First: c.firstSupplied()})
 	}
 	return c.backlogTask()
 }
@@ -60,7 +60,16 @@ func (t *Read) done(c *Core) {
 	if len(t.Frames) > 0 && c.state == cluster.PrimaryReplicating && t.fetch.Purpose != ForRepair {
 		c.lease.progress = c.now
 	}
-	c.send(t.to, Supply{Purpose: t.fetch.Purpose, From: t.Span.First, First: c.log.First, Frames: t.Frames})
+	c.send(t.to, Supply{Purpose: t.fetch.Purpose, From: t.Span.First, First: c.firstSupplied(), Frames: t.Frames})
+}
+
+// firstSupplied returns a Supply's First. One who lacks an earlier frame asks its sender for
+// a snapshot, which an emptied replica cannot give.
+func (c *Core) firstSupplied() cluster.Index {
+	if c.emptied() {
+		return 0
+	}
+	return c.log.First
 }
 
 // maySupply limits the rate of catch-up, unless a commit waits for it.

@@ -33,6 +33,13 @@ type (
 
 	// Install swaps the staged snapshot in, and restores the state machine from it.
 	Install struct{ Lease cluster.LeaseID }
+
+	// Empty gives up the state, and the frames that a snapshot does not need, to make room for
+	// it. The state machine is left paused until Install.
+	Empty struct {
+		Lease    cluster.LeaseID
+		Snapshot filestore.Manifest
+	}
 )
 
 // Tasks of the disk lane.

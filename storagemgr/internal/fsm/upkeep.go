@@ -56,7 +56,7 @@ func (c *Core) captureTask() Task {
 }
 
 func (t *Estimate) done(c *Core) {
-	frees := t.Freed > 0 && (t.Freed >= 2*c.log.CheckpointSize || c.room != filestore.Plenty)
+	frees := t.Freed > 0 && (t.Freed >= 2*c.log.CheckpointSize || c.allowance.Room != filestore.Plenty)
 	c.upkeep.worthwhile = frees || len(c.log.Holes) > 0 && c.log.Holes[0].First < t.Needed
 }
 
@@ -82,7 +82,7 @@ func (c *Core) backgroundTask() Task {
 		u.captured = nil
 		return task
 	}
-	if u.reclaimable && c.due(&u.reclaimDue, c.tuning.Upkeep) {
+	if u.reclaimable && !c.emptied() && c.due(&u.reclaimDue, c.tuning.Upkeep) {
 		return c.reclaimTask()
 	}
 	if task := c.stageTask(); task != nil {
@@ -100,7 +100,7 @@ func (c *Core) backgroundTask() Task {
 // reclaimTask keeps what a live peer has yet to be sent, within a bound.
 func (c *Core) reclaimTask() Task {
 	task := &Reclaim{Wanted: math.MaxInt64}
-	if c.room == filestore.Plenty {
+	if c.allowance.Room == filestore.Plenty {
 		task.Spare = c.tuning.Retain
 	}
 	for _, p := range c.lease.leading.peers {

@@ -3,7 +3,6 @@ package sim
 import (
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -67,30 +66,9 @@ func (w *world) progressWithMinorityDown() {
 func (w *world) recover() {
 	w.progress()
 	w.await("not whole: a replica stays behind or damaged", func() bool {
-		w.drainForSnapshot()
-		w.addSpace()
 		w.deleteSetAside()
 		return w.whole()
 	})
-}
-
-// drainForSnapshot confirms everything if a replica has no room for the backlog beside
-// its old copy, which it keeps until the new one is whole.
-func (w *world) drainForSnapshot() {
-	n := w.primary()
-	m := n.machine()
-	if m != nil && len(m.messages) > 0 && n.core().Applied() == n.core().Last().Index && slices.ContainsFunc(w.nodes, (*node).outOfSpace) {
-		n.confirm(0)
-	}
-}
-
-// outOfSpace reports whether the node's replica has failed again and again for a full disk.
-func (n *node) outOfSpace() bool {
-	if n.core() == nil {
-		return false
-	}
-	r := n.core().Report()
-	return r.State == cluster.Failed && r.Failures >= 5 && strings.Contains(r.Waiting, syscall.ENOSPC.Error())
 }
 
 // progress requires a new put to be acknowledged. While the disks are full it confirms
@@ -101,7 +79,7 @@ func (w *world) progress() {
 	w.await("no progress: no put is acknowledged", func() bool {
 		if n := w.primary(); w.oracle.acknowledged <= before && n.core() != nil && n.core().Applied() == n.core().Last().Index {
 			switch m := n.machine(); {
-			case n.put() || m == nil || n.core().HasRoom():
+			case n.put() || m == nil || n.hasRoom():
 			case len(m.messages) > 0:
 				n.confirm(0)
 			case n.core().Accepting():

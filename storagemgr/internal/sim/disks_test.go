@@ -148,16 +148,16 @@ func TestFullReplicaThatCommitsNeedStopsPuts(t *testing.T) {
 	b.disk.SetCapacity(b.disk.Used())
 	s.until("b is down to its reserve", func() bool { return b.process.room == filestore.Low })
 	s.commit(1)
-	s.never("a refuses puts", func() bool { return !a.core().HasRoom() })
+	s.never("a refuses puts", func() bool { return !a.hasRoom() })
 
 	// The last that c said was that it had room, but every put would now go to b.
 	c.kill()
-	s.until("a refuses puts", func() bool { return !a.core().HasRoom() })
+	s.until("a refuses puts", func() bool { return !a.hasRoom() })
 	require.True(t, a.confirm(0))
 	s.until("the confirm is applied", func() bool { return len(a.machine().messages) == 0 })
 
 	c.boot()
-	s.until("a takes puts", a.core().HasRoom)
+	s.until("a takes puts", a.hasRoom)
 }
 
 // ruinLog leaves a node with a log that cannot be opened, and is set aside.

@@ -5,12 +5,8 @@ import (
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
-// A primary says busy when it holds this many bytes for its next frame, or this many
-// frames that it has yet to apply.
-const (
-	maxBatch    = 1 << 10
-	maxInFlight = 6
-)
+// A primary says busy when it holds this many bytes for its next frame.
+const maxBatch = 1 << 10
 
 func (w *world) startLoad() {
 	w.loaded = true
@@ -49,7 +45,7 @@ func (n *node) put() bool {
 	if core == nil || !core.Accepting() {
 		return false
 	}
-	if !core.HasRoom() {
+	if !n.hasRoom() {
 		w.counters["puts refused for room"]++
 		return false
 	}
@@ -57,12 +53,17 @@ func (n *node) put() bool {
 	return n.append(record(putRecord, uint64(w.lastMessage), w.IntN(w.mix.maxBody+1)))
 }
 
+// hasRoom reports whether the largest put fits in what the node has been granted.
+func (n *node) hasRoom() bool {
+	return n.process.shell.inFlight()+int64(recordHeader+n.w.mix.maxBody) <= n.core().Grants().Now
+}
+
 // confirm lets all but the newest messages go.
 func (n *node) confirm(keep int) bool { return n.append(record(confirmRecord, uint64(keep), 0)) }
 
 func (n *node) append(record []byte) bool {
 	core := n.core()
-	if core == nil || !core.Accepting() || n.process.shell.batch.Size() > maxBatch || core.Last().Index >= core.Applied()+maxInFlight {
+	if core == nil || !core.Accepting() || n.process.shell.batch.Size() > maxBatch || core.Last().Index >= core.Applied()+n.w.mix.maxInFlight {
 		return false
 	}
 	n.process.shell.batch.Add(record)

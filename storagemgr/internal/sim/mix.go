@@ -43,6 +43,7 @@ type mix struct {
 	timings          ledgerstate.Timings
 	segmentSize      int64
 	diskSize         int64
+	level            cluster.Level
 
 	// The longest that a message, a task and the ledger's changes usually take.
 	latency, taskTime, ledgerLag time.Duration
@@ -56,6 +57,8 @@ type mix struct {
 
 	putEvery time.Duration
 	maxBody  int
+	// maxInFlight is how many frames a primary has yet to apply when it says busy.
+	maxInFlight cluster.Index
 	// backlog is how many messages consumers leave unconfirmed.
 	backlog int
 
@@ -85,9 +88,9 @@ func faultFreeMix(replicas int) mix {
 			Window: 8 << 10, Uncommitted: 1000, Chunk: 512, CheckpointEvery: 1 << 20, Retain: 1,
 		},
 		timings:     ledgerstate.Timings{Patience: 80 * ms, Steady: 300 * ms},
-		segmentSize: 2 << 10, diskSize: 1 << 30,
+		segmentSize: 2 << 10, diskSize: 1 << 30, level: cluster.Level2,
 		latency: 200 * us, taskTime: 200 * us, ledgerLag: ms,
-		encode: true, putEvery: 4 * ms, maxBody: 100, audit: 100,
+		encode: true, putEvery: 4 * ms, maxBody: 100, maxInFlight: 6, audit: 100,
 	}
 }
 
@@ -140,15 +143,17 @@ func drawMix(d random) mix {
 		m.useSmallDisks()
 	case 1:
 		m.reclaimEagerly()
+	case 2:
+		m.level = cluster.Level1
 	}
 	return m
 }
 
-// useSmallDisks makes the disks so small that the load fills them, and they never grow. What
-// can be in flight keeps to its share of the reserve, as it does at full size.
+// useSmallDisks makes the disks so small that the load fills them, and they never grow. Only
+// the grants keep what is in flight from outgrowing the reserve.
 func (m *mix) useSmallDisks() {
 	m.diskSize, m.segmentSize = 2*reserveSize+8<<10, min(m.segmentSize, 1<<10)
-	m.putEvery, m.maxBody, m.backlog = 4*ms, 500, 200
+	m.putEvery, m.maxBody, m.backlog, m.maxInFlight = 4*ms, 500, 200, 100
 }
 
 // reclaimEagerly reclaims the log as fast as it is written, so that any absence ends in a

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 const (
@@ -104,7 +105,8 @@ func (n *node) boot() {
 		w.violate("failed start: %s: %v", n.id, err)
 		return
 	}
-	p.reserve, n.process = reserve, p
+	p.reserve, p.budget, n.process = reserve, space.NewBudget(reserve), p
+	p.checkRoom()
 	w.at(w.now+w.ledger.lag(), p, func() { w.ledger.start(p) })
 	w.at(w.now+w.between(0, tick), p, p.tick)
 }

@@ -2,20 +2,20 @@ package sim
 
 import (
 	"strings"
+	"syscall"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
 )
 
-// These are the two things that the manual leaves to an operator. Both need a disk
-// that is full and was damaged too.
-
 const setAsideMark = ".unknown-"
 
-// deleteSetAside frees full disks of the stores that their nodes could not identify,
-// and so would never delete.
+// deleteSetAside frees full disks of the stores that their nodes could not identify, and so
+// would never delete. It is the one thing that the manual leaves to an operator, and needs
+// a disk that is full and was damaged too.
 func (w *world) deleteSetAside() {
 	for _, n := range w.nodes {
-		if n.process == nil || n.process.room == filestore.Plenty {
+		if n.process == nil || n.process.room == filestore.Plenty && !n.outOfSpace() {
 			continue
 		}
 		for _, name := range n.folders(storesDir) {
@@ -26,13 +26,7 @@ func (w *world) deleteSetAside() {
 	}
 }
 
-// addSpace helps a replica that has used up its whole reserve behind a hole. It can
-// reclaim nothing until it has a snapshot, and has no room for one.
-func (w *world) addSpace() {
-	for _, n := range w.nodes {
-		if n.outOfSpace() && n.core().Report().Holes > 0 {
-			n.disk.SetCapacity(w.mix.diskSize + reserveSize)
-			w.counters["operator added space"] = 1
-		}
-	}
+// outOfSpace reports whether the node's replica has failed for lack of disk room.
+func (n *node) outOfSpace() bool {
+	return n.state() == cluster.Failed && strings.Contains(n.core().Report().Waiting, syscall.ENOSPC.Error())
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
@@ -24,6 +25,7 @@ type process struct {
 	exitBy time.Duration
 
 	reserve *filestore.Reserve
+	budget  *space.Budget
 	room    filestore.Room
 	// handles counts the open files, and working the tasks that are running.
 	handles, working int
@@ -39,10 +41,7 @@ type process struct {
 func (p *process) tick() {
 	w := p.w
 	w.at(w.now+tick, p, p.tick)
-	if room, err := p.reserve.Check(); err == nil && room != p.room {
-		p.room = room
-		p.step(fsm.RoomChanged{Room: room})
-	}
+	p.checkRoom()
 	p.learn(p.latest)
 	p.step(fsm.Tick{})
 	if p.exitBy != 0 {
@@ -50,6 +49,12 @@ func (p *process) tick() {
 	}
 	if !p.dead {
 		w.ledger.hear(p)
+	}
+}
+
+func (p *process) checkRoom() {
+	if room, err := p.budget.Check(); err == nil {
+		p.room = room
 	}
 }
 
@@ -90,12 +95,11 @@ func (p *process) reconcile() {
 			return
 		}
 		p.shell = newShell(p)
-		p.step(fsm.RoomChanged{Room: p.room})
 		if must {
 			p.step(drop)
 		}
 	}
-	p.step(fsm.Assigned{Assignment: p.view.assignment, Members: p.w.ledger.members})
+	p.step(fsm.Assigned{Assignment: p.view.assignment, Members: p.w.ledger.members, Level: p.w.mix.level})
 	if must {
 		p.step(drop)
 	}

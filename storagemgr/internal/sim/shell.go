@@ -4,6 +4,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 	"github.com/holdfast/holdfast/storagemgr/internal/worker"
 )
 
@@ -16,6 +17,7 @@ type shell struct {
 	core    *fsm.Core
 	worker  *worker.Worker
 	machine *machine
+	account *space.Account
 
 	// waiting holds each lane's task until it is performed.
 	waiting [fsm.LaneCount]*job
@@ -23,11 +25,18 @@ type shell struct {
 	flushed bool
 	// mustRead is the frame that the latest barrier must wait for.
 	mustRead cluster.Index
+	// proposed holds the size of each batch that may be yet to be applied, oldest first.
+	proposed []proposal
 
 	// requested is what had been applied when each snapshot was first asked for,
 	// and pinned holds those that are pinned.
 	requested map[fsm.SnapshotID]cluster.Index
 	pinned    map[fsm.SnapshotID]bool
+}
+
+type proposal struct {
+	frame cluster.Index
+	bytes int
 }
 
 type job struct {
@@ -39,12 +48,14 @@ type job struct {
 func newShell(p *process) *shell {
 	w := p.w
 	s := &shell{
-		w: w, node: p.node, process: p,
+		w: w, node: p.node, process: p, account: p.budget.Open(),
 		requested: map[fsm.SnapshotID]cluster.Index{}, pinned: map[fsm.SnapshotID]bool{},
 	}
-	s.core = fsm.New(fsm.Config{Node: p.node.id, Tuning: w.mix.tuning, LastLed: p.lastLed, Random: w.Uint64})
+	s.core = fsm.New(fsm.Config{
+		Node: p.node.id, Tuning: w.mix.tuning, LastLed: p.lastLed, Random: w.Uint64, Account: s.account, InFlight: s.inFlight,
+	})
 	options := filestore.Options{
-		FS: countedFS{p.reserve.FS(), &p.handles}, Dir: storeDir, Cluster: clusterID,
+		FS: countedFS{p.budget.FS(p.reserve.FS()), &p.handles}, Dir: storeDir, Cluster: clusterID,
 		SegmentSize: w.mix.segmentSize, Random: w.Uint64,
 	}
 	s.worker = worker.New(options, func(store *filestore.Store) worker.Machine {
@@ -71,11 +82,24 @@ func (s *shell) step(event fsm.Event) {
 	}
 	if s.core.Finished() {
 		s.checkFinished()
+		s.account.Close()
 		s.process.shell = nil
 		s.process.reconcile()
 		return
 	}
 	s.feed()
+}
+
+// inFlight returns the bytes that have been taken and are yet to be applied.
+func (s *shell) inFlight() int64 {
+	for len(s.proposed) > 0 && s.proposed[0].frame <= s.core.Applied() {
+		s.proposed = s.proposed[1:]
+	}
+	bytes := s.batch.Size()
+	for _, p := range s.proposed {
+		bytes += p.bytes
+	}
+	return int64(bytes)
 }
 
 // feed proposes what clients have put, when the core wants it.
@@ -86,6 +110,7 @@ func (s *shell) feed() {
 	case size > 0 && s.core.WantsBatch(size >= fullBatch):
 		batch := s.batch
 		s.batch = filestore.Batch{}
+		s.proposed = append(s.proposed, proposal{frame: s.core.Last().Index + 1, bytes: size})
 		s.step(fsm.Proposed{Batch: batch})
 	case size == 0 && s.core.Draining() && !s.flushed:
 		s.flushed = true
@@ -98,7 +123,7 @@ func (s *shell) changed(change fsm.Transition) {
 	if w.trace != nil {
 		w.logf("%s: %v -> %v in lease %d (%v)", s.node.id, change.From, change.To, change.Lease, change.Cause)
 	}
-	s.batch = filestore.Batch{}
+	s.batch, s.proposed = filestore.Batch{}, nil
 	if change.To.Primary() {
 		s.process.lastLed = change.Lease
 	}
@@ -152,8 +177,12 @@ func (s *shell) perform(j *job) {
 		return
 	}
 	s.checkAfter(j, done)
+	if _, emptied := j.Task.(*fsm.Empty); emptied {
+		clear(s.pinned)
+		w.counters["stores emptied"]++
+	}
 	switch j.Task.(type) {
-	case *fsm.Heal, *fsm.Install, *fsm.Renew, *fsm.Close, *fsm.Repair,
+	case *fsm.Heal, *fsm.Install, *fsm.Empty, *fsm.Renew, *fsm.Close, *fsm.Repair,
 		*fsm.Pin, *fsm.ReadChunk, *fsm.Stage:
 		w.maybeInjectSoon(s.node)
 	}

@@ -82,6 +82,10 @@ func (w *Worker) write(task fsm.Task) (err error) {
 		return err
 	case *fsm.Install:
 		return w.install(t.Lease)
+	case *fsm.Empty:
+		w.machine.Pause()
+		w.releasePinned()
+		return w.heal(t.Lease, func(healer *filestore.Healer) error { return healer.Empty(t.Snapshot) })
 	case *fsm.Renew:
 		return w.store.Renew()
 	case *fsm.SetPrimary:
@@ -129,6 +133,9 @@ func (w *Worker) open(t *fsm.Open) (err error) {
 	}
 	w.options.After = w.store
 	w.machine = w.newMachine(w.store)
+	if w.store.State().Emptied.Index != 0 {
+		return nil // the machine stays paused until a snapshot gives it a state
+	}
 	if err := w.store.ReadCheckpoint(w.machine.Restore); err != nil {
 		return fmt.Errorf("restore the checkpoint: %w", err)
 	}
