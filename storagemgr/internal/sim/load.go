@@ -28,7 +28,7 @@ func (w *world) client() {
 			n.put()
 		}
 		if w.chance(30) {
-			n.confirm(w.IntN(w.mix.backlog + 1))
+			n.confirm(w.mix.minBacklog + w.IntN(w.mix.backlog-w.mix.minBacklog+1))
 		}
 		if w.chance(20) {
 			n.askBarrier(pick(w.random, cluster.Level1, cluster.Level2, cluster.Level2))

@@ -59,8 +59,8 @@ type mix struct {
 	maxBody  int
 	// maxInFlight is how many frames a primary has yet to apply when it says busy.
 	maxInFlight cluster.Index
-	// backlog is how many messages consumers leave unconfirmed.
-	backlog int
+	// Consumers leave from minBacklog to backlog messages unconfirmed.
+	minBacklog, backlog int
 
 	duration, faultEvery, outage time.Duration
 	// faults lists those that may be injected, each as often as it is likely.
@@ -145,6 +145,8 @@ func drawMix(d random) mix {
 		m.reclaimEagerly()
 	case 2:
 		m.level = cluster.Level1
+	case 3:
+		m.turnOverSmallDisks()
 	}
 	return m
 }
@@ -154,6 +156,15 @@ func drawMix(d random) mix {
 func (m *mix) useSmallDisks() {
 	m.diskSize, m.segmentSize = 2*reserveSize+8<<10, min(m.segmentSize, 1<<10)
 	m.putEvery, m.maxBody, m.backlog, m.maxInFlight = 4*ms, 500, 200, 100
+}
+
+// turnOverSmallDisks keeps replacing a backlog that takes most of the disks, so that a replica
+// that was away has no room for a snapshot beside its old copy.
+func (m *mix) turnOverSmallDisks() {
+	m.useSmallDisks()
+	m.minBacklog, m.backlog, m.tuning.Upkeep, m.tuning.Chunk = 30, 40, 10*ms, max(m.tuning.Chunk, 512)
+	m.faultEvery, m.outage = 80*ms, 600*ms
+	m.faults = append(m.faults, isolation(), isolation())
 }
 
 // reclaimEagerly reclaims the log as fast as it is written, so that any absence ends in a
