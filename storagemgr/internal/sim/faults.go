@@ -59,8 +59,20 @@ func allFaults() []fault {
 }
 
 func (w *world) startFaults() {
-	w.faulting = true
-	w.after(w.between(0, 6*tick), w.injectPeriodically)
+	begin := func() {
+		w.faulting = true
+		w.after(w.between(0, 6*tick), w.injectPeriodically)
+	}
+	if w.mix.absence == 0 {
+		begin()
+		return
+	}
+	w.after(w.mix.absence/2, func() {
+		for range (w.mix.replicas - 1) / 2 {
+			w.anyNode().isolate(w.mix.absence)
+		}
+		w.after(w.mix.absence, begin)
+	})
 }
 
 func (w *world) injectPeriodically() {

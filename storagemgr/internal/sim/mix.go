@@ -63,6 +63,8 @@ type mix struct {
 	minBacklog, backlog int
 
 	duration, faultEvery, outage time.Duration
+	// absence is how long a minority is away, if at all, before the other faults begin.
+	absence time.Duration
 	// faults lists those that may be injected, each as often as it is likely.
 	faults []fault
 	// targeted is how often a fault is injected just as a node takes a step of healing.
@@ -162,9 +164,9 @@ func (m *mix) useSmallDisks() {
 // that was away has no room for a snapshot beside its old copy.
 func (m *mix) turnOverSmallDisks() {
 	m.useSmallDisks()
-	m.minBacklog, m.backlog, m.tuning.Upkeep, m.tuning.Chunk = 30, 40, 10*ms, max(m.tuning.Chunk, 512)
-	m.faultEvery, m.outage = 80*ms, 600*ms
-	m.faults = append(m.faults, isolation(), isolation())
+	m.diskSize, m.maxBody, m.minBacklog, m.backlog = 4*reserveSize, 4000, 13, 15
+	m.tuning.Upkeep, m.tuning.Chunk = 10*ms, max(m.tuning.Chunk, 512)
+	m.absence, m.duration, m.targeted = 200*ms, 700*ms, max(m.targeted, 10)
 }
 
 // reclaimEagerly reclaims the log as fast as it is written, so that any absence ends in a
