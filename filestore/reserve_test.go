@@ -114,3 +114,38 @@ func TestASyncThatFindsTheDiskFullIsNotTriedAgain(t *testing.T) {
 	require.ErrorIs(t, r.store.Append(primary, 1, r.model.with(1).frames[1:]), syscall.ENOSPC)
 	require.Equal(t, 1, syncs)
 }
+
+// sparseFS gives allocated zeros no space, as ZFS does.
+type sparseFS struct{ vfs.FS }
+
+type sparseFile struct{ vfs.File }
+
+func (d sparseFS) Create(path string) (vfs.File, error) {
+	f, err := d.FS.Create(path)
+	return sparseFile{f}, err
+}
+
+func (f sparseFile) Allocate(size int64) error { return f.Truncate(size) }
+
+func TestAReserveThatWouldHoldNoBlocksIsFilled(t *testing.T) {
+	mem := vfs.NewMem(1)
+	require.NoError(t, vfs.MkdirAll(mem, "/node"))
+	hollow, err := mem.Create("/node/reserve")
+	require.NoError(t, err)
+	require.NoError(t, hollow.Truncate(testReserve))
+
+	writes := 0
+	disk := sparseFS{vfs.Intercept(mem, func(op vfs.Op) error {
+		if op.Kind == vfs.OpWrite {
+			writes++
+		}
+		return nil
+	})}
+	for range 2 {
+		mem.Crash()
+		_, err := NewReserve(disk, "/node", testReserve)
+		require.NoError(t, err)
+		require.Equal(t, int64(testReserve), mem.Used())
+		require.Equal(t, 1, writes, "a restart keeps the filled file")
+	}
+}

@@ -1,0 +1,164 @@
+package sim
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+)
+
+// backlogSize is how many messages take most of the disks of withSmallDisks.
+const backlogSize = 90
+
+func withSmallDisks(m *mix) { m.diskSize, m.maxBody, m.maxInFlight = 5*reserveSize, 900, 1000 }
+
+func (n *node) emptied() bool {
+	return n.core() != nil && n.process.shell.machine != nil && n.process.shell.machine.store.State().Emptied.Index != 0
+}
+
+// turnOver replaces the whole backlog while c is down.
+func (s *story) turnOver() {
+	s.t.Helper()
+	s.commit(backlogSize)
+	s.until("all are whole", s.whole)
+	s.c.kill()
+	last := s.commit(10)
+	require.True(s.t, s.a.confirm(0))
+	s.until("the log is reclaimed", func() bool {
+		return min(s.a.machine().store.State().First, s.b.machine().store.State().First) > last.Index-8
+	})
+	s.commit(backlogSize)
+}
+
+// emptyC brings c back, and keeps it from the frames of the snapshot for which it empties its store.
+func (s *story) emptyC() *hold {
+	s.t.Helper()
+	s.turnOver()
+	frames := s.hold(to[fsm.Supply](s.c))
+	s.c.boot()
+	s.until("c is emptied", s.c.emptied)
+	return frames
+}
+
+func TestPutsInFlightOnSlowDisksDoNotEatTheReserve(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	s.commit(backlogSize)
+	s.b.stalledUntil[fsm.DiskLane], s.c.stalledUntil[fsm.DiskLane] = forever, forever
+	for range 200 {
+		s.a.put()
+		s.runFor(tick / 20)
+	}
+	require.NotZero(t, s.counters["puts refused for room"])
+	s.b.stalledUntil[fsm.DiskLane], s.c.stalledUntil[fsm.DiskLane] = 0, 0
+	s.until("all are whole", s.whole)
+	for _, n := range s.nodes {
+		free, err := n.process.reserve.Free()
+		require.NoError(t, err)
+		require.Greater(t, free, int64(reserveSize*3/4), n.id)
+	}
+}
+
+func TestANewPrimaryHasItsGrantsBeforeAnyReceipt(t *testing.T) {
+	s := newStory(t)
+	s.hold(is[fsm.Receipt])
+	s.promote(s.b)
+	require.Greater(t, s.b.core().Grants().Now, s.mix.diskSize/4)
+}
+
+func TestAReplicaThatIsFarBehindGrantsNoRoomOnAFullOne(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	s.hold(to[fsm.Live](s.c))
+	s.commit(30)
+	s.b.disk.SetCapacity(s.b.disk.Used())
+	s.until("a refuses puts", func() bool { return !s.a.hasRoom() })
+	require.Positive(t, s.a.core().Grants().Later, "c has room, once it has caught up")
+}
+
+func TestAnEmptiedReplicaReopensIntactWhereItsLogEnded(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	frames := s.emptyC()
+	before := s.c.core().Report()
+	require.Less(t, s.c.disk.Used(), int64(2*reserveSize))
+
+	s.c.cutPower()
+	s.c.boot()
+	s.reaches(s.c, cluster.ReplicaHealing)
+	after := s.c.core().Report()
+	require.True(t, s.c.emptied())
+	require.False(t, after.Lost)
+	require.Equal(t, before.Store, after.Store)
+	require.Equal(t, before.Last, after.Last)
+
+	frames.lift()
+	s.until("all are whole", s.whole)
+	require.Zero(t, s.c.core().Counts().Failures)
+}
+
+func TestAnEmptiedReplicaAndOneOtherAreAMajority(t *testing.T) {
+	for name, primary := range map[string]int{"the other leads": 1, "it leads": 2} {
+		t.Run(name, func(t *testing.T) {
+			s := newStory(t, withSmallDisks)
+			frames := s.emptyC()
+			// After its restart b has an old checkpoint, and does not know what is committed.
+			s.a.kill()
+			s.b.kill()
+			s.b.boot()
+			frames.lift()
+			s.until("b has opened its store", func() bool { return s.b.machine() != nil })
+			s.promote(s.nodes[primary])
+			s.commit(1)
+			require.Len(t, s.primary().machine().messages, backlogSize+1)
+		})
+	}
+}
+
+func TestASnapshotUsesTheReserveOnlyIfCommitsWaitForIt(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	s.turnOver()
+	s.c.disk.SetCapacity(s.mix.diskSize - reserveSize*5/4)
+	s.c.boot()
+	s.until("c finds no room", s.c.outOfSpace)
+	require.Contains(t, s.c.core().Report().Waiting, "a snapshot from a needs")
+	s.never("c touches its reserve", func() bool { return s.c.process.room != filestore.Plenty })
+
+	s.b.kill()
+	require.True(t, s.a.confirm(0))
+	s.until("the confirm is applied", func() bool { return len(s.a.machine().messages) == 0 })
+}
+
+func TestNoStoreIsEmptiedAtLevel1(t *testing.T) {
+	s := newStory(t, withSmallDisks, func(m *mix) { m.level = cluster.Level1 })
+	s.turnOver()
+	s.c.boot()
+	s.until("c finds no room", s.c.outOfSpace)
+	require.False(t, s.c.emptied())
+	require.True(t, s.a.confirm(0))
+	s.until("all are whole", s.whole)
+	require.Zero(t, s.counters["stores emptied"])
+}
+
+func TestAReplicaThatFillsItsDiskBehindAHoleGetsItsRoomBack(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	damaged := s.commit(2)
+	s.commit(2)
+	s.c.kill()
+	s.rot(s.c, damaged)
+	repairs := s.hold(func(p packet) bool {
+		return p.from == s.c && is[fsm.Fetch](p) && p.Message.(fsm.Fetch).Purpose == fsm.ForRepair
+	})
+	requests := s.hold(from[fsm.SnapshotRequest](s.c))
+	s.c.boot()
+	for s.c.process.room != filestore.Exhausted {
+		s.until("a has room", s.a.hasRoom)
+		s.commit(1)
+		require.True(t, s.a.confirm(backlogSize*2/3))
+	}
+	s.commit(5)
+	repairs.lift()
+	requests.lift()
+	s.until("all are whole", s.whole)
+	require.Equal(t, uint64(1), s.c.core().Counts().SnapshotsInstalled)
+}
