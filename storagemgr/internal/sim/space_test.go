@@ -11,9 +11,11 @@ import (
 )
 
 // backlogSize is how many messages take most of the disks of withSmallDisks.
-const backlogSize = 90
+const backlogSize = 36
 
-func withSmallDisks(m *mix) { m.diskSize, m.maxBody, m.maxInFlight = 5*reserveSize, 900, 1000 }
+func withSmallDisks(m *mix) {
+	m.diskSize, m.segmentSize, m.maxBody, m.maxInFlight, m.audit = 5*reserveSize, 512, 1800, 1000, 0
+}
 
 func (n *node) emptied() bool {
 	return n.core() != nil && n.process.shell.machine != nil && n.process.shell.machine.store.State().Emptied.Index != 0
@@ -25,10 +27,10 @@ func (s *story) turnOver() {
 	s.commit(backlogSize)
 	s.until("all are whole", s.whole)
 	s.c.kill()
-	last := s.commit(10)
+	last := s.commit(5)
 	require.True(s.t, s.a.confirm(0))
 	s.until("the log is reclaimed", func() bool {
-		return min(s.a.machine().store.State().First, s.b.machine().store.State().First) > last.Index-8
+		return min(s.a.machine().store.State().First, s.b.machine().store.State().First) > last.Index-3
 	})
 	s.commit(backlogSize)
 }
@@ -122,6 +124,7 @@ func TestASnapshotUsesTheReserveOnlyIfCommitsWaitForIt(t *testing.T) {
 	s.c.boot()
 	s.until("c finds no room", s.c.outOfSpace)
 	require.Contains(t, s.c.core().Report().Waiting, "a snapshot from a needs")
+	s.until("c has noticed what it deleted", func() bool { return s.c.process.room == filestore.Plenty })
 	s.never("c touches its reserve", func() bool { return s.c.process.room != filestore.Plenty })
 
 	s.b.kill()

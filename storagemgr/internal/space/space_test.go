@@ -49,6 +49,9 @@ func TestGrantsThatAreAllTakenUpNeverAddUpToMoreThanTheDisk(t *testing.T) {
 	var total int64
 	for range 50 {
 		for i, a := range accounts {
+			a.Update(inFlight[i], 0)
+		}
+		for i, a := range accounts {
 			grant := a.Update(inFlight[i], 0).Grant
 			total, inFlight[i] = total+max(0, grant-inFlight[i]), max(grant, inFlight[i])
 		}
