@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast/holdfast/internal/names"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
+	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -166,12 +167,12 @@ func TestAPurgeThatMayHaveHappenedIsNotRepeated(t *testing.T) {
 		require.Eventually(t, func() bool { return n.Manager().Available() == nil }, patience, time.Millisecond)
 	}
 	// With no majority, the purge is appended and cannot be committed.
-	syncing, blocked := make(chan struct{}, 3), make(chan struct{})
-	w.onDisk.Store(new(func(_ cluster.NodeID, op vfs.Op) error {
+	syncing, blocked := wake.New(), make(chan struct{})
+	w.onDisk.Store(new(func(name cluster.NodeID, op vfs.Op) error {
 		if op.Kind == vfs.OpSync && strings.HasSuffix(op.Path, ".segment") {
-			select {
-			case syncing <- struct{}{}:
-			default:
+			// A replica may still be syncing the put, but the primary is not.
+			if name == old.Name() {
+				syncing.Raise()
 			}
 			<-blocked
 		}
