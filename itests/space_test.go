@@ -28,15 +28,17 @@ func TestAFloodOnSlowDisksLeavesTheReserveForAPurge(t *testing.T) {
 	for _, n := range c.Nodes {
 		n.Mem.SetCapacity(n.Mem.Used() + 2<<20)
 	}
-	// Each partition would hold this put in flight, were the disks roomy.
 	for _, queue := range queues {
 		Eventually(t, func() error {
-			err := c.BrieflyTryPut(queue, Body("too large", reserve/4))
+			err := c.BrieflyTryPut(queue, Body("larger than a share", 600<<10))
 			if err == nil {
 				c.MustAdmin(wire.OpQueuePurge, "", nil, queue)
 			}
-			return Unless(errors.Is(err, wire.CodeNoRoom), "the grants have not shrunk: %v", err)
+			return Unless(errors.Is(err, wire.CodeBusy), "the grants have not shrunk: %v", err)
 		})
+		// Its room is granted on request.
+		c.Put(queue, Body("larger than a share", 600<<10))
+		c.MustAdmin(wire.OpQueuePurge, "", nil, queue)
 	}
 
 	// More than the disks hold, reserve and all, arrives before any of it is written.

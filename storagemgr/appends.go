@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 const (
@@ -28,6 +29,10 @@ type appends struct {
 	mu        sync.Mutex
 	admission admission
 	held      [classCount]int64
+	// wanted is the cost of an append that was too large for the grant. Room is asked for it
+	// until it comes again, or until wantedUntil, which is set at the next tick.
+	wanted      int64
+	wantedUntil time.Duration
 	// queued are yet to be proposed. Only the last can grow.
 	queued []*batch
 	// proposed are in frames that are yet to be applied, oldest first.
@@ -81,8 +86,8 @@ type admission struct {
 	// proposing is set while queued batches may yet be proposed, and open while new
 	// appends are taken too.
 	proposing, open bool
-	// grants bounds the Growing appends in flight.
-	grants fsm.Grants
+	// grant bounds the Growing appends in flight.
+	grant space.Grant
 	// serving is set while callers may wait for a barrier.
 	serving bool
 }
@@ -92,7 +97,7 @@ func admissionOf(core *fsm.Core) admission {
 		return admission{}
 	}
 	open := core.Accepting()
-	return admission{proposing: open || core.Draining(), open: open, grants: core.Grants(), serving: core.Serving()}
+	return admission{proposing: open || core.Draining(), open: open, grant: core.Granted(), serving: core.Serving()}
 }
 
 // add copies a record into the growing batch. It reports whether the runner should
@@ -104,12 +109,18 @@ func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wak
 	switch {
 	case !a.admission.open:
 		return false, ErrNotPrimary
-	case class == Growing && cost > a.admission.grants.Later:
+	case class == Growing && cost > a.admission.grant.Later:
 		return false, ErrNoRoom
-	case class == Growing && a.held[class]+cost > a.admission.grants.Now:
+	case class == Growing && cost > a.admission.grant.Now:
+		a.wanted, a.wantedUntil = cost, 0
+		return false, ErrBusy
+	case class == Growing && a.held[class]+cost > a.admission.grant.Now:
 		return false, ErrBusy
 	case a.held[class] > 0 && a.held[class]+cost > a.limit[class]:
 		return false, ErrBusy
+	}
+	if class == Growing && cost >= a.wanted {
+		a.wanted = 0
 	}
 	if n := len(a.queued); n == 0 || a.queued[n-1].full() {
 		room := max(RecordOverhead+len(record), min(a.lastSize+a.lastSize/4, frameTarget+len(record)))
@@ -156,11 +167,10 @@ func (a *appends) flushed() bool {
 	return len(a.queued) == 0
 }
 
-// growing returns the bytes of the Growing appends in flight.
-func (a *appends) growing() int64 {
+func (a *appends) demand() space.Demand {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.held[Growing]
+	return space.Demand{InFlight: a.held[Growing], Wanted: a.wanted}
 }
 
 func (a *appends) inFlight() int64 {
@@ -236,6 +246,10 @@ func (a *appends) abandon() (failures []failure) {
 func (a *appends) expire(now, timeout time.Duration) (failures []failure) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.wantedUntil = cmp.Or(a.wantedUntil, now+timeout)
+	if now >= a.wantedUntil {
+		a.wanted = 0
+	}
 	overdue := func(b *batch) bool {
 		b.expires = cmp.Or(b.expires, now+timeout)
 		return now >= b.expires

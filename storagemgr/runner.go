@@ -124,7 +124,7 @@ func (r *runner) serve(lastLed cluster.LeaseID, ticks <-chan time.Time) {
 		LastLed:   lastLed,
 		Random:    rand.Uint64,
 		Account:   r.account,
-		InFlight:  r.appends.growing,
+		Demand:    r.appends.demand,
 	})
 	r.step(r.inputs.assigned)
 	for !r.core.Finished() {

@@ -395,6 +395,58 @@ func (x *History) GetLast() *Position {
 	return nil
 }
 
+type Grant struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Now           uint64                 `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
+	Later         uint64                 `protobuf:"varint,2,opt,name=later,proto3" json:"later,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Grant) GetNow() uint64 {
+	if x != nil {
+		return x.Now
+	}
+	return 0
+}
+
+func (x *Grant) GetLater() uint64 {
+	if x != nil {
+		return x.Later
+	}
+	return 0
+}
+
 type Survey struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -403,7 +455,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[3]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -415,7 +467,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[3]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -428,7 +480,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{3}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{4}
 }
 
 type LogStatus struct {
@@ -439,14 +491,14 @@ type LogStatus struct {
 	Healed  bool                   `protobuf:"varint,4,opt,name=healed,proto3" json:"healed,omitempty"`
 	Room    uint32                 `protobuf:"varint,5,opt,name=room,proto3" json:"room,omitempty"`
 	// Left out by the first release, which sets no limit but room.
-	Grant         *uint64 `protobuf:"varint,6,opt,name=grant,proto3,oneof" json:"grant,omitempty"`
+	Grant         *Grant `protobuf:"bytes,6,opt,name=grant,proto3" json:"grant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LogStatus) Reset() {
 	*x = LogStatus{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[4]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +510,7 @@ func (x *LogStatus) String() string {
 func (*LogStatus) ProtoMessage() {}
 
 func (x *LogStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[4]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +523,7 @@ func (x *LogStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus.ProtoReflect.Descriptor instead.
 func (*LogStatus) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{4}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LogStatus) GetHistory() *History {
@@ -509,11 +561,11 @@ func (x *LogStatus) GetRoom() uint32 {
 	return 0
 }
 
-func (x *LogStatus) GetGrant() uint64 {
-	if x != nil && x.Grant != nil {
-		return *x.Grant
+func (x *LogStatus) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
 	}
-	return 0
+	return nil
 }
 
 type Plan struct {
@@ -528,7 +580,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[5]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +592,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[5]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +605,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{5}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Plan) GetHistory() *History {
@@ -595,7 +647,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[6]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +659,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[6]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +672,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{6}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Fetch) GetPurpose() uint32 {
@@ -655,7 +707,7 @@ type Supply struct {
 
 func (x *Supply) Reset() {
 	*x = Supply{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[7]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +719,7 @@ func (x *Supply) String() string {
 func (*Supply) ProtoMessage() {}
 
 func (x *Supply) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[7]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +732,7 @@ func (x *Supply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Supply.ProtoReflect.Descriptor instead.
 func (*Supply) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{7}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Supply) GetPurpose() uint32 {
@@ -714,7 +766,7 @@ type Advisory struct {
 
 func (x *Advisory) Reset() {
 	*x = Advisory{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[8]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +778,7 @@ func (x *Advisory) String() string {
 func (*Advisory) ProtoMessage() {}
 
 func (x *Advisory) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[8]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +791,7 @@ func (x *Advisory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advisory.ProtoReflect.Descriptor instead.
 func (*Advisory) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{8}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Advisory) GetSerial() uint64 {
@@ -762,13 +814,14 @@ type Live struct {
 	First         uint64                 `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
 	Commit        uint64                 `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
 	InFlight      uint64                 `protobuf:"varint,4,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	Wanted        uint64                 `protobuf:"varint,5,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[9]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +833,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[9]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +846,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{9}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Live) GetNext() uint64 {
@@ -824,20 +877,27 @@ func (x *Live) GetInFlight() uint64 {
 	return 0
 }
 
+func (x *Live) GetWanted() uint64 {
+	if x != nil {
+		return x.Wanted
+	}
+	return 0
+}
+
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Synced        uint64                 `protobuf:"varint,1,opt,name=synced,proto3" json:"synced,omitempty"`
 	Received      uint64                 `protobuf:"varint,2,opt,name=received,proto3" json:"received,omitempty"`
 	Gap           bool                   `protobuf:"varint,3,opt,name=gap,proto3" json:"gap,omitempty"`
 	Room          uint32                 `protobuf:"varint,4,opt,name=room,proto3" json:"room,omitempty"`
-	Grant         *uint64                `protobuf:"varint,5,opt,name=grant,proto3,oneof" json:"grant,omitempty"`
+	Grant         *Grant                 `protobuf:"bytes,5,opt,name=grant,proto3" json:"grant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[10]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +909,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[10]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +922,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{10}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Receipt) GetSynced() uint64 {
@@ -893,11 +953,11 @@ func (x *Receipt) GetRoom() uint32 {
 	return 0
 }
 
-func (x *Receipt) GetGrant() uint64 {
-	if x != nil && x.Grant != nil {
-		return *x.Grant
+func (x *Receipt) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
 	}
-	return 0
+	return nil
 }
 
 type SnapshotRequest struct {
@@ -912,7 +972,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[11]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +984,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[11]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +997,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{11}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SnapshotRequest) GetId() uint64 {
@@ -982,7 +1042,7 @@ type SnapshotChunk struct {
 
 func (x *SnapshotChunk) Reset() {
 	*x = SnapshotChunk{}
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[12]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1054,7 @@ func (x *SnapshotChunk) String() string {
 func (*SnapshotChunk) ProtoMessage() {}
 
 func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[12]
+	mi := &file_holdfast_internal_partitionpb_partition_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1067,7 @@ func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotChunk.ProtoReflect.Descriptor instead.
 func (*SnapshotChunk) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{12}
+	return file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SnapshotChunk) GetId() uint64 {
@@ -1081,16 +1141,18 @@ const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"q\n" +
 	"\aHistory\x124\n" +
 	"\x06starts\x18\x01 \x03(\v2\x1c.holdfast.partition.PositionR\x06starts\x120\n" +
-	"\x04last\x18\x02 \x01(\v2\x1c.holdfast.partition.PositionR\x04last\"\b\n" +
-	"\x06Survey\"\xbb\x01\n" +
+	"\x04last\x18\x02 \x01(\v2\x1c.holdfast.partition.PositionR\x04last\"/\n" +
+	"\x05Grant\x12\x10\n" +
+	"\x03now\x18\x01 \x01(\x04R\x03now\x12\x14\n" +
+	"\x05later\x18\x02 \x01(\x04R\x05later\"\b\n" +
+	"\x06Survey\"\xc7\x01\n" +
 	"\tLogStatus\x125\n" +
 	"\ahistory\x18\x01 \x01(\v2\x1b.holdfast.partition.HistoryR\ahistory\x12\x12\n" +
 	"\x04lost\x18\x02 \x01(\bR\x04lost\x12\x12\n" +
 	"\x04torn\x18\x03 \x01(\bR\x04torn\x12\x16\n" +
 	"\x06healed\x18\x04 \x01(\bR\x06healed\x12\x12\n" +
-	"\x04room\x18\x05 \x01(\rR\x04room\x12\x19\n" +
-	"\x05grant\x18\x06 \x01(\x04H\x00R\x05grant\x88\x01\x01B\b\n" +
-	"\x06_grant\"\x83\x01\n" +
+	"\x04room\x18\x05 \x01(\rR\x04room\x12/\n" +
+	"\x05grant\x18\x06 \x01(\v2\x19.holdfast.partition.GrantR\x05grant\"\x83\x01\n" +
 	"\x04Plan\x125\n" +
 	"\ahistory\x18\x01 \x01(\v2\x1b.holdfast.partition.HistoryR\ahistory\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x04R\x05first\x12\x16\n" +
@@ -1106,19 +1168,19 @@ const file_holdfast_internal_partitionpb_partition_proto_rawDesc = "" +
 	"\x05first\x18\x03 \x01(\x04R\x05first\":\n" +
 	"\bAdvisory\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x16\n" +
-	"\x06active\x18\x02 \x01(\bR\x06active\"e\n" +
+	"\x06active\x18\x02 \x01(\bR\x06active\"}\n" +
 	"\x04Live\x12\x12\n" +
 	"\x04next\x18\x01 \x01(\x04R\x04next\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x04R\x05first\x12\x16\n" +
 	"\x06commit\x18\x03 \x01(\x04R\x06commit\x12\x1b\n" +
-	"\tin_flight\x18\x04 \x01(\x04R\binFlight\"\x88\x01\n" +
+	"\tin_flight\x18\x04 \x01(\x04R\binFlight\x12\x16\n" +
+	"\x06wanted\x18\x05 \x01(\x04R\x06wanted\"\x94\x01\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06synced\x18\x01 \x01(\x04R\x06synced\x12\x1a\n" +
 	"\breceived\x18\x02 \x01(\x04R\breceived\x12\x10\n" +
 	"\x03gap\x18\x03 \x01(\bR\x03gap\x12\x12\n" +
-	"\x04room\x18\x04 \x01(\rR\x04room\x12\x19\n" +
-	"\x05grant\x18\x05 \x01(\x04H\x00R\x05grant\x88\x01\x01B\b\n" +
-	"\x06_grant\"\x91\x01\n" +
+	"\x04room\x18\x04 \x01(\rR\x04room\x12/\n" +
+	"\x05grant\x18\x05 \x01(\v2\x19.holdfast.partition.GrantR\x05grant\"\x91\x01\n" +
 	"\x0fSnapshotRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x1a\n" +
@@ -1145,45 +1207,48 @@ func file_holdfast_internal_partitionpb_partition_proto_rawDescGZIP() []byte {
 	return file_holdfast_internal_partitionpb_partition_proto_rawDescData
 }
 
-var file_holdfast_internal_partitionpb_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_holdfast_internal_partitionpb_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_holdfast_internal_partitionpb_partition_proto_goTypes = []any{
 	(*Envelope)(nil),        // 0: holdfast.partition.Envelope
 	(*Position)(nil),        // 1: holdfast.partition.Position
 	(*History)(nil),         // 2: holdfast.partition.History
-	(*Survey)(nil),          // 3: holdfast.partition.Survey
-	(*LogStatus)(nil),       // 4: holdfast.partition.LogStatus
-	(*Plan)(nil),            // 5: holdfast.partition.Plan
-	(*Fetch)(nil),           // 6: holdfast.partition.Fetch
-	(*Supply)(nil),          // 7: holdfast.partition.Supply
-	(*Advisory)(nil),        // 8: holdfast.partition.Advisory
-	(*Live)(nil),            // 9: holdfast.partition.Live
-	(*Receipt)(nil),         // 10: holdfast.partition.Receipt
-	(*SnapshotRequest)(nil), // 11: holdfast.partition.SnapshotRequest
-	(*SnapshotChunk)(nil),   // 12: holdfast.partition.SnapshotChunk
+	(*Grant)(nil),           // 3: holdfast.partition.Grant
+	(*Survey)(nil),          // 4: holdfast.partition.Survey
+	(*LogStatus)(nil),       // 5: holdfast.partition.LogStatus
+	(*Plan)(nil),            // 6: holdfast.partition.Plan
+	(*Fetch)(nil),           // 7: holdfast.partition.Fetch
+	(*Supply)(nil),          // 8: holdfast.partition.Supply
+	(*Advisory)(nil),        // 9: holdfast.partition.Advisory
+	(*Live)(nil),            // 10: holdfast.partition.Live
+	(*Receipt)(nil),         // 11: holdfast.partition.Receipt
+	(*SnapshotRequest)(nil), // 12: holdfast.partition.SnapshotRequest
+	(*SnapshotChunk)(nil),   // 13: holdfast.partition.SnapshotChunk
 }
 var file_holdfast_internal_partitionpb_partition_proto_depIdxs = []int32{
-	3,  // 0: holdfast.partition.Envelope.survey:type_name -> holdfast.partition.Survey
-	4,  // 1: holdfast.partition.Envelope.log_status:type_name -> holdfast.partition.LogStatus
-	5,  // 2: holdfast.partition.Envelope.plan:type_name -> holdfast.partition.Plan
-	6,  // 3: holdfast.partition.Envelope.fetch:type_name -> holdfast.partition.Fetch
-	7,  // 4: holdfast.partition.Envelope.supply:type_name -> holdfast.partition.Supply
-	8,  // 5: holdfast.partition.Envelope.advisory:type_name -> holdfast.partition.Advisory
-	9,  // 6: holdfast.partition.Envelope.live:type_name -> holdfast.partition.Live
-	10, // 7: holdfast.partition.Envelope.receipt:type_name -> holdfast.partition.Receipt
-	11, // 8: holdfast.partition.Envelope.snapshot_request:type_name -> holdfast.partition.SnapshotRequest
-	12, // 9: holdfast.partition.Envelope.snapshot_chunk:type_name -> holdfast.partition.SnapshotChunk
+	4,  // 0: holdfast.partition.Envelope.survey:type_name -> holdfast.partition.Survey
+	5,  // 1: holdfast.partition.Envelope.log_status:type_name -> holdfast.partition.LogStatus
+	6,  // 2: holdfast.partition.Envelope.plan:type_name -> holdfast.partition.Plan
+	7,  // 3: holdfast.partition.Envelope.fetch:type_name -> holdfast.partition.Fetch
+	8,  // 4: holdfast.partition.Envelope.supply:type_name -> holdfast.partition.Supply
+	9,  // 5: holdfast.partition.Envelope.advisory:type_name -> holdfast.partition.Advisory
+	10, // 6: holdfast.partition.Envelope.live:type_name -> holdfast.partition.Live
+	11, // 7: holdfast.partition.Envelope.receipt:type_name -> holdfast.partition.Receipt
+	12, // 8: holdfast.partition.Envelope.snapshot_request:type_name -> holdfast.partition.SnapshotRequest
+	13, // 9: holdfast.partition.Envelope.snapshot_chunk:type_name -> holdfast.partition.SnapshotChunk
 	1,  // 10: holdfast.partition.History.starts:type_name -> holdfast.partition.Position
 	1,  // 11: holdfast.partition.History.last:type_name -> holdfast.partition.Position
 	2,  // 12: holdfast.partition.LogStatus.history:type_name -> holdfast.partition.History
-	2,  // 13: holdfast.partition.Plan.history:type_name -> holdfast.partition.History
-	1,  // 14: holdfast.partition.Fetch.from:type_name -> holdfast.partition.Position
-	1,  // 15: holdfast.partition.SnapshotRequest.committed:type_name -> holdfast.partition.Position
-	2,  // 16: holdfast.partition.SnapshotChunk.history:type_name -> holdfast.partition.History
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	3,  // 13: holdfast.partition.LogStatus.grant:type_name -> holdfast.partition.Grant
+	2,  // 14: holdfast.partition.Plan.history:type_name -> holdfast.partition.History
+	1,  // 15: holdfast.partition.Fetch.from:type_name -> holdfast.partition.Position
+	3,  // 16: holdfast.partition.Receipt.grant:type_name -> holdfast.partition.Grant
+	1,  // 17: holdfast.partition.SnapshotRequest.committed:type_name -> holdfast.partition.Position
+	2,  // 18: holdfast.partition.SnapshotChunk.history:type_name -> holdfast.partition.History
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_internal_partitionpb_partition_proto_init() }
@@ -1205,15 +1270,13 @@ func file_holdfast_internal_partitionpb_partition_proto_init() {
 		(*Envelope_Probe)(nil),
 		(*Envelope_Echo)(nil),
 	}
-	file_holdfast_internal_partitionpb_partition_proto_msgTypes[4].OneofWrappers = []any{}
-	file_holdfast_internal_partitionpb_partition_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_internal_partitionpb_partition_proto_rawDesc), len(file_holdfast_internal_partitionpb_partition_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

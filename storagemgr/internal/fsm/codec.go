@@ -42,7 +42,7 @@ func (e Envelope) Encode() (cluster.Topic, [][]byte) {
 		header.Message = &pb.Envelope_Survey{Survey: &pb.Survey{}}
 	case LogStatus:
 		header.Message = &pb.Envelope_LogStatus{LogStatus: &pb.LogStatus{
-			History: encodeHistory(m.History), Lost: m.Lost, Torn: m.Torn, Healed: m.Healed, Room: uint32(m.Room), Grant: new(uint64(m.Grant))}}
+			History: encodeHistory(m.History), Lost: m.Lost, Torn: m.Torn, Healed: m.Healed, Room: uint32(m.Room), Grant: encodeGrant(m.Grant)}}
 	case Plan:
 		header.Message = &pb.Envelope_Plan{Plan: &pb.Plan{
 			History: encodeHistory(m.History), First: uint64(m.First), Commit: uint64(m.Commit), Urgent: m.Urgent}}
@@ -58,11 +58,12 @@ func (e Envelope) Encode() (cluster.Topic, [][]byte) {
 	case Live:
 		// An empty Live travels with the frames, or it would overtake them and show a gap.
 		header.Message = &pb.Envelope_Live{Live: &pb.Live{
-			Next: uint64(m.Next), First: uint64(m.First), Commit: uint64(m.Commit), InFlight: uint64(m.InFlight)}}
+			Next: uint64(m.Next), First: uint64(m.First), Commit: uint64(m.Commit),
+			InFlight: uint64(m.Demand.InFlight), Wanted: uint64(m.Demand.Wanted)}}
 		bulk(m.Frames)
 	case Receipt:
 		header.Message = &pb.Envelope_Receipt{Receipt: &pb.Receipt{
-			Synced: uint64(m.Synced), Received: uint64(m.Received), Gap: m.Gap, Room: uint32(m.Room), Grant: new(uint64(m.Grant))}}
+			Synced: uint64(m.Synced), Received: uint64(m.Received), Gap: m.Gap, Room: uint32(m.Room), Grant: encodeGrant(m.Grant)}}
 	case Probe:
 		header.Message = &pb.Envelope_Probe{Probe: uint64(m.ID)}
 	case Echo:
@@ -124,7 +125,7 @@ func (d *decoder) message(header *pb.Envelope) Message {
 		s := m.LogStatus
 		return LogStatus{
 			History: d.history(s.GetHistory()), Lost: s.GetLost(), Torn: s.GetTorn(), Healed: s.GetHealed(),
-			Room: d.room(s.GetRoom()), Grant: d.grant(s.Grant),
+			Room: d.room(s.GetRoom()), Grant: d.grant(s.GetGrant()),
 		}
 	case *pb.Envelope_Plan:
 		p := m.Plan
@@ -149,13 +150,13 @@ func (d *decoder) message(header *pb.Envelope) Message {
 		l := m.Live
 		return Live{
 			Next: d.index(l.GetNext()), First: d.index(l.GetFirst()), Commit: d.index(l.GetCommit()),
-			InFlight: d.bytes(l.GetInFlight()), Frames: d.frames(),
+			Demand: space.Demand{InFlight: d.bytes(l.GetInFlight()), Wanted: d.bytes(l.GetWanted())}, Frames: d.frames(),
 		}
 	case *pb.Envelope_Receipt:
 		r := m.Receipt
 		return Receipt{
 			Synced: d.index(r.GetSynced()), Received: d.index(r.GetReceived()), Gap: r.GetGap(),
-			Room: d.room(r.GetRoom()), Grant: d.grant(r.Grant),
+			Room: d.room(r.GetRoom()), Grant: d.grant(r.GetGrant()),
 		}
 	case *pb.Envelope_Probe:
 		return Probe{ID: ProbeID(m.Probe)}
@@ -190,11 +191,11 @@ func (d *decoder) bytes(n uint64) int64 {
 }
 
 // grant takes a build that grants nothing to set no limit but its room.
-func (d *decoder) grant(n *uint64) int64 {
-	if n == nil {
-		return space.MaxGrant
+func (d *decoder) grant(g *pb.Grant) space.Grant {
+	if g == nil {
+		return space.Unlimited()
 	}
-	return d.bytes(*n)
+	return space.Grant{Now: d.bytes(g.GetNow()), Later: d.bytes(g.GetLater())}
 }
 
 func (d *decoder) room(n uint32) filestore.Room {
@@ -229,6 +230,10 @@ func (d *decoder) frames() []filestore.Frame {
 		d.require(frame.Position().Lease <= d.lease && (i == 0 || frame.Previous() == frames[i-1].Position()))
 	}
 	return frames
+}
+
+func encodeGrant(g space.Grant) *pb.Grant {
+	return &pb.Grant{Now: uint64(g.Now), Later: uint64(g.Later)}
 }
 
 func encodePosition(p cluster.Position) *pb.Position {

@@ -22,8 +22,8 @@ type Config struct {
 	Random func() uint64
 	// Account is the replica's part of its node's disk. With none, there is room for anything.
 	Account *space.Account
-	// InFlight returns how many bytes of puts have been taken and are yet to be applied.
-	InFlight func() int64
+	// Demand returns what the puts need, while the replica is the primary.
+	Demand func() space.Demand
 }
 
 // Core is one replica's decisions. One goroutine owns it.
@@ -33,7 +33,7 @@ type Core struct {
 	tuning    Tuning
 	random    func() uint64
 	account   *space.Account
-	inFlight  func() int64
+	demand    func() space.Demand
 
 	now       time.Duration
 	effects   []Effect
@@ -120,7 +120,7 @@ func New(config Config) *Core {
 		tuning:    config.Tuning.WithDefaults(),
 		random:    config.Random,
 		account:   config.Account,
-		inFlight:  config.InFlight,
+		demand:    config.Demand,
 		table:     newStateTable(),
 		lastLed:   config.LastLed,
 	}

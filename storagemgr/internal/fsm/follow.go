@@ -39,7 +39,7 @@ func (c *Core) onLive(m Live) {
 		follow.receiptDue = c.now
 	}
 	follow.gap, follow.first = gap, m.First
-	c.lease.granting.inFlight, c.lease.granting.heard = m.InFlight, c.now
+	c.lease.granting.demand, c.lease.granting.heard = m.Demand, c.now
 	follow.commit = max(follow.commit, m.Commit)
 	if follow.backlogEnd == 0 && c.last.Index >= m.Commit {
 		follow.backlogEnd = m.Commit

@@ -13,9 +13,9 @@ import (
 // LogStatus and Receipt, so it is there before any put. Every Live says how many are in
 // flight, and the replica's node then promises that room to no other partition.
 type granting struct {
-	// inFlight is what the primary said at heard.
-	inFlight int64
-	heard    time.Duration
+	// demand is what the primary said at heard.
+	demand space.Demand
+	heard  time.Duration
 	// sent is what the primary was last told.
 	sent space.Allowance
 }
@@ -27,67 +27,71 @@ func (c *Core) updateAllowance() {
 	if in := c.lease.incoming; in != nil {
 		snapshot = in.claimed
 	}
-	c.allowance = c.account.Update(c.putsInFlight(), snapshot)
+	c.allowance = c.account.Update(c.putsDemand(), snapshot)
 	// An idle primary must not go on with a grant that is far from the truth.
 	now, sent := c.allowance, c.lease.granting.sent
-	if now.Room != sent.Room || now.Grant < sent.Grant/2 || now.Grant/2 > sent.Grant {
+	if now.Room != sent.Room || now.Grant.Now < sent.Grant.Now/2 || now.Grant.Now/2 > sent.Grant.Now {
 		c.lease.following.receiptDue = c.now
 	}
 }
 
-func (c *Core) putsInFlight() int64 {
+func (c *Core) putsDemand() space.Demand {
 	switch g := &c.lease.granting; {
 	case c.state.Primary():
-		return c.inFlight()
+		return c.demand()
 	case c.now-g.heard <= c.tuning.Patience:
-		return g.inFlight
+		return g.demand
 	}
-	return 0
+	return space.Demand{}
 }
 
-// Grants says how many bytes of puts a primary may have in flight.
-type Grants struct {
-	// Now is what its own disk and a majority's have granted. Later also counts replicas
-	// that must first catch up.
-	Now, Later int64
-}
+// nearlyFull reports whether the disk has so little room that all that can be reclaimed should be.
+func (c *Core) nearlyFull() bool { return c.allowance.Grant.Later < int64(c.tuning.Window) }
 
-// Grants returns the room for puts.
+// Granted returns the room for puts that the primary's disk and a majority's have granted.
 //
 // While commits go on without a replica that is silent or far behind, its grant does not
 // count, since the puts would use up the others' reserves. When commits wait for it, its
 // last grant counts.
-func (c *Core) Grants() Grants {
-	counted := c.sendingReceipts
-	if !c.majority(true, counted) {
-		counted = func(*peer) bool { return true }
+func (c *Core) Granted() space.Grant {
+	if c.allowance.Grant == space.Unlimited() && c.majority(true, c.unlimited) {
+		return c.allowance.Grant
 	}
-	later := c.grantedBy(counted)
-	if !c.majority(true, c.keepingUp) {
-		return Grants{Now: later, Later: later}
+	later := c.sendingReceipts
+	if !c.majority(true, later) {
+		later = func(*peer) bool { return true }
 	}
-	return Grants{Now: c.grantedBy(c.keepingUp), Later: later}
+	now := c.keepingUp
+	if !c.majority(true, now) {
+		now = later
+	}
+	return space.Grant{
+		Now:   c.grantedBy(now, func(g space.Grant) int64 { return g.Now }),
+		Later: c.grantedBy(later, func(g space.Grant) int64 { return g.Later }),
+	}
 }
 
+func (c *Core) unlimited(p *peer) bool { return p.grant == space.Unlimited() && c.keepingUp(p) }
+
 // grantedBy returns the most that this replica and a majority of the counted have granted.
-func (c *Core) grantedBy(counted func(*peer) bool) int64 {
+func (c *Core) grantedBy(counted func(*peer) bool, bytesOf func(space.Grant) int64) int64 {
 	var best int64
-	try := func(grant int64) {
-		if grant > best && c.majority(true, func(p *peer) bool { return counted(p) && p.grant >= grant }) {
-			best = grant
+	try := func(bytes int64) {
+		if bytes > best && c.majority(true, func(p *peer) bool { return counted(p) && bytesOf(p.grant) >= bytes }) {
+			best = bytes
 		}
 	}
-	own := c.allowance.Grant
+	own := bytesOf(c.allowance.Grant)
 	try(own)
 	for _, p := range c.lease.leading.peers {
-		try(min(p.grant, own))
+		try(min(bytesOf(p.grant), own))
 	}
 	return best
 }
 
 // allow notes what a peer says of its disk.
-func (p *peer) allow(room filestore.Room, grant int64) {
-	p.room, p.grant = room, 0
+func (p *peer) allow(room filestore.Room, grant space.Grant) {
+	p.room, p.grant = room, space.Grant{}
 	if room == filestore.Plenty {
 		p.grant = grant
 	}
@@ -97,5 +101,5 @@ func (p *peer) allow(room filestore.Room, grant int64) {
 // waits for gets no more than it has granted, or else one message at a time, so that it
 // can say in time that its disk is nearly full.
 func (c *Core) windowOpen(p *peer) bool {
-	return p.inFlight < c.tuning.Window && (p.inFlight == 0 || int64(p.inFlight) < p.grant || c.urgent(p.node))
+	return p.inFlight < c.tuning.Window && (p.inFlight == 0 || int64(p.inFlight) < p.grant.Now || c.urgent(p.node))
 }

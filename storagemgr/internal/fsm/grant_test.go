@@ -14,7 +14,7 @@ import (
 )
 
 func TestAReplicaOfTheFirstReleaseLimitsPutsOnlyByItsRoom(t *testing.T) {
-	for room, want := range map[filestore.Room]int64{filestore.Plenty: space.MaxGrant, filestore.Low: 0} {
+	for room, want := range map[filestore.Room]space.Grant{filestore.Plenty: space.Unlimited(), filestore.Low: {}} {
 		header, err := proto.Marshal(&pb.Envelope{
 			Lease: uint64(rigLease), Message: &pb.Envelope_Receipt{Receipt: &pb.Receipt{Synced: 1, Received: 1, Room: uint32(room)}},
 		})
@@ -24,6 +24,6 @@ func TestAReplicaOfTheFirstReleaseLimitsPutsOnlyByItsRoom(t *testing.T) {
 
 		r := rigIn(t, cluster.PrimaryActive)
 		r.hear(envelope.Message)
-		require.Equal(t, Grants{Now: want, Later: want}, r.Grants())
+		require.Equal(t, want, r.Granted())
 	}
 }

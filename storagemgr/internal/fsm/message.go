@@ -4,6 +4,7 @@ import (
 	"github.com/holdfast/holdfast/advisories"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 // Envelope is a message between two replicas. A core deals with it only while its
@@ -58,8 +59,7 @@ type (
 		Lost, Torn bool
 		Healed     bool
 		Room       filestore.Room
-		// Grant is how many bytes of puts the primary may have in flight.
-		Grant int64
+		Grant      space.Grant
 	}
 
 	// Plan tells a replica which log to heal to.
@@ -101,9 +101,8 @@ type (
 		Next   cluster.Index
 		First  cluster.Index
 		Commit cluster.Index
-		// InFlight is how many bytes of puts the primary has taken and not yet applied.
-		InFlight int64
-		Frames   []filestore.Frame
+		Demand space.Demand
+		Frames []filestore.Frame
 	}
 
 	// Receipt says that a replica has synced everything through one frame.
@@ -114,7 +113,7 @@ type (
 		Received cluster.Index
 		Gap      bool
 		Room     filestore.Room
-		Grant    int64
+		Grant    space.Grant
 	}
 
 	// Probe asks a replica to confirm that it knows of no later lease. It needs feature level 2.

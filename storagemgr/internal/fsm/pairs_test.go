@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast/holdfast/advisories"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 // outcomes gives, for each state that an event changes, the states that the replica
@@ -99,7 +100,7 @@ func sampleMessages() map[string]Message {
 		"survey":               Survey{},
 		"log status":           LogStatus{Room: filestore.Low},
 		"lost log status":      LogStatus{Lost: true, Torn: true},
-		"healed log status":    LogStatus{History: historyOf(start), Healed: true, Grant: 500},
+		"healed log status":    LogStatus{History: historyOf(start), Healed: true, Grant: space.Grant{Now: 500, Later: 900}},
 		"plan":                 Plan{History: historyOf(start), First: 1, Commit: 1, Urgent: true},
 		"fetch":                Fetch{Purpose: ForRepair, From: start.Position(), Through: 7},
 		"supply":               Supply{From: 1, First: 1, Frames: []filestore.Frame{earlier}},
@@ -107,7 +108,7 @@ func sampleMessages() map[string]Message {
 		"active":               Advisory{Serial: 3, Status: advisories.Active},
 		"passive":              Advisory{Serial: 2, Status: advisories.Passive},
 		"live":                 Live{Next: 2, First: 1, Commit: 1, Frames: []filestore.Frame{emptyFrame(rigLease, start.Position())}},
-		"log reclaimed":        Live{Next: 90, First: 80, Commit: 89, InFlight: 300},
+		"log reclaimed":        Live{Next: 90, First: 80, Commit: 89, Demand: space.Demand{InFlight: 300, Wanted: 40}},
 		"receipt":              Receipt{Synced: 1, Received: 1, Gap: true, Room: filestore.Exhausted},
 		"snapshot request":     SnapshotRequest{ID: 7, Offset: 3, Finished: true},
 		"request when emptied": SnapshotRequest{ID: 7, Committed: earlier.Position()},

@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast/holdfast/advisories"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 // leading is the part of a leaseState that only its primary has.
@@ -38,7 +39,7 @@ type peer struct {
 	node  cluster.NodeID
 	heard time.Duration
 	room  filestore.Room
-	grant int64
+	grant space.Grant
 
 	// answer is its latest LogStatus.
 	answer  *LogStatus

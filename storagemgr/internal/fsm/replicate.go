@@ -66,7 +66,7 @@ func (c *Core) mayStream(p *peer) bool {
 }
 
 func (c *Core) stream(p *peer, frames []filestore.Frame) {
-	c.send(p.node, Live{Next: p.next, First: c.firstFor(p), Commit: c.commit, InFlight: c.inFlight(), Frames: frames})
+	c.send(p.node, Live{Next: p.next, First: c.firstFor(p), Commit: c.commit, Demand: c.demand(), Frames: frames})
 	p.sentCommit, p.lastSent = c.commit, c.now
 	if len(frames) > 0 {
 		size := sizeOf(frames)

@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast/holdfast/advisories"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
 
 // The rig's core is a's, in this lease, with b and c as the other replicas.
@@ -57,7 +58,7 @@ func historyOf(frames ...filestore.Frame) (history filestore.History) {
 // rigIn returns a core that has come to the state by the usual way.
 func rigIn(t testing.TB, state cluster.State) *rig {
 	r := &rig{
-		Core:  New(Config{Node: "a", InFlight: func() int64 { return 0 }, Random: rand.New(rand.NewPCG(1, 1)).Uint64}),
+		Core:  New(Config{Node: "a", Demand: func() space.Demand { return space.Demand{} }, Random: rand.New(rand.NewPCG(1, 1)).Uint64}),
 		store: filestore.State{Identity: filestore.Identity{Store: rigStore}, First: 1, Needed: 1},
 		assignment: cluster.Assignment{Lease: rigLease, Primary: "b", Replicas: []cluster.Replica{
 			{Node: "a", Store: rigStore}, {Node: "b", Store: 2}, {Node: "c", Store: 3},

@@ -56,7 +56,7 @@ func (c *Core) captureTask() Task {
 }
 
 func (t *Estimate) done(c *Core) {
-	frees := t.Freed > 0 && (t.Freed >= 2*c.log.CheckpointSize || c.allowance.Room != filestore.Plenty)
+	frees := t.Freed > 0 && (t.Freed >= 2*c.log.CheckpointSize || c.nearlyFull())
 	c.upkeep.worthwhile = frees || len(c.log.Holes) > 0 && c.log.Holes[0].First < t.Needed
 }
 
@@ -100,7 +100,7 @@ func (c *Core) backgroundTask() Task {
 // reclaimTask keeps what a live peer has yet to be sent, within a bound.
 func (c *Core) reclaimTask() Task {
 	task := &Reclaim{Wanted: math.MaxInt64}
-	if c.allowance.Room == filestore.Plenty {
+	if !c.nearlyFull() {
 		task.Spare = c.tuning.Retain
 	}
 	for _, p := range c.lease.leading.peers {

@@ -79,7 +79,7 @@ func (w *world) progress() {
 	w.await("no progress: no put is acknowledged", func() bool {
 		if n := w.primary(); w.oracle.acknowledged <= before && n.core() != nil && n.core().Applied() == n.core().Last().Index {
 			switch m := n.machine(); {
-			case n.put() || m == nil || n.hasRoom():
+			case n.put() || m == nil || n.core().Granted().Later >= w.largestPut():
 			case len(m.messages) > 0:
 				n.confirm(0)
 			case n.core().Accepting():

@@ -45,7 +45,11 @@ func (n *node) put() bool {
 	if core == nil || !core.Accepting() {
 		return false
 	}
+	n.process.shell.wanted = 0
 	if !n.hasRoom() {
+		if w.largestPut() > core.Granted().Now {
+			n.process.shell.wanted = w.largestPut()
+		}
 		w.counters["puts refused for room"]++
 		return false
 	}
@@ -55,8 +59,10 @@ func (n *node) put() bool {
 
 // hasRoom reports whether the largest put fits in what the node has been granted.
 func (n *node) hasRoom() bool {
-	return n.process.shell.inFlight()+int64(recordHeader+n.w.mix.maxBody) <= n.core().Grants().Now
+	return n.process.shell.demand().InFlight+n.w.largestPut() <= n.core().Granted().Now
 }
+
+func (w *world) largestPut() int64 { return int64(recordHeader + w.mix.maxBody) }
 
 // confirm lets all but the newest messages go.
 func (n *node) confirm(keep int) bool { return n.append(record(confirmRecord, uint64(keep), 0)) }

@@ -27,6 +27,8 @@ type shell struct {
 	mustRead cluster.Index
 	// proposed holds the size of each batch that may be yet to be applied, oldest first.
 	proposed []proposal
+	// wanted is the size of the last put, if that was too large for the grant.
+	wanted int64
 
 	// requested is what had been applied when each snapshot was first asked for,
 	// and pinned holds those that are pinned.
@@ -52,7 +54,7 @@ func newShell(p *process) *shell {
 		requested: map[fsm.SnapshotID]cluster.Index{}, pinned: map[fsm.SnapshotID]bool{},
 	}
 	s.core = fsm.New(fsm.Config{
-		Node: p.node.id, Tuning: w.mix.tuning, LastLed: p.lastLed, Random: w.Uint64, Account: s.account, InFlight: s.inFlight,
+		Node: p.node.id, Tuning: w.mix.tuning, LastLed: p.lastLed, Random: w.Uint64, Account: s.account, Demand: s.demand,
 	})
 	options := filestore.Options{
 		FS: countedFS{p.budget.FS(p.reserve.FS()), &p.handles}, Dir: storeDir, Cluster: clusterID,
@@ -90,8 +92,7 @@ func (s *shell) step(event fsm.Event) {
 	s.feed()
 }
 
-// inFlight returns the bytes that have been taken and are yet to be applied.
-func (s *shell) inFlight() int64 {
+func (s *shell) demand() space.Demand {
 	for len(s.proposed) > 0 && s.proposed[0].frame <= s.core.Applied() {
 		s.proposed = s.proposed[1:]
 	}
@@ -99,7 +100,7 @@ func (s *shell) inFlight() int64 {
 	for _, p := range s.proposed {
 		bytes += p.bytes
 	}
-	return int64(bytes)
+	return space.Demand{InFlight: int64(bytes), Wanted: s.wanted}
 }
 
 // feed proposes what clients have put, when the core wants it.
@@ -123,7 +124,7 @@ func (s *shell) changed(change fsm.Transition) {
 	if w.trace != nil {
 		w.logf("%s: %v -> %v in lease %d (%v)", s.node.id, change.From, change.To, change.Lease, change.Cause)
 	}
-	s.batch, s.proposed = filestore.Batch{}, nil
+	s.batch, s.proposed, s.wanted = filestore.Batch{}, nil, 0
 	if change.To.Primary() {
 		s.process.lastLed = change.Lease
 	}

@@ -67,7 +67,7 @@ func TestANewPrimaryHasItsGrantsBeforeAnyReceipt(t *testing.T) {
 	s := newStory(t)
 	s.hold(is[fsm.Receipt])
 	s.promote(s.b)
-	require.Greater(t, s.b.core().Grants().Now, s.mix.diskSize/4)
+	require.Greater(t, s.b.core().Granted().Now, s.mix.diskSize/4)
 }
 
 func TestAReplicaThatIsFarBehindGrantsNoRoomOnAFullOne(t *testing.T) {
@@ -76,7 +76,7 @@ func TestAReplicaThatIsFarBehindGrantsNoRoomOnAFullOne(t *testing.T) {
 	s.commit(30)
 	s.b.disk.SetCapacity(s.b.disk.Used())
 	s.until("a refuses puts", func() bool { return !s.a.hasRoom() })
-	require.Positive(t, s.a.core().Grants().Later, "c has room, once it has caught up")
+	require.Positive(t, s.a.core().Granted().Later, "c has room, once it has caught up")
 }
 
 func TestAnEmptiedReplicaReopensIntactWhereItsLogEnded(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 )
 
-// MaxGrant is the largest grant. A roomy disk gives this much, so its grants do not change.
-const MaxGrant = 1 << 30
+// maxGrant is the largest grant. A roomy disk gives this much, so its grants do not change.
+const maxGrant = 1 << 30
 
 // Budget is one disk's free space, and what has been promised out of it. Its methods are
 // safe for concurrent use.
@@ -99,24 +99,40 @@ func (a *Account) Close() {
 	b.accounts, b.claimed = b.accounts-1, b.claimed-a.puts-a.snapshot
 }
 
-// Allowance is what a replica's disk can take.
-type Allowance struct {
-	Room filestore.Room
-	// Grant is how many bytes of puts the partition's primary may have in flight.
-	Grant int64
+// Grant says how many bytes of puts a primary may have in flight.
+type Grant struct {
+	// Now is what it may take at once. Later is the most that it could be granted.
+	Now, Later int64
 }
 
-// Update says how many bytes of puts the primary has in flight, and how many of a snapshot
-// are yet to be written. No other replica is promised those.
-func (a *Account) Update(puts, snapshot int64) Allowance {
+// Unlimited is the grant of a roomy disk.
+func Unlimited() Grant { return Grant{Now: maxGrant, Later: maxGrant} }
+
+// Demand is what a primary's puts need, in bytes.
+type Demand struct {
+	// InFlight have been taken and are yet to be applied.
+	InFlight int64
+	// Wanted is the size of a put that was too large for its grant, and may come again.
+	Wanted int64
+}
+
+// Allowance is what a replica's disk can take.
+type Allowance struct {
+	Room  filestore.Room
+	Grant Grant
+}
+
+// Update says what the primary's puts need, and how many bytes of a snapshot are yet to be
+// written. No other replica is promised those.
+func (a *Account) Update(puts Demand, snapshot int64) Allowance {
 	if a == nil {
-		return Allowance{Grant: MaxGrant}
+		return Allowance{Grant: Unlimited()}
 	}
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// A primary may take puts on the other replicas' grants. Those get no claim here.
-	a.claim(min(puts, max(a.puts, a.granted)), snapshot)
+	a.claim(min(puts.InFlight, max(a.puts, a.granted)), snapshot)
 
 	allowance := Allowance{Room: b.room}
 	switch size := b.reserve.Size(); {
@@ -125,9 +141,13 @@ func (a *Account) Update(puts, snapshot int64) Allowance {
 	case b.free < size:
 		allowance.Room = max(b.room, filestore.Low)
 	case b.room == filestore.Plenty:
-		allowance.Grant = min(max(a.puts+min(b.share(), b.unclaimed()), 0), MaxGrant)
+		if puts.Wanted <= b.unclaimed() {
+			a.claim(a.puts+puts.Wanted, snapshot)
+		}
+		bound := func(more int64) int64 { return min(max(a.puts+more, 0), maxGrant) }
+		allowance.Grant = Grant{Now: bound(min(b.share(), b.unclaimed())), Later: bound(b.unclaimed())}
 	}
-	a.granted = allowance.Grant
+	a.granted = allowance.Grant.Now
 	return allowance
 }
 

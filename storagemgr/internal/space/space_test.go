@@ -49,10 +49,10 @@ func TestGrantsThatAreAllTakenUpNeverAddUpToMoreThanTheDisk(t *testing.T) {
 	var total int64
 	for range 50 {
 		for i, a := range accounts {
-			a.Update(inFlight[i], 0)
+			a.Update(Demand{InFlight: inFlight[i]}, 0)
 		}
 		for i, a := range accounts {
-			grant := a.Update(inFlight[i], 0).Grant
+			grant := a.Update(Demand{InFlight: inFlight[i]}, 0).Grant.Now
 			total, inFlight[i] = total+max(0, grant-inFlight[i]), max(grant, inFlight[i])
 		}
 		require.LessOrEqual(t, total, int64(spare))
@@ -62,15 +62,24 @@ func TestGrantsThatAreAllTakenUpNeverAddUpToMoreThanTheDisk(t *testing.T) {
 	for _, a := range accounts[1:] {
 		a.Close()
 	}
-	require.Equal(t, int64(spare/2), accounts[0].Update(0, 0).Grant)
+	require.Equal(t, int64(spare/2), accounts[0].Update(Demand{}, 0).Grant.Now)
 }
 
 func TestPutsThatWereNotGrantedTakeNothingFromOtherPartitions(t *testing.T) {
 	b := budgetWith(t, 100<<10)
 	flooded, quiet := b.Open(), b.Open()
-	flooded.Update(0, 0)
-	flooded.Update(64<<20, 0)
-	require.Greater(t, quiet.Update(0, 0).Grant, int64(10<<10))
+	flooded.Update(Demand{}, 0)
+	flooded.Update(Demand{InFlight: 64 << 20}, 0)
+	require.Greater(t, quiet.Update(Demand{}, 0).Grant.Now, int64(10<<10))
+}
+
+func TestAPutLargerThanAShareIsGrantedRoomIfTheDiskHasIt(t *testing.T) {
+	const spare, large = 100 << 10, 80 << 10
+	b := budgetWith(t, spare)
+	first, second := b.Open(), b.Open()
+	require.Equal(t, Grant{Now: spare / 4, Later: spare}, first.Update(Demand{}, 0).Grant)
+	require.GreaterOrEqual(t, first.Update(Demand{Wanted: large}, 0).Grant.Now, int64(large))
+	require.Equal(t, Grant{Now: (spare - large) / 4, Later: spare - large}, second.Update(Demand{Wanted: large}, 0).Grant)
 }
 
 func TestASnapshotsRoomIsKeptFromPutsAndOtherSnapshots(t *testing.T) {
@@ -79,11 +88,11 @@ func TestASnapshotsRoomIsKeptFromPutsAndOtherSnapshots(t *testing.T) {
 	first, second := b.Open(), b.Open()
 	require.Equal(t, int64(1), first.ClaimSnapshot(spare+1, false))
 	require.Zero(t, first.ClaimSnapshot(spare, false))
-	require.Zero(t, second.Update(0, 0).Grant)
+	require.Zero(t, second.Update(Demand{}, 0).Grant.Now)
 	require.Equal(t, int64(1), second.ClaimSnapshot(1, false))
 	require.Equal(t, int64(reserveSize/8), second.ClaimSnapshot(reserveSize, true))
 	require.Zero(t, second.ClaimSnapshot(reserveSize*7/8, true))
-	require.Equal(t, filestore.Exhausted, first.Update(0, spare).Room)
+	require.Equal(t, filestore.Exhausted, first.Update(Demand{}, spare).Room)
 }
 
 func TestFramesLeaveRoomForCheckpointsAndThoseForTheLedger(t *testing.T) {
@@ -99,10 +108,10 @@ func TestSegmentsArePreallocatedOnlyOutOfSpaceToSpare(t *testing.T) {
 	a, stores := b.Open(), b.FS(b.reserve.FS())
 	first := create(t, stores, "1.segment")
 	require.NoError(t, first.Allocate(2*reserveSize))
-	require.Equal(t, int64(reserveSize), a.Update(0, 0).Grant)
+	require.Equal(t, int64(reserveSize), a.Update(Demand{}, 0).Grant.Now)
 	require.ErrorIs(t, create(t, stores, "2.segment").Allocate(2*reserveSize), syscall.ENOSPC)
 
 	require.NoError(t, first.Close())
 	require.NoError(t, stores.RemoveAll("/node/1.segment"))
-	require.Equal(t, int64(2*reserveSize), a.Update(0, 0).Grant)
+	require.Equal(t, int64(2*reserveSize), a.Update(Demand{}, 0).Grant.Now)
 }
