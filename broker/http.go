@@ -52,7 +52,7 @@ func (n *Node) serveHTTP() {
 	}
 	n.http = &http.Server{
 		Handler: web.Handler(web.Config{
-			Ready: n.Ready, Degraded: n.storage.Manager().Degraded, Status: n.status, Transitions: n.transitions.Recent,
+			Ready: n.Ready, Degraded: n.degraded, Status: n.status, Transitions: n.transitions.Recent,
 			Queues: n.api.List, Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
 		}),
 		ReadTimeout: 10 * time.Second,

@@ -114,7 +114,7 @@ func (n *Node) startQueues() {
 	c, ledger := n.config, n.storage.Ledger()
 	n.engine = engine.New(engine.Config{Node: c.Name, Ledger: ledger, Manager: n.storage.Manager(), Logger: n.logger})
 	n.api = natsapi.New(natsapi.Config{
-		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Prefix: wire.Prefix(c.Prefix),
+		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Embedded: c.NATS == "", Prefix: wire.Prefix(c.Prefix),
 		Engine: n.engine, Ledger: ledger, Status: n.status, Logger: n.logger,
 	})
 	n.api.Start()

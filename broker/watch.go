@@ -17,9 +17,17 @@ const (
 )
 
 func (n *Node) status() wire.Status {
-	return health.Assess(health.Facts{
+	status := health.Assess(health.Facts{
 		Node: n.config.Name, Waiting: n.Ready(), Ledger: n.storage.Ledger().Status(), Strangers: n.network.transport.Strangers(),
 	})
+	status.Problems = append(status.Problems, n.api.Problems()...)
+	status.Healthy = len(status.Problems) == 0
+	return status
+}
+
+// degraded lists what is amiss although the node is available.
+func (n *Node) degraded() []string {
+	return append(n.storage.Manager().Degraded(), n.api.Problems()...)
 }
 
 // watch records the cluster's transitions for the status page, and logs why the node

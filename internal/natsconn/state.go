@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -150,6 +151,18 @@ func (c *Conn) Refusals() []Refusal {
 	c.state.mu.Lock()
 	defer c.state.mu.Unlock()
 	return c.state.refusals
+}
+
+// RefusalOf returns the refusal of an owner's subscriptions of the rank Single, if there is one.
+func (c *Conn) RefusalOf(owner string) (Refusal, bool) {
+	refusals := c.Refusals()
+	i, found := slices.BinarySearchFunc(refusals, owner, func(r Refusal, owner string) int {
+		return cmp.Or(cmp.Compare(r.Rank, Single), strings.Compare(r.Owner, owner))
+	})
+	if !found {
+		return Refusal{}, false
+	}
+	return refusals[i], true
 }
 
 // Denial returns the latest refusal of a published message since the connection was last down, or nil.

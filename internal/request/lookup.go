@@ -74,11 +74,14 @@ func (l *QueueLookup) ask(ctx context.Context) error {
 	case err != nil:
 		return l.undecided()
 	}
-	switch err := wire.ReplyError(reply.Data); {
+	var info wire.QueueInfo
+	switch err := wire.DecodeReply(reply.Data, &info); {
 	case errors.Is(err, wire.CodeNoQueue), Transient(err):
 		return err
 	case err != nil:
 		return wire.Errorf(wire.CodeUnavailable, "queue %q does not answer: %v", l.queue, err)
+	case info.Problem != "":
+		return wire.Errorf(wire.CodeUnavailable, "%s", info.Problem)
 	}
 	return wire.Errorf(wire.CodeUnavailable, "queue %q exists, but has no active primary; 'holdfast status' shows what it is waiting for", l.queue)
 }

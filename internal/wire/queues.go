@@ -105,6 +105,8 @@ type QueueInfo struct {
 	Bytes     uint64      `json:"bytes"`
 	LastSeq   uint64      `json:"last_seq"`
 	Groups    []GroupInfo `json:"groups"`
+	// Problem says why the queue is not ready, if NATS refuses one of its subscriptions.
+	Problem string `json:"problem,omitempty"`
 	Settings
 }
 

@@ -2,6 +2,7 @@ package natsapi
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -88,10 +89,11 @@ func parseNodeCall(prefix wire.Prefix, subject string, body []byte) (nodeCall, e
 
 // nodes sends pings and calls.
 type nodes struct {
-	self   cluster.NodeID
-	conn   *natsconn.Conn
-	prefix wire.Prefix
-	ledger *csl.Ledger
+	self    cluster.NodeID
+	conn    *natsconn.Conn
+	prefix  wire.Prefix
+	ledger  *csl.Ledger
+	refused *refusedSubscriptions
 }
 
 // call returns the reply, or the error that it holds.
@@ -120,26 +122,46 @@ func (n *nodes) pingAll(ctx context.Context) {
 	var pings sync.WaitGroup
 	for _, peer := range n.ledger.Peers() {
 		if peer.Alive {
-			pings.Go(func() { n.ping(ctx, peer.Node) })
+			pings.Go(func() { n.ping(ctx, peer.Node, "") })
 		}
 	}
 	pings.Wait()
 }
 
 // ping returns when this node's NATS server and another's have each other's subscriptions,
-// or the other is gone, or ctx ends.
-func (n *nodes) ping(ctx context.Context, node cluster.NodeID) {
-	if node != n.self {
-		_, _ = n.conn.RequestWithContext(ctx, pingSubject(n.prefix, node), nil)
+// or the other is gone, or ctx ends. If NATS refuses the other a subscription of the named
+// queue, it returns a sentence that says so.
+func (n *nodes) ping(ctx context.Context, node cluster.NodeID, queue string) (problem string) {
+	if node == n.self {
+		return n.refused.ofQueue(queue)
 	}
+	reply, err := n.conn.RequestWithContext(ctx, pingSubject(n.prefix, node), []byte(queue))
+	if err != nil {
+		return ""
+	}
+	// A JetStream stream on the prefix answers too, in JSON.
+	if json.Valid(reply.Data) {
+		return ""
+	}
+	return string(reply.Data)
 }
 
-func servePings(ctx context.Context, inbox <-chan *nats.Msg, replies *replier) {
+// problemOf is like ping, but asks only a node that is known to have been refused something.
+func (n *nodes) problemOf(ctx context.Context, node cluster.NodeID, queue string) string {
+	if node != n.self && n.refused.others()[node] == nil {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, pingPatience)
+	defer cancel()
+	return n.ping(ctx, node, queue)
+}
+
+func servePings(ctx context.Context, inbox <-chan *nats.Msg, replies *replier, refused *refusedSubscriptions) {
 	for {
 		select {
 		case m := <-inbox:
 			if replies.admits(m) {
-				replies.send(m.Reply, nil)
+				replies.send(m.Reply, []byte(refused.ofQueue(string(m.Data))))
 			}
 		case <-ctx.Done():
 			return

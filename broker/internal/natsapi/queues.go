@@ -13,10 +13,11 @@ import (
 
 // queueAdmin does the admin operations on queues, their groups and their messages.
 type queueAdmin struct {
-	engine *engine.Engine
-	nodes  *nodes
-	conn   *natsconn.Conn
-	prefix wire.Prefix
+	engine  *engine.Engine
+	nodes   *nodes
+	streams *streamWatch
+	conn    *natsconn.Conn
+	prefix  wire.Prefix
 }
 
 func (a *queueAdmin) operations() map[wire.Op]operation {
@@ -48,27 +49,50 @@ func (a *queueAdmin) operations() map[wire.Op]operation {
 }
 
 func (a *queueAdmin) create(ctx context.Context, r adminRequest, given wire.Settings) (wire.QueueInfo, error) {
+	if err := a.streams.admit(ctx, r.queue, given); err != nil {
+		return wire.QueueInfo{}, err
+	}
 	info, err := a.engine.Create(ctx, r.queue, given.Conf())
 	return a.onceReachable(ctx, info, err)
 }
 
 func (a *queueAdmin) info(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
-	return infoReply(a.engine.Info(ctx, r.queue))
+	info, err := a.engine.Info(ctx, r.queue)
+	return a.describe(ctx, info, err)
 }
 
 func (a *queueAdmin) update(ctx context.Context, r adminRequest, given wire.Settings) (wire.QueueInfo, error) {
+	if err := a.streams.admit(ctx, r.queue, given); err != nil {
+		return wire.QueueInfo{}, err
+	}
 	info, err := a.engine.Amend(ctx, r.queue, catalog.UpdateSettings(given.Conf()))
+	if given.Subjects == nil {
+		return a.describe(ctx, info, err)
+	}
 	return a.onceReachable(ctx, info, err)
 }
 
 // onceReachable holds back the reply to a change of subjects until this node's NATS server
 // has the primary's subscriptions. The primary waits only a moment for each node, and the
-// client is most likely on this one.
+// client is most likely on this one. Success means that the queue is ready, so a refused
+// subscription is an error.
 func (a *queueAdmin) onceReachable(ctx context.Context, info engine.Info, err error) (wire.QueueInfo, error) {
-	if err == nil {
-		a.nodes.ping(ctx, info.Primary)
+	if err != nil {
+		return wire.QueueInfo{}, err
 	}
-	return infoReply(info, err)
+	if problem := a.nodes.ping(ctx, info.Primary, info.Name); problem != "" {
+		return wire.QueueInfo{}, wire.Errorf(wire.CodeOutcomeUnknown, "the change is recorded, and takes effect when this is mended: %s", problem)
+	}
+	return infoReply(info, nil)
+}
+
+// describe adds to a queue's info why it is not ready.
+func (a *queueAdmin) describe(ctx context.Context, info engine.Info, err error) (wire.QueueInfo, error) {
+	reply, err := infoReply(info, err)
+	if err == nil {
+		reply.Problem = a.nodes.problemOf(ctx, info.Primary, info.Name)
+	}
+	return reply, err
 }
 
 func (a *queueAdmin) purge(ctx context.Context, r adminRequest, _ noFields) (wire.Count, error) {

@@ -29,10 +29,12 @@ type Config struct {
 	// Conn reaches the clients. It must echo, since a node also probes itself.
 	Conn *natsconn.Conn
 	// Valve is the one that was fitted to Conn.
-	Valve  *Valve
-	Prefix wire.Prefix
-	Engine *engine.Engine
-	Ledger *csl.Ledger
+	Valve *Valve
+	// Embedded is set if the NATS server is a node's own.
+	Embedded bool
+	Prefix   wire.Prefix
+	Engine   *engine.Engine
+	Ledger   *csl.Ledger
 	// Status describes the cluster.
 	Status func() wire.Status
 	Logger *slog.Logger
@@ -43,6 +45,8 @@ type Server struct {
 	config   Config
 	replies  *replier
 	refusals refusals
+	refused  *refusedSubscriptions
+	streams  *streamWatch
 	nodes    *nodes
 	queues   *queueAdmin
 	admin    *dispatcher
@@ -55,8 +59,15 @@ type Server struct {
 func New(config Config) *Server {
 	s := &Server{config: config, stop: func() {}}
 	s.replies = newReplier(config.Conn, config.Prefix, config.Engine.Directory)
-	s.nodes = &nodes{self: config.Node, conn: config.Conn, prefix: config.Prefix, ledger: config.Ledger}
-	s.queues = &queueAdmin{engine: config.Engine, nodes: s.nodes, conn: config.Conn, prefix: config.Prefix}
+	s.refused = &refusedSubscriptions{
+		self: config.Node, conn: config.Conn, prefix: config.Prefix, ledger: config.Ledger, heard: map[cluster.NodeID]heardRefusals{},
+	}
+	s.streams = &streamWatch{
+		conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory, log: config.Logger,
+		possible: !config.Embedded, overlaps: map[watchedSubject]string{},
+	}
+	s.nodes = &nodes{self: config.Node, conn: config.Conn, prefix: config.Prefix, ledger: config.Ledger, refused: s.refused}
+	s.queues = &queueAdmin{engine: config.Engine, nodes: s.nodes, streams: s.streams, conn: config.Conn, prefix: config.Prefix}
 	operations := s.queues.operations()
 	maps.Copy(operations, clusterAdmin{ledger: config.Ledger, log: config.Logger}.operations())
 	s.admin = newDispatcher(s.replies, operations, nodeCalls{local: config.Engine.Local(), queues: s.queues}.serve)
@@ -87,11 +98,13 @@ func (s *Server) Start() {
 	statuses, pings := make(chan *nats.Msg, maxStatusRequests), make(chan *nats.Msg, maxPings)
 	s.running.Go(func() { s.admin.run(ctx) })
 	s.running.Go(func() { serveStatus(ctx, statuses, s.replies, s.config.Ledger, s.config.Status) })
-	s.running.Go(func() { servePings(ctx, pings, s.replies) })
+	s.running.Go(func() { servePings(ctx, pings, s.replies, s.refused) })
+	s.running.Go(func() { s.refused.run(ctx) })
 	s.running.Go(func() {
 		// A node that never gets into a cluster must take no share of the changes to one.
 		if awaitStarted(ctx, s.config.Ledger) {
 			subscribeAdmin("member", "partition")
+			s.streams.run(ctx)
 		}
 	})
 	subscribeAdmin("queue", "group", "dead", "backup", "restore")
@@ -140,6 +153,10 @@ func (s *Server) Announce(ctx context.Context) { s.nodes.pingAll(ctx) }
 // Probe checks that a put to any of a partition's queues, sent to this node's NATS server,
 // would find the primary listening. It is the storage manager's Config.Probe.
 func (s *Server) Probe(ctx context.Context, a cluster.Assignment) error { return s.nodes.probe(ctx, a) }
+
+// Problems has a sentence for each thing in NATS that keeps some queues from working as they
+// should, on any node.
+func (s *Server) Problems() []string { return append(s.refused.all(), s.streams.problems()...) }
 
 // List returns a page of the cluster's queues.
 func (s *Server) List(ctx context.Context, asked wire.ListRequest) (wire.QueueList, error) {

@@ -164,6 +164,9 @@ func (s *session) showQueue(ctx context.Context, op wire.Op, body any, names ...
 func describeQueue(info wire.QueueInfo) string {
 	t := newTable("Queue", info.Name)
 	t.row("Partition", fmt.Sprintf("%d, on %s", info.Partition, info.Primary))
+	if info.Problem != "" {
+		t.row("Problem", info.Problem)
+	}
 	t.row("Messages", fmt.Sprintf("%d (%s), last seq %d", info.Messages, roughSize(info.Bytes), info.LastSeq))
 	if info.Subjects != nil && len(*info.Subjects) > 0 {
 		t.row("Subjects", strings.Join(*info.Subjects, ", "))
