@@ -68,3 +68,19 @@ func TestCheckPutLimitsTheSize(t *testing.T) {
 	_, err = CheckPut("q", headersOf("A", strings.Repeat("x", MaxHeaderBytes)), 0, maxPayload)
 	require.ErrorIs(t, err, CodeTooLarge)
 }
+
+func TestStoredTraceHeadersAreLeftOut(t *testing.T) {
+	plain := Headers{}.Add("A", "1").Add("A", "2")
+	stored := Headers{}.Add("Nats-Trace-Dest", "hf.put.other").Add("A", "1").Add("nats-trace-only", "1").Add("A", "2")
+	require.Equal(t, plain, stored.WithoutTracing())
+	require.Zero(t, testing.AllocsPerRun(10, func() { plain.WithoutTracing() }))
+
+	for version, want := range map[string]map[string][]string{
+		"2.12.1": {"A": {"1", "2"}, "TRACEPARENT": {"p"}},
+		"2.14.0": {"A": {"1", "2"}, "TRACEPARENT": {"p"}, "Nats-Trace-Dest": {"trace disabled"}},
+	} {
+		delivered := map[string][]string{}
+		stored.Add("TRACEPARENT", "p").AddToDelivery(delivered, func() string { return version })
+		require.Equal(t, want, delivered)
+	}
+}
