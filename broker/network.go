@@ -49,6 +49,7 @@ func openNetwork(config Config) (*network, error) {
 		}
 		server := cmp.Or(config.Hooks.Server, n.server)
 		connect, n.url = server.Connect, server.URL()
+		n.valve.SetPacer(server)
 	}
 	for purpose, conn := range map[natsserver.Purpose]**natsconn.Conn{
 		natsserver.Control: &n.control, natsserver.Bulk: &n.bulk, natsserver.Queues: &n.queues,

@@ -44,6 +44,9 @@ type Config struct {
 	// Insecure allows listening beyond loopback with no authentication.
 	Insecure bool
 	Logger   *slog.Logger
+
+	// limits is zero, except in tests.
+	limits limits
 }
 
 // Purpose says what one of a node's own connections is for.
@@ -59,6 +62,7 @@ const (
 // Server is a running NATS server.
 type Server struct {
 	server *server.Server
+	flow   *flow
 	log    *logAdapter
 	keys   map[Purpose]nkeys.KeyPair
 	scheme string
@@ -82,6 +86,7 @@ func Start(config Config) (*Server, error) {
 	}
 	configured := options.MaxConn
 	options.MaxConn = connectionLimit(configured, fdlimit.Process().Clients)
+	flow := newFlow(options, cmp.Or(config.limits, defaultLimits))
 	inner, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
@@ -98,8 +103,14 @@ func Start(config Config) (*Server, error) {
 	}
 	// NATS's debug and trace output can hold credentials and message bodies.
 	inner.SetLoggerV2(s.log, false, false, false)
-	inner.Start()
-	if err := s.awaitListeners(config); err != nil {
+	s.flow, err = flow, flow.startServer(inner, s.log, config.Listen)
+	if err == nil {
+		err = s.awaitListeners(config)
+	}
+	if err == nil {
+		err = s.exchangeNotices(config)
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -157,6 +168,7 @@ func (s *Server) Connect(purpose Purpose, options ...nats.Option) (*nats.Conn, e
 // Close disconnects everyone and frees the ports.
 func (s *Server) Close() {
 	s.log.silence()
+	s.flow.close()
 	s.server.Shutdown()
 	s.server.WaitForShutdown()
 }

@@ -2,6 +2,7 @@ package natsapi
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -57,4 +58,27 @@ func TestABurstWaitsInNATSUntilItsInboxHasRoom(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAStuckInboxHoldsTheReadingUpOnlyOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		valve, inbox := NewValve(), make(chan *nats.Msg, 1000)
+		defer valve.watch(inbox, putStrides)()
+		// stride adds a message, as large as need be, and returns how long the reading then waits.
+		stride := func() time.Duration {
+			inbox <- nil
+			began := time.Now()
+			valve.await()
+			return time.Since(began)
+		}
+		for range putStrides {
+			require.Zero(t, stride())
+		}
+		require.Equal(t, valvePatience, stride())
+		require.Zero(t, stride())
+
+		<-inbox
+		<-inbox
+		require.Equal(t, valvePatience, stride(), "it has moved, so it is heeded again")
+	})
 }
