@@ -100,6 +100,7 @@ func (r *rig) settle() {
 
 // scrub makes a whole pass, and has the store examine what it finds.
 func (r *rig) scrub() (checkpointDamaged bool) {
+	r.must(r.mem.RemoveAll(r.path(scrubPlaceName)))
 	for from := cluster.Index(0); ; {
 		step, err := r.store.Scrub(from)
 		r.must(err)

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/badsector"
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
@@ -158,7 +159,10 @@ func (in *inspection) readBlocks() ([]bool, error) {
 		closeQuietly(f)
 		switch {
 		case errors.Is(err, sealed.ErrDamaged):
-			in.badBlocks = append(in.badBlocks, s)
+			// An unreadable one is written when the repair of the frames beside it replaces the file.
+			if !errors.Is(err, badsector.ErrUnreadable) {
+				in.badBlocks = append(in.badBlocks, s)
+			}
 			if s.first <= in.synced {
 				in.damage = append(in.damage, Damage{Path: l.pathOf(s), What: "the segment's opening block is damaged"})
 			}

@@ -299,6 +299,9 @@ func (l *log) erase() error {
 	if err := l.ensureFile(s); err != nil {
 		return err
 	}
+	if err := l.makeEndWritable(s); err != nil {
+		return err
+	}
 	err = inOrder(
 		func() error { return s.file.Truncate(l.end) },
 		s.file.Sync,
@@ -340,6 +343,9 @@ func (l *log) removeSegments(segments []*segment) error {
 
 // openMark opens or creates the mark, and sets it to the log's end.
 func (l *log) openMark(serial uint64) error {
+	if err := l.makeMarkWritable(); err != nil {
+		return err
+	}
 	path := filepath.Join(l.dir, markName)
 	f, err := l.fs.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -57,7 +57,7 @@ func Open(o Options) (*Store, Recovery, error) {
 		o.Random = rand.Uint64
 	}
 	s := &Store{options: o}
-	s.options.After = nil
+	s.options.FS, s.options.After = s.withBadSectors(o.FS), nil
 	recovery, err := s.open(o.After)
 	if err != nil {
 		return nil, Recovery{}, fmt.Errorf("open %s: %w", o.Dir, err)

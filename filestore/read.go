@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/badsector"
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
@@ -50,7 +51,7 @@ func (l *log) readFrames(span Span, maxBytes int) ([]Frame, error) {
 
 	b := make([]byte, end-start.offset)
 	if start.size != 0 {
-		// What a short file does not fill stays zero, and fails its checks below.
+		// What a short or unreadable file does not fill stays zero, and fails its checks below.
 		if err := readFull(file, b, start.offset); err != nil && !errors.Is(err, sealed.ErrDamaged) {
 			return nil, err
 		}
@@ -129,7 +130,7 @@ func (r *recordReader) readRun(addresses []Address, each func(int, []byte) error
 		r.buffer = make([]byte, end-start)
 	}
 	n, err := file.ReadAt(r.buffer[:end-start], start)
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, badsector.ErrUnreadable) {
 		return 0, err
 	}
 	for i, offset := range r.offsets {

@@ -15,7 +15,10 @@ func (s *Store) Examine(index cluster.Index) error {
 	if index == identityAndMark {
 		return s.rewriteIdentityAndMark()
 	}
-	l := s.current.Load()
+	return s.current.Load().examine(index)
+}
+
+func (l *log) examine(index cluster.Index) error {
 	seg, last, err := l.pin(index)
 	if errors.Is(err, ErrReclaimed) {
 		return nil
@@ -101,21 +104,35 @@ func (l *log) repairSegment(frames []Frame, needed cluster.Index) (int, error) {
 		return 0, err
 	}
 
-	count := 0
+	count, replaced := 0, false
 	var repaired Holes
 	for ; count < len(frames) && frames[count].Index() >= seg.first && frames[count].Index() <= last; count++ {
 		frame := frames[count]
 		offset, ok, err := l.placeFor(seg, frame, needed)
-		if err == nil && ok {
+		if err != nil {
+			return 0, err
+		}
+		if !ok {
+			continue
+		}
+		newFile, err := l.makeWritable(seg, offset, int64(len(frame)))
+		if errors.Is(err, ErrReclaimed) {
+			return count + 1, nil
+		}
+		if err == nil {
 			err = l.writeFrames(seg.file, seg.salt, offset, []Frame{frame})
-			repaired = repaired.plus(Span{frame.Index(), frame.Index()})
 		}
 		if err != nil {
 			return 0, err
 		}
+		repaired, replaced = repaired.plus(Span{frame.Index(), frame.Index()}), replaced || newFile
 	}
 	if err := seg.file.Sync(); err != nil {
 		return 0, err
+	}
+	if replaced {
+		// The new file lacks whatever else had become unreadable.
+		return count, l.examine(frames[0].Index())
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/badsector"
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
@@ -124,7 +125,7 @@ func leadingRecords(f vfs.File, offset int64, index cluster.Index) (frame Frame,
 // its good records as given up.
 func scatteredRecords(f vfs.File, where place, index cluster.Index) (frame Frame, records uint32, err error) {
 	frame = make(Frame, max(where.size, frameHeaderSize))
-	if _, err := f.ReadAt(frame, where.offset); err != nil && !errors.Is(err, io.EOF) {
+	if _, err := badsector.ReadAround(f, frame, where.offset); err != nil && !errors.Is(err, io.EOF) {
 		return nil, 0, err
 	}
 	payload, budget := frame[frameHeaderSize:], int64(searchBudget)

@@ -3,11 +3,12 @@ package filestore
 import (
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
-	"github.com/holdfast/holdfast/internal/sealed"
+	"github.com/holdfast/holdfast/internal/badsector"
 )
 
 const (
@@ -78,7 +79,7 @@ func scanSegment(f vfs.File, s *segment, bounds scanBounds, visit func(scannedFr
 	return found, w.err
 }
 
-// scanPath scans the segment's file afresh, and counts every frame through last
+// scanPath reads the segment's file from the disk, and counts every frame through last
 // that it does not find as a hole.
 func (l *log) scanPath(s *segment, last cluster.Index) (found scan, missing bool, err error) {
 	f, err := l.fs.OpenReadOnly(l.pathOf(s))
@@ -89,12 +90,17 @@ func (l *log) scanPath(s *segment, last cluster.Index) (found scan, missing bool
 		return scan{}, false, err
 	}
 	defer closeQuietly(f)
+	f.Uncache()
 	found, err = scanSegment(f, s, scanBounds{synced: last, last: last}, nil)
+	if s != l.tail() {
+		f.Uncache() // or a pass of the scrubber would push out what is being read
+	}
 	found.holes = found.holes.plus(Span{s.first + cluster.Index(len(found.places)), last})
 	return found, false, err
 }
 
-// window reads a file in large pieces. After an error it reads as if at the end.
+// window reads a file in large pieces. An unreadable sector shows as bad bytes. After any other
+// error it reads as if at the end.
 type window struct {
 	file   vfs.File
 	size   int64
@@ -119,8 +125,8 @@ func (w *window) from(offset int64, n int) []byte {
 			w.bytes = make([]byte, length)
 		}
 		w.offset, w.bytes = offset, w.bytes[:length]
-		if err := readFull(w.file, w.bytes, offset); err != nil {
-			if !errors.Is(err, sealed.ErrDamaged) {
+		if _, err := badsector.ReadAround(w.file, w.bytes, offset); err != nil {
+			if !errors.Is(err, io.EOF) {
 				w.err = err
 			}
 			w.size, w.bytes = 0, nil

@@ -2,7 +2,9 @@ package filestore
 
 import (
 	"errors"
+	"io/fs"
 	"path/filepath"
+	"syscall"
 
 	"github.com/holdfast/holdfast/cluster"
 )
@@ -10,6 +12,11 @@ import (
 // identityAndMark is an index that no frame has. From Scrub to Examine, it stands for
 // the identity and the mark.
 const identityAndMark = maxIndex + 1
+
+// scrubPlaceName is a file in the log's folder that says how far a pass has got.
+const scrubPlaceName = "scrub"
+
+var scrubPlaceBlock = blockKind("HFSCRUB\n")
 
 // Scrubbed is what one step of scrubbing found.
 type Scrubbed struct {
@@ -23,8 +30,9 @@ type Scrubbed struct {
 }
 
 // Scrub checks one part of the store, so that damage is found while other copies
-// are still good. A pass starts at zero, with the small files, and then takes a
-// segment at a time.
+// are still good. It reads the disk, and not the system's cache. A pass starts at zero,
+// with the small files, and then takes a segment at a time. If the last pass was cut
+// short, even by a restart, it goes on from there.
 func (s *Store) Scrub(from cluster.Index) (Scrubbed, error) {
 	l, state := s.current.Load(), s.State()
 	if from == 0 {
@@ -39,6 +47,10 @@ func (s *Store) Scrub(from cluster.Index) (Scrubbed, error) {
 		result.Next = last + 1
 	}
 	l.mu.Unlock()
+	// This comes first, so that a segment which fails the replica does not hide those after it.
+	if err := l.saveScrubPlace(result.Next); err != nil {
+		return result, err
+	}
 	found, _, err := l.scanPath(seg, last)
 	result.Bytes = found.end
 	for _, known := range state.Holes {
@@ -51,8 +63,16 @@ func (s *Store) Scrub(from cluster.Index) (Scrubbed, error) {
 // scrubSmallFiles checks all but the segments. Only a restart would otherwise read
 // the identity and the mark, and find the store lost.
 func (s *Store) scrubSmallFiles(state State) (Scrubbed, error) {
-	l, result := s.current.Load(), Scrubbed{Next: state.Needed, Bytes: state.CheckpointSize}
-	_, err := verifyCheckpoint(l.fs, filepath.Join(l.dir, checkpointName))
+	l := s.current.Load()
+	place, err := l.scrubPlace()
+	if err == nil {
+		err = l.uncacheFiles(filepath.Join(l.dir, checkpointName), filepath.Join(s.options.Dir, identityName), filepath.Join(l.dir, markName))
+	}
+	if err != nil {
+		return Scrubbed{}, err
+	}
+	result := Scrubbed{Next: max(state.Needed, place), Bytes: state.CheckpointSize}
+	_, err = verifyCheckpoint(l.fs, filepath.Join(l.dir, checkpointName))
 	_, result.CheckpointDamaged = errors.AsType[*Damage](err)
 	if err != nil && !result.CheckpointDamaged {
 		return result, err
@@ -68,6 +88,54 @@ func (s *Store) scrubSmallFiles(state State) (Scrubbed, error) {
 		result.Damaged = identityAndMark
 	}
 	return result, err
+}
+
+// uncacheFiles skips a missing file.
+func (l *log) uncacheFiles(paths ...string) error {
+	for _, path := range paths {
+		switch f, err := l.fs.OpenReadOnly(path); {
+		case err == nil:
+			f.Uncache()
+			closeQuietly(f)
+		case !errors.Is(err, fs.ErrNotExist):
+			return err
+		}
+	}
+	return nil
+}
+
+// scrubPlace returns the frame at which the current pass goes on, or zero.
+func (l *log) scrubPlace() (cluster.Index, error) {
+	var words []uint64
+	f, size, err := openSized(l.fs, filepath.Join(l.dir, scrubPlaceName))
+	if err == nil {
+		defer closeQuietly(f)
+		words, err = readBlock(f, 0, size, scrubPlaceBlock, 1)
+	}
+	switch {
+	case unreadable(err):
+		return 0, nil
+	case err != nil:
+		return 0, err
+	}
+	return cluster.Index(min(words[0], maxIndex)), nil
+}
+
+// saveScrubPlace does not sync, and does without on a full disk. A pass then only starts over.
+func (l *log) saveScrubPlace(next cluster.Index) error {
+	path := filepath.Join(l.dir, scrubPlaceName)
+	if next == 0 {
+		return l.fs.RemoveAll(path)
+	}
+	f, err := l.fs.Create(path)
+	if err == nil {
+		defer closeQuietly(f)
+		_, err = f.WriteAt(encodeBlock(scrubPlaceBlock, uint64(next)), 0)
+	}
+	if errors.Is(err, syscall.ENOSPC) {
+		return nil
+	}
+	return err
 }
 
 func (s *Store) rewriteIdentityAndMark() error {

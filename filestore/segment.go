@@ -54,6 +54,8 @@ type segment struct {
 	pins    int
 	lastUse uint64
 	removed bool
+	// replaced holds earlier files of the segment, until no reader can be using them.
+	replaced []vfs.File
 }
 
 func (s *segment) name() string { return fmt.Sprintf(segmentNameFormat, uint64(s.first), s.salt) }
@@ -141,7 +143,14 @@ func (l *log) unpin(s *segment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s.pins--
-	if s.removed && s.pins == 0 {
+	if s.pins > 0 {
+		return
+	}
+	for _, f := range s.replaced {
+		closeQuietly(f)
+	}
+	s.replaced = nil
+	if s.removed {
 		s.unload()
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/badsector"
 )
 
 // Manifest describes a snapshot: a checkpoint file, and the frames that it needs.
@@ -76,13 +77,15 @@ func (l *log) bytesOf(span Span) (int64, error) {
 	return bytes, nil
 }
 
-// Chunk returns up to size bytes of the checkpoint file, from offset.
+// Chunk returns up to size bytes of the checkpoint file, from offset. What the disk cannot
+// read is sent as bad bytes. The receiver then asks again, and Snapshot reports the damage.
 func (s *Snapshot) Chunk(offset int64, size int) ([]byte, error) {
 	if offset < 0 || offset >= s.Manifest.Size {
 		return nil, nil
 	}
 	b := make([]byte, min(int64(size), s.Manifest.Size-offset))
-	return b, readFull(s.file, b, offset)
+	_, err := badsector.ReadAround(s.file, b, offset)
+	return b, err
 }
 
 // Release lets the snapshot's files go.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/badsector"
 )
 
 // Verdict is what Verify found in a store's folder.
@@ -39,6 +40,7 @@ type Located struct {
 // Verify reads all that opening a store would keep, and changes nothing. The store
 // must not be open. It shows each whole frame to visit, which may be nil.
 func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
+	disk = badsector.FS{FS: disk}
 	generations, err := listGenerations(disk, dir)
 	if err != nil {
 		return Verdict{}, err

@@ -151,4 +151,10 @@ func (m *Mem) setSpace(node *inode, space int64) {
 	node.space = space
 }
 
-func (*memFile) Uncache() {}
+// Uncache shows what a failed sync left on the disk, as EvictCache does.
+func (f *memFile) Uncache() {
+	_ = f.use(OpRead, func() error {
+		f.node.evict()
+		return nil
+	})
+}

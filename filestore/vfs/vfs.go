@@ -52,6 +52,7 @@ type File interface {
 	// Sync makes the file's bytes and length durable. After it fails, what was
 	// written since the last sync may be readable and yet never reach the disk.
 	Sync() error
-	// Uncache is a hint that the synced bytes will not be read soon. It may do nothing.
+	// Uncache asks the system to drop its copy of the synced bytes, so that they take no
+	// memory and the next read goes to the disk. It may do nothing.
 	Uncache()
 }

@@ -7,12 +7,18 @@ import (
 	"github.com/holdfast/holdfast/filestore"
 )
 
+// recheckPause is how many upkeep periods pass between two readings of a hole that stays.
+const recheckPause = 10
+
 // repair fills the log's holes from other replicas. It goes on in every state that
 // has a lease, beside everything else.
 type repair struct {
 	// suspect is a frame that a reader found damaged, and that is yet to be examined.
 	suspect    cluster.Index
 	examineDue time.Duration
+	// recheckDue is when a hole that nobody has filled is next read again. They take turns.
+	recheckDue time.Duration
+	rechecks   int
 
 	// after is where the search for the next hole starts. It moves past a hole that
 	// nobody can fill, so that one does not hold up the rest.
@@ -41,6 +47,13 @@ func (c *Core) repairTask() Task {
 		task := &Repair{Frames: r.inbox}
 		r.inbox = nil
 		return task
+	case len(c.log.Holes) == 0 || r.recheckDue == 0:
+		r.recheckDue = c.now + recheckPause*c.tuning.Upkeep
+	case c.now >= r.recheckDue:
+		// A sector that could not be read may be readable again, and no peer may have the frame.
+		r.rechecks++
+		r.recheckDue = 0
+		return &Examine{Frame: c.log.Holes[r.rechecks%len(c.log.Holes)].First}
 	}
 	return nil
 }

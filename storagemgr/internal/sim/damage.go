@@ -1,9 +1,11 @@
 package sim
 
 import (
+	"errors"
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
@@ -105,6 +107,9 @@ func (n *node) writeBackMarks() {
 			continue
 		}
 		data, err := vfs.ReadFile(n.disk, info.Path, info.Size)
+		if errors.Is(err, syscall.EIO) {
+			continue // writing it back would mend it
+		}
 		must(err)
 		f, err := n.disk.Open(info.Path)
 		must(err)
@@ -137,6 +142,32 @@ func (w *world) zeroRange(n *node) {
 		offset := w.offsetIn(file)
 		must(n.disk.ZeroRange(file.Path, offset, min(file.Size-offset, pick[int64](w.random, 64, 512, 4<<10))))
 	}
+}
+
+// makeUnreadable makes a sector unreadable for good only where a frame lies already. One that was
+// written there later would be damaged from the start, before any mark covers it.
+func (w *world) makeUnreadable(n *node) {
+	file, ok := w.fileToDamage(n)
+	if !ok {
+		return
+	}
+	offset, damage := w.offsetIn(file), n.disk.MakeUnreadable
+	length := min(file.Size-offset, pick[int64](w.random, 1, 1, 4<<10))
+	if w.chance(50) && (path.Ext(file.Path) != ".segment" || offset+length <= n.endOfFrames(file.Path)) {
+		damage = n.disk.MakeUnreadableForGood
+	}
+	must(damage(file.Path, offset, length))
+}
+
+// endOfFrames returns where the last whole frame of a segment ends.
+func (n *node) endOfFrames(segment string) (end int64) {
+	_, err := filestore.Verify(n.disk, storeDir, func(at filestore.Located) {
+		if at.Path == segment {
+			end = at.Offset + int64(len(at.Frame))
+		}
+	})
+	must(err)
+	return end
 }
 
 func (w *world) cutShort(n *node) {

@@ -43,6 +43,7 @@ func allFaults() []fault {
 		{"fill the disk", (*world).fillDisk},
 		{"flip a bit", (*world).flipBit},
 		{"zero a range", (*world).zeroRange},
+		{"make a sector unreadable", (*world).makeUnreadable},
 		{"cut a file short", (*world).cutShort},
 		{"delete a file", (*world).deleteFile},
 		{"wipe", (*world).wipe},

@@ -64,7 +64,7 @@ func (s *shell) explainedByFault(cause error) bool {
 	_, damage := errors.AsType[*filestore.Damage](cause)
 	return errors.Is(cause, errDisk) || errors.Is(cause, errFault) || errors.Is(cause, syscall.ENOSPC) ||
 		strings.Contains(cause.Error(), "lane: no progress") ||
-		s.node.everDamaged && (damage || strings.Contains(cause.Error(), "damaged") || strings.Contains(cause.Error(), "checksum"))
+		s.node.everDamaged && (damage || errors.Is(cause, syscall.EIO) || strings.Contains(cause.Error(), "damaged") || strings.Contains(cause.Error(), "checksum"))
 }
 
 func (s *shell) checkBefore(j *job) {
