@@ -3,6 +3,7 @@ package filestore
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -68,4 +69,24 @@ func (s State) admitsSnapshot(p cluster.Position) bool {
 		return p.Index >= s.Emptied.Index
 	}
 	return p.Index > s.Checkpoint.Index
+}
+
+// openWithState opens a store that no snapshot will come for. If it was emptied, it is
+// opened as one whose checkpoint is missing.
+func openWithState(o Options) (*Store, error) {
+	s, _, err := Open(o)
+	if err != nil || s.State().Emptied.Index == 0 {
+		return s, err
+	}
+	dir := s.current.Load().dir
+	err = inOrder(
+		s.Close,
+		func() error { return o.FS.RemoveAll(filepath.Join(dir, checkpointName)) },
+		func() error { return o.FS.SyncDir(dir) },
+	)
+	if err != nil {
+		return nil, err
+	}
+	s, _, err = Open(o)
+	return s, err
 }

@@ -91,3 +91,21 @@ func TestAManifestSaysHowMuchItsFramesTake(t *testing.T) {
 	require.GreaterOrEqual(t, snapshot.Manifest.FrameBytes, int64(frames))
 	require.LessOrEqual(t, snapshot.Manifest.FrameBytes, int64(frames+5*framesOffset))
 }
+
+func TestAnEmptiedStoreIsSoundButSalvageStartsItEmpty(t *testing.T) {
+	r := newRig(t)
+	r.fill(6)
+	r.emptyFor(peerWith(t, r.model.ahead(6, 2, 10, 12)))
+	r.close()
+	verdict, err := Verify(r.mem, testDir, nil)
+	require.NoError(t, err)
+	require.True(t, verdict.Emptied)
+	require.Empty(t, verdict.Damage)
+	require.Empty(t, verdict.Lost)
+
+	require.NoError(t, Salvage(r.options))
+	r.open()
+	require.Zero(t, r.store.State().Emptied)
+	require.Zero(t, r.store.State().History.Last)
+	require.NotEmpty(t, r.paths("abandoned-"))
+}

@@ -24,12 +24,13 @@ const (
 
 // Salvage gives up what is damaged in a store that is not open: each hole becomes
 // a frame of those of its records that still pass their own checksums, at their
-// old addresses. A log that cannot be opened at all is kept in the folder for good.
+// old addresses. A log that cannot be opened at all, or was emptied, is kept in the
+// folder for good.
 //
 // This changes history. It is safe only if no other copy of the partition will
 // ever be used again.
 func Salvage(o Options) (err error) {
-	s, _, err := Open(o)
+	s, err := openWithState(o)
 	if err != nil {
 		return err
 	}

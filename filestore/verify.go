@@ -27,6 +27,8 @@ type Verdict struct {
 	Lost string
 	// Torn is set when unsynced bytes follow the log, as after a power cut.
 	Torn bool
+	// Emptied is set when the store has given up its state to make room for a snapshot.
+	Emptied bool
 }
 
 // Located is a whole frame and where it lies.
@@ -78,6 +80,7 @@ func Verify(disk vfs.FS, dir string, visit func(Located)) (Verdict, error) {
 	verdict.Mark, verdict.Last = in.mark.synced.Last, l.written.Last
 	verdict.Damage, verdict.Lost, verdict.Torn = append(verdict.Damage, in.damage...), in.lost, in.torn
 	verdict.Holes, verdict.Unusable = l.holes.replace(Span{1, verdict.Needed - 1}, nil), in.unusable
+	verdict.Emptied = l.checkpoint.emptied.Index != 0
 	return verdict, nil
 }
 

@@ -61,8 +61,10 @@ type storeFindings struct {
 	// Lost says why the copy may have forgotten something that it acknowledged.
 	Lost string `json:"lost,omitempty"`
 	// Torn is set if the log ends in a write that a crash cut short. That is no damage.
-	Torn   bool     `json:"torn,omitempty"`
-	Damage []damage `json:"damage,omitempty"`
+	Torn bool `json:"torn,omitempty"`
+	// Emptied is set if the copy was deleted to make room for a snapshot that has yet to arrive.
+	Emptied bool     `json:"emptied,omitempty"`
+	Damage  []damage `json:"damage,omitempty"`
 
 	verdict filestore.Verdict
 	// belongsHere is set if the folder is there, and not another cluster's or partition's.
@@ -155,7 +157,7 @@ func (f folder) inspectStore(id cluster.PartitionID, ledger csl.Inspection, visi
 
 	found.verdict, found.Lost, found.Torn = verdict, verdict.Lost, verdict.Torn && len(verdict.Damage) == 0
 	found.Lease, found.Last, found.Checkpoint = verdict.Last.Lease, verdict.Last.Index, verdict.Checkpoint.Index
-	found.Holes = verdict.Holes.Count()
+	found.Holes, found.Emptied = verdict.Holes.Count(), verdict.Emptied
 	for _, d := range verdict.Damage {
 		found.Damage = append(found.Damage, damage{Path: d.Path, Offset: d.Offset, What: d.What})
 	}

@@ -214,6 +214,8 @@ func (s storeFindings) losses() (losses []string) {
 		return []string{"has no copy here, and starts empty."}
 	case s.verdict.Unusable:
 		return []string{fmt.Sprintf("starts empty, because %s. Its files are kept in its folder.", s.Lost)}
+	case s.Emptied:
+		return []string{"starts empty, because this copy was deleted to make room for a snapshot."}
 	case s.Lost != "":
 		losses = append(losses, fmt.Sprintf("loses whatever came after frame %d: %s.", s.Last, s.Lost))
 	}

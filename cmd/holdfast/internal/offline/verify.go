@@ -92,6 +92,9 @@ func (n nodeFindings) print(w io.Writer) {
 		if s.Lost != "" {
 			fmt.Fprintf(w, "    This copy may lack acknowledged messages: %s.\n", s.Lost)
 		}
+		if s.Emptied {
+			fmt.Fprintln(w, "    This copy holds no queues: it was emptied to make room for a snapshot, which has yet to arrive.")
+		}
 		if s.Torn {
 			fmt.Fprintln(w, "    An unfinished write follows, as after a power cut. Starting the node removes it.")
 		}
