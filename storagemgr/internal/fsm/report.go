@@ -20,8 +20,6 @@ type Counts struct {
 	Checkpoints        uint64
 	SnapshotsPinned    uint64
 	SnapshotsInstalled uint64
-	// Emptyings counts the times that the old copy was deleted to make room for a snapshot.
-	Emptyings uint64
 }
 
 // Counts returns the totals so far.

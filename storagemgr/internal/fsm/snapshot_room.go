@@ -73,10 +73,7 @@ func (c *Core) emptyTask() Task {
 	return nil
 }
 
-func (*Empty) done(c *Core) {
-	c.replaced()
-	c.counts.Emptyings++
-}
+func (*Empty) done(c *Core) { c.replaced() }
 
 // snapshotSource returns whom an emptied replica asks for its snapshot, or "". Its own log
 // may be the one that it has adopted.

@@ -11,6 +11,7 @@
 package space
 
 import (
+	"errors"
 	"sync"
 
 	"github.com/holdfast/holdfast/filestore"
@@ -42,10 +43,7 @@ func (b *Budget) Check() (filestore.Room, error) {
 	b.mu.Lock()
 	b.room = room
 	b.mu.Unlock()
-	if err != nil {
-		return room, err
-	}
-	return room, b.measure()
+	return room, errors.Join(err, b.measure())
 }
 
 func (b *Budget) measure() error {
