@@ -46,16 +46,18 @@ func (s *story) emptyC() *hold {
 }
 
 func TestPutsInFlightOnSlowDisksDoNotEatTheReserve(t *testing.T) {
-	s := newStory(t, withSmallDisks)
+	s := newStory(t, withSmallDisks, func(m *mix) { m.tuning.Window = 1 << 20 })
 	s.commit(backlogSize)
-	s.b.stalledUntil[fsm.DiskLane], s.c.stalledUntil[fsm.DiskLane] = forever, forever
+	for _, n := range s.nodes {
+		n.stalledUntil[fsm.DiskLane] = s.now + 10*tick
+	}
 	for range 200 {
 		s.a.put()
-		s.runFor(tick / 20)
+		s.runFor(tick / 40)
 	}
 	require.NotZero(t, s.counters["puts refused for room"])
-	s.b.stalledUntil[fsm.DiskLane], s.c.stalledUntil[fsm.DiskLane] = 0, 0
-	s.until("all are whole", s.whole)
+	last := s.a.core().Last()
+	s.until("all have the puts", func() bool { return s.synced(s.a).Index >= last.Index && s.whole() })
 	for _, n := range s.nodes {
 		free, err := n.process.reserve.Free()
 		require.NoError(t, err)
@@ -154,14 +156,19 @@ func TestAReplicaThatFillsItsDiskBehindAHoleGetsItsRoomBack(t *testing.T) {
 	})
 	requests := s.hold(from[fsm.SnapshotRequest](s.c))
 	s.c.boot()
-	for s.c.process.room != filestore.Exhausted {
+	for missed := 0; missed < 5; {
+		require.True(t, s.a.confirm(28))
+		s.runFor(tick / 2)
 		s.until("a has room", s.a.hasRoom)
 		s.commit(1)
-		require.True(t, s.a.confirm(backlogSize*2/3))
+		if s.c.process.room == filestore.Exhausted {
+			missed++
+		}
 	}
-	s.commit(5)
+	before := s.c.core().Counts().CaughtUpBytes
 	repairs.lift()
 	requests.lift()
 	s.until("all are whole", s.whole)
 	require.Equal(t, uint64(1), s.c.core().Counts().SnapshotsInstalled)
+	require.Less(t, s.c.core().Counts().CaughtUpBytes-before, uint64(8*s.mix.maxBody), "it copied frames that it had")
 }
