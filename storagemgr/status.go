@@ -119,6 +119,8 @@ func (r *runner) observe(task fsm.Task, began time.Time) {
 		}
 	case *fsm.Examine:
 		r.log.Warn("a frame is damaged, and will be repaired from a peer", "frame", t.Frame)
+	case *fsm.Empty:
+		r.log.Warn("deleted the old copy, because a snapshot does not fit beside it", "lease", t.Lease)
 	case *fsm.Install:
 		r.log.Info("installed a snapshot", "lease", t.Lease)
 	case *fsm.Remove:
