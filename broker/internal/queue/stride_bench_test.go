@@ -85,7 +85,7 @@ func BenchmarkLongestStep(b *testing.B) {
 		b.Run(job.name, func(b *testing.B) {
 			var w stopwatch
 			for b.Loop() {
-				job.run(withDead(b, job.dead), &w)
+				job.run(withDead(b, max(job.dead, 1)), &w)
 			}
 			b.ReportMetric(float64(w.longest.Microseconds()), "µs/longest")
 		})
