@@ -27,6 +27,8 @@ type Census struct {
 	summary Summary
 	tallies []Tally
 	chunks  table[chunk]
+	// conditional counts the messages that have a key or a delay.
+	conditional int64
 	// unfinished has the groups whose tallies Count has to finish.
 	unfinished []groupCensus
 }
@@ -62,7 +64,7 @@ func (s *State) Census(queue ID) (*Census, bool) {
 		}
 	}
 	if len(c.unfinished) > 0 {
-		c.chunks = q.backlog.chunks.snapshot()
+		c.chunks, c.conditional = q.backlog.chunks.snapshot(), q.backlog.conditional
 	}
 	return c, true
 }
@@ -115,7 +117,7 @@ const groupsAtOnce = 64
 // waitCounter is one pass over the chunks for some groups, which share the work on each key.
 type waitCounter struct {
 	// held has, for each key, the groups in which a pending message has had it so far.
-	held map[Key]groupSet
+	held heldKeys
 	// pending and behind are for one chunk, by slot: the groups in which the message is
 	// pending, and in which an earlier one has its key.
 	pending, behind [chunkSpan]groupSet
@@ -125,7 +127,7 @@ type waitCounter struct {
 // countWaits counts the pending messages that cannot be delivered now. One that is both
 // blocked and delayed counts as delayed.
 func (c *Census) countWaits(groups []groupCensus, now Instant) {
-	w, pending := &waitCounter{}, make([]bitmap, len(groups))
+	w, pending := &waitCounter{held: heldKeys{most: c.conditional}}, make([]bitmap, len(groups))
 	floor := maxSeq
 	for _, g := range groups {
 		floor = min(floor, g.floor)
@@ -176,8 +178,7 @@ func (w *waitCounter) lookAt(c *chunk, pending []bitmap, now Instant) (early bit
 		}
 		w.behind[slot] = 0
 		if e.key != 0 {
-			w.behind[slot] = w.held[e.key]
-			setKey(&w.held, e.key, w.behind[slot]|w.pending[slot])
+			w.behind[slot] = w.held.add(e.key, w.pending[slot])
 		}
 	}
 	return early

@@ -92,6 +92,17 @@ func TestEachOfManyGroupsHasItsOwnBlockedCount(t *testing.T) {
 	}
 }
 
+func TestOnlyTheFirstMessageOfEachOfManyKeysIsReady(t *testing.T) {
+	const keys = 5000
+	r := newRig(t, nil)
+	record := PutBatch{Time: r.now}.AppendRecord(nil, testQueue)
+	for n := range 3 * keys {
+		record = AppendBatchPut(record, MessageID{}, &Message{Key: Key(1 + n%keys)})
+	}
+	r.commit(record)
+	require.Equal(t, Tally{Pending: 3 * keys, Ready: keys, Blocked: 2 * keys, Oldest: r.now}, r.summary().Tallies[0])
+}
+
 func TestTheFateOfAllDeadMessagesIsDecidedInStrides(t *testing.T) {
 	const count = 2*deadMessages + 1000
 	for fate, left := range map[Fate]int64{Retry: count + 1, Discard: 1} {
