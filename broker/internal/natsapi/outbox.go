@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	// maxOutbox bounds the replies that wait for NATS. The Valve stops requests from coming
-	// well before that. Past it they are dropped, as they would be if NATS were down.
+	// maxOutbox bounds the replies that wait for NATS. Past it they are dropped, as they
+	// would be if NATS were down.
 	maxOutbox = 64 << 20
+	// outboxRoom is how much may wait before requests are held back, so that it never comes to that.
+	outboxRoom = 8 << 20
 	// replyOverhead is about what a reply takes beyond its subject and body.
 	replyOverhead = 48
 	// keptOutbox is how large a buffer may be and still be used again.

@@ -107,7 +107,7 @@ func (v *Valve) watch(inbox <-chan *nats.Msg, maxStrides int) (forget func()) {
 
 // watchNode has the valve heed, for good, the buffers that all partitions share.
 func (v *Valve) watchNode(replies *outbox, inboxes ...<-chan *nats.Msg) {
-	v.heed(&gauge{length: replies.size, limit: maxOutbox / 8, maxStrides: math.MaxInt})
+	v.heed(&gauge{length: replies.size, limit: outboxRoom, maxStrides: math.MaxInt})
 	for _, inbox := range inboxes {
 		v.watch(inbox, requestStrides)
 	}
