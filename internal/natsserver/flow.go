@@ -16,7 +16,8 @@ type limits struct {
 	// do above ownHard. Above ownShared, those of other nodes wait too.
 	own, ownShared, ownHard int
 	// Deliveries wait while more than route is on its way to their consumer's node. Heavy
-	// publishers wait above routeHard, well before the route's pings would be too late.
+	// publishers wait above routeHard, well before the route's pings would be too late. At twice
+	// that, all large deliveries do.
 	route, routeHard int
 	// Deliveries wait while more than client is on its way to their consumer. Above clientHard
 	// it is disconnected.
@@ -88,7 +89,9 @@ func newFlow(options *server.Options, limits limits) *flow {
 		options.MaxConn++
 	}
 	limits.clientHard = cmp.Or(int(options.MaxPending), limits.clientHard)
-	options.MaxPending = int64(max(serverMaxPending, limits.clientHard))
+	if limits.clientHard >= int(cmp.Or(options.MaxPayload, server.MAX_PAYLOAD_SIZE)) { // otherwise NATS refuses it, and says why
+		options.MaxPending = int64(max(serverMaxPending, limits.clientHard))
+	}
 	m := newMeter()
 	return &flow{limits: limits, meter: m, gate: newGate(m), outlets: newOutlets(), stop: func() {}}
 }
@@ -195,7 +198,9 @@ func (f *flow) look(now time.Time) (connections int, busy bool) {
 		routed, away, slowestRoute = routed+r.InBytes, away+r.OutBytes, max(slowestRoute, r.Pending)
 	}
 	peers := f.notices.current(now)
-	paced := f.outlets.update(readings, peers, b.total > f.limits.full, f.subjectsOf, now)
+	// A route's new inboxes are not paced until they are listed, which for many subjects is seldom.
+	full := b.total > f.limits.full || slowestRoute > 2*f.limits.routeHard
+	paced := f.outlets.update(readings, peers, full, f.subjectsOf, now)
 	f.notices.tell(notice{Behind: b.own > f.intake.scale(f.limits.ownShared), Subjects: f.outlets.clientsBehind()}, away-f.routedAway > usualStride/4, now)
 
 	position, ownBehind := gateOpen, f.intake.behind(b.own, f.limits.own, now)

@@ -279,4 +279,7 @@ func TestAServerThatCannotStartSaysWhy(t *testing.T) {
 	unwritable := file(t, fmt.Sprintf("pid_file: %q", t.TempDir()))
 	_, err := Start(Config{Node: "n", Listen: "127.0.0.1:0", File: unwritable, Logger: slog.New(slog.DiscardHandler)})
 	require.ErrorIs(t, err, syscall.EISDIR)
+
+	_, err = Start(Config{Node: "n", Listen: "127.0.0.1:0", File: file(t, "max_pending: 1KB")})
+	require.ErrorContains(t, err, "max_pending")
 }

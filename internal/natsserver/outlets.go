@@ -18,13 +18,13 @@ const (
 	// relistAfter is how many bytes that nobody reserved show that an outlet has new subjects.
 	relistAfter = 256 << 10
 	// listingPause is how long each of an outlet's subjects puts off their next listing.
-	listingPause = 10 * time.Microsecond
+	listingPause = 25 * time.Microsecond
 	// maxListings is how many outlets have their subjects listed in one look. The rest wait.
 	maxListings = 64
 )
 
 // outletID names a client's connection or a route of this server, or else a peer's clients that
-// are behind. The zero value is every client at once.
+// are behind. The zero value is all of them at once.
 type outletID struct {
 	connection uint64
 	route      bool
@@ -132,7 +132,7 @@ func (s *outlets) reserve(subject string, bytes int) <-chan struct{} {
 }
 
 // update takes in one look: this server's connections, what its peers say of theirs, and whether
-// its clients together have all that they may. It reports whether any outlet is paced.
+// all large deliveries must wait. It reports whether any outlet is paced.
 func (s *outlets) update(readings []reading, peers []*notice, full bool, subjectsOf func(outletID) []string, now time.Time) bool {
 	before, listings := s.byID, 0
 	s.byID = map[outletID]*outlet{}
