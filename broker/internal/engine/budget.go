@@ -18,7 +18,7 @@ const (
 	// putOverhead is about what a put or a batch in flight takes beyond its record.
 	putOverhead = 256
 	// roomPatience is how long AwaitRoom waits for a partition that answers no put.
-	roomPatience = 250 * time.Millisecond
+	roomPatience = 500 * time.Millisecond
 	// maxNodeFetches bounds the unanswered fetches of all of a node's partitions.
 	maxNodeFetches = 2 * queue.MaxPartitionFetches
 	// maxLargeReads is how many turns of more than smallTurn a node reads and sends at

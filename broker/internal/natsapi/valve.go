@@ -18,6 +18,8 @@ const (
 	// putStrides and requestStrides are for how many strides an inbox may grow without being
 	// emptied. That bounds its bytes, as its length does not.
 	putStrides, requestStrides = 8, 256
+	// valveBacklog is how many requests may wait in an inbox, since a quiet queue's wait behind them.
+	valveBacklog = 8 << 10
 	// valvePatience bounds each wait. The inbox's goroutine may need the connection's
 	// lock, and a reader holds that while it reconnects.
 	valvePatience = time.Second
@@ -102,7 +104,7 @@ func (v *Valve) Fit(options *nats.Options) error {
 // watch has the valve heed an inbox until forget is called. Its reader should call
 // ease whenever it has taken what was there.
 func (v *Valve) watch(inbox <-chan *nats.Msg, maxStrides int) (forget func()) {
-	return v.heed(&gauge{length: func() int { return len(inbox) }, limit: cap(inbox) / 2, maxStrides: maxStrides})
+	return v.heed(&gauge{length: func() int { return len(inbox) }, limit: min(cap(inbox)/2, valveBacklog), maxStrides: maxStrides})
 }
 
 // watchNode has the valve heed, for good, the buffers that all partitions share.
