@@ -2,7 +2,6 @@ package nodesim
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -10,37 +9,56 @@ import (
 	"github.com/holdfast/holdfast/internal/nodedir"
 )
 
-// aloneLimit is how long a node that hears no other may go on saying that it is available.
-const aloneLimit = 8 * time.Second
+// silenceLimit is how long a node may take to notice that it does not hear another.
+const silenceLimit = 8 * time.Second
 
 // watchAvailability asks each node whether it is available, as a load balancer would, and
 // checks each yes.
 func (w *world) watchAvailability() {
-	wasAvailable, heardAt := map[*node]*process{}, map[*node]time.Time{}
+	wasAvailable, openAt := map[*node]*process{}, map[link]time.Time{}
+	for _, from := range w.nodes {
+		for _, to := range w.nodes {
+			openAt[link{from.name, to.name}] = time.Now()
+		}
+	}
 	for sleep(w.ctx, 100*ms) {
-		for _, p := range w.processes() {
-			n := p.node
-			if !w.alone(n) || heardAt[n].IsZero() {
-				heardAt[n] = time.Now()
+		up := w.processes()
+		for _, from := range up {
+			for _, to := range w.nodes {
+				if l := (link{from.node.name, to.name}); !w.network.isCut(l) {
+					openAt[l] = time.Now()
+				}
 			}
+		}
+		for _, p := range up {
 			if p.available() != nil {
 				continue
 			}
-			if silence := time.Since(heardAt[n]); silence > aloneLimit && wasAvailable[n] == p {
-				w.violate("%s says that it is available, and has heard no other node for %v", n.name, silence)
-			}
-			if wasAvailable[n] != p {
-				wasAvailable[n], heardAt[n] = p, time.Now()
+			if wasAvailable[p.node] != p {
+				wasAvailable[p.node] = p
 				p.becameAvailable()
 			}
+			p.checkSilence(openAt)
 		}
 	}
 }
 
-func (w *world) alone(n *node) bool {
-	return len(w.nodes) > 1 && !slices.ContainsFunc(w.processes(), func(other *process) bool {
-		return other.node != n && !w.network.isCut(link{other.node.name, n.name})
-	})
+// checkSilence is for an available process. It is given when each link could last carry a message.
+func (p *process) checkSilence(openAt map[link]time.Time) {
+	w, name := p.node.w, p.node.name
+	var unheard []cluster.NodeID
+	for _, other := range w.nodes {
+		if other != p.node && time.Since(openAt[link{other.name, name}]) > silenceLimit {
+			unheard = append(unheard, other.name)
+		}
+	}
+	switch {
+	case len(unheard) == 0:
+	case len(unheard) == len(w.nodes)-1:
+		w.violate("%s says that it is available, and has heard no other node for %v", name, silenceLimit)
+	case p.status().Healthy:
+		w.violate("%s says that the cluster is healthy, and has not heard %v for %v", name, unheard, silenceLimit)
+	}
 }
 
 // becameAvailable checks a process's first yes. An operator takes that as leave to replace

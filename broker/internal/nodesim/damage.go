@@ -44,6 +44,16 @@ func (n *node) findRot() error {
 			return fmt.Errorf("partition %d on %s has the holes %v: %+v %s", id, n.name, verdict.Holes, verdict.Damage, verdict.Lost)
 		}
 	}
+	// A replica that has found itself lost has a clean disk, and is still damaged.
+	p := n.up()
+	if p == nil {
+		return fmt.Errorf("%s is down", n.name)
+	}
+	for _, id := range ids {
+		if r := p.replica(id); r.Lost || !r.CaughtUp {
+			return fmt.Errorf("partition %d on %s has not healed: %+v", id, n.name, r.ReplicaReport)
+		}
+	}
 	n.rotten.Store(false)
 	return nil
 }

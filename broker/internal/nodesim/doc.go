@@ -16,6 +16,6 @@
 // run to run. So a run keeps its trace, and one that fails saves it.
 //
 // Virtual time passes only while every goroutine waits for a channel, a timer or the like. To
-// wait for a mutex does not count. So the disks are slow only in their syncs, which the
-// product never does under a lock.
+// wait for a mutex does not count. So the disks are slow only in their syncs, through
+// which a store holds no lock.
 package nodesim

@@ -36,10 +36,19 @@ var faults = []fault{
 	{"stop", outage, stop},
 	{"wipe", 3 * time.Second, wipe},
 	{"flipped bit", 0, flipBit},
+	{"unreadable sector", 0, makeUnreadable},
 	{"failing syncs", 3 * time.Second, failSyncs},
 	{"slow disk", outage, slowDisk},
 	{"slow disks", outage, slowDisks},
+	{"stuck disk", time.Second, stickDisk},
+	{"filled disk", outage, fillDisk},
+	{"split", outage, split},
+	{"one-way split", outage, splitOneWay},
+	{"cut link", outage, cutLink},
+	{"one-way cut link", outage, cutLinkOneWay},
+	{"unreliable network", outage, unreliableNetwork},
 	{"clock step", outage, stepClock},
+	{"move", callTimeout, move},
 }
 
 // lastingFault is one that leaves a majority up and connected, so the queues must work while
@@ -51,6 +60,8 @@ type lastingFault struct {
 
 var lastingFaults = []lastingFault{
 	{"lasting power cut", cutPower},
+	{"lasting cut link", cutLink},
+	{"lasting one-way cut link", cutLinkOneWay},
 }
 
 // injectFaults returns when the time for faults is over, and all have ended.
@@ -232,13 +243,32 @@ func unreliableNetwork(s strike) func() {
 	return func() { s.w.network.unreliable.Add(-1) }
 }
 
+// move is an operator's request to move a replica, or else its primary's role, to the other node.
+// It is no fault, but the faults must meet it.
+func move(s strike) func() {
+	p, id := s.node.up(), cluster.PartitionID(s.dice.IntN(s.w.mix.partitions))
+	if p == nil {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(p.alive)
+	s.w.running.Go(func() {
+		ledger := p.storage.Ledger()
+		if ledger.MoveReplica(ctx, id, s.node.name, s.other.name) == nil {
+			s.w.trace.count("replicas moved", 1)
+		} else if ledger.TransferPrimary(ctx, id, s.other.name) == nil {
+			s.w.trace.count("primaries moved", 1)
+		}
+	})
+	return cancel
+}
+
 // stepClock moves the wall clock that a node's engine reads. Timers go on as they were, as
 // they do on a real machine.
 func stepClock(s strike) func() {
 	step := int64(s.dice.upTo(20*time.Second)) * pick[int64](s.dice, -1, 1)
-	move := func(by int64) { s.w.clocks.note(time.Duration(s.node.clockOffset.Add(by))) }
-	move(step)
-	return func() { move(-step) }
+	add := func(by int64) { s.w.clocks.note(time.Duration(s.node.clockOffset.Add(by))) }
+	add(step)
+	return func() { add(-step) }
 }
 
 // clockRange is how far behind and ahead any clock has been.

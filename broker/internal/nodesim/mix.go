@@ -74,7 +74,9 @@ func drawMix(d dice) mix {
 	}
 	var quota int64
 	if m.flood {
-		quota = pick[int64](d, 0, reserveSize)
+		m.diskSize = int64(4+d.IntN(4))*reserveSize + int64(m.partitions)*2*segmentSize
+		// With a quota, the backlog turns over on disks that stay more than half full.
+		quota = pick(d, 0, m.diskSize*55/100/int64(m.partitions))
 	}
 	for i := range m.partitions + d.IntN(2) {
 		m.queues = append(m.queues, drawQueue(d, fmt.Sprint("q", i), quota))

@@ -107,7 +107,7 @@ func requireHarsh(t *testing.T, total counts) {
 	wanted := []string{"deliveries"}
 	if *seedCount >= harshSeeds {
 		wanted = append(wanted, "snapshots installed", "frames repaired", "replica failures", "requests with two primaries", "batches repeated",
-			"messages purged", "dead messages retried or discarded", "answered busy", "answered outcome unknown")
+			"messages purged", "dead messages retried or discarded", "answered no room", "answered busy", "answered outcome unknown")
 		for _, f := range faults {
 			wanted = append(wanted, f.name)
 		}
