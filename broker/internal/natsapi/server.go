@@ -71,6 +71,7 @@ func New(config Config) *Server {
 	operations := s.queues.operations()
 	maps.Copy(operations, clusterAdmin{ledger: config.Ledger, log: config.Logger}.operations())
 	s.admin = newDispatcher(s.replies, operations, nodeCalls{local: config.Engine.Local(), queues: s.queues}.serve)
+	limitPages(operations, s.replies.outbox)
 	config.Valve.watchNode(s.replies.outbox, s.admin.inbox)
 	config.Engine.Attach(s)
 	config.Engine.SetLevel1Link(level1Link{s.nodes})
