@@ -243,19 +243,30 @@ func unreliableNetwork(s strike) func() {
 	return func() { s.w.network.unreliable.Add(-1) }
 }
 
-// move is an operator's request to move a replica, or else its primary's role, to the other node.
-// It is no fault, but the faults must meet it.
+// move is an operator's request to move a replica to a node that has none, or else to hand a
+// primary over. It is no fault, but the faults must meet it.
 func move(s strike) func() {
-	p, id := s.node.up(), cluster.PartitionID(s.dice.IntN(s.w.mix.partitions))
+	p := s.node.up()
 	if p == nil {
 		return nil
 	}
+	partitions := p.view().Partitions
+	if len(partitions) == 0 {
+		return nil
+	}
+	a, ledger := pick(s.dice, partitions...), p.storage.Ledger()
+	for _, n := range s.w.nodes {
+		if _, holds := a.Replica(n.name); !holds && s.dice.chance(70) {
+			s.other = n
+		}
+	}
 	ctx, cancel := context.WithCancel(p.alive)
 	s.w.running.Go(func() {
-		ledger := p.storage.Ledger()
-		if ledger.MoveReplica(ctx, id, s.node.name, s.other.name) == nil {
+		from, to := pick(s.dice, a.Replicas...).Node, s.other.name
+		if ledger.MoveReplica(ctx, a.Partition, from, to) == nil {
+			s.w.trace.headline("partition %d moves from %s to %s", a.Partition, from, to)
 			s.w.trace.count("replicas moved", 1)
-		} else if ledger.TransferPrimary(ctx, id, s.other.name) == nil {
+		} else if ledger.TransferPrimary(ctx, a.Partition, to) == nil {
 			s.w.trace.count("primaries moved", 1)
 		}
 	})
