@@ -98,9 +98,8 @@ type subscriptionSet map[*Subscription]struct{}
 // subscriptions is what a Conn's callers have subscribed to, and how far the server has each.
 type subscriptions struct {
 	// mu is held while a subscription is made, since a message may arrive before that returns.
-	mu        sync.RWMutex
-	conn      *nats.Conn
-	bySubject map[string][]*Subscription
+	mu   sync.RWMutex
+	conn *nats.Conn
 	// Each subscription is either in byMade or missing. Those that are made are unanswered until
 	// the server has answered a later ping.
 	byMade              map[*nats.Subscription]*Subscription
@@ -122,7 +121,7 @@ type subscriptions struct {
 
 func newSubscriptions() *subscriptions {
 	return &subscriptions{
-		bySubject: map[string][]*Subscription{}, byMade: map[*nats.Subscription]*Subscription{},
+		byMade:  map[*nats.Subscription]*Subscription{},
 		missing: subscriptionSet{}, unanswered: subscriptionSet{}, refused: subscriptionSet{},
 	}
 }
@@ -130,7 +129,6 @@ func newSubscriptions() *subscriptions {
 func (t *subscriptions) add(s *Subscription) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.bySubject[s.interest.Subject] = append(t.bySubject[s.interest.Subject], s)
 	t.missing[s], t.changed = struct{}{}, true
 	if !t.limited {
 		t.make(s)
@@ -141,11 +139,6 @@ func (t *subscriptions) remove(s *Subscription) (wasRefused bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.unmake(s)
-	subject := s.interest.Subject
-	t.bySubject[subject] = slices.DeleteFunc(t.bySubject[subject], func(other *Subscription) bool { return other == s })
-	if len(t.bySubject[subject]) == 0 {
-		delete(t.bySubject, subject)
-	}
 	delete(t.missing, s)
 	delete(t.refused, s)
 	t.changed = true
@@ -205,8 +198,10 @@ func (t *subscriptions) resent() {
 func (t *subscriptions) deny(subject string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, s := range t.bySubject[subject] {
-		t.refuse(s, nats.ErrPermissionViolation)
+	for _, s := range t.byMade {
+		if s.interest.Subject == subject {
+			t.refuse(s, nats.ErrPermissionViolation)
+		}
 	}
 	t.lastDenial, t.changed = err, true
 }
@@ -255,7 +250,7 @@ func (t *subscriptions) giveWay() bool {
 }
 
 // maxDeniedRetries is how many of the rank Single are retried at once after a lack of
-// permission. For each refusal, nats.go looks through all of its subscriptions.
+// permission. Each refusal costs a look through all subscriptions, here and in nats.go.
 const maxDeniedRetries = 256
 
 // due returns the missing subscriptions that are to be tried, in order.
