@@ -10,13 +10,15 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/holdfast/holdfast/internal/fdlimit"
 	"github.com/holdfast/holdfast/internal/setting"
 )
 
 // clientListener accepts the server's clients, and puts the gate on each.
 type clientListener struct {
 	*net.TCPListener
-	gate *gate
+	gate    *gate
+	sockets sockets
 	// adopted is set once the server has asked for the address, as it does before it accepts.
 	adopted atomic.Bool
 
@@ -50,6 +52,7 @@ func (f *flow) startServer(inner *server.Server, log *logAdapter, address string
 		return ListenError("clients", setting.Listen, address, err)
 	}
 	f.clients = &clientListener{TCPListener: listener.(*net.TCPListener), gate: f.gate, byAddress: map[string]*gatedConn{}}
+	f.clients.sockets = make(sockets, fdlimit.Process().Clients+refusalSockets)
 	*field = f.clients
 	inner.Start()
 	if !f.clients.adopted.Load() {
@@ -66,11 +69,11 @@ func (l *clientListener) Addr() net.Addr {
 }
 
 func (l *clientListener) Accept() (net.Conn, error) {
-	conn, err := l.AcceptTCP()
+	conn, closed, err := l.sockets.accept(l.TCPListener)
 	if err != nil {
 		return nil, err
 	}
-	gated := &gatedConn{TCPConn: conn, listener: l}
+	gated := &gatedConn{TCPConn: conn, listener: l, closed: closed}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.byAddress[conn.RemoteAddr().String()] = gated
@@ -98,6 +101,7 @@ func (l *clientListener) abort(address string) {
 type gatedConn struct {
 	*net.TCPConn
 	listener *clientListener
+	closed   func()
 	rate     sendRate
 }
 
@@ -116,5 +120,6 @@ func (c *gatedConn) Close() error {
 		delete(l.byAddress, address)
 	}
 	l.mu.Unlock()
+	defer c.closed()
 	return c.TCPConn.Close()
 }

@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// ownConnections is how many a node has to its own server. They use no file descriptor.
-	ownConnections = 3
+	// ownConnections is how many a node of a cluster has to its own server. They use no file descriptor.
+	ownConnections = 4
+	// refusalSockets is how many sockets beyond their share clients may have, in order to be refused.
+	refusalSockets = 8
 	// A connection that needs room again within this time has lost its place to a client.
 	contestedWithin = 5 * time.Second
 	// maxDisconnects is how many clients are disconnected at once.
@@ -22,6 +24,21 @@ const (
 // lowered so that clients cannot take more than their share of file descriptors.
 func connectionLimit(configured, descriptors int) int {
 	return min(cmp.Or(configured, server.DEFAULT_MAX_CONNECTIONS), descriptors+ownConnections)
+}
+
+// sockets has a token for each client's socket. NATS refuses a client only after accepting it, and
+// would accept a burst faster than it refuses. At the bound the next waits in the kernel's backlog.
+type sockets chan struct{}
+
+// accept returns a connection, and a function to call once or more when that has closed.
+func (s sockets) accept(listener *net.TCPListener) (conn *net.TCPConn, closed func(), err error) {
+	s <- struct{}{}
+	conn, err = listener.AcceptTCP()
+	if err != nil {
+		<-s
+		return nil, nil, err
+	}
+	return conn, sync.OnceFunc(func() { <-s }), nil
 }
 
 // ownDialer makes one of the node's own connections, each time that nats.go needs it. NATS counts

@@ -1,6 +1,7 @@
 package natsserver
 
 import (
+	"net"
 	"testing"
 	"time"
 
@@ -41,7 +42,28 @@ func TestClientsThatFillTheServerCannotLockTheNodeOut(t *testing.T) {
 }
 
 func TestClientsGetNoMoreThanTheirShareOfDescriptors(t *testing.T) {
-	require.Equal(t, 103, connectionLimit(0, 100))
-	require.Equal(t, 103, connectionLimit(5000, 100))
+	require.Equal(t, 104, connectionLimit(0, 100))
+	require.Equal(t, 104, connectionLimit(5000, 100))
 	require.Equal(t, 50, connectionLimit(50, 100))
+}
+
+func TestASocketIsAcceptedOnlyWhenThereIsAPlaceForIt(t *testing.T) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	places := make(sockets, 1)
+	for range 2 {
+		client, err := net.Dial("tcp", listener.Addr().String())
+		require.NoError(t, err)
+		defer func() { require.NoError(t, client.Close()) }()
+		conn, closed, err := places.accept(listener)
+		require.NoError(t, err)
+		require.Len(t, places, 1)
+		require.NoError(t, conn.Close())
+		closed()
+		closed()
+	}
+	require.NoError(t, listener.Close())
+	_, _, err = places.accept(listener)
+	require.ErrorIs(t, err, net.ErrClosed)
+	require.Empty(t, places)
 }

@@ -202,7 +202,7 @@ func TestConfigurationFileIsHeldToWhatTheNodeCanHonour(t *testing.T) {
 		`jetstream {}`:                           "jetstream",
 		`max_payload: 1KB`:                       "at least 64KB",
 		`accounts { HOLDFAST_PEER_BULK {} }`:     "kept for peer traffic",
-		`max_connections: 2`:                     "the node itself needs 3",
+		`max_connections: 2`:                     "the node itself needs 4",
 		`accounts { SHOP {} }`:                   "name the one that holds the queues HOLDFAST",
 		"\nautorization { token: hunter2 }":      `:2:`,
 		`authorization { users: [hunter2] }`:     "nats.conf",
