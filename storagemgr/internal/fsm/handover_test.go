@@ -33,3 +33,19 @@ func TestPassivePrimaryWithFramesInDoubtDoesNotResume(t *testing.T) {
 	r.assign(func(a *cluster.Assignment) { a.Successor = "" })
 	require.Equal(t, cluster.PrimaryPassive, r.State())
 }
+
+func TestPrimaryThatHearsFromAMajorityAgainTakesItsRoleOnlyWithNoFrameInDoubt(t *testing.T) {
+	r := rigIn(t, cluster.PrimaryActive)
+	r.step(Proposed{})
+	r.wait(4 * time.Second)
+	require.False(t, r.Accepting())
+
+	r.hear(Receipt{Synced: 1, Received: 1})
+	require.False(t, r.role.Active)
+	require.False(t, r.Report().CaughtUp)
+	require.Equal(t, "waiting for frame 2 to be committed and applied", r.Report().Waiting)
+
+	r.hear(Receipt{Synced: 2, Received: 2})
+	require.True(t, r.Accepting())
+	require.True(t, r.Report().CaughtUp)
+}

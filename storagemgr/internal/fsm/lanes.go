@@ -225,7 +225,8 @@ func (c *Core) roleTask() Task {
 	switch {
 	case c.role.Active && (!active || c.role.Lease != c.lease.id):
 		c.role.Active = false
-	case !c.role.Active && active:
+	case !c.role.Active && active && c.applied == c.last.Index:
+		// A role that ended for want of a majority may have left frames in doubt.
 		c.role = SetRole{Active: true, Lease: c.lease.id}
 	default:
 		return nil

@@ -65,7 +65,7 @@ func (c *Core) Report() cluster.ReplicaReport {
 
 func (c *Core) hasCaughtUp() bool {
 	if c.state == cluster.PrimaryActive {
-		return c.lease.leading.advisory.Status == advisories.Active
+		return c.role.Active && c.lease.leading.advisory.Status == advisories.Active
 	}
 	end := c.lease.following.backlogEnd
 	return c.state == cluster.ReplicaHealed && end != 0 && c.applied >= end && !c.log.Identity.Torn
@@ -123,6 +123,9 @@ func (c *Core) waiting() string {
 		}
 		if !c.majority(true, c.responsive) {
 			return "no majority: waiting for " + c.peerNames(func(p *peer) bool { return !c.responsive(p) })
+		}
+		if !c.role.Active && c.applied < c.last.Index {
+			return fmt.Sprintf("waiting for frame %d to be committed and applied", c.last.Index)
 		}
 	case cluster.ReplicaHealing:
 		if why := c.waitingToHeal(); why != "" {
