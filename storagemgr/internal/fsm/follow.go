@@ -41,8 +41,9 @@ func (c *Core) onLive(m Live) {
 	follow.gap, follow.first = gap, m.First
 	c.lease.granting.demand, c.lease.granting.heard = m.Demand, c.now
 	follow.commit = max(follow.commit, m.Commit)
-	if follow.backlogEnd == 0 && c.last.Index >= m.Commit {
-		follow.backlogEnd = m.Commit
+	// A late message's own commit may be from before this replica came back.
+	if follow.backlogEnd == 0 && c.last.Index >= follow.commit {
+		follow.backlogEnd = follow.commit
 	}
 }
 

@@ -157,6 +157,8 @@ func (r *rig) perform(task Task) {
 		t.Receipt = r.store.History.Last
 	case *FinishHealing:
 		r.store.Identity.Healed = t.Lease
+	case *ClearTorn:
+		r.store.Identity.Torn = false
 	case *Renew:
 		r.store.Identity.Store += 100
 	case *Read:
