@@ -152,6 +152,9 @@ func (m *Manager) primaryProblem(p *localPartition, peers []cluster.Peer) string
 		if !m.linked(peer) {
 			return fmt.Sprintf("its primary, %s, is not reachable", a.Primary)
 		}
+		if why := peer.Report.NotServing; why != "" {
+			return fmt.Sprintf("its primary, %s, cannot serve its clients (%s)", a.Primary, why)
+		}
 		// Only an advisory makes a primary count as active, but its heartbeat can say that it is not.
 		report, active = currentReport(peer, a), p.advisories.Active()
 	}

@@ -125,3 +125,27 @@ func TestANodeThatForLongCannotReachAPrimaryThatOthersCanIsNotAvailable(t *testi
 		})
 	}
 }
+
+func TestANodeDoesNotBecomeAvailableWhileAPrimaryCannotServeItsClients(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		// The only replica is on a, so the primary cannot move.
+		s := newSite(t, "a", "b")
+		down := map[cluster.NodeID]*atomic.Bool{"a": {}, "b": {}}
+		nodes := s.openAll(func(c *storagemgr.NodeConfig) {
+			closed := down[c.Name]
+			c.Replicas, c.Serving = 1, func() error { return unless(!closed.Load(), "its port is closed") }
+		})
+		b := nodes["b"].Manager()
+		down["a"].Store(true)
+		down["b"].Store(true)
+		s.awaitUnavailable(nodes["b"], "its port is closed")
+		s.eventually(func() error { return unless(len(b.Degraded()) == 2, "b says %v", b.Degraded()) })
+
+		down["b"].Store(false)
+		s.eventually(func() error { return unless(len(b.Degraded()) == 1, "b says %v", b.Degraded()) })
+		require.EqualError(t, b.Available(), "partition 0: its primary, a, cannot serve its clients (its port is closed)")
+		down["a"].Store(false)
+		s.eventually(b.Available)
+	})
+}

@@ -161,6 +161,8 @@ func (a *assessment) outage(p cluster.Assignment) string {
 	switch {
 	case !a.members[p.Primary].Alive:
 		return fmt.Sprintf("its primary, %s, is down", p.Primary)
+	case a.members[p.Primary].Report.NotServing != "":
+		return fmt.Sprintf("its primary, %s, cannot serve its clients", p.Primary)
 	case report.Lease != p.Lease:
 		return fmt.Sprintf("its primary, %s, has not taken up lease %d", p.Primary, p.Lease)
 	case report.State == cluster.PrimaryActive && report.CaughtUp && !report.Stalled:

@@ -119,3 +119,11 @@ func TestTransitionsTellOfAFailoverAndAreBounded(t *testing.T) {
 	}
 	require.Len(t, transitions.Recent(), maxTransitions)
 }
+
+func TestAPartitionWhosePrimaryCannotServeIsNotActive(t *testing.T) {
+	facts := healthy()
+	facts.Ledger.Members[0].Report.NotServing = "NATS is down"
+	status := Assess(*facts)
+	require.False(t, status.Partitions[0].Active)
+	require.Contains(t, status.Problems, "partition 0 takes no puts: its primary, a, cannot serve its clients")
+}
