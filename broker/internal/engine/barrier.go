@@ -128,9 +128,11 @@ func (b *barrier) release(change func()) {
 	b.mu.Unlock()
 }
 
-// run asks for one barrier at a time, and refuses what is held when the Primary ends.
+// end refuses the answers that wait, and any that would have to.
+func (b *barrier) end() { b.release(func() { b.ended = true }) }
+
+// run asks for one barrier at a time.
 func (b *barrier) run(ctx context.Context) {
-	defer b.release(func() { b.ended = true })
 	for {
 		select {
 		case <-b.wanted:

@@ -27,7 +27,10 @@ func TestHeldAnswersGoInOrderAndOnlyAfterABarrierOfTheirOwn(t *testing.T) {
 		replica := make(scriptedConfirmer)
 		b := newBarrier(replica)
 		ctx, end := context.WithCancel(t.Context())
-		go b.run(ctx)
+		go func() {
+			b.run(ctx)
+			b.end()
+		}()
 		var sent []string
 		answer := func(name string) {
 			b.then(func(err error) {

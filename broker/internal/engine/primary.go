@@ -48,6 +48,8 @@ type Primary struct {
 
 	// These are closed when the front ends begin to listen, and when they have stopped.
 	listening, stoppedListening chan struct{}
+	// released is closed when no delivery is held back any more.
+	released chan struct{}
 }
 
 func (e *Engine) newPrimary(part *partition) *Primary {
@@ -56,7 +58,8 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	p := &Primary{
 		partition: part, routines: newRoutines(), frontEnds: &e.frontEnds, counters: &e.counters,
 		reconciler: newReconciler(part, e.catalog, e.ledger), compactor: compact.New(part), backups: backup.NewSessions(part),
-		listening: make(chan struct{}), stoppedListening: make(chan struct{}), drainPatience: drainPatience,
+		listening: make(chan struct{}), stoppedListening: make(chan struct{}), released: make(chan struct{}),
+		drainPatience: drainPatience,
 	}
 	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
@@ -76,7 +79,7 @@ func (p *Primary) Lease() cluster.LeaseID { return p.partition.lease }
 func (p *Primary) Go(work func(ctx context.Context)) { p.routines.start(work) }
 
 func (p *Primary) start() {
-	p.Go(p.partition.barrier.run)
+	p.Go(p.releaseAnswers)
 	p.Go(p.stepper.run)
 	p.Go(p.upkeep)
 	p.Go(func(ctx context.Context) {
@@ -87,11 +90,21 @@ func (p *Primary) start() {
 	})
 }
 
+// releaseAnswers runs the barrier. When the Primary has ended, a record of deliveries may yet be
+// committed, in this lease or the next. The log then shows them in flight, so they must be sent.
+func (p *Primary) releaseAnswers(ctx context.Context) {
+	defer close(p.released)
+	defer p.partition.barrier.end()
+	p.partition.barrier.run(ctx)
+	p.stepper.awaitDeliveryRecords(p.drainPatience)
+}
+
 // finish waits for the goroutines, and returns the first panic in one.
 func (p *Primary) finish() *panics.Error {
 	defer p.backups.CloseAll()
 	defer p.partition.uncountFetches()
 	defer time.AfterFunc(p.drainPatience, p.deliverer.giveUp).Stop()
+	<-p.released // until then senders may have to start
 	return p.routines.stop()
 }
 

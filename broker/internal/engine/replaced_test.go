@@ -34,3 +34,35 @@ func TestAReplacedPrimaryAnswersNothingFromItsOldState(t *testing.T) {
 		require.ErrorIs(t, await(w, answer).err, refusal.NotPrimary)
 	}
 }
+
+// Otherwise the log would show it in flight, and nobody would have it for a whole ack_wait.
+func TestADeliveryWhoseRecordIsCommittedAfterTheRoleHasEndedIsSent(t *testing.T) {
+	for name, policy := range map[string]queueconf.Policy{"uncounted": {}, "counted": {MaxDeliveries: new(3)}} {
+		t.Run(name, func(t *testing.T) {
+			w := start(t, storagemgr.Tuning{Patience: time.Second, AppendTimeout: patience})
+			u := w.create("q", queueconf.Settings{Policy: policy})
+			u.primary.SetDrainPatience(patience)
+			u.put("a")
+			front := w.primary().run.Load().front
+			for _, n := range w.nodes {
+				n.Isolate()
+			}
+			delivery := u.startFetch(1, 0, nil)
+			require.Eventually(t, func() bool {
+				primary, _ := front.find("q")
+				return primary == nil
+			}, patience, time.Millisecond)
+
+			w.cluster.Reconnect()
+			got := await(w, delivery).bodies
+			if got == nil { // the next primary may have left the record out
+				require.Eventually(t, func() bool {
+					info, err := w.other().engine().Info(w.ctx, "q")
+					return err == nil && info.Groups[0].Ready == 1
+				}, 5*time.Second, 10*time.Millisecond)
+				return
+			}
+			require.Equal(t, []string{"a"}, got)
+		})
+	}
+}

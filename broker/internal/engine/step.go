@@ -3,9 +3,11 @@ package engine
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -20,6 +22,10 @@ type stepper struct {
 	partition *partition
 	deliverer *deliverer
 	counters  *counters
+	// inDoubt counts the records of steps with batches that have no outcome yet, and
+	// settled is raised when there are none.
+	inDoubt atomic.Int32
+	settled wake.Signal
 
 	// These are guarded by the partition's lock. The timer rings at alarm.
 	timer    *time.Timer
@@ -32,12 +38,13 @@ type afterCommit struct {
 	waiters      []func(error)
 	counted      []*queue.DeliveryBatch
 	acks, deaths int
+	hasBatches   bool
 	// ticket is the latest of the requests that came before the record.
 	ticket ticket
 }
 
 func newStepper(partition *partition, deliverer *deliverer, counters *counters) *stepper {
-	return &stepper{partition: partition, deliverer: deliverer, counters: counters, timer: time.NewTimer(0)}
+	return &stepper{partition: partition, deliverer: deliverer, counters: counters, settled: wake.New(), timer: time.NewTimer(0)}
 }
 
 // run takes the steps that no request prompts.
@@ -87,6 +94,10 @@ func (s *stepper) step(requests *Requests) error {
 		if work.Record != nil {
 			// Appending under the lock keeps the records in the order of their decisions.
 			gathered.deaths, gathered.ticket = work.Deaths, barrier.latest()
+			if len(work.Batches) > 0 {
+				gathered.hasBatches = true
+				s.inDoubt.Add(1)
+			}
 			next = new(gathered)
 			appendErr = s.partition.replica.AppendAsync(storagemgr.Upkeep, work.Record, func(_ []byte, err error) { s.committed(next, err) })
 		}
@@ -125,5 +136,19 @@ func (s *stepper) committed(p *afterCommit, err error) {
 	}
 	for _, done := range p.waiters {
 		done(err)
+	}
+	if p.hasBatches && s.inDoubt.Add(-1) == 0 {
+		s.settled.Raise()
+	}
+}
+
+// awaitDeliveryRecords waits, for as long as patience, until no record of deliveries is in doubt.
+func (s *stepper) awaitDeliveryRecords(patience time.Duration) {
+	for late := time.After(patience); s.inDoubt.Load() > 0; {
+		select {
+		case <-s.settled:
+		case <-late:
+			return
+		}
 	}
 }
