@@ -17,7 +17,7 @@ const (
 	nodePutBytes = 128 << 20
 	// putOverhead is about what a put or a batch in flight takes beyond its record.
 	putOverhead = 256
-	// roomPatience is how long AwaitRoom waits for a partition that answers no put.
+	// roomPatience is how long PutWhenRoom waits for a partition that answers no put.
 	roomPatience = 500 * time.Millisecond
 	// maxNodeFetches bounds the unanswered fetches of all of a node's partitions.
 	maxNodeFetches = 2 * queue.MaxPartitionFetches
@@ -75,15 +75,22 @@ func (s *putShare) fits(id queue.ID, size int64) bool {
 
 // take counts a put, if it fits.
 func (s *putShare) take(id queue.ID, size int64) bool {
+	taken, _ := s.try(id, size)
+	return taken
+}
+
+// try is take, and also says whether waiting may help a put that does not fit.
+func (s *putShare) try(id queue.ID, size int64) (taken, worthWaiting bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.fits(id, size) {
-		return false
+		// A queue that holds nothing would be waiting for other queues, which may never pause.
+		return false, !s.stalled && s.byQueue[id] > 0
 	}
 	s.held += size
 	s.byQueue[id] += size
 	s.node.putBytes.Add(size)
-	return true
+	return true, false
 }
 
 func (s *putShare) release(id queue.ID, size int64) {
@@ -100,9 +107,12 @@ func (s *putShare) release(id queue.ID, size int64) {
 	s.freed.Raise()
 }
 
-// await returns when a put would fit, or when waiting seems to be of no use.
-func (s *putShare) await(ctx context.Context, id queue.ID, size int64) {
-	for s.worthWaiting(id, size) {
+// awaitTake is take, but waits for room as long as that seems to be of use.
+func (s *putShare) awaitTake(ctx context.Context, id queue.ID, size int64) bool {
+	for {
+		if taken, worthWaiting := s.try(id, size); !worthWaiting {
+			return taken
+		}
 		select {
 		case <-s.freed:
 		case <-time.After(roomPatience):
@@ -110,16 +120,9 @@ func (s *putShare) await(ctx context.Context, id queue.ID, size int64) {
 			s.stalled = true
 			s.mu.Unlock()
 		case <-ctx.Done():
-			return
+			return false
 		}
 	}
-}
-
-func (s *putShare) worthWaiting(id queue.ID, size int64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// A queue that holds nothing would be waiting for other queues, which may never pause.
-	return !s.stalled && s.byQueue[id] > 0 && !s.fits(id, size)
 }
 
 // fetchShare is one partition's part of the node's count of unanswered fetches. It is

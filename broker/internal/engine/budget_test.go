@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -53,18 +55,40 @@ func TestAPutWaitsForRoomOnlyWhilePutsAreAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size = 1 << 20
 		s := newPutShare(newBudget())
-		waited := func() time.Duration {
+		waited := func(wantTaken bool) time.Duration {
 			began := time.Now()
-			s.await(t.Context(), 0, size)
+			require.Equal(t, wantTaken, s.awaitTake(t.Context(), 0, size))
 			return time.Since(began)
 		}
 		fill(s, 0, size)
 		time.AfterFunc(roomPatience/2, func() { s.release(0, size) })
-		require.Equal(t, roomPatience/2, waited())
-		require.True(t, s.take(0, size))
+		require.Equal(t, roomPatience/2, waited(true))
 
-		require.Equal(t, roomPatience, waited())
-		require.Zero(t, waited(), "a partition that is stuck costs one wait")
+		require.Equal(t, roomPatience, waited(false))
+		require.Zero(t, waited(false), "a partition that is stuck costs one wait")
+	})
+}
+
+func TestAnotherPartitionDoesNotTakeTheRoomThatAPutWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size, puts = 256 << 10, 30_000
+		node := newBudget()
+		var refused atomic.Int64
+		var senders sync.WaitGroup
+		for range 4 {
+			s := newPutShare(node)
+			senders.Go(func() {
+				for range puts {
+					if !s.awaitTake(t.Context(), 0, size) {
+						refused.Add(1)
+						continue
+					}
+					time.AfterFunc(time.Millisecond, func() { s.release(0, size) })
+				}
+			})
+		}
+		senders.Wait()
+		require.Zero(t, refused.Load())
 	})
 }
 

@@ -48,9 +48,25 @@ type Stored struct {
 // Put stores a message, after any that were put before the call. It never blocks. It calls
 // done once, perhaps before it returns, and done must not block either.
 func (p *Primary) Put(to *catalog.Listing, put *Put, done func(Stored, error)) {
+	p.put(to, put, p.puts.take, done)
+}
+
+// PutWhenRoom is Put, but waits while the queue has too much in flight. It is for a put whose
+// sender would not hear of a refusal. It gives up soon if no put is being answered.
+func (p *Primary) PutWhenRoom(ctx context.Context, to *catalog.Listing, put *Put, done func(Stored, error)) {
+	p.put(to, put, func(id queue.ID, size int64) bool { return p.puts.awaitTake(ctx, id, size) }, done)
+}
+
+func (p *Primary) put(to *catalog.Listing, put *Put, take func(queue.ID, int64) bool, done func(Stored, error)) {
+	cost := put.size() + putOverhead
+	if !take(to.ID, cost) {
+		done(Stored{}, p.refused(errOverShare))
+		return
+	}
 	m, size := put.message(p.partition.now()), len(put.Body)
 	encode := func(buffer []byte) []byte { return queue.AppendPutRecord(buffer, to.ID, queue.MessageIDOf(put.ID), &m) }
-	p.appendPuts(to.ID, storagemgr.Growing, put.size()+putOverhead, encode, func(reply []byte, err error) {
+	p.appendPuts(storagemgr.Growing, encode, func(reply []byte, err error) {
+		p.puts.release(to.ID, cost)
 		stored, err := storedOf(to.Name, reply, err)
 		if err != nil {
 			done(Stored{}, p.refused(err))
@@ -59,12 +75,6 @@ func (p *Primary) Put(to *catalog.Listing, put *Put, done func(Stored, error)) {
 		p.counters.notePuts(1, size, stored.Duplicate)
 		done(stored, nil)
 	})
-}
-
-// AwaitRoom waits while a put would be refused because its queue has too much in flight. It is
-// for a put whose sender would not hear of that. It gives up soon if no put is being answered.
-func (p *Primary) AwaitRoom(ctx context.Context, to *catalog.Listing, put *Put) {
-	p.puts.await(ctx, to.ID, put.size()+putOverhead)
 }
 
 func storedOf(name string, reply []byte, err error) (Stored, error) {
@@ -97,10 +107,14 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 	if count == 0 {
 		class = storagemgr.Upkeep
 	}
-	var cost int64
+	cost := int64(putOverhead)
 	for i := range puts {
 		size += len(puts[i].Body)
 		cost += puts[i].size()
+	}
+	if count > 0 && !p.puts.take(to.ID, cost) {
+		done(StoredBatch{}, p.refused(errOverShare))
+		return
 	}
 	encode := func(buffer []byte) []byte {
 		record := batch.AppendRecord(buffer, to.ID)
@@ -110,7 +124,10 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 		}
 		return record
 	}
-	p.appendPuts(to.ID, class, cost+putOverhead, encode, func(reply []byte, err error) {
+	p.appendPuts(class, encode, func(reply []byte, err error) {
+		if count > 0 {
+			p.puts.release(to.ID, cost)
+		}
 		result, err := batchResultOf(to.Name, count, reply, err)
 		if err != nil {
 			done(StoredBatch{}, p.refused(err))
@@ -139,18 +156,7 @@ func batchResultOf(name string, count int, reply []byte, err error) (queue.Resul
 	return result, nil
 }
 
-func (p *Primary) appendPuts(to queue.ID, class storagemgr.Class, cost int64, encode func(buffer []byte) []byte, answer func(reply []byte, err error)) {
-	done := answer
-	if class == storagemgr.Growing {
-		if !p.puts.take(to, cost) {
-			answer(nil, errOverShare)
-			return
-		}
-		done = func(reply []byte, err error) {
-			p.puts.release(to, cost)
-			answer(reply, err)
-		}
-	}
+func (p *Primary) appendPuts(class storagemgr.Class, encode func(buffer []byte) []byte, done func(reply []byte, err error)) {
 	buffer := recordBuffers.Get().(*[]byte)
 	*buffer = encode((*buffer)[:0])
 	err := p.partition.replica.AppendAsync(class, *buffer, done)

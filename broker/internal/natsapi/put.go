@@ -113,17 +113,19 @@ func (t *putTaker) put(ctx context.Context, to *route, m *nats.Msg) error {
 	}
 	put.Subject = t.subject
 	q, reply := to.queue, m.Reply
-	if reply == "" && t.canSlowSenders {
-		t.primary.AwaitRoom(ctx, q, &put)
-	}
-	t.primary.Put(q, &put, func(stored engine.Stored, err error) {
+	done := func(stored engine.Stored, err error) {
 		if err != nil {
 			t.refuse(reply, err)
 			return
 		}
 		var room [names.Max + 64]byte
 		t.replies.send(reply, wire.PutReply{Queue: q.Name, Seq: uint64(stored.Seq), Duplicate: stored.Duplicate}.Append(room[:0]))
-	})
+	}
+	if reply == "" && t.canSlowSenders {
+		t.primary.PutWhenRoom(ctx, q, &put, done)
+	} else {
+		t.primary.Put(q, &put, done)
+	}
 	return nil
 }
 
