@@ -19,7 +19,11 @@ func (d *driver) open() error {
 	if err := d.folder.Tidy(); err != nil {
 		return err
 	}
-	found, err := readCurrent(d.folder)
+	dir, err := d.folder.Current()
+	if err != nil {
+		return err
+	}
+	found, err := d.folder.ReadChecked(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return d.createJournal()
 	}

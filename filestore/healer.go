@@ -45,7 +45,7 @@ func (h *Healer) Cut(p cluster.Position) error {
 		return fmt.Errorf("%w: cannot cut back to %v a log that ends at %v and is checkpointed at %v",
 			ErrOutOfOrder, p, state.History.Last, state.Checkpoint)
 	}
-	return h.store.write(func() error { return h.store.current.Load().cut(p.Index) })
+	return h.store.writeErasing(func() error { return h.store.current.Load().cut(p.Index) })
 }
 
 // Append writes and syncs frames of the healer's lease or of earlier ones.

@@ -259,6 +259,9 @@ func (l *log) preallocate(f vfs.File) error {
 // cut removes every frame after index. The mark is lowered first: a crash in
 // between must not look like a log that lost synced frames.
 func (l *log) cut(index cluster.Index) error {
+	if err := l.findAgain(index); err != nil {
+		return err
+	}
 	l.mu.Lock()
 	l.written = l.written.through(index)
 	l.mu.Unlock()

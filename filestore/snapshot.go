@@ -234,7 +234,7 @@ func (h *Healer) Install(st *Staging) error {
 	case !state.History.Holds(p) && st.last() != p:
 		return fmt.Errorf("%w: the snapshot's frames end at %v, not %v", ErrOutOfOrder, st.last(), p)
 	}
-	return s.write(func() error {
+	return s.writeErasing(func() error {
 		old := s.current.Load()
 		var err error
 		if state.History.Holds(p) {

@@ -30,6 +30,10 @@ type Store struct {
 
 	mu       sync.Mutex
 	identity Identity
+
+	// checkMu is held for a check of the disk, and guards erasing; see writeErasing.
+	checkMu sync.Mutex
+	erasing bool
 }
 
 // State is what a store holds at one moment. Every frame in it is synced.

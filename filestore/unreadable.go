@@ -5,41 +5,57 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
-	"syscall"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/badsector"
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
-// diskCheckName is the file that checkDisk writes. Every opening writes the identity through the
-// same name, and so removes what a crash has left of it.
+// diskCheckName is the file that a check of the disk writes. Every opening writes the identity
+// through the same name, and so removes what a crash has left of it.
 const diskCheckName = identityName + ".tmp"
 
 // withBadSectors returns the disk as the store uses it: an unreadable sector is damage.
 func (s *Store) withBadSectors(disk vfs.FS) vfs.FS {
 	return badsector.FS{FS: disk, CheckDisk: func() error {
-		// Once the store is open, a failed read only makes a hole, which the next good one undoes.
-		if s.current.Load() != nil {
+		s.checkMu.Lock()
+		defer s.checkMu.Unlock()
+		// At other times a failed read only makes a hole, which the next good one undoes.
+		if s.current.Load() != nil && !s.erasing {
 			return nil
 		}
-		return checkDisk(disk, s.options.Dir)
+		return badsector.CheckWrite(disk, filepath.Join(s.options.Dir, diskCheckName))
 	}}
 }
 
-// checkDisk fails unless the disk takes a write. Opening cuts off or sets aside what it cannot
-// read, which it must not do because the whole disk was out of service for a moment.
-func checkDisk(disk vfs.FS, dir string) error {
-	path := filepath.Join(dir, diskCheckName)
-	f, err := disk.Create(path)
-	if err == nil {
-		_, err = f.WriteAt([]byte{1}, 0)
-		err = errors.Join(err, f.Sync(), f.Close(), disk.RemoveAll(path))
+// writeErasing is write for a change that, like opening, erases what it cannot read. It must not
+// do so because the whole disk was out of service for a moment. The change may not write the identity.
+func (s *Store) writeErasing(change func() error) error {
+	set := func(erasing bool) {
+		s.checkMu.Lock()
+		defer s.checkMu.Unlock()
+		s.erasing = erasing
 	}
-	if errors.Is(err, syscall.ENOSPC) {
-		return nil // a full disk must not keep the store shut
+	set(true)
+	defer set(false)
+	return s.write(change)
+}
+
+// findAgain looks for a frame that could not be found when its segment was loaded.
+func (l *log) findAgain(index cluster.Index) error {
+	s, _, err := l.pin(index + 1)
+	if err != nil {
+		return err
 	}
-	return err
+	defer l.unpin(s)
+	l.mu.Lock()
+	unknown := index >= s.first && s.placeOf(index).size == 0
+	l.mu.Unlock()
+	if !unknown {
+		return nil
+	}
+	return l.examine(index)
 }
 
 // makeWritable gives a pinned segment a new file if there is an unreadable sector near length

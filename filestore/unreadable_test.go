@@ -247,3 +247,68 @@ func TestSalvageKeepsTheRecordsAroundAnUnreadableSector(t *testing.T) {
 	require.True(t, strings.HasPrefix(string(records[1]), "1/2#2"))
 	r.requireNoDamage()
 }
+
+// outage fails length operations in a row, from a read of a segment on. It skips some such reads
+// first, and sets began when it has no more to skip.
+func outage(skip, length int, began *bool) func(vfs.Op) error {
+	return func(op vfs.Op) error {
+		if !*began && op.Kind == vfs.OpRead && strings.HasSuffix(op.Path, ".segment") {
+			*began, skip = skip == 0, skip-1
+		}
+		if !*began || length == 0 {
+			return nil
+		}
+		length--
+		return syscall.EIO
+	}
+}
+
+// requireFrames opens the store again, and reads the frames from first on.
+func (r *rig) requireFrames(first, last cluster.Index) {
+	r.t.Helper()
+	r.hook = nil
+	_ = r.store.Close() // it may have failed
+	store, recovery, err := Open(r.options)
+	require.NoError(r.t, err)
+	require.Empty(r.t, recovery.Lost)
+	for index := first; index <= last; index++ {
+		frames, err := store.ReadFrames(Span{index, index}, 1<<20)
+		require.NoError(r.t, err)
+		require.Equal(r.t, r.model.frames[index-1:index], frames)
+	}
+}
+
+func TestADiskThatIsOutOfServiceForAWhileLosesNothingAtAnInstall(t *testing.T) {
+	written := newRig(t)
+	written.fill(14)
+	theirs := written.model.through(12)
+	theirs.checkpoint, theirs.needed = theirs.last(), 9
+	snapshot, err := peerWith(t, theirs).store.Snapshot()
+	require.NoError(t, err)
+	defer snapshot.Release()
+	for skip, began := 0, true; began; skip++ {
+		for length := 2; length <= 4; length++ {
+			r := written.fork(0)
+			r.open()
+			staging := r.stageCheckpoint(snapshot)
+			began = false
+			r.hook = outage(skip, length, &began)
+			r.heal(func(h *Healer) { _ = h.Install(staging) }) // it may fail
+			r.requireFrames(9, 14)
+		}
+	}
+}
+
+func TestACutKeepsTheFramesThatCouldNotBeReadForAWhile(t *testing.T) {
+	r := newRig(t)
+	r.fill(12)
+	r.checkpoint(8, 1)
+	r.reopen()
+	path, _ := r.locate(8)
+	r.hook = failReads(path)
+	_, err := r.store.ReadFrames(Span{8, 8}, 1<<20)
+	require.Error(t, err)
+	r.hook = nil
+	r.cut(8)
+	r.requireFrames(1, 8)
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"syscall"
 
 	"github.com/holdfast/holdfast/filestore/vfs"
@@ -35,6 +36,18 @@ type FS struct {
 	// CheckDisk, if set, is called between the two reads, and its error ends the read. It is for
 	// telling a bad sector from a disk that is out of service for a while.
 	CheckDisk func() error
+}
+
+// CheckWrite fails unless the disk takes a write to a file at path, which it then removes. A disk
+// that is only full passes.
+func CheckWrite(disk vfs.FS, path string) error {
+	f, err := disk.Create(path)
+	errs := []error{err}
+	if err == nil {
+		_, err = f.WriteAt([]byte{1}, 0)
+		errs = []error{err, f.Sync(), f.Close(), disk.RemoveAll(path)}
+	}
+	return errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, syscall.ENOSPC) })...)
 }
 
 // Create implements vfs.FS.
@@ -125,8 +138,8 @@ func Near(f io.ReaderAt, offset, length int64) (bool, error) {
 }
 
 // ReadFile is vfs.ReadFile with filler in place of what is unreadable.
-func ReadFile(disk vfs.FS, path string, limit int64) ([]byte, error) {
-	return vfs.ReadFile(filledFS{FS{FS: disk}}, path, limit)
+func ReadFile(disk FS, path string, limit int64) ([]byte, error) {
+	return vfs.ReadFile(filledFS{disk}, path, limit)
 }
 
 type filledFS struct{ FS }

@@ -2,6 +2,8 @@ package journal
 
 import (
 	"hash/crc32"
+	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -190,4 +192,33 @@ func FuzzMark(f *testing.F) {
 	f.Add(slots[sealed.HeaderSize : slotSize-4])
 	f.Add(mark{level: cluster.Level1, serial: 1, generation: 2, end: end{length: -1}}.encode()[sealed.HeaderSize : slotSize-4])
 	f.Fuzz(func(t *testing.T, body []byte) { readsSoundly(t, log, markBlock.Seal(1, body)) })
+}
+
+func TestADiskThatIsOutOfServiceForAWhileIsNoLoss(t *testing.T) {
+	r, _, _ := written(t)
+	for _, path := range []string{markPath, logPath} {
+		for length := 1; length <= 6; length++ {
+			fork, left := r.fork(0), -1
+			fork.hook = func(op vfs.Op) error {
+				if left < 0 && op.Kind == vfs.OpRead && op.Path == path {
+					left = length
+				}
+				if left <= 0 {
+					return nil
+				}
+				left--
+				return syscall.EIO
+			}
+			found, err := fork.folder.ReadChecked(filepath.Dir(path))
+			if err != nil {
+				require.ErrorIs(t, err, syscall.EIO)
+				continue
+			}
+			require.Empty(t, found.Damage, "%s, %d operations", path, length)
+		}
+	}
+	require.NoError(t, r.mem.MakeUnreadableForGood(logPath, 0, 1))
+	found, err := r.folder.ReadChecked(filepath.Dir(logPath))
+	require.NoError(t, err)
+	require.True(t, found.Lost)
 }

@@ -133,7 +133,7 @@ func (f Folder) Prune() error {
 	}
 	var useful, rest []string
 	for _, dir := range dirs {
-		switch found, err := Read(f.Disk, dir); {
+		switch found, err := f.ReadChecked(dir); {
 		case err == nil && found.Snapshot.Index == 0, errors.Is(err, fs.ErrNotExist):
 			rest = append(rest, dir)
 		default: // one that cannot be read now may have a snapshot

@@ -51,7 +51,17 @@ type Reading struct {
 
 // Read reads the journal in dir, and changes nothing. Damage is no error, and that includes a
 // sector that cannot be read. The error matches fs.ErrNotExist if the folder is missing or empty.
-func Read(disk vfs.FS, dir string) (*Reading, error) {
+func Read(disk vfs.FS, dir string) (*Reading, error) { return read(badsector.FS{FS: disk}, dir) }
+
+// ReadChecked is Read for one who will give up what is damaged. A sector counts as unreadable only
+// if the disk takes a write, and so is not just out of service for a moment.
+func (f Folder) ReadChecked(dir string) (*Reading, error) {
+	// Tidy removes what a crash leaves under this name.
+	check := func() error { return badsector.CheckWrite(f.Disk, f.path(draftName)) }
+	return read(badsector.FS{FS: f.Disk, CheckDisk: check}, dir)
+}
+
+func read(disk badsector.FS, dir string) (*Reading, error) {
 	names, err := disk.List(dir)
 	if err == nil && len(names) == 0 {
 		err = fmt.Errorf("%s is empty: %w", dir, fs.ErrNotExist)
@@ -103,7 +113,7 @@ func (r *Reading) markLost(path string, offset int64, what string) {
 }
 
 // readMark finds the newest slot, and counts the readable ones.
-func (r *Reading) readMark(disk vfs.FS) (slots int, err error) {
+func (r *Reading) readMark(disk badsector.FS) (slots int, err error) {
 	path := filepath.Join(r.dir, markName)
 	data, err := badsector.ReadFile(disk, path, maxMark)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, vfs.ErrTooLarge) {
