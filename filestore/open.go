@@ -48,7 +48,8 @@ type Recovery struct {
 }
 
 // Open opens the store in a folder, creating or recovering it as needed. Damage is never
-// an error: it becomes holes to repair, or makes the store lost, with a new ID.
+// an error: it becomes holes to repair, or makes the store lost, with a new ID. With an
+// error, the Recovery says what had been found by then.
 func Open(o Options) (*Store, Recovery, error) {
 	if o.SegmentSize == 0 {
 		o.SegmentSize = defaultSegmentSize
@@ -60,7 +61,7 @@ func Open(o Options) (*Store, Recovery, error) {
 	s.options.FS, s.options.After = s.withBadSectors(o.FS), nil
 	recovery, err := s.open(o.After)
 	if err != nil {
-		return nil, Recovery{}, fmt.Errorf("open %s: %w", o.Dir, err)
+		return nil, recovery, fmt.Errorf("open %s: %w", o.Dir, err)
 	}
 	s.fence = s.State().History.Last.Lease
 	return s, recovery, nil
@@ -120,7 +121,7 @@ func (s *Store) open(after *Store) (Recovery, error) {
 		in, err = s.startEmpty(len(generations) > 0)
 	}
 	if err != nil {
-		return Recovery{}, err
+		return recovery, err
 	}
 	return recovery, s.adopt(in)
 }

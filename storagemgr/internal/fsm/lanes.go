@@ -109,6 +109,7 @@ func (c *Core) finish(e Done) {
 		id++
 	}
 	c.lanes[id] = lane{}
+	c.noteDoubt(e.Task)
 	switch e.Task.(type) {
 	case *Close:
 		// A store that fails to close is closed all the same.

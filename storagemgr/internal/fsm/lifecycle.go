@@ -18,6 +18,8 @@ type lifecycle struct {
 	needsClose, open bool
 	// renewed is set while the store has a new ID that the ledger has yet to register.
 	renewed bool
+	// doubted is set while the store may be worse off than the core's log says.
+	doubted bool
 
 	cause    error
 	failures FailureCount
@@ -119,9 +121,20 @@ func (t *Open) done(c *Core) {
 	c.upkeep.scrubDue = c.now + c.tuning.Upkeep
 }
 
+// noteDoubt is for every task that ends, since the store's state is not taken from one that has
+// failed or come too late.
+func (c *Core) noteDoubt(task Task) {
+	switch t := task.(type) {
+	case *Open:
+		c.lifecycle.doubted = c.lifecycle.doubted || t.Recovery.Renewed || len(t.Recovery.Damage) > 0
+	case *Empty:
+		c.lifecycle.doubted = true
+	}
+}
+
 // restored notes that the state machine has been built from the checkpoint, if there is one.
 func (c *Core) restored() {
-	c.applied = c.log.Checkpoint.Index
+	c.applied, c.lifecycle.doubted = c.log.Checkpoint.Index, false
 	if c.emptied() {
 		c.applied = 0
 	}

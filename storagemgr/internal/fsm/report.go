@@ -35,10 +35,10 @@ func (c *Core) State() cluster.State { return c.state }
 // Applied returns the last frame that the state machine has applied.
 func (c *Core) Applied() cluster.Index { return c.applied }
 
-// Intact reports whether the store, when it was last open, was the registered one and lacked
-// nothing that it had acknowledged.
+// Intact reports whether the store, when it was last seen, was the registered one, had its state
+// and lacked nothing that it had acknowledged.
 func (c *Core) Intact() bool {
-	return c.recordedHealed() && !c.log.Identity.Torn && len(c.log.Holes) == 0
+	return c.recordedHealed() && !c.log.Identity.Torn && len(c.log.Holes) == 0 && !c.emptied() && !c.lifecycle.doubted
 }
 
 // Report returns what the ledger and operators should know of the replica.
