@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"io/fs"
 	"strings"
 	"syscall"
 
@@ -64,7 +65,14 @@ func (s *shell) explainedByFault(cause error) bool {
 	_, damage := errors.AsType[*filestore.Damage](cause)
 	return errors.Is(cause, errDisk) || errors.Is(cause, errFault) || errors.Is(cause, syscall.ENOSPC) ||
 		strings.Contains(cause.Error(), "lane: no progress") ||
-		s.node.everDamaged && (damage || errors.Is(cause, syscall.EIO) || strings.Contains(cause.Error(), "damaged") || strings.Contains(cause.Error(), "checksum"))
+		s.node.everDamaged && (damage || wroteIntoBadSector(cause) || strings.Contains(cause.Error(), "damaged") || strings.Contains(cause.Error(), "checksum"))
+}
+
+// wroteIntoBadSector reports the one way in which an unreadable sector may fail a replica without
+// having been taken for damage. A disk in memory refuses a write with EIO for no other reason.
+func wroteIntoBadSector(cause error) bool {
+	failed, ok := errors.AsType[*fs.PathError](cause)
+	return ok && errors.Is(failed, syscall.EIO) && failed.Op != "read"
 }
 
 func (s *shell) checkBefore(j *job) {
