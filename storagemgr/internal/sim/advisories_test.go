@@ -64,8 +64,10 @@ func TestWaitingPutCompletesOnOneEarlyAdvisory(t *testing.T) {
 	s := newStory(t)
 	s.b.kill()
 	s.c.kill()
-	s.offer(s.a)
-	s.never("the put is acknowledged", s.acknowledged)
+	put := s.offer(s.a)
+	// The role ends for want of a majority, so the put's caller is not told. Its frame still waits.
+	applied := func() bool { return s.a.core().Applied() >= put.Index }
+	s.never("the put is applied", applied)
 
 	repeats, plans := s.hold(is[fsm.Advisory]), s.hold(is[fsm.Plan])
 	s.until("the primary repeats its advisory", func() bool { return len(repeats.held) >= 2 })
@@ -75,7 +77,7 @@ func TestWaitingPutCompletesOnOneEarlyAdvisory(t *testing.T) {
 	}
 	s.deliver(repeats.held[:2]...)
 	plans.lift()
-	s.until("the put is acknowledged", s.acknowledged)
+	s.until("the put is applied", applied)
 }
 
 func TestLedgerEntryAdvisoryAndFirstFrameInAllSixOrders(t *testing.T) {
