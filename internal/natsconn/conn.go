@@ -7,6 +7,7 @@
 package natsconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -49,6 +50,8 @@ type Conn struct {
 	state    *state
 	subs     *subscriptions
 	requests *requests
+	// lastMaxPayload is that of the connection which the current one replaced.
+	lastMaxPayload atomic.Int64
 
 	// wake tells keep that there is something to settle, and ended that nats.go has closed the
 	// current connection.
@@ -108,6 +111,9 @@ func (c *Conn) connect(servers []string) error {
 		// An account's max_payload comes after the handshake. If this fails, the connection is
 		// down, and says so.
 		_ = conn.FlushTimeout(settlePatience)
+	}
+	if c.current.Load() != nil {
+		c.lastMaxPayload.Store(c.MaxPayload())
 	}
 	c.subs.moveTo(conn)
 	c.current.Store(conn)
@@ -260,8 +266,11 @@ func (c *Conn) PublishRequest(subject, reply string, data []byte) error {
 // PublishMsg is Publish with headers.
 func (c *Conn) PublishMsg(m *nats.Msg) error { return c.current.Load().PublishMsg(m) }
 
-// MaxPayload is the server's limit, or zero before the first connection.
-func (c *Conn) MaxPayload() int64 { return c.current.Load().MaxPayload() }
+// MaxPayload is the server's limit, or zero before the first connection. While a replacement is
+// not yet up it is the last one known, since messages that came earlier are still judged by it.
+func (c *Conn) MaxPayload() int64 {
+	return cmp.Or(c.current.Load().MaxPayload(), c.lastMaxPayload.Load())
+}
 
 // ConnectedServerVersion is empty while the connection is down.
 func (c *Conn) ConnectedServerVersion() string { return c.current.Load().ConnectedServerVersion() }

@@ -37,7 +37,8 @@ func newRig(t *testing.T, config string) *rig {
 	r := &rig{t: t, server: natstest.Start(t, config), inbox: make(chan *nats.Msg, 16)}
 	var err error
 	r.Conn, err = Open(Config{Name: "test", Requests: true, Logger: slog.New(slog.DiscardHandler), Connect: func(last nats.Option) (*nats.Conn, error) {
-		return nats.Connect(r.server.ClientURL(), nats.UserInfo("node", "p"), nats.MaxReconnects(-1), nats.ReconnectWait(time.Millisecond), last)
+		return nats.Connect(r.server.ClientURL(), nats.UserInfo("node", "p"),
+			nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.ReconnectWait(time.Millisecond), last)
 	}})
 	require.NoError(t, err)
 	t.Cleanup(r.Close)
@@ -97,6 +98,17 @@ func TestAConnectionThatNATSEndsIsReplacedWithItsSubscriptions(t *testing.T) {
 	r.requireHears(kept)
 	_, err := r.RequestWithContext(r.ctx(), "ended", nil)
 	require.ErrorIs(t, err, nats.ErrNoResponders)
+}
+
+func TestAReplacementThatIsNotYetUpKnowsTheLastMaxPayload(t *testing.T) {
+	r := newRig(t, "max_payload: 1000\n"+account("", ""))
+	r.await(func() bool { return r.Serving() == nil })
+	first := r.current.Load()
+	r.server.Stop()
+	first.Close()
+	r.ended.Raise()
+	r.await(func() bool { return r.current.Load() != first })
+	require.EqualValues(t, 1000, r.MaxPayload())
 }
 
 func TestAConnectionThatIsDownSaysSo(t *testing.T) {
