@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,15 +48,15 @@ func TestAFloodOnSlowDisksLeavesTheReserveForAPurge(t *testing.T) {
 	for _, n := range c.Nodes {
 		releases = append(releases, n.stall(func(op vfs.Op) bool { return op.Kind == vfs.OpWrite && strings.HasSuffix(op.Path, ".segment") }))
 	}
-	flood := func(round int) (puts []*Put) {
+	flood := func(round int, put func(queue, body string)) {
 		for _, queue := range queues {
 			for i := range 40 {
-				puts = append(puts, c.PutAsync(queue, Body(fmt.Sprint("flood ", round, "-", i), size)))
+				put(queue, Body(fmt.Sprint("flood ", round, "-", i), size))
 			}
 		}
-		return puts
 	}
-	puts := flood(0)
+	var puts []*Put
+	flood(0, func(queue, body string) { puts = append(puts, c.PutAsync(queue, body)) })
 	Eventually(t, func() error {
 		taken := len(slices.DeleteFunc(slices.Clone(puts), func(p *Put) bool { return !p.Pending() }))
 		return Unless(taken*size <= 2<<20, "%d puts have not been refused", taken)
@@ -64,18 +66,19 @@ func TestAFloodOnSlowDisksLeavesTheReserveForAPurge(t *testing.T) {
 	}
 	round := 0
 	Eventually(t, func() error {
-		full := 0
-		for _, put := range puts {
-			if errors.Is(put.Wait(), wire.CodeNoRoom) {
-				full++
-			}
-		}
-		if full == len(puts) {
-			return nil
-		}
+		// Primaries move off the first disks to fill, and a put that meets that may get no answer.
+		var sent sync.WaitGroup
+		var others atomic.Int64
 		round++
-		puts = flood(round)
-		return errors.New("the disks still take puts")
+		flood(round, func(queue, body string) {
+			sent.Go(func() {
+				if !errors.Is(c.BrieflyTryPut(queue, body), wire.CodeNoRoom) {
+					others.Add(1)
+				}
+			})
+		})
+		sent.Wait()
+		return Unless(others.Load() == 0, "%d puts were not told that the disks are full", others.Load())
 	})
 
 	for _, n := range c.Nodes {
