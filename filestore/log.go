@@ -41,6 +41,9 @@ type log struct {
 	// filled is the first index of the segment that filled last, until it is uncached.
 	filled cluster.Index
 
+	// scrubbedLast is where the log ended at the end of the scrubber's last pass. Only it uses this.
+	scrubbedLast cluster.Index
+
 	mu         sync.Mutex
 	segments   []*segment // the last is always loaded
 	written    History

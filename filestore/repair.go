@@ -27,7 +27,7 @@ func (l *log) examine(index cluster.Index) error {
 		return err
 	}
 	defer l.unpin(seg)
-	found, missing, err := l.scanPath(seg, last)
+	found, missing, err := l.scanPath(seg, last, false)
 	if err != nil {
 		return err
 	}

@@ -79,9 +79,9 @@ func scanSegment(f vfs.File, s *segment, bounds scanBounds, visit func(scannedFr
 	return found, w.err
 }
 
-// scanPath reads the segment's file from the disk, and counts every frame through last
-// that it does not find as a hole.
-func (l *log) scanPath(s *segment, last cluster.Index) (found scan, missing bool, err error) {
+// scanPath reads the segment's file, from the disk itself unless cached is set, and counts
+// every frame through last that it does not find as a hole.
+func (l *log) scanPath(s *segment, last cluster.Index, cached bool) (found scan, missing bool, err error) {
 	f, err := l.fs.OpenReadOnly(l.pathOf(s))
 	if errors.Is(err, fs.ErrNotExist) {
 		return scan{holes: Holes{}.plus(Span{s.first, last})}, true, nil
@@ -90,9 +90,11 @@ func (l *log) scanPath(s *segment, last cluster.Index) (found scan, missing bool
 		return scan{}, false, err
 	}
 	defer closeQuietly(f)
-	f.Uncache()
+	if !cached {
+		f.Uncache()
+	}
 	found, err = scanSegment(f, s, scanBounds{synced: last, last: last}, nil)
-	if s != l.tail() {
+	if !cached && s != l.tail() {
 		f.Uncache() // or a pass of the scrubber would push out what is being read
 	}
 	found.holes = found.holes.plus(Span{s.first + cluster.Index(len(found.places)), last})

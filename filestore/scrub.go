@@ -46,12 +46,18 @@ func (s *Store) Scrub(from cluster.Index) (Scrubbed, error) {
 	if i+1 < len(l.segments) {
 		result.Next = last + 1
 	}
+	// To drop the cached copy of a segment that is being appended to slows those appends. It is
+	// read from the disk once it is full, or has not grown for a whole pass.
+	growing := result.Next == 0 && last != l.scrubbedLast
+	if result.Next == 0 {
+		l.scrubbedLast = last
+	}
 	l.mu.Unlock()
 	// This comes first, so that a segment which fails the replica does not hide those after it.
 	if err := l.saveScrubPlace(result.Next); err != nil {
 		return result, err
 	}
-	found, _, err := l.scanPath(seg, last)
+	found, _, err := l.scanPath(seg, last, growing)
 	result.Bytes = found.end
 	for _, known := range state.Holes {
 		found.holes = found.holes.replace(known, nil)
