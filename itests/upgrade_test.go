@@ -243,15 +243,16 @@ func (u *upgrade) checkReleasesUsers() {
 func (u *upgrade) startReleaseClient(queue string) (finish func()) {
 	built, err := buildRelease()
 	require.NoError(u.t, err)
-	var output strings.Builder
+	// nats.go complains on standard error when a node is killed, which is no failure.
+	var output, complaints strings.Builder
 	command := exec.CommandContext(u.t.Context(), built.client, u.URLs(), queue)
-	command.Stdout, command.Stderr = &output, &output
+	command.Stdout, command.Stderr = &output, &complaints
 	input, err := command.StdinPipe()
 	require.NoError(u.t, err)
 	require.NoError(u.t, command.Start())
 	return func() {
 		require.NoError(u.t, input.Close())
-		require.NoError(u.t, command.Wait(), &output)
+		require.NoError(u.t, command.Wait(), &complaints)
 		require.Regexp(u.t, `^[1-9]\d* messages came back\n$`, output.String())
 	}
 }

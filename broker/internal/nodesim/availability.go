@@ -15,22 +15,9 @@ const silenceLimit = 8 * time.Second
 // watchAvailability asks each node whether it is available, as a load balancer would, and
 // checks each yes.
 func (w *world) watchAvailability() {
-	wasAvailable, openAt := map[*node]*process{}, map[link]time.Time{}
-	for _, from := range w.nodes {
-		for _, to := range w.nodes {
-			openAt[link{from.name, to.name}] = time.Now()
-		}
-	}
+	wasAvailable := map[*node]*process{}
 	for sleep(w.ctx, 100*ms) {
-		up := w.processes()
-		for _, from := range up {
-			for _, to := range w.nodes {
-				if l := (link{from.node.name, to.name}); !w.network.isCut(l) {
-					openAt[l] = time.Now()
-				}
-			}
-		}
-		for _, p := range up {
+		for _, p := range w.processes() {
 			if p.available() != nil {
 				continue
 			}
@@ -38,17 +25,17 @@ func (w *world) watchAvailability() {
 				wasAvailable[p.node] = p
 				p.becameAvailable()
 			}
-			p.checkSilence(openAt)
+			p.checkSilence()
 		}
 	}
 }
 
-// checkSilence is for an available process. It is given when each link could last carry a message.
-func (p *process) checkSilence(openAt map[link]time.Time) {
+// checkSilence is for an available process.
+func (p *process) checkSilence() {
 	w, name := p.node.w, p.node.name
 	var unheard []cluster.NodeID
 	for _, other := range w.nodes {
-		if other != p.node && time.Since(openAt[link{other.name, name}]) > silenceLimit {
+		if other != p.node && w.network.silence(link{other.name, name}) > silenceLimit {
 			unheard = append(unheard, other.name)
 		}
 	}

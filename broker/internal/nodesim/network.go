@@ -2,6 +2,7 @@ package nodesim
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -21,13 +22,16 @@ type network struct {
 	mu sync.Mutex
 	// cuts counts the faults that cut each link.
 	cuts map[link]int
+	// carriedAt is when each link last took a message.
+	carriedAt map[link]time.Time
+	began     time.Time
 }
 
 // link is one direction between two nodes.
 type link struct{ from, to cluster.NodeID }
 
 func newNetwork(latency time.Duration, d dice) *network {
-	return &network{Network: memnet.NewWithLatency(latency), dice: d, cuts: map[link]int{}}
+	return &network{Network: memnet.NewWithLatency(latency), dice: d, cuts: map[link]int{}, carriedAt: map[link]time.Time{}, began: time.Now()}
 }
 
 func (n *network) cut(links ...link) (mend func()) {
@@ -42,10 +46,22 @@ func (n *network) cut(links ...link) (mend func()) {
 	return func() { add(-1) }
 }
 
-func (n *network) isCut(l link) bool {
+// carry reports whether a link takes a message now.
+func (n *network) carry(l link) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.cuts[l] > 0
+	if n.cuts[l] > 0 {
+		return false
+	}
+	n.carriedAt[l] = time.Now()
+	return true
+}
+
+// silence returns how long a link has taken no message.
+func (n *network) silence(l link) time.Duration {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return time.Since(cmp.Or(n.carriedAt[l], n.began))
 }
 
 // transport is one process's way into the network.
@@ -57,7 +73,7 @@ type transport struct {
 
 // Send implements cluster.Transport.
 func (t transport) Send(to cluster.NodeID, topic cluster.Topic, parts ...[]byte) {
-	if t.alive.Err() != nil || t.network.isCut(link{t.Self(), to}) {
+	if t.alive.Err() != nil || !t.network.carry(link{t.Self(), to}) {
 		return
 	}
 	if d := t.network.dice; t.network.unreliable.Load() > 0 && to != t.Self() {
