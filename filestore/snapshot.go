@@ -251,7 +251,14 @@ func (h *Healer) Install(st *Staging) error {
 			return err
 		}
 		old.close()
-		return s.reopen(old.dir)
+		if err := s.reopen(old.dir); err != nil {
+			return err
+		}
+		// A damaged checkpoint is rebuilt from the log, which only a new state machine can follow.
+		if got := s.State().Checkpoint; got != p {
+			return fmt.Errorf("the checkpoint is damaged after installing a snapshot: it is at %v, not %v", got, p)
+		}
+		return nil
 	})
 }
 
