@@ -217,3 +217,18 @@ func TestAStagedFileWhoseSyncFailedIsNeverInstalled(t *testing.T) {
 	r.heal(func(h *Healer) { require.ErrorIs(t, h.Install(staging), errInjected) })
 	r.goesOn()
 }
+
+func TestAnInstallFailsIfItsCheckpointWasDamagedAfterItWasVerified(t *testing.T) {
+	r := newRig(t)
+	r.append(third)
+	ahead := r.model
+	ahead.checkpoint, ahead.needed = ahead.last(), 1
+	snapshot, err := peerWith(t, ahead).store.Snapshot()
+	require.NoError(t, err)
+	defer snapshot.Release()
+	staging := r.stageCheckpoint(snapshot)
+	require.NoError(t, r.mem.FlipBit(staging.checkpointPath(), 20, 0))
+	r.heal(func(h *Healer) {
+		require.ErrorContains(t, h.Install(staging), "the checkpoint is damaged after installing a snapshot")
+	})
+}
