@@ -3,6 +3,7 @@ package filestore
 import (
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -78,13 +79,17 @@ func (l *log) bytesOf(span Span) (int64, error) {
 }
 
 // Chunk returns up to size bytes of the checkpoint file, from offset. What the disk cannot
-// read is sent as bad bytes. The receiver then asks again, and Snapshot reports the damage.
+// read, or the file has lost, is sent as bad bytes. The receiver then asks again, and Snapshot
+// reports the damage.
 func (s *Snapshot) Chunk(offset int64, size int) ([]byte, error) {
 	if offset < 0 || offset >= s.Manifest.Size {
 		return nil, nil
 	}
 	b := make([]byte, min(int64(size), s.Manifest.Size-offset))
 	_, err := badsector.ReadAround(s.file, b, offset)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
 	return b, err
 }
 

@@ -133,6 +133,22 @@ func TestADamagedCheckpointIsNotLent(t *testing.T) {
 	require.ErrorAs(t, err, new(*Damage))
 }
 
+func TestACheckpointThatIsCutShortWhileItIsLentFailsOnlyTheTransfer(t *testing.T) {
+	r := newRig(t)
+	r.checkpoint(1, 1)
+	snapshot, err := r.store.Snapshot()
+	require.NoError(t, err)
+	defer snapshot.Release()
+	require.NoError(t, r.mem.CutShort(r.path(checkpointName), snapshot.Manifest.Size/2))
+	chunk, err := snapshot.Chunk(0, int(snapshot.Manifest.Size))
+	require.NoError(t, err)
+
+	staging, err := newRig(t).store.Stage()
+	require.NoError(t, err)
+	require.NoError(t, staging.AppendCheckpoint(chunk))
+	require.Error(t, staging.VerifyCheckpoint(snapshot.Manifest))
+}
+
 // offered returns a store, and a snapshot of frames 4 to 10 that it could install.
 func offered(t *testing.T) (*rig, model, *Snapshot) {
 	r := newRig(t)

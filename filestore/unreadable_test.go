@@ -232,6 +232,25 @@ func TestTheScrubberReadsTheDiskAndNotTheCache(t *testing.T) {
 	require.Equal(t, Holes{{3, 3}}, r.store.State().Holes)
 }
 
+func TestTheLastSegmentIsReadFromTheDiskOnceItHasStoppedGrowing(t *testing.T) {
+	r := checkpointedRig(t)
+	last := r.model.last().Index
+	path, _ := r.locate(last)
+	good := r.contents()[path]
+	r.flip(last, inPayload)
+	f, err := r.options.FS.Open(path)
+	require.NoError(t, err)
+	_, err = f.WriteAt([]byte(good), 0)
+	require.NoError(t, err)
+	r.failNext(vfs.OpSync, path)
+	require.Error(t, f.Sync())
+
+	r.scrub()
+	require.Empty(t, r.store.State().Holes, "the cached copy is kept for the appends")
+	r.scrub()
+	require.Equal(t, Holes{{last, last}}, r.store.State().Holes)
+}
+
 func TestSalvageKeepsTheRecordsAroundAnUnreadableSector(t *testing.T) {
 	r := newRig(t)
 	r.appendUpTo(r.model.with(r.lease, 100, 1200, 100))
