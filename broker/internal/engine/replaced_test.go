@@ -1,6 +1,8 @@
 package engine_test
 
 import (
+	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,7 +13,29 @@ import (
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
+	"github.com/holdfast/holdfast/storagemgr/storagetest"
 )
+
+func TestOnlyTheTruePrimarySaysThatThereIsNoRoom(t *testing.T) {
+	w := start(t, storagemgr.Tuning{Patience: 2 * time.Second})
+	u := w.create("q", queueconf.Settings{})
+	for _, n := range w.nodes {
+		n.Disk().SetCapacity(n.Disk().Used())
+	}
+	// The primaries may move as the disks are found full, one by one.
+	require.Eventually(t, func() bool {
+		u.primary, u.queue = w.primary().run.Load().front.find("q")
+		return u.queue != nil && !slices.ContainsFunc(w.cluster.Nodes(), hasRoom) &&
+			errors.Is(await(w, u.startPut(engine.Put{})).err, refusal.NoRoom)
+	}, patience, time.Millisecond)
+
+	w.primary().Isolate()
+	require.ErrorIs(t, await(w, u.startPut(engine.Put{})).err, refusal.NotPrimary)
+}
+
+func hasRoom(n *storagetest.Node) bool {
+	return !slices.Contains(n.Manager().Degraded(), "the disk is down to its reserve")
+}
 
 func TestAReplacedPrimaryAnswersNothingFromItsOldState(t *testing.T) {
 	w := start(t, storagemgr.Tuning{Patience: 2 * time.Second})
