@@ -104,7 +104,7 @@ func (m *Mem) powerCut(draw func() survival) {
 	survives, count := draw(), len(m.unsynced)
 	m.persist(nil, survives.picker(count))
 	m.unsynced = nil
-	m.root.walk("/", func(_ string, node *inode) {
+	m.root.eachInOrder(func(node *inode) {
 		if node.folder != nil {
 			node.entries = maps.Clone(node.durableEntries)
 		} else if node.differsFromDisk() {
@@ -118,7 +118,7 @@ func (m *Mem) powerCut(draw func() survival) {
 func (m *Mem) restart() {
 	m.boot++
 	m.used = 0
-	m.root.walk("/", func(_ string, node *inode) {
+	m.root.each(func(node *inode) {
 		node.handles, node.locked, node.removed = 0, false, false
 		if node.content != nil {
 			m.used += node.space
@@ -131,7 +131,7 @@ func (m *Mem) restart() {
 func (m *Mem) EvictCache() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.root.walk("/", func(_ string, node *inode) {
+	m.root.each(func(node *inode) {
 		if node.content != nil {
 			node.evict()
 		}
@@ -202,7 +202,27 @@ func (m *Mem) Clone(seed uint64) *Mem {
 	return clone
 }
 
-// walk visits n and then, in sorted order, what it holds after that visit.
+// each visits n and all that it holds, in any order.
+func (n *inode) each(visit func(*inode)) {
+	visit(n)
+	if n.folder != nil {
+		for _, child := range n.entries {
+			child.each(visit)
+		}
+	}
+}
+
+// eachInOrder visits n and then, in sorted order, what it holds after that visit.
+func (n *inode) eachInOrder(visit func(*inode)) {
+	visit(n)
+	if n.folder != nil {
+		for _, name := range n.names() {
+			n.entries[name].eachInOrder(visit)
+		}
+	}
+}
+
+// walk is eachInOrder with paths.
 func (n *inode) walk(at string, visit func(path string, node *inode)) {
 	visit(at, n)
 	if n.folder != nil {

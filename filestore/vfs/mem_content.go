@@ -114,7 +114,8 @@ func (c *content) losePower(survives survival) {
 		c.space = c.durable.size
 	}
 	c.unreadable.dropFrom(c.durable.size)
-	*c = content{cached: c.durable.clone(), durable: c.durable, space: c.space, unreadable: c.unreadable}
+	cached := c.durable.clone()
+	*c = content{cached: cached, durable: c.durable, space: c.space, unreadable: c.unreadable}
 }
 
 func (c *content) clone() *content {

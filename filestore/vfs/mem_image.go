@@ -18,6 +18,8 @@ type page [sectorsPerPage]*sector
 type image struct {
 	size  int64
 	pages map[int64]*page
+	// shared says that a clone may have the same pages, so they are copied before they change.
+	shared bool
 }
 
 func (im *image) sector(index int64) *sector {
@@ -28,6 +30,7 @@ func (im *image) sector(index int64) *sector {
 }
 
 func (im *image) setSector(index int64, data *sector) {
+	im.unshare()
 	p := im.pages[index/sectorsPerPage]
 	if p == nil {
 		if im.pages == nil {
@@ -63,6 +66,7 @@ func (im *image) resize(size int64) {
 
 // zero clears the bytes in [from, to), at a cost that follows the pages in use.
 func (im *image) zero(from, to int64) {
+	im.unshare()
 	for number, p := range im.pages {
 		start := number * pageSize
 		if from <= start && start+pageSize <= to {
@@ -76,11 +80,19 @@ func (im *image) zero(from, to int64) {
 }
 
 func (im *image) clone() image {
-	clone := image{size: im.size, pages: make(map[int64]*page, len(im.pages))}
-	for number, p := range im.pages {
-		clone.pages[number] = new(*p)
+	im.shared = true
+	return *im
+}
+
+func (im *image) unshare() {
+	if !im.shared {
+		return
 	}
-	return clone
+	pages := make(map[int64]*page, len(im.pages))
+	for number, p := range im.pages {
+		pages[number] = new(*p)
+	}
+	im.pages, im.shared = pages, false
 }
 
 // zeroed returns the sector at offset start without the file's bytes in [from, to).
