@@ -14,10 +14,10 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/cluster/natsnet"
 	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/natsserver"
 	"github.com/holdfast/holdfast/internal/natsurl"
+	"github.com/holdfast/holdfast/internal/peernet"
 	"github.com/holdfast/holdfast/internal/setting"
 )
 
@@ -29,7 +29,7 @@ type network struct {
 	// valve is on queues.
 	valve *natsapi.Valve
 	// transport is on control and bulk.
-	transport *natsnet.Transport
+	transport *peernet.Transport
 	// url is where clients connect, with no credentials.
 	url string
 }
@@ -55,7 +55,7 @@ func openNetwork(config Config) (*network, error) {
 		natsserver.Control: &n.control, natsserver.Bulk: &n.bulk, natsserver.Queues: &n.queues,
 	} {
 		name := fmt.Sprintf("holdfast %s %s", config.Name, purpose)
-		options := append(natsnet.Options(), nats.Name(name))
+		options := append(peernet.Options(), nats.Name(name))
 		if purpose == natsserver.Queues {
 			options = append(options, n.valve.Fit)
 		}
@@ -78,8 +78,8 @@ func (n *network) conns() []*natsconn.Conn {
 
 // openTransport returns the node's way to its peers.
 func (n *network) openTransport(config Config) (_ cluster.TransportCloser, err error) {
-	n.transport, err = natsnet.New(natsnet.Config{
-		Node: config.Name, Kept: &natsconn.Pair{Control: n.control, Bulk: n.bulk}, Prefix: config.Prefix, Logger: config.Logger,
+	n.transport, err = peernet.New(peernet.Config{
+		Node: config.Name, Control: peernet.Kept(n.control), Bulk: peernet.Kept(n.bulk), Prefix: config.Prefix, Logger: config.Logger,
 	})
 	if err != nil {
 		return nil, err

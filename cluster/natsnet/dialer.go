@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/natsconn"
+	"github.com/holdfast/holdfast/internal/peernet"
 )
 
 // flushLimit is how long a closing transport waits for NATS to take its last messages.
@@ -48,14 +49,13 @@ func (d Dialer) Open(node cluster.NodeID, logger *slog.Logger) (cluster.Transpor
 		control.Close()
 		return nil, err
 	}
-	conns := &natsconn.Pair{Control: control, Bulk: bulk}
-	transport, err := New(Config{Node: node, Kept: conns, Prefix: d.Prefix, Logger: logger})
+	transport, err := peernet.New(peernet.Config{Node: node, Control: peernet.Kept(control), Bulk: peernet.Kept(bulk), Prefix: d.Prefix, Logger: logger})
 	if err != nil {
 		control.Close()
 		bulk.Close()
 		return nil, err
 	}
-	return dialed{transport, conns}, nil
+	return dialed{&Transport{transport}, control, bulk}, nil
 }
 
 func (d Dialer) connect(name string, logger *slog.Logger) (*natsconn.Conn, error) {
@@ -75,12 +75,12 @@ func (d Dialer) connect(name string, logger *slog.Logger) (*natsconn.Conn, error
 // dialed is a Transport that closes its connections too.
 type dialed struct {
 	*Transport
-	conns *natsconn.Pair
+	control, bulk *natsconn.Conn
 }
 
 func (t dialed) Close() error {
 	err := t.Transport.Close()
-	for _, conn := range []*natsconn.Conn{t.conns.Control, t.conns.Bulk} {
+	for _, conn := range []*natsconn.Conn{t.control, t.bulk} {
 		conn.FlushFor(flushLimit)
 		conn.Close()
 	}

@@ -65,9 +65,6 @@ type Conn struct {
 	stopped chan struct{}
 }
 
-// Pair is the two connections that carry a node's peer messages.
-type Pair struct{ Control, Bulk *Conn }
-
 // Open connects. The server need not be there yet.
 func Open(config Config) (*Conn, error) {
 	c := &Conn{

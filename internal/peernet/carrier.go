@@ -1,4 +1,4 @@
-package natsnet
+package peernet
 
 import (
 	"github.com/nats-io/nats.go"
@@ -6,15 +6,17 @@ import (
 	"github.com/holdfast/holdfast/internal/natsconn"
 )
 
-// carrier is what a Transport needs of a NATS connection.
-type carrier interface {
+// Carrier is what a Transport needs of a NATS connection.
+type Carrier interface {
 	Publish(subject string, data []byte) error
 	PublishRequest(subject, reply string, data []byte) error
 	MaxPayload() int64
 	subscribe(natsconn.Interest) (unsubscribe func(), err error)
 }
 
-// plainCarrier is a caller's own connection. Nothing replaces it if it closes.
+// Plain is a caller's own connection. Nothing replaces it if it closes.
+func Plain(conn *nats.Conn) Carrier { return plainCarrier{conn} }
+
 type plainCarrier struct{ *nats.Conn }
 
 func (c plainCarrier) subscribe(interest natsconn.Interest) (func(), error) {
@@ -23,7 +25,9 @@ func (c plainCarrier) subscribe(interest natsconn.Interest) (func(), error) {
 	return func() { _ = sub.Unsubscribe() }, err
 }
 
-// keptCarrier is a connection that is kept working.
+// Kept is a connection that is kept working.
+func Kept(conn *natsconn.Conn) Carrier { return keptCarrier{conn} }
+
 type keptCarrier struct{ *natsconn.Conn }
 
 func (c keptCarrier) subscribe(interest natsconn.Interest) (func(), error) {

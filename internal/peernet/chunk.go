@@ -1,4 +1,4 @@
-package natsnet
+package peernet
 
 import (
 	"fmt"
@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/cluster/natsnet/internal/envelopepb"
+	"github.com/holdfast/holdfast/internal/peernet/envelopepb"
 )
 
 const (

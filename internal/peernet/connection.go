@@ -1,4 +1,4 @@
-package natsnet
+package peernet
 
 import (
 	"errors"
@@ -43,7 +43,7 @@ const (
 // block. Handlers run straight from the subscription's goroutine.
 type connection struct {
 	transport *Transport
-	nats      carrier
+	nats      Carrier
 	// root starts every node's subjects on this connection, and own starts this node's.
 	root, own string
 	// run keeps credit meant for an earlier process from counting.
@@ -59,7 +59,7 @@ type connection struct {
 	closed        bool
 }
 
-func openConnection(t *Transport, conn carrier, root string, limits limits) (*connection, error) {
+func openConnection(t *Transport, conn Carrier, root string, limits limits) (*connection, error) {
 	c := &connection{
 		transport: t,
 		nats:      conn,

@@ -1,4 +1,4 @@
-package natsnet
+package peernet
 
 import (
 	"errors"

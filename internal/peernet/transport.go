@@ -1,23 +1,6 @@
-// Package natsnet carries peer messages over core NATS. It needs no JetStream,
-// and does not link the NATS server.
-//
-// Traffic runs on two connections, control and bulk, so that a heartbeat never
-// waits behind a frame. A node listens on
-//
-//	<prefix>.peer.<control or bulk>.<node>.>
-//
-// Whoever may publish or subscribe under <prefix>.peer can forge or read all
-// that the cluster stores: keep clients out with accounts or permissions.
-//
-// A message is cut into chunks that fit the server's max_payload. Each is
-//
-//	| version: 1 byte | n: 1 byte | protobuf Envelope: n bytes | data |
-//
-// A NATS server stalls the senders to a subscriber that has stopped reading, and
-// with them their traffic to everyone else. So only a window of bytes is ever
-// on its way to one peer, and the rest waits here, in a bounded queue. Requests
-// have a queue of their own, whose chunks take turns with the others.
-package natsnet
+// Package peernet carries peer messages over NATS. Package natsnet is its public form, and
+// describes its subjects and chunks.
+package peernet
 
 import (
 	"cmp"
@@ -32,35 +15,18 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/natsconn"
 )
 
 // Config says how a Transport reaches its peers.
 type Config struct {
 	// Node is this node's name.
 	Node cluster.NodeID
-	// Control and Bulk are two connections made with Options. They remain the
-	// caller's to close, after the Transport. nats.go closes a connection for good after
-	// some of the server's errors, and does not retry a refused subscription; a Dialer's
-	// transport recovers from both.
-	Control, Bulk *nats.Conn
+	// Control and Bulk are two connections made with Options. They remain the caller's to close.
+	Control, Bulk Carrier
 	// Prefix starts every subject. The default is "hf".
 	Prefix string
 	// Logger hears of dropped messages. The default is slog.Default.
 	Logger *slog.Logger
-
-	// Kept is for this module's own use, in place of Control and Bulk. Leave it nil.
-	Kept *natsconn.Pair
-}
-
-func (c Config) carriers() (control, bulk carrier, err error) {
-	switch {
-	case c.Kept != nil:
-		return keptCarrier{c.Kept.Control}, keptCarrier{c.Kept.Bulk}, nil
-	case c.Control == nil || c.Bulk == nil:
-		return nil, nil, errors.New("the transport needs a control connection and a bulk connection")
-	}
-	return plainCarrier{c.Control}, plainCarrier{c.Bulk}, nil
 }
 
 // Options returns the options that a peer connection needs. NATS's defaults give
@@ -80,16 +46,8 @@ func Options() []nats.Option {
 	}
 }
 
-// Stats counts a Transport's traffic since it was made.
-type Stats struct {
-	SentBytes, ReceivedBytes uint64
-	// Dropped counts messages that were not sent: their queue was full, their
-	// peer took nothing for seconds, or NATS was away.
-	Dropped uint64
-	// Refused counts chunks that arrived malformed, of an unknown version, or from
-	// another cluster.
-	Refused uint64
-}
+// Stats is as natsnet.Stats.
+type Stats struct{ SentBytes, ReceivedBytes, Dropped, Refused uint64 }
 
 // Transport is a cluster.Transport over NATS.
 type Transport struct {
@@ -111,10 +69,6 @@ func New(config Config) (*Transport, error) {
 	if err := config.Node.Validate(); err != nil {
 		return nil, err
 	}
-	control, bulk, err := config.carriers()
-	if err != nil {
-		return nil, err
-	}
 	prefix := cmp.Or(config.Prefix, "hf")
 	if strings.ContainsAny(prefix, "*> \t\r\n") || strings.Contains("."+prefix+".", "..") {
 		return nil, fmt.Errorf("prefix %q is not a literal NATS subject", prefix)
@@ -123,11 +77,12 @@ func New(config Config) (*Transport, error) {
 		self:     config.Node,
 		errorLog: newErrorLog(cmp.Or(config.Logger, slog.Default())),
 	}
-	t.control, err = openConnection(t, control, prefix+".peer.control.", controlLimits())
+	var err error
+	t.control, err = openConnection(t, config.Control, prefix+".peer.control.", controlLimits())
 	if err != nil {
 		return nil, err
 	}
-	t.bulk, err = openConnection(t, bulk, prefix+".peer.bulk.", bulkLimits())
+	t.bulk, err = openConnection(t, config.Bulk, prefix+".peer.bulk.", bulkLimits())
 	if err != nil {
 		t.control.close()
 		return nil, err

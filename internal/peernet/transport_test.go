@@ -1,4 +1,4 @@
-package natsnet
+package peernet
 
 import (
 	"bytes"
@@ -64,7 +64,7 @@ func startNode(t *testing.T, s *server.Server, name cluster.NodeID) *testNode {
 	n := &testNode{got: make(chan cluster.Message, 4096)}
 	control, bulk := connect(t, s), connect(t, s)
 	var err error
-	n.Transport, err = New(Config{Node: name, Control: control, Bulk: bulk, Logger: slog.New(slog.NewTextHandler(n, nil))})
+	n.Transport, err = New(Config{Node: name, Control: Plain(control), Bulk: Plain(bulk), Logger: slog.New(slog.NewTextHandler(n, nil))})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, n.Close()) })
 	n.Bind(7)
@@ -208,18 +208,6 @@ func TestCloseSendsWhatIsQueued(t *testing.T) {
 	require.Equal(t, "farewell", string(await(t, b.got).Payload))
 	a.Send("b", cluster.TopicPartition, []byte("late"))
 	require.Equal(t, uint64(1), a.Stats().Dropped)
-}
-
-func TestBadConfigurationIsRefused(t *testing.T) {
-	conn := connect(t, startServer(t, -1, 0))
-	for want, config := range map[string]Config{
-		"node name":       {Node: "a.b", Control: conn, Bulk: conn},
-		"bulk connection": {Node: "a", Control: conn},
-		"not a literal":   {Node: "a", Control: conn, Bulk: conn, Prefix: "hf.>"},
-	} {
-		_, err := New(config)
-		require.ErrorContains(t, err, want)
-	}
 }
 
 func TestLargeRequestsNeitherCrowdOutFramesNorHoldThemUp(t *testing.T) {

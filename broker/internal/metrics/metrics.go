@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/cluster/natsnet"
+	"github.com/holdfast/holdfast/internal/peernet"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -25,7 +25,7 @@ type Sample struct {
 	Replicas  []storagemgr.ReplicaStats
 	Queues    engine.Stats
 	API       natsapi.Stats
-	Peers     natsnet.Stats
+	Peers     peernet.Stats
 	// DiskFree is negative if it is not known.
 	DiskFree int64
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/cluster/natsnet"
+	"github.com/holdfast/holdfast/internal/peernet"
 	"github.com/holdfast/holdfast/internal/release"
 )
 
@@ -16,7 +16,7 @@ import (
 const maxGroups = 5000
 
 func (s Sample) writeNode(w writer) {
-	w.with("version", release.Version()).with("peer_protocol", strconv.Itoa(natsnet.Version)).gauge("build_info", 1, "The running build.")
+	w.with("version", release.Version()).with("peer_protocol", strconv.Itoa(peernet.Version)).gauge("build_info", 1, "The running build.")
 	w.flag("available", s.Available, "Whether /readyz answers 200.")
 	w.gauge("problems", float64(len(s.Status.Problems)), "Problems that the cluster's status lists.")
 	w.flag("ledger_leader", s.Status.LedgerLeader == s.Status.Node, "Whether this node leads the ledger.")

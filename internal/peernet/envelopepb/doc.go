@@ -1,4 +1,4 @@
 // Package envelopepb is the encoding of the envelope around peer messages on NATS.
 package envelopepb
 
-//go:generate go run -C ../../../../tools ./protogen cluster/natsnet/internal/envelopepb/envelope.proto
+//go:generate go run -C ../../../tools ./protogen internal/peernet/envelopepb/envelope.proto

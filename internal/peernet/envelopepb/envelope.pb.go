@@ -2,16 +2,17 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: holdfast/cluster/natsnet/internal/envelopepb/envelope.proto
+// source: holdfast/internal/peernet/envelopepb/envelope.proto
 
 package envelopepb
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -40,7 +41,7 @@ type Envelope struct {
 
 func (x *Envelope) Reset() {
 	*x = Envelope{}
-	mi := &file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_msgTypes[0]
+	mi := &file_holdfast_internal_peernet_envelopepb_envelope_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -52,7 +53,7 @@ func (x *Envelope) String() string {
 func (*Envelope) ProtoMessage() {}
 
 func (x *Envelope) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_msgTypes[0]
+	mi := &file_holdfast_internal_peernet_envelopepb_envelope_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -65,7 +66,7 @@ func (x *Envelope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Envelope.ProtoReflect.Descriptor instead.
 func (*Envelope) Descriptor() ([]byte, []int) {
-	return file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDescGZIP(), []int{0}
+	return file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Envelope) GetFrom() string {
@@ -110,36 +111,36 @@ func (x *Envelope) GetOffset() uint32 {
 	return 0
 }
 
-var File_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto protoreflect.FileDescriptor
+var File_holdfast_internal_peernet_envelopepb_envelope_proto protoreflect.FileDescriptor
 
-const file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDesc = "" +
+const file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDesc = "" +
 	"\n" +
-	";holdfast/cluster/natsnet/internal/envelopepb/envelope.proto\x12\x11holdfast.envelope\"\x94\x01\n" +
+	"3holdfast/internal/peernet/envelopepb/envelope.proto\x12\x11holdfast.envelope\"\x94\x01\n" +
 	"\bEnvelope\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\x06R\acluster\x12\x14\n" +
 	"\x05topic\x18\x03 \x01(\rR\x05topic\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\x06R\amessage\x12\x12\n" +
 	"\x04size\x18\x05 \x01(\rR\x04size\x12\x16\n" +
-	"\x06offset\x18\x06 \x01(\rR\x06offsetBGZEgithub.com/holdfast/holdfast/cluster/natsnet/internal/envelopepbb\x06proto3"
+	"\x06offset\x18\x06 \x01(\rR\x06offsetB?Z=github.com/holdfast/holdfast/internal/peernet/envelopepbb\x06proto3"
 
 var (
-	file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDescOnce sync.Once
-	file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDescData []byte
+	file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDescOnce sync.Once
+	file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDescData []byte
 )
 
-func file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDescGZIP() []byte {
-	file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDescOnce.Do(func() {
-		file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDesc), len(file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDesc)))
+func file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDescGZIP() []byte {
+	file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDescOnce.Do(func() {
+		file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDesc), len(file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDesc)))
 	})
-	return file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDescData
+	return file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDescData
 }
 
-var file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
-var file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_goTypes = []any{
+var file_holdfast_internal_peernet_envelopepb_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_holdfast_internal_peernet_envelopepb_envelope_proto_goTypes = []any{
 	(*Envelope)(nil), // 0: holdfast.envelope.Envelope
 }
-var file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_depIdxs = []int32{
+var file_holdfast_internal_peernet_envelopepb_envelope_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
 	0, // [0:0] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
@@ -147,26 +148,26 @@ var file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_depIdxs = [
 	0, // [0:0] is the sub-list for field type_name
 }
 
-func init() { file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_init() }
-func file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_init() {
-	if File_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto != nil {
+func init() { file_holdfast_internal_peernet_envelopepb_envelope_proto_init() }
+func file_holdfast_internal_peernet_envelopepb_envelope_proto_init() {
+	if File_holdfast_internal_peernet_envelopepb_envelope_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDesc), len(file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDesc), len(file_holdfast_internal_peernet_envelopepb_envelope_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   1,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_goTypes,
-		DependencyIndexes: file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_depIdxs,
-		MessageInfos:      file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_msgTypes,
+		GoTypes:           file_holdfast_internal_peernet_envelopepb_envelope_proto_goTypes,
+		DependencyIndexes: file_holdfast_internal_peernet_envelopepb_envelope_proto_depIdxs,
+		MessageInfos:      file_holdfast_internal_peernet_envelopepb_envelope_proto_msgTypes,
 	}.Build()
-	File_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto = out.File
-	file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_goTypes = nil
-	file_holdfast_cluster_natsnet_internal_envelopepb_envelope_proto_depIdxs = nil
+	File_holdfast_internal_peernet_envelopepb_envelope_proto = out.File
+	file_holdfast_internal_peernet_envelopepb_envelope_proto_goTypes = nil
+	file_holdfast_internal_peernet_envelopepb_envelope_proto_depIdxs = nil
 }
