@@ -24,12 +24,15 @@ func (n NodeID) Validate() error {
 		return fmt.Errorf("node name %q must have 1 to %d characters", string(n), maxNodeName)
 	}
 	for _, r := range n {
-		letter := r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z'
-		if !letter && (r < '0' || r > '9') && r != '_' && r != '-' {
+		if !inName(r) {
 			return fmt.Errorf("node name %q holds %q; use only A-Z a-z 0-9 _ -", string(n), r)
 		}
 	}
 	return nil
+}
+
+func inName(r rune) bool {
+	return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '_' || r == '-'
 }
 
 // RunID tells one start of a node's process from every other. It is random.

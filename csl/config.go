@@ -41,6 +41,9 @@ type Config struct {
 	// Partitions and Replicas matter only at founding. The defaults are 4, and 3 or
 	// the number of members if that is lower.
 	Partitions, Replicas int
+	// Zone is this node's. From feature level 2, each partition's replicas and the ledger's
+	// voters are spread over the zones. It may differ from one start to the next.
+	Zone cluster.Zone
 	// HasStores says that the node holds replicas. Such a node has been in a cluster,
 	// so it never helps to found one. Open finds those in Dir/partitions by itself: set
 	// this only if they are kept somewhere else.
@@ -113,7 +116,7 @@ func (c Config) complete() (Config, error) {
 	}
 	c.Tuning = c.Tuning.withDefaults()
 
-	if err := cmp.Or(c.Node.Validate(), c.Tuning.Validate()); err != nil {
+	if err := cmp.Or(c.Node.Validate(), c.Zone.Validate(), c.Tuning.Validate()); err != nil {
 		return c, err
 	}
 	switch {

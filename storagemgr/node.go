@@ -89,7 +89,7 @@ func (n *Node) open(c NodeConfig) error {
 	}
 	n.ledger, err = csl.Open(csl.Config{
 		Node: c.Name, Members: members, Dir: c.Dir, FS: reserve.FS(), Transport: n.transport,
-		Partitions: c.Partitions, Replicas: c.Replicas, HoldLevel: c.HoldLevel,
+		Partitions: c.Partitions, Replicas: c.Replicas, Zone: c.Zone, HoldLevel: c.HoldLevel,
 		Logger: c.Logger, Tuning: c.LedgerTuning,
 	})
 	if err != nil {

@@ -33,6 +33,8 @@ type NodeConfig struct {
 	// Partitions and Replicas matter only at founding. The defaults are 4, and 3 or the
 	// number of members if that is lower.
 	Partitions, Replicas int
+	// Zone names the nodes that may fail together with this one; see csl.Config.
+	Zone cluster.Zone
 	// HoldLevel keeps the cluster's feature level from rising; see csl.Config.
 	HoldLevel bool
 	// ReserveSize is how many bytes of disk are set aside, so that Upkeep records and
@@ -56,6 +58,9 @@ type NodeConfig struct {
 func (c NodeConfig) check() error {
 	if err := c.Name.Validate(); err != nil {
 		return fmt.Errorf("storagemgr: NodeConfig.Name: %w", err)
+	}
+	if err := c.Zone.Validate(); err != nil {
+		return fmt.Errorf("storagemgr: NodeConfig.Zone: %w", err)
 	}
 	for i, member := range c.Members {
 		if err := member.Validate(); err != nil {

@@ -17,6 +17,11 @@ type Status struct {
 	Level uint32 `json:"level,omitempty"`
 	// LevelHeldBy names each member that keeps the level from rising, with the reason.
 	LevelHeldBy []string `json:"level_held_by,omitempty"`
+	// Replicas is how many copies each partition should have. It is zero when Level is.
+	Replicas int `json:"replicas,omitempty"`
+	// NotSpread says, a sentence each, what the loss of one zone would stop, and why. It is
+	// empty if that is nothing, or if no node has a zone. It has no bearing on Healthy.
+	NotSpread []string `json:"not_spread,omitempty"`
 }
 
 // NodeStatus is the latest that is known of one member.
@@ -35,6 +40,8 @@ type NodeStatus struct {
 	NewestLevel uint32 `json:"newest_level,omitempty"`
 	// HoldsLevel is set if the node was started with --hold-level.
 	HoldsLevel bool `json:"holds_level,omitempty"`
+	// Zone is the node's --zone.
+	Zone string `json:"zone,omitempty"`
 }
 
 // PartitionStatus is the latest that is known of one partition.
@@ -48,6 +55,8 @@ type PartitionStatus struct {
 	// Successor is the node that the primary is handing over to, if any.
 	Successor string      `json:"successor,omitempty"`
 	Move      *MoveStatus `json:"move,omitempty"`
+	// NeedsZones lists the zones without any one of which the partition has no majority.
+	NeedsZones []string `json:"needs_zones,omitempty"`
 }
 
 // ReplicaStatus is the latest that is known of one copy of a partition.
