@@ -34,6 +34,9 @@ type Config struct {
 	// Partitions and Replicas matter only at founding. The defaults are 4, and 3
 	// or the member count if that is lower.
 	Partitions, Replicas int
+	// Zone names the nodes that may fail together with this one, such as a rack or an
+	// availability zone. Replicas and the ledger's voters are spread over the zones.
+	Zone cluster.Zone
 	// Prefix starts every subject. The default is "hf".
 	Prefix string
 	// Reserve is how many bytes are set aside so that a full disk can still be
@@ -127,6 +130,9 @@ func (c Config) Check() error {
 	case c.Reserve != 0 && c.Reserve < minReserve:
 		return setting.Errorf("%s is %d bytes, and must be at least %dKiB; %s", setting.Reserve, c.Reserve, minReserve>>10,
 			setting.Either{Go: "0 is the default of 128MiB", Command: "give a unit, as in 128MiB"})
+	}
+	if err := c.Zone.Validate(); err != nil {
+		return setting.Errorf("%s: %w", setting.Zone, err)
 	}
 	if err := wire.Prefix(c.Prefix).Validate(); err != nil {
 		return setting.Errorf("%s: %w", setting.Prefix, err)

@@ -76,7 +76,7 @@ func (n *Node) openStorage() (err error) {
 	c, locked := n.config, false
 	n.storage, err = storagemgr.OpenNode(storagemgr.NodeConfig{
 		Name: c.Name, Members: c.names(), Dir: c.Dir, FS: c.Hooks.FS, ReserveSize: c.Reserve,
-		Partitions: c.Partitions, Replicas: c.Replicas, HoldLevel: c.HoldLevel,
+		Partitions: c.Partitions, Replicas: c.Replicas, Zone: c.Zone, HoldLevel: c.HoldLevel,
 		NewMachine: n.newMachine, Probe: n.probe, Serving: func() error { return n.network.serving() },
 		Logger: n.logger, Observer: n.metrics.Observer(), Tuning: c.StorageTuning, LedgerTuning: c.LedgerTuning,
 		OpenTransport: func(cluster.NodeID, *slog.Logger) (cluster.TransportCloser, error) {

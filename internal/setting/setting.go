@@ -19,6 +19,7 @@ const (
 	Dir           Field = "Dir"
 	Partitions    Field = "Partitions"
 	Replicas      Field = "Replicas"
+	Zone          Field = "Zone"
 	Prefix        Field = "Prefix"
 	Reserve       Field = "Reserve"
 	Listen        Field = "Listen"

@@ -9,6 +9,7 @@ var flagOf = map[setting.Field]string{
 	setting.Dir:          "--dir",
 	setting.Partitions:   "--partitions",
 	setting.Replicas:     "--replicas",
+	setting.Zone:         "--zone",
 	setting.Prefix:       "--prefix",
 	setting.Reserve:      "--reserve",
 	setting.Listen:       "--listen",
