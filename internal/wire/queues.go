@@ -149,6 +149,27 @@ type QueueSummary struct {
 	// Messages and Bytes are nil if the answering node could not learn them.
 	Messages *uint64 `json:"messages,omitempty"`
 	Bytes    *uint64 `json:"bytes,omitempty"`
+	// Owed is nil then too, and may be at feature level 1 or while a very long queue is first counted.
+	*Owed
+	// Trouble has the gravest first.
+	Trouble []Trouble `json:"trouble,omitempty"`
+}
+
+// Owed sums up what a queue's groups have not confirmed.
+type Owed struct {
+	// Backlog is the most messages that any group has neither confirmed nor given up as dead.
+	Backlog uint64 `json:"backlog"`
+	// Dead is the sum over the groups, and OldestAge the greatest.
+	Dead      uint64   `json:"dead"`
+	OldestAge Duration `json:"oldest_age"`
+}
+
+// OwedOrZero is for comparing queues.
+func (q *QueueSummary) OwedOrZero() Owed {
+	if q.Owed == nil {
+		return Owed{}
+	}
+	return *q.Owed
 }
 
 // Where a new group starts.

@@ -43,7 +43,7 @@ func TestEveryChangeWorksFromANodeThatIsNotThePrimary(t *testing.T) {
 
 	list, err := e.List(w.ctx, "", 10)
 	require.NoError(t, err)
-	require.Equal(t, &engine.Size{Messages: 2, Bytes: 2}, list.Queues[0].Size)
+	require.Equal(t, engine.Size{Messages: 2, Bytes: 2}, list.Queues[0].Vitals.Size)
 
 	messages, err := e.Read(w.ctx, "jobs", queue.Filter{Limit: 10}, 1)
 	require.NoError(t, err)

@@ -20,6 +20,7 @@ type answerer struct {
 	node      cluster.NodeID
 	partition *partition
 	backups   *backup.Sessions
+	recounts  *recounts
 	announce  func(context.Context)
 }
 
@@ -30,6 +31,8 @@ func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err er
 		a.announce(ctx)
 	case OpSizes:
 		answer.Sizes, err = a.sizes(call.Queues)
+	case OpVitals:
+		answer.Vitals, err = a.vitals(ctx, call.Queues)
 	case OpBackupOpen:
 		answer.Backup, err = a.backups.Open()
 	case OpBackupRead:
@@ -69,6 +72,8 @@ func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Defini
 	case OpRead:
 		answer.Name = def.Name
 		answer.Messages, err = readMessages(a.partition, call.Queue, call.Filter, call.MaxBytes)
+	case OpDeaths:
+		answer.Deaths, err = sumUpDeaths(a.partition, call.Queue)
 	case OpPurge:
 		answer.Count, err = a.commit(ctx, storagemgr.Upkeep, def, queue.PurgeRecord(call.Queue))
 	case OpDecideFate:

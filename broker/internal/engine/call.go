@@ -23,6 +23,7 @@ const (
 	// OpAnnounce is answered once clients of every live node can reach the partition's queues.
 	OpAnnounce    Op = "announce"
 	OpSizes       Op = "sizes"        // Queues → Sizes
+	OpVitals      Op = "vitals"       // Queues → Vitals
 	OpBackupOpen  Op = "backup open"  // → Backup
 	OpBackupRead  Op = "backup read"  // Session, PageNumber, MaxBytes → Page
 	OpBackupClose Op = "backup close" // Session
@@ -34,6 +35,7 @@ const (
 	// OpAnnouncedInfo is OpAnnounce, and then OpInfo once the queue has no sweep.
 	OpAnnouncedInfo Op = "announced info"
 	OpRead          Op = "read"        // Filter, MaxBytes → Name, Messages
+	OpDeaths        Op = "deaths"      // → Deaths
 	OpPurge         Op = "purge"       // → Count
 	OpDecideFate    Op = "decide fate" // Group, Fate, Seqs → Count
 	OpImport        Op = "import"      // Page
@@ -76,6 +78,9 @@ type Answer struct {
 	Count    uint64            `json:"count,omitempty"`
 	Backup   backup.Contents   `json:"backup,omitzero"`
 	Page     backup.Page       `json:"page,omitzero"`
+
+	Vitals map[queue.ID]Vitals `json:"vitals,omitempty"`
+	Deaths queue.Deaths        `json:"deaths,omitzero"`
 }
 
 // Link carries calls to primaries.

@@ -3,17 +3,12 @@ package engine
 import (
 	"cmp"
 	"context"
-	"sync"
 	"time"
 
-	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/queueconf"
 )
-
-// sizesPatience is how long a list waits for a primary before it goes without sizes.
-const sizesPatience = time.Second
 
 // Size is how much a queue keeps.
 type Size struct {
@@ -63,6 +58,10 @@ func countMessages(p *partition, id queue.ID) (queue.Summary, []GroupInfo, error
 	if err != nil {
 		return queue.Summary{}, nil, err
 	}
+	return counts.Summary, counts.groups(), nil
+}
+
+func (counts *counted) groups() []GroupInfo {
 	summary, now := counts.Summary, counts.at
 	groups := make([]GroupInfo, len(summary.Groups))
 	for i, tally := range counts.tallies {
@@ -73,7 +72,7 @@ func countMessages(p *partition, id queue.ID) (queue.Summary, []GroupInfo, error
 			OldestAge: time.Duration(max(now-tally.Oldest, 0)).Round(time.Millisecond),
 		}
 	}
-	return summary, groups, nil
+	return groups
 }
 
 // listMessages looks up the messages that a filter chooses, outside the lock.
@@ -85,68 +84,4 @@ func listMessages(p *partition, id queue.ID, filter queue.Filter) ([]queue.Liste
 		return nil, cmp.Or(err, searchErr)
 	}
 	return search.List(), nil
-}
-
-// List is some of the cluster's queues, in order of name.
-type List struct {
-	Queues []ListedQueue
-	// Total counts them all, and More says whether any follows these.
-	Total int
-	More  bool
-}
-
-// ListedQueue is a queue's line in a List.
-type ListedQueue struct {
-	*catalog.Listing
-	Primary cluster.NodeID
-	// Size is nil if the primary did not answer in time.
-	Size *Size
-}
-
-// List returns up to limit queues whose names come after the given one. It leaves out
-// those that are being restored.
-func (e *Engine) List(ctx context.Context, after string, limit int) (List, error) {
-	d, err := e.catalog.Current(ctx)
-	if err != nil {
-		return List{}, err
-	}
-	view, _ := e.ledger.Watch()
-	var list List
-	for _, q := range d.All() {
-		if q.Restoring {
-			continue
-		}
-		list.Total++
-		switch {
-		case q.Name <= after:
-		case len(list.Queues) == limit:
-			list.More = true
-		default:
-			list.Queues = append(list.Queues, ListedQueue{Listing: q, Primary: assignmentOf(view, q.Partition).Primary})
-		}
-	}
-	e.addSizes(ctx, d.Revision(), list.Queues)
-	return list, nil
-}
-
-// addSizes asks all the primaries at once.
-func (e *Engine) addSizes(ctx context.Context, revision queue.Revision, queues []ListedQueue) {
-	ctx, cancel := context.WithTimeout(ctx, sizesPatience)
-	defer cancel()
-	ids := map[cluster.PartitionID][]queue.ID{}
-	for _, q := range queues {
-		ids[q.Partition] = append(ids[q.Partition], q.ID)
-	}
-	var calls sync.WaitGroup
-	for partition, asked := range ids {
-		calls.Go(func() {
-			answer, _ := e.router.call(ctx, Call{Op: OpSizes, Partition: partition, Revision: revision, Queues: asked}, untilDone)
-			for i := range queues {
-				if size, found := answer.Sizes[queues[i].ID]; found && queues[i].Partition == partition {
-					queues[i].Size = &size
-				}
-			}
-		})
-	}
-	calls.Wait()
 }

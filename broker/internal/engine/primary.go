@@ -64,7 +64,7 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
 	p.stepper = newStepper(part, p.deliverer, p.counters)
-	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, announce: e.frontEnds.announce}
+	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, recounts: newRecounts(p.routines), announce: e.frontEnds.announce}
 	return p
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/broker/internal/triage"
 	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -152,10 +153,7 @@ func (a *queueAdmin) list(ctx context.Context, _ adminRequest, asked wire.ListRe
 	const headingRoom = 256
 	reply, room := wire.QueueList{Queues: []wire.QueueSummary{}, Total: list.Total}, int(a.conn.MaxPayload())-headingRoom
 	for _, q := range list.Queues {
-		summary := wire.QueueSummary{Name: q.Name, Partition: uint32(q.Partition), Primary: string(q.Primary), Groups: q.Groups}
-		if q.Size != nil {
-			summary.Messages, summary.Bytes = &q.Size.Messages, &q.Size.Bytes
-		}
+		summary := triage.Summary(q)
 		room -= len(wire.Encode(summary)) + len(",")
 		if room < 0 && len(reply.Queues) > 0 {
 			break

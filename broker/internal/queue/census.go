@@ -85,6 +85,9 @@ func (g *group) raiseFloor(chunks *table[chunk], limit int) Instant {
 	return Never
 }
 
+// Summary returns what is known without counting.
+func (c *Census) Summary() Summary { return c.summary }
+
 // Quick reports whether Count has little or nothing to look at.
 func (c *Census) Quick() bool { return len(c.unfinished) == 0 || c.summary.Messages <= quickCensus }
 

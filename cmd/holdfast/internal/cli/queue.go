@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -48,10 +50,12 @@ holdfast queue create events --subjects 'events.>' --max-age 7d --max-bytes 10GB
 }
 
 func queueList(s *session) *cobra.Command {
-	return s.command(&cobra.Command{
+	var onlyTrouble bool
+	command := s.command(&cobra.Command{
 		Use: "list", Aliases: []string{"ls"},
-		Short:   "List the queues",
-		Example: "holdfast queue list",
+		Short: "List the queues, and flag those in trouble",
+		Example: `holdfast queue list
+holdfast queue list --trouble`,
 	}, func(ctx context.Context, _ []string) error {
 		queues, err := s.caller.Queues(ctx)
 		if err != nil {
@@ -61,16 +65,47 @@ func queueList(s *session) *cobra.Command {
 		if len(queues) == 0 {
 			return s.report(list, "There are no queues. Make one with 'holdfast queue create NAME'.")
 		}
-		t := newTable("QUEUE", "MESSAGES", "SIZE", "PARTITION", "PRIMARY", "GROUPS")
-		for _, q := range queues {
-			messages, size := "?", "?"
-			if q.Messages != nil && q.Bytes != nil {
-				messages, size = fmt.Sprint(*q.Messages), roughSize(*q.Bytes)
-			}
-			t.row(q.Name, messages, size, q.Partition, q.Primary, strings.Join(q.Groups, ", "))
+		troubled := slices.DeleteFunc(slices.Clone(queues), func(q wire.QueueSummary) bool { return len(q.Trouble) == 0 })
+		slices.SortFunc(troubled, func(a, b wire.QueueSummary) int { return wire.WorstFirst(&a, &b) })
+		// These go to standard error, so that each line of the output is a queue's.
+		if !s.json && slices.ContainsFunc(queues, func(q wire.QueueSummary) bool { return q.Messages != nil && q.Owed == nil }) {
+			defer fmt.Fprintln(s.errOut, "Some queues' groups are not counted yet, or cannot be at feature level 1, so flags may be missing.")
 		}
-		return s.report(list, t.String())
+		switch {
+		case onlyTrouble && len(troubled) == 0:
+			list.Queues = troubled
+			return s.report(list, "No queue is in trouble.")
+		case onlyTrouble:
+			list.Queues = troubled
+		case len(troubled) > 0 && !s.json:
+			defer fmt.Fprintf(s.errOut, "In trouble: %d of %s. 'holdfast queue list --trouble' shows only those, worst first.\n", len(troubled), plural(len(queues), "queue"))
+		}
+		return s.report(list, describeQueues(list.Queues))
 	})
+	command.Flags().BoolVar(&onlyTrouble, "trouble", false, "show only the queues in trouble, worst first")
+	return command
+}
+
+func describeQueues(queues []wire.QueueSummary) string {
+	t := newTable("QUEUE", "MESSAGES", "SIZE", "PARTITION", "PRIMARY", "BACKLOG", "OLDEST AGE", "TROUBLE", "GROUPS")
+	for _, q := range queues {
+		messages, size, backlog, oldest := "?", "?", "?", "?"
+		if q.Messages != nil && q.Bytes != nil {
+			messages, size = fmt.Sprint(*q.Messages), roughSize(*q.Bytes)
+		}
+		if q.Owed != nil {
+			backlog, oldest = fmt.Sprint(q.Backlog), "-"
+			if q.Backlog > 0 {
+				oldest = roughAge(time.Duration(q.OldestAge))
+			}
+		}
+		var flags []string
+		for _, trouble := range q.Trouble {
+			flags = append(flags, trouble.Text)
+		}
+		t.row(q.Name, messages, size, q.Partition, q.Primary, backlog, oldest, cmp.Or(strings.Join(flags, ", "), "-"), strings.Join(q.Groups, ", "))
+	}
+	return t.String()
 }
 
 func queueInfo(s *session) *cobra.Command {

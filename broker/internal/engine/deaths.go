@@ -1,0 +1,21 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/holdfast/holdfast/broker/internal/queue"
+)
+
+// Deaths sums up why the named queue's dead messages are dead. It reads no message. At feature
+// level 1 only the primary's own node can tell.
+func (e *Engine) Deaths(ctx context.Context, name string) (queue.Deaths, error) {
+	answer, err := e.callQueue(ctx, name, Call{Op: OpDeaths}, lookPatience)
+	return answer.Deaths, err
+}
+
+// sumUpDeaths looks at the dead messages outside the lock.
+func sumUpDeaths(p *partition, id queue.ID) (queue.Deaths, error) {
+	var groups queue.DeadGroups
+	err := p.Inspect(func(state *queue.State) { groups = state.DeadGroups(id) })
+	return groups.Deaths(), err
+}

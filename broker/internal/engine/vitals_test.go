@@ -1,0 +1,43 @@
+package engine
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAListDoesNotWaitForALongCountOrRepeatItAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const took = 3 * time.Second
+		r := newRecounts(newRoutines())
+		var counts uint64
+		get := func() *Owed {
+			ctx, cancel := context.WithTimeout(t.Context(), recountPatience)
+			defer cancel()
+			r.forgetOld()
+			return r.get(ctx, 1, func() *Owed {
+				time.Sleep(took)
+				counts++
+				return &Owed{Dead: counts}
+			})
+		}
+		require.Nil(t, get())
+		require.Nil(t, get())
+		time.Sleep(took)
+		require.Equal(t, &Owed{Dead: 1}, get())
+		time.Sleep((recountRest - 1) * took)
+		require.Equal(t, &Owed{Dead: 1}, get())
+
+		time.Sleep(took)
+		require.Equal(t, &Owed{Dead: 1}, get(), "the count before stands while the next is made")
+		time.Sleep(took)
+		require.Equal(t, &Owed{Dead: 2}, get())
+
+		time.Sleep(recountRest*took + recountMemory)
+		require.Nil(t, get(), "a count from long ago is not shown")
+		require.Nil(t, r.routines.stop())
+	})
+}
