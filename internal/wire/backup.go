@@ -9,7 +9,7 @@ import (
 // The operations of backup and restore.
 //
 // A backup is taken one partition at a time: open, read pages from number zero
-// until the end, and close. A restore sends the same pages back, unchanged and in
+// until the end, and close. A restore sends the pages of some or all queues back in
 // order, and finishes each queue once the pages of all of them are in.
 const (
 	// OpBackupOpen captures a partition as it is at one moment. The session lasts
@@ -22,9 +22,9 @@ const (
 
 	// OpRestorePage may be repeated. A First page makes the queue, in place of any
 	// that an earlier restore left unfinished. It takes no puts or fetches yet.
-	OpRestorePage Op = "restore.page" // .<queue>  BackupPage → Done
+	OpRestorePage Op = "restore.page" // .<queue>  BackupPage → Restoring
 	// OpRestoreFinish opens a queue whose Last page is in. It may be repeated.
-	OpRestoreFinish Op = "restore.finish" // .<queue>  → QueueInfo
+	OpRestoreFinish Op = "restore.finish" // .<queue>  RestoreFinish → QueueInfo
 )
 
 // BackupOpen starts the backup of one partition. They are numbered from zero.
@@ -49,10 +49,24 @@ type BackupRead struct {
 	Page      uint64 `json:"page"`
 }
 
+// Restoring answers a page that was stored.
+type Restoring struct {
+	Done
+	// Restore names this restore of the queue. Later requests that carry it are refused with
+	// CodeConflict once another has taken its place. It is zero at feature level 1.
+	Restore uint64 `json:"restore,omitempty"`
+}
+
+// RestoreFinish opens a queue.
+type RestoreFinish struct {
+	// Restore, if given, is that of the first page's Restoring.
+	Restore uint64 `json:"restore,omitempty"`
+}
+
 // BackupPage is part of one queue. It fits the max_payload of the cluster that
 // it came from.
 //
-//	version:1 flags:1 queue:field messages:uvarint bytes:uvarint settings:field items…
+//	version:1 flags:1 [restore:uvarint] queue:field messages:uvarint bytes:uvarint settings:field items…
 type BackupPage struct {
 	// Queue is empty in the page that ends a session, which holds nothing.
 	Queue string
@@ -63,11 +77,14 @@ type BackupPage struct {
 	// Settings, in a First page, and Items are the server's own.
 	Settings []byte
 	Items    []byte
+	// Restore, if given in a page that is sent back, is that of the first page's Restoring.
+	Restore uint64
 }
 
 const (
 	pageFirst = 1 << iota
 	pageLast
+	pageNamesRestore
 )
 
 // Append encodes p.
@@ -79,7 +96,12 @@ func (p BackupPage) Append(out []byte) []byte {
 	if p.Last {
 		flags |= pageLast
 	}
-	out = appendField(append(out, BatchVersion, flags), p.Queue)
+	if p.Restore == 0 {
+		out = append(out, BatchVersion, flags)
+	} else {
+		out = binary.AppendUvarint(append(out, BatchVersion, flags|pageNamesRestore), p.Restore)
+	}
+	out = appendField(out, p.Queue)
 	out = binary.AppendUvarint(binary.AppendUvarint(out, p.Messages), p.Bytes)
 	return append(appendField(out, p.Settings), p.Items...)
 }
@@ -94,9 +116,13 @@ func DecodeBackupPage(data []byte) (BackupPage, error) {
 	if err != nil {
 		return BackupPage{}, err
 	}
-	flags := r.UpTo(pageFirst | pageLast)
+	flags := r.UpTo(pageFirst | pageLast | pageNamesRestore)
+	var restore uint64
+	if flags&pageNamesRestore != 0 {
+		restore = r.Uvarint()
+	}
 	p := BackupPage{
-		First: flags&pageFirst != 0, Last: flags&pageLast != 0,
+		First: flags&pageFirst != 0, Last: flags&pageLast != 0, Restore: restore,
 		Queue: string(r.Field()), Messages: r.Uvarint(), Bytes: r.Uvarint(), Settings: r.Field(),
 	}
 	p.Items = r.Rest

@@ -21,6 +21,8 @@ type Page struct {
 	Settings []byte `json:"settings,omitempty"`
 	// Items is what queue.ReadItems reads. It is too large to travel as JSON.
 	Items []byte `json:"-"`
+	// Restore, if given in a page that is restored, is the ID of the queue that it is meant for.
+	Restore uint64 `json:"-"`
 }
 
 // Spec decodes the settings of a First page.

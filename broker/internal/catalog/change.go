@@ -50,7 +50,11 @@ func (d *Directory) checkSubjects(name string, subjects, had []string) (csl.Revi
 	var condition csl.Revision
 	for _, subject := range subjects {
 		if other, theirs := d.overlap(subject, name); other != nil {
-			return 0, refusal.SubjectOverlap.Errorf("subject %q overlaps %q, which queue %q captures", subject, theirs, other.Name)
+			unlisted := ""
+			if other.Restoring {
+				unlisted = "; that queue is not fully restored, so finish its restore or delete it"
+			}
+			return 0, refusal.SubjectOverlap.Errorf("subject %q overlaps %q, which queue %q captures%s", subject, theirs, other.Name, unlisted)
 		}
 		if !slices.Contains(had, subject) {
 			condition = d.source.Revision()
@@ -77,32 +81,37 @@ func (c *Catalog) Create(ctx context.Context, name string, given queueconf.Setti
 // BeginRestore adds an empty queue that is Restoring, in place of any that an earlier
 // restore left unfinished. Its groups get new IDs, so that no delivery from the cluster
 // that was backed up can be confirmed in this one.
-func (c *Catalog) BeginRestore(ctx context.Context, name string, saved *queue.Spec) error {
+func (c *Catalog) BeginRestore(ctx context.Context, name string, saved *queue.Spec) (*Listing, error) {
 	spec := queue.NewSpec(saved.Settings, newGroupID)
 	spec.Restoring = true
 	for group, own := range spec.Groups {
 		own.Paused = saved.Groups[group].Paused
 		spec.Groups[group] = own
 	}
-	_, err := c.create(ctx, name, spec, func(existing *Listing) (bool, error) {
+	return c.create(ctx, name, spec, func(existing *Listing) (bool, error) {
 		if !existing.Restoring {
 			return false, errRestoreOverwrites(name)
 		}
 		return false, c.Delete(ctx, existing)
 	})
-	return err
 }
 
-// Restoring returns the named queue, if it is being restored.
-func (d *Directory) Restoring(name string) (*Listing, error) {
+// Restoring returns the named queue, if it is being restored and has the ID. Zero stands for any.
+func (d *Directory) Restoring(name string, id queue.ID) (*Listing, error) {
 	switch q := d.Get(name); {
 	case q == nil:
 		return nil, refusal.NoQueue.Errorf("queue %q is not being restored; start again from its first page", name)
+	case id != 0 && q.ID != id:
+		return nil, errRestoreReplaced(name)
 	case !q.Restoring:
 		return nil, errRestoreOverwrites(name)
 	default:
 		return q, nil
 	}
+}
+
+func errRestoreReplaced(name string) error {
+	return refusal.Conflict.Errorf("another restore, or a new queue, has taken the name %q since this restore began", name)
 }
 
 func errRestoreOverwrites(name string) error {
@@ -155,11 +164,14 @@ func (c *Catalog) Amend(ctx context.Context, name string, edit Edit) (*Listing, 
 }
 
 // FinishRestore opens a queue to clients, if it is Restoring and checkWhole agrees.
-func (c *Catalog) FinishRestore(ctx context.Context, name string, checkWhole func(*Listing) error) (*Listing, error) {
+// It must have the ID, unless that is zero.
+func (c *Catalog) FinishRestore(ctx context.Context, name string, id queue.ID, checkWhole func(*Listing) error) (*Listing, error) {
 	find := func(d *Directory) (*Listing, error) {
 		switch q := d.Get(name); {
 		case q == nil:
 			return nil, refusal.NoSuchQueue(name)
+		case id != 0 && q.ID != id:
+			return nil, errRestoreReplaced(name)
 		case q.Restoring:
 			return q, checkWhole(q)
 		default:

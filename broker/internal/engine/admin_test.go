@@ -84,17 +84,20 @@ func TestABackupIsTakenAndRestoredThroughAnotherNode(t *testing.T) {
 	_, err = e.ReadBackup(w.ctx, 0, contents.Session, 0, 4000)
 	require.ErrorIs(t, err, refusal.Conflict)
 
-	require.ErrorIs(t, e.RestorePage(w.ctx, pages[0]), refusal.QueueExists)
+	_, err = e.RestorePage(w.ctx, pages[0])
+	require.ErrorIs(t, err, refusal.QueueExists)
 	require.NoError(t, e.Delete(w.ctx, "jobs"))
-	require.NoError(t, e.RestorePage(w.ctx, pages[0]))
-	_, err = e.FinishRestore(w.ctx, "jobs")
+	_, err = e.RestorePage(w.ctx, pages[0])
+	require.NoError(t, err)
+	_, err = e.FinishRestore(w.ctx, "jobs", 0)
 	require.ErrorIs(t, err, refusal.OutOfOrder)
 
 	require.NoError(t, w.primary().PowerCut())
 	for _, page := range pages[1:] {
-		require.NoError(t, e.RestorePage(w.ctx, page))
+		_, err = e.RestorePage(w.ctx, page)
+		require.NoError(t, err)
 	}
-	_, err = e.FinishRestore(w.ctx, "jobs")
+	_, err = e.FinishRestore(w.ctx, "jobs", 0)
 	require.NoError(t, err)
 	require.Equal(t, want, w.use("jobs").fetch(10).bodies)
 }

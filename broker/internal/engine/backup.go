@@ -5,6 +5,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/backup"
 	"github.com/holdfast/holdfast/broker/internal/catalog"
+	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/refusal"
 )
@@ -52,31 +53,39 @@ func (e *Engine) callPartition(ctx context.Context, call Call) (Answer, error) {
 
 // RestorePage stores a page of a backup, and may be repeated. A First page makes the queue,
 // which clients cannot use until FinishRestore. The caller has checked the page.
-func (e *Engine) RestorePage(ctx context.Context, page backup.Page) error {
+//
+// It returns the queue's ID, for the later pages and FinishRestore to name. That keeps two restores
+// under one name from mixing. At feature level 1 it is zero, since other nodes may not take it.
+func (e *Engine) RestorePage(ctx context.Context, page backup.Page) (queue.ID, error) {
+	q, err := e.restoreTarget(ctx, page)
+	if err != nil {
+		return 0, explain(err)
+	}
+	_, err = e.router.call(ctx, Call{Op: OpImport, Page: page}.to(q), untilDone)
+	if view, _ := e.ledger.Watch(); err != nil || view.Level <= cluster.Level1 {
+		return 0, err
+	}
+	return q.ID, nil
+}
+
+func (e *Engine) restoreTarget(ctx context.Context, page backup.Page) (*catalog.Listing, error) {
 	if page.First {
 		spec, err := page.Spec()
-		if err == nil {
-			err = e.catalog.BeginRestore(ctx, page.Queue, spec)
-		}
 		if err != nil {
-			return explain(err)
+			return nil, err
 		}
+		return e.catalog.BeginRestore(ctx, page.Queue, spec)
 	}
 	d, err := e.catalog.Current(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	q, err := d.Restoring(page.Queue)
-	if err != nil {
-		return err
-	}
-	_, err = e.router.call(ctx, Call{Op: OpImport, Page: page}.to(q), untilDone)
-	return err
+	return d.Restoring(page.Queue, queue.ID(page.Restore))
 }
 
-// FinishRestore opens a queue whose Last page is in. It may be repeated.
-func (e *Engine) FinishRestore(ctx context.Context, name string) (Info, error) {
-	q, err := e.catalog.FinishRestore(ctx, name, func(q *catalog.Listing) error {
+// FinishRestore opens a queue whose Last page is in. It may be repeated. The ID may be zero.
+func (e *Engine) FinishRestore(ctx context.Context, name string, id queue.ID) (Info, error) {
+	q, err := e.catalog.FinishRestore(ctx, name, id, func(q *catalog.Listing) error {
 		_, err := e.router.call(ctx, Call{Op: OpCheckWhole}.to(q), untilDone)
 		return err
 	})

@@ -2,6 +2,7 @@ package natsapi
 
 import (
 	"context"
+	"strings"
 
 	"github.com/holdfast/holdfast/broker/internal/backup"
 	"github.com/holdfast/holdfast/broker/internal/queue"
@@ -42,7 +43,8 @@ func (a *queueAdmin) restorePage(ctx context.Context, r adminRequest) ([]byte, e
 	if page.Queue != r.queue {
 		return nil, wire.Errorf(wire.CodeWrongQueue, "the page is of queue %q, but the subject names %q", page.Queue, r.queue)
 	}
-	return wire.Encode(done), a.engine.RestorePage(ctx, page)
+	id, err := a.engine.RestorePage(ctx, page)
+	return wire.Encode(wire.Restoring{Done: done, Restore: uint64(id)}), err
 }
 
 // checkedPage decodes a page, and holds each of its messages to the rules for a put.
@@ -56,7 +58,7 @@ func (a *queueAdmin) checkedPage(body []byte) (backup.Page, error) {
 	}
 	page, maxPayload := backup.Page(decoded), a.conn.MaxPayload()
 	err = page.Check(func(m *queue.Message) error {
-		if _, err := putOf(page.Queue, m.Headers, m.Body, maxPayload); err != nil {
+		if _, err := putOf(nameAtPut(page.Queue, m.Headers), m.Headers, m.Body, maxPayload); err != nil {
 			return err
 		}
 		if !wire.Headers(m.Headers).WellFormed() || len(m.Subject) > maxPutSubject {
@@ -67,7 +69,18 @@ func (a *queueAdmin) checkedPage(body []byte) (backup.Page, error) {
 	return page, err
 }
 
-func (a *queueAdmin) finishRestore(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
-	info, err := a.engine.FinishRestore(ctx, r.queue)
+// nameAtPut is the queue's name when a message was put, as far as its headers tell. The queue
+// may be restored under another.
+func nameAtPut(restoredAs string, headers wire.Headers) string {
+	for name, value := range headers.All() {
+		if strings.EqualFold(string(name), wire.HeaderExpectedStream) {
+			return string(value)
+		}
+	}
+	return restoredAs
+}
+
+func (a *queueAdmin) finishRestore(ctx context.Context, r adminRequest, asked wire.RestoreFinish) (wire.QueueInfo, error) {
+	info, err := a.engine.FinishRestore(ctx, r.queue, queue.ID(asked.Restore))
 	return a.onceReachable(ctx, info, err)
 }
