@@ -9,8 +9,8 @@ type Level uint32
 const (
 	// Level1 is that of the first release.
 	Level1 Level = 1
-	// Level2 adds requests to a partition's primary, and stored formats to which
-	// fields can be added.
+	// Level2 adds requests to a partition's primary, stored formats to which fields
+	// can be added, zones, and changes to the number of replicas.
 	Level2 Level = 2
 
 	// NewestLevel is the highest that this build understands.

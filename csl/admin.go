@@ -10,7 +10,7 @@ import (
 
 // AddMember lets a new node join. Start it with an empty folder, and with Members
 // that name it and at least one running member. It gets a vote if there are fewer
-// than five, and replicas when the cluster is next rebalanced.
+// than five and zones allow, and replicas when the cluster is next rebalanced.
 //
 // This and the other changes to the cluster return once they are on record, and
 // Status shows how far they have come. One that could lose a majority, or that would
@@ -49,9 +49,18 @@ func (l *Ledger) AddPartition(ctx context.Context) (cluster.PartitionID, error) 
 	return l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.AddPartition})
 }
 
+// SetReplicas changes how many replicas each partition has, up or down. Each partition gains
+// or loses one at a time, by a move. Another call takes the change back at any point. It
+// needs feature level 2, and count members that can hold replicas.
+func (l *Ledger) SetReplicas(ctx context.Context, count int) error {
+	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.SetReplicas, Replicas: count})
+	return err
+}
+
 // MoveReplica moves a partition's replica from one member to another. The old copy
 // is deleted only when the new one has taken its place. Automatic rebalancing leaves
-// the partition's replicas alone until the next AddMember or Rebalance.
+// the partition's replicas alone until the next AddMember or Rebalance. A move that would
+// leave them less well spread over zones is refused.
 func (l *Ledger) MoveReplica(ctx context.Context, partition cluster.PartitionID, from, to cluster.NodeID) error {
 	if err := errors.Join(Member{Node: from}.validate(), Member{Node: to}.validate()); err != nil {
 		return err
@@ -61,8 +70,8 @@ func (l *Ledger) MoveReplica(ctx context.Context, partition cluster.PartitionID,
 	return err
 }
 
-// AbortMove returns a moving partition to its old replicas. A move that a drain needs
-// begins again, unless KeepMember ends the drain.
+// AbortMove returns a moving partition to its old replicas. A move that is needed for a
+// drain, for the number of replicas or for their spread over zones begins again.
 func (l *Ledger) AbortMove(ctx context.Context, partition cluster.PartitionID) error {
 	_, err := l.administer(ctx, ledgerstate.Command{Kind: ledgerstate.AbortMove, Partition: partition, Chosen: true})
 	return err

@@ -39,7 +39,7 @@ type Config struct {
 	// takes its unreachable hints and all topics but the partitions'.
 	Transport cluster.Transport
 	// Partitions and Replicas matter only at founding. The defaults are 4, and 3 or
-	// the number of members if that is lower.
+	// the number of members if that is lower. See AddPartition and SetReplicas.
 	Partitions, Replicas int
 	// Zone is this node's. From feature level 2, each partition's replicas and the ledger's
 	// voters are spread over the zones. It may differ from one start to the next.
@@ -132,7 +132,7 @@ func (c Config) complete() (Config, error) {
 			return c, err
 		}
 	}
-	_, err := ledgerstate.Found(c.founding(1, nil))
+	_, err := ledgerstate.Found(c.founding(1))
 	return c, err
 }
 
@@ -154,10 +154,10 @@ func (c Config) names() []cluster.NodeID {
 	return names
 }
 
-func (c Config) founding(id cluster.ID, incarnations map[cluster.NodeID]ledgerstate.Incarnation) ledgerstate.Founding {
+func (c Config) founding(id cluster.ID) ledgerstate.Founding {
 	f := ledgerstate.Founding{Cluster: id, Partitions: c.Partitions, Replicas: c.Replicas}
 	for _, m := range c.Members {
-		f.Members = append(f.Members, ledgerstate.Founder{Node: m.Node, Address: m.Address, Incarnation: incarnations[m.Node]})
+		f.Members = append(f.Members, ledgerstate.Founder{Node: m.Node, Address: m.Address})
 	}
 	return f
 }

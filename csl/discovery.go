@@ -95,7 +95,7 @@ func (d *driver) greeting(to cluster.NodeID, question bool) *cslpb.Greeting {
 	}
 	if d.raftNode == nil {
 		g.Blank, g.Rewound, g.Members = d.blank(), d.identity.Rewound, texts(d.config.names())
-		g.Level = uint32(d.journal.Level())
+		g.Level, g.Zone = uint32(d.journal.Level()), string(d.config.Zone)
 		if record := d.recentGreeting(to).GetRecord(); record.GetMember() && record.Incarnation != g.Incarnation {
 			g.Replaces = &record.RaftId
 		}

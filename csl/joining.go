@@ -23,18 +23,18 @@ func (d *driver) tryFounding() error {
 	if d.raftNode != nil || !d.blank() || d.config.Members[0].Node != d.config.Node {
 		return nil
 	}
-	incarnations := map[cluster.NodeID]ledgerstate.Incarnation{d.config.Node: d.identity.Incarnation}
-	level := d.config.newestLevel
-	for _, m := range d.config.Members[1:] {
-		g := d.recentGreeting(m.Node)
+	founding := d.config.founding(cluster.ID(randomID()))
+	founding.Level = d.config.newestLevel
+	founding.Members[0].Incarnation, founding.Members[0].Zone = d.identity.Incarnation, d.config.Zone
+	for i := 1; i < len(founding.Members); i++ {
+		founder := &founding.Members[i]
+		g := d.recentGreeting(founder.Node)
 		if !g.GetBlank() || !d.sameMembers(g.Members) {
 			return nil
 		}
-		incarnations[m.Node] = ledgerstate.Incarnation(g.Incarnation)
-		level = min(level, newestLevelOf(g))
+		founder.Incarnation, founder.Zone = ledgerstate.Incarnation(g.Incarnation), cluster.Zone(g.Zone)
+		founding.Level = min(founding.Level, newestLevelOf(g))
 	}
-	founding := d.config.founding(cluster.ID(randomID()), incarnations)
-	founding.Level = level
 	state, err := ledgerstate.Found(founding)
 	if err != nil {
 		return err

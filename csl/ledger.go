@@ -45,7 +45,7 @@ func Open(config Config) (*Ledger, error) {
 	run := cluster.RunID(randomID())
 	l := &Ledger{
 		monitor: liveness.Start(liveness.Config{
-			Transport: config.Transport, Run: run, Logger: config.Logger,
+			Transport: config.Transport, Run: run, Zone: config.Zone, Logger: config.Logger,
 			Levels:   liveness.Levels{Newest: config.newestLevel, Hold: config.HoldLevel},
 			Interval: config.Tuning.Heartbeat, Silence: config.Tuning.Silence,
 		}),

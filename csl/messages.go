@@ -8,6 +8,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl/internal/cslpb"
 	"github.com/holdfast/holdfast/internal/ledgerstate"
 )
@@ -37,6 +38,9 @@ func decodeGreeting(payload []byte) (*cslpb.Greeting, error) {
 	}
 	if joined := g.Cluster != 0; g.Run == 0 || g.Incarnation == 0 || joined != (g.Record != nil) || joined && (g.Blank || g.Replaces != nil) {
 		return nil, errors.New("a greeting contradicts itself")
+	}
+	if err := cluster.Zone(g.Zone).Validate(); err != nil {
+		return nil, err
 	}
 	return g, nil
 }

@@ -71,7 +71,7 @@ func TestMalformedMessagesChangeNothing(t *testing.T) {
 }
 
 func FuzzEnvelope(f *testing.F) {
-	state, err := ledgerstate.Found(Config{Members: []Member{{Node: "n1"}, {Node: "n2"}}, Partitions: 1, Replicas: 2}.founding(1, nil))
+	state, err := ledgerstate.Found(Config{Members: []Member{{Node: "n1"}, {Node: "n2"}}, Partitions: 1, Replicas: 2}.founding(1))
 	require.NoError(f, err)
 	encoded, err := state.Encode()
 	require.NoError(f, err)

@@ -145,7 +145,7 @@ func nodesOf(peers []liveness.Peer, cuts ledgerstate.Links) []ledgerstate.Node {
 	for i, p := range peers {
 		nodes[i] = ledgerstate.Node{
 			Node: p.Node, Alive: p.Alive, Unheard: p.Unheard, Run: p.Run, Report: p.Report,
-			NewestLevel: p.Levels.Newest, HoldsLevel: p.Levels.Hold, CutFrom: cuts.CutFrom(p.Node),
+			NewestLevel: p.Levels.Newest, HoldsLevel: p.Levels.Hold, Zone: p.Zone, CutFrom: cuts.CutFrom(p.Node),
 		}
 	}
 	return nodes

@@ -19,6 +19,8 @@ type Status struct {
 	// Term counts the ledger's elections, and Applied its entries.
 	Term, Applied uint64
 	Queues        int
+	// Replicas is how many each partition should have.
+	Replicas int
 	// Rebalancing is set from a call of Rebalance until the cluster is balanced.
 	Rebalancing bool
 	// Members is sorted by name.
@@ -31,6 +33,9 @@ type Status struct {
 // it.
 type MemberStatus struct {
 	Member
+	// Zone is the one that the node was last started with. At feature level 1 it has no
+	// effect, and is known only of a node that has been heard.
+	Zone cluster.Zone
 	// Joined is set once the node has been given its copy of the ledger.
 	Joined bool
 	Voter  bool
@@ -59,7 +64,7 @@ func (l *Ledger) Status() Status {
 	n := l.summary.load()
 	status := Status{
 		Cluster: n.view.Cluster, Level: n.view.Level, Leader: n.leader, Term: n.term, Applied: n.applied,
-		Queues: n.state.Catalog.Len(), Rebalancing: n.state.Rebalancing,
+		Queues: n.state.Catalog.Len(), Replicas: n.state.Replicas, Rebalancing: n.state.Rebalancing,
 	}
 	peers := map[cluster.NodeID]liveness.Peer{}
 	for _, p := range l.monitor.Peers() {
@@ -67,8 +72,12 @@ func (l *Ledger) Status() Status {
 	}
 	for _, m := range n.state.Members {
 		levels := cmp.Or(n.greeted[m.Node], peers[m.Node].Levels)
+		zone := m.Zone
+		if n.state.Level < cluster.Level2 {
+			zone = peers[m.Node].Zone
+		}
 		status.Members = append(status.Members, MemberStatus{
-			Member: Member{Node: m.Node, Address: m.Address}, Joined: m.RaftID != 0, Voter: m.Voter,
+			Member: Member{Node: m.Node, Address: m.Address}, Zone: zone, Joined: m.RaftID != 0, Voter: m.Voter,
 			Draining: m.Membership != ledgerstate.Serving, Removing: m.Membership == ledgerstate.Removing,
 			Alive: peers[m.Node].Alive, Report: peers[m.Node].Report, NewestLevel: levels.Newest, HoldsLevel: levels.Hold,
 		})

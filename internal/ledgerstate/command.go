@@ -88,13 +88,18 @@ const (
 
 	// RaiseLevel takes the cluster to Level.
 	RaiseLevel
+
+	// SetReplicas says how many Replicas each partition should have. It needs level 2.
+	SetReplicas
+	// SetZone records that Node, in Run, is in Zone. It needs level 2.
+	SetZone
 )
 
 var kindNames = [...]string{
 	"", "start", "join", "revoke", "promote", "demote", "add-member", "drain-member", "remove-member",
 	"keep-member", "expel", "add-partition", "name", "transfer", "register", "begin-move", "join-sets",
 	"finish-move", "abort-move", "forget", "rebalance", "balanced", "create-queue", "update-queue", "delete-queue",
-	"raise-level",
+	"raise-level", "set-replicas", "set-zone",
 }
 
 func (k Kind) known() bool { return k >= Start && int(k) < len(kindNames) }
@@ -139,7 +144,9 @@ type Command struct {
 	// IfCatalog, unless zero, is the revision that the whole catalog must have.
 	IfCatalog Revision
 
-	Level cluster.Level
+	Level    cluster.Level
+	Replicas int
+	Zone     cluster.Zone
 
 	// Reason says, for the log, why placement chose the command. It is not stored.
 	Reason string
@@ -165,6 +172,12 @@ func (c Command) String() string {
 	if c.Kind == RaiseLevel {
 		text += fmt.Sprintf(" level=%d", c.Level)
 	}
+	if c.Kind == SetReplicas {
+		text += fmt.Sprintf(" replicas=%d", c.Replicas)
+	}
+	if c.Kind == SetZone {
+		text += fmt.Sprintf(" zone=%q", c.Zone)
+	}
 	return text
 }
 
@@ -175,6 +188,10 @@ func (s *State) Apply(c Command) error {
 		return refuse("unknown command %s", c.Kind)
 	case c.Kind == RaiseLevel:
 		return s.raiseLevel(c.Level)
+	case c.Kind == SetReplicas:
+		return s.setReplicas(c.Replicas)
+	case c.Kind == SetZone:
+		return s.setZone(c)
 	case c.Kind == AddMember:
 		return s.addMember(c)
 	case c.Kind <= Expel:

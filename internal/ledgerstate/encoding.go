@@ -36,7 +36,7 @@ func (b Batch) Encode() ([]byte, error) {
 			Incarnation: uint64(c.Incarnation), RaftId: uint64(c.RaftID), Rewound: c.Rewound,
 			Partition: uint32(c.Partition), Lease: uint64(c.Lease), Store: uint64(c.Store),
 			MoveFrom: string(c.Move.From), MoveTo: string(c.Move.To), Chosen: c.Chosen, IfCatalog: uint64(c.IfCatalog),
-			Level: uint32(c.Level),
+			Level: uint32(c.Level), Replicas: uint32(c.Replicas), Zone: string(c.Zone),
 		}
 		if c.Kind.OnQueue() {
 			command.Queue = encodeQueue(c.Queue)
@@ -66,6 +66,7 @@ func DecodeBatch(data []byte) (Batch, error) {
 			Partition: cluster.PartitionID(c.Partition), Lease: cluster.LeaseID(c.Lease), Store: cluster.StoreID(c.Store),
 			Move:   Move{From: cluster.NodeID(c.MoveFrom), To: cluster.NodeID(c.MoveTo)},
 			Chosen: c.Chosen, Queue: decodeQueue(c.Queue), IfCatalog: Revision(c.IfCatalog), Level: cluster.Level(c.Level),
+			Replicas: int(c.Replicas), Zone: cluster.Zone(c.Zone),
 		})
 	}
 	if b.Level() > cluster.Level(in.Version) {
@@ -93,7 +94,7 @@ func (s *State) Encode() ([]byte, error) {
 	}
 	for _, m := range s.Members {
 		out.Members = append(out.Members, &ledgerpb.Member{
-			Node: string(m.Node), Address: m.Address, Membership: uint32(m.Membership),
+			Node: string(m.Node), Address: m.Address, Membership: uint32(m.Membership), Zone: string(m.Zone),
 			Incarnation: uint64(m.Incarnation), RaftId: uint64(m.RaftID), FirstRaftId: uint64(m.FirstRaftID),
 			Voter: m.Voter, Survivor: m.Survivor, Run: uint64(m.Run), Starts: m.Starts, Serial: m.Serial,
 		})
@@ -176,7 +177,7 @@ func decodeState(data []byte) (*State, error) {
 
 func (s *State) decodeMember(in *ledgerpb.Member) error {
 	m := Member{
-		Node: cluster.NodeID(in.Node), Address: in.Address, Membership: Membership(in.Membership),
+		Node: cluster.NodeID(in.Node), Address: in.Address, Membership: Membership(in.Membership), Zone: cluster.Zone(in.Zone),
 		Incarnation: Incarnation(in.Incarnation), RaftID: RaftID(in.RaftId), FirstRaftID: RaftID(in.FirstRaftId),
 		Voter: in.Voter, Survivor: in.Survivor, Run: cluster.RunID(in.Run), Starts: in.Starts, Serial: in.Serial,
 	}

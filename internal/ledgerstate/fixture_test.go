@@ -24,6 +24,8 @@ type world struct {
 	planner Planner
 	now     time.Duration
 	down    map[cluster.NodeID]bool
+	// zones has the one that each node was started with.
+	zones map[cluster.NodeID]cluster.Zone
 	// amend changes what a node reports.
 	amend map[cluster.NodeID]func(*cluster.NodeReport)
 	// cut lists the links that do not work, which the nodes report and links follows.
@@ -42,11 +44,17 @@ func founding(members, partitions, replicas int) Founding {
 // newWorld returns a cluster that has started and registered its stores. Partition 0
 // is on the first nodes, and n1 is its primary.
 func newWorld(t testing.TB, members, partitions, replicas int) *world {
-	state, err := Found(founding(members, partitions, replicas))
+	return foundWorld(t, founding(members, partitions, replicas))
+}
+
+func foundWorld(t testing.TB, f Founding) *world {
+	state, err := Found(f)
 	require.NoError(t, err)
 	w := &world{t: t, State: state, down: map[cluster.NodeID]bool{}, amend: map[cluster.NodeID]func(*cluster.NodeReport){}}
-	for _, node := range w.Names() {
-		w.must(Command{Kind: Start, Node: node, Run: 1, Starts: 1})
+	w.zones = map[cluster.NodeID]cluster.Zone{}
+	for _, founder := range f.Members {
+		w.zones[founder.Node] = founder.Zone
+		w.must(Command{Kind: Start, Node: founder.Node, Run: 1, Starts: 1})
 	}
 	w.run(time.Second)
 	return w
@@ -89,7 +97,7 @@ func (w *world) observation() []Node {
 	var nodes []Node
 	var peers []cluster.Peer
 	for _, m := range w.Members {
-		n := Node{Node: m.Node, Alive: !w.down[m.Node], Run: m.Run, Current: true}
+		n := Node{Node: m.Node, Alive: !w.down[m.Node], Run: m.Run, Zone: w.zones[m.Node], Current: true}
 		for _, p := range w.Partitions {
 			if record, ok := p.Replica(m.Node); ok {
 				n.Report.Replicas = append(n.Report.Replicas, healed(p, record))

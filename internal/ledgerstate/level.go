@@ -8,10 +8,21 @@ import (
 
 // level is the lowest feature level that has the command.
 func (c Command) level() cluster.Level {
-	if c.Kind == RaiseLevel {
+	switch c.Kind {
+	case RaiseLevel:
 		return c.Level
+	case SetReplicas, SetZone:
+		return cluster.Level2
+	default:
+		return cluster.Level1
 	}
-	return cluster.Level1
+}
+
+func (s *State) needLevel(level cluster.Level, what string) error {
+	if s.Level < level {
+		return refuse("%s needs feature level %d, and the cluster is at level %d; 'holdfast status' says what holds it back", what, level, s.Level)
+	}
+	return nil
 }
 
 // Level is the lowest feature level that has all of the batch's commands, and so the

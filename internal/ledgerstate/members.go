@@ -133,9 +133,7 @@ func (s *State) checkNoneLeaving(except cluster.NodeID) error {
 	return nil
 }
 
-func (s *State) otherHosts(node cluster.NodeID) int {
-	return len(slices.DeleteFunc(s.hosts(), func(n cluster.NodeID) bool { return n == node }))
-}
+func (s *State) otherHosts(node cluster.NodeID) int { return len(without(s.hosts(), node)) }
 
 func (s *State) drain(m *Member) error {
 	if m.Membership != Serving {
@@ -147,7 +145,7 @@ func (s *State) drain(m *Member) error {
 	others := s.otherHosts(m.Node)
 	for _, p := range s.Partitions {
 		if need := min(s.Replicas, len(p.Replicas)); p.holds(m.Node) && others < need {
-			return refuse("draining %s would leave %d members to hold %d replicas of partition %d; add a member first",
+			return refuse("draining %s would leave %d members to hold %d replicas of partition %d; add a member first, or lower the number of replicas",
 				m.Node, others, need, p.Partition)
 		}
 	}

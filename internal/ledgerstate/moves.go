@@ -1,6 +1,7 @@
 package ledgerstate
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/holdfast/holdfast/cluster"
@@ -30,12 +31,17 @@ func (r *planning) planMove(p Partition) {
 }
 
 func (r *planning) neededMove(p Partition) (Move, string) {
+	if len(p.Replicas) > r.Replicas {
+		if from := r.surplusReplica(p); from != "" {
+			return Move{From: from}, "the partition has a replica to spare"
+		}
+	}
 	for _, record := range p.Replicas {
 		from := record.Node
 		m, _ := r.Member(from)
 		switch {
 		case m.Membership != Serving:
-			if to := r.emptiestHost(p, true); to != "" {
+			if to := r.bestHost(p, from, true); to != "" {
 				return Move{From: from, To: to}, "the member is draining"
 			}
 			// A set shrinks only when no member could ever take the replica, not
@@ -44,17 +50,17 @@ func (r *planning) neededMove(p Partition) (Move, string) {
 				return Move{From: from}, "the member is being removed, and no other can take its replica"
 			}
 		case r.report(p, from).Failures >= relocateAfter && r.healthy(p, from):
-			if to := r.emptiestHost(p, false); to != "" {
+			if to := r.bestHost(p, from, false); to != "" {
 				r.avoid(from)
 				return Move{From: from, To: to}, "the replica keeps failing"
 			}
 		}
 	}
 	if len(p.Replicas) < r.Replicas {
-		return Move{To: r.emptiestHost(p, false)}, "the partition is short of replicas"
+		return Move{To: r.bestHost(p, "", false)}, "the partition is short of replicas"
 	}
-	if len(p.Replicas) > r.Replicas && r.healthy(p, "") {
-		return Move{From: r.successor(p)}, "the partition has a replica to spare"
+	if len(p.Replicas) == r.Replicas && r.mayRebalance() {
+		return r.spreadingMove(p), "its replicas can be better spread over zones"
 	}
 	return Move{}, ""
 }
@@ -67,16 +73,22 @@ func (r *planning) avoid(node cluster.NodeID) {
 
 func (r *planning) avoided(node cluster.NodeID) bool { return r.now < r.members[node].avoidUntil }
 
-// emptiestHost returns the node best placed to take a replica of p, or none. An avoided
-// node is chosen only for an urgent move that has no other.
-func (r *planning) emptiestHost(p Partition, urgent bool) cluster.NodeID {
+// bestHost returns the node to take a replica of p, in place of from's if that is set, or
+// none. It is the emptiest of those that spread p best. An avoided node is chosen only for
+// an urgent move that has no other.
+func (r *planning) bestHost(p Partition, from cluster.NodeID, urgent bool) cluster.NodeID {
 	var chosen cluster.NodeID
+	staying := without(p.nodes(), from)
 	for _, m := range r.Members {
 		if !r.canHost(p, m.Node) || r.avoided(m.Node) && !urgent {
 			continue
 		}
-		order := falseFirst(r.avoided(m.Node), r.avoided(chosen))
-		if chosen == "" || order < 0 || order == 0 && r.load.replicas[m.Node] < r.load.replicas[chosen] {
+		order := cmp.Or(
+			falseFirst(r.avoided(m.Node), r.avoided(chosen)),
+			cmp.Compare(r.neighbours(m.Node, staying), r.neighbours(chosen, staying)),
+			cmp.Compare(r.load.replicas[m.Node], r.load.replicas[chosen]),
+		)
+		if chosen == "" || order < 0 {
 			chosen = m.Node
 		}
 	}
@@ -94,6 +106,9 @@ func (r *planning) continueMove(p Partition) {
 	case r.report(p, to).Failures >= relocateAfter && abortable:
 		r.avoid(to)
 		r.propose(p, Command{Kind: AbortMove, Reason: "the new replica keeps failing"})
+	case r.outdated(p) && abortable:
+		r.propose(p, Command{Kind: AbortMove, Reason: "another number of replicas is wanted now"})
+	case r.dropsSurplus(p) && r.othersDamaged(p, p.Move.From):
 	case !r.active(p) || to != "" && !r.ready(p.withBothSets(), to) || !r.survives(p, p.Move):
 	case !p.Joint():
 		r.propose(p, Command{Kind: JoinSets, Reason: "the new set is ready"})
@@ -121,9 +136,10 @@ func (p Partition) aborted() Partition {
 }
 
 // planBalance takes one step toward equal numbers of replicas, and then of
-// primaries, on the nodes that are up. Each step waits for the last to settle.
+// primaries, on the nodes that are up, as far as zones allow. Each step waits for the
+// last to settle.
 func (r *planning) planBalance() {
-	if !r.Rebalancing && r.now-r.steadySince < r.Timings.steady() {
+	if !r.mayRebalance() {
 		return
 	}
 	for _, p := range r.Partitions {
@@ -144,15 +160,21 @@ func (r *planning) planBalance() {
 func (r *planning) balanceReplicas() bool {
 	var chosen Partition
 	var move Move
-	widest := 0
+	widest, fewest := 0, len(r.Partitions)
+	for _, node := range r.hosts() {
+		fewest = min(fewest, r.load.replicas[node])
+	}
 	for _, p := range r.Partitions {
-		to := r.emptiestHost(p, false)
-		if to == "" || p.ChosenReplicas || !r.healthy(p, "") {
+		if p.ChosenReplicas || !r.healthy(p, "") {
 			continue
 		}
 		for _, record := range p.Replicas {
+			if r.load.replicas[record.Node]-fewest < 2 || record.Node == p.ChosenPrimary {
+				continue
+			}
+			to := r.bestHost(p, record.Node, false)
 			gap := r.load.replicas[record.Node] - r.load.replicas[to]
-			if gap < 2 || record.Node == p.ChosenPrimary {
+			if to == "" || gap < 2 || r.spreadGain(p.nodes(), Move{From: record.Node, To: to}) < 0 {
 				continue
 			}
 			// Between equal gaps, spare the primary a hand-over.

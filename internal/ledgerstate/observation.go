@@ -21,6 +21,8 @@ type Node struct {
 	// set if it keeps the level from rising.
 	NewestLevel cluster.Level
 	HoldsLevel  bool
+	// Zone is the one that Run was started with.
+	Zone cluster.Zone
 	// Current is set while the node's copy of the ledger keeps up with the
 	// leader's. Only such a node is given a vote.
 	Current bool

@@ -22,7 +22,7 @@ func (s *State) addPartition(c Command) error {
 	return nil
 }
 
-// appendPartition places a new partition on the least loaded of hosts.
+// appendPartition places a new partition on the least loaded of hosts that are spread over zones.
 func (s *State) appendPartition(hosts []cluster.NodeID) {
 	load := s.load()
 	primary := slices.MinFunc(hosts, func(a, b cluster.NodeID) int {
@@ -33,7 +33,7 @@ func (s *State) appendPartition(hosts []cluster.NodeID) {
 		// Between equals, a node that is due to be a primary will get a replica then.
 		return cmp.Or(cmp.Compare(load.replicas[a], load.replicas[b]), cmp.Compare(load.primaries[b], load.primaries[a]))
 	})
-	hosts = hosts[:min(s.Replicas, len(hosts))]
+	hosts = s.pickSpread(hosts, s.Replicas)
 	slices.Sort(hosts)
 
 	p := Partition{Assignment: cluster.Assignment{Partition: cluster.PartitionID(len(s.Partitions)), Lease: 1, Primary: primary}}

@@ -106,16 +106,20 @@ func (pl *Planner) Plan(s *State, nodes []Node, now time.Duration) []Command {
 		r.spreadAtRestart()
 		return r.commands
 	}
+	// Nothing is placed by a zone that is out of date.
+	rezoning := r.planZones()
 	for _, p := range s.Partitions {
 		r.forgetDeleted(p)
-		if !r.planRecovery(p) && !r.planStores(p) && !r.planPrimary(p) {
+		if !r.planRecovery(p) && !r.planStores(p) && !r.planPrimary(p) && !rezoning {
 			r.planMove(p)
 		}
 	}
 	if len(r.commands) == 0 {
 		r.planBalance()
 	}
-	r.planVoters()
+	if !rezoning {
+		r.planVoters()
+	}
 	return r.commands
 }
 
@@ -153,6 +157,17 @@ func (r *planning) remember() {
 			memory.stuck = stopwatch{}
 		}
 	}
+}
+
+// longGone reports whether node has been down for the steady period.
+func (r *planning) longGone(node cluster.NodeID) bool {
+	gone := r.members[node].gone
+	return gone.exceeds(gone.running, r.now, r.Timings.steady())
+}
+
+// mayRebalance reports whether moves that are not urgent may begin.
+func (r *planning) mayRebalance() bool {
+	return r.Rebalancing || r.now-r.steadySince >= r.Timings.steady()
 }
 
 // propose adds a command for p in its current lease, and counts its effect on the load.
@@ -200,44 +215,4 @@ func (r *planning) forgetDeleted(p Partition) {
 			r.propose(p, Command{Kind: Forget, Node: retired.Node, Store: retired.Store})
 		}
 	}
-}
-
-// planVoters keeps as many live voters as it may, one change at a time, and ends removals.
-func (r *planning) planVoters() {
-	var spare Member
-	for _, m := range r.Members {
-		if !m.Voter && m.Membership != Removing && r.staying(m.Node) && r.nodes[m.Node].Current {
-			spare = m
-			break
-		}
-	}
-	change := func(kind Kind, m Member, reason string) {
-		r.commands = append(r.commands, Command{Kind: kind, Node: m.Node, RaftID: m.RaftID, Reason: reason})
-	}
-	if spare.Node != "" && len(r.Voters()) < MaxVoters {
-		change(Promote, spare, "its ledger has caught up")
-		return
-	}
-	for _, m := range r.Members {
-		gone := r.members[m.Node].gone
-		emptied := m.Membership == Removing && r.replicaCount(m.Node) == 0
-		switch {
-		case m.Voter && !r.quorumWithout(m.Node):
-			continue
-		case m.Voter && emptied:
-			change(Demote, m, "it is being removed")
-		case m.Voter && spare.Node != "" && gone.exceeds(gone.running, r.now, r.Timings.steady()):
-			change(Demote, m, "it is down, and another member can vote")
-		case emptied && !r.deleting(m.Node):
-			change(Expel, m, "it holds nothing")
-		default:
-			continue
-		}
-		return
-	}
-}
-
-// deleting reports whether node may yet delete a retired copy.
-func (r *planning) deleting(node cluster.NodeID) bool {
-	return !r.dead(node) && slices.ContainsFunc(r.Partitions, func(p Partition) bool { return p.retiring(node) })
 }

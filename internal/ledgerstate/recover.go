@@ -40,7 +40,7 @@ func (s *State) Recover(node cluster.NodeID, survivors []cluster.NodeID, floor u
 	s.NextRaftID, s.Rebalancing = own+1, false
 	s.Catalog.revision = max(s.Catalog.revision+recoveryGap<<10, Revision(floor<<10))
 	for _, old := range s.Members {
-		m := Member{Node: old.Node, Address: old.Address, FirstRaftID: old.FirstRaftID}
+		m := Member{Node: old.Node, Address: old.Address, Zone: old.Zone, FirstRaftID: old.FirstRaftID}
 		switch {
 		case m.Node == node:
 			m.Incarnation, m.RaftID, m.Voter = old.Incarnation, own, true

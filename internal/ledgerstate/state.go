@@ -59,6 +59,8 @@ type Member struct {
 	// Address is opaque to the ledger.
 	Address    string
 	Membership Membership
+	// Zone is the one that the node was last started with. It is empty at level 1.
+	Zone cluster.Zone
 
 	// Incarnation and RaftID are zero until the node has joined.
 	Incarnation Incarnation
@@ -139,6 +141,8 @@ type Founder struct {
 	Node        cluster.NodeID
 	Address     string
 	Incarnation Incarnation
+	// Zone is left out of a cluster that is founded at level 1.
+	Zone cluster.Zone
 }
 
 // Founding describes a new cluster.
@@ -146,7 +150,7 @@ type Founding struct {
 	Cluster cluster.ID
 	// Level is the newest that all the members understand. Zero means this build's.
 	Level cluster.Level
-	// Members are in the operator's order. The first five vote.
+	// Members are in the operator's order. The first five vote, as far as zones allow.
 	Members    []Founder
 	Partitions int
 	Replicas   int
@@ -168,15 +172,22 @@ func Found(f Founding) (*State, error) {
 	s := &State{
 		Cluster: f.Cluster, Level: cmp.Or(f.Level, cluster.NewestLevel), Replicas: f.Replicas, NextRaftID: 1, Catalog: Catalog{revision: 1},
 	}
-	for i, founder := range f.Members {
-		err := s.insertMember(Member{
-			Node: founder.Node, Address: founder.Address, Incarnation: founder.Incarnation,
-			RaftID: s.NextRaftID, FirstRaftID: s.NextRaftID, Voter: i < MaxVoters,
-		})
-		if err != nil {
+	var listed []cluster.NodeID
+	for _, founder := range f.Members {
+		m := Member{Node: founder.Node, Address: founder.Address, Incarnation: founder.Incarnation, RaftID: s.NextRaftID, FirstRaftID: s.NextRaftID}
+		if s.Level >= cluster.Level2 {
+			m.Zone = founder.Zone
+		}
+		if err := s.insertMember(m); err != nil {
 			return nil, err
 		}
+		listed = append(listed, m.Node)
 		s.NextRaftID++
+	}
+	for _, node := range s.pickSpread(listed, s.voterLimit()) {
+		m, _ := s.Member(node)
+		m.Voter = true
+		s.putMember(m)
 	}
 	for range f.Partitions {
 		s.appendPartition(s.Names())
@@ -211,12 +222,6 @@ func (s *State) Names() []cluster.NodeID {
 // Voters returns the names of the members that vote in the ledger.
 func (s *State) Voters() []cluster.NodeID {
 	return s.names(func(m Member) bool { return m.Voter })
-}
-
-// VoteSettled reports whether node has its vote, or is not meant to have one.
-func (s *State) VoteSettled(node cluster.NodeID) bool {
-	m, _ := s.Member(node)
-	return m.RaftID != 0 && (m.Voter || m.Membership == Removing || len(s.Voters()) >= MaxVoters)
 }
 
 // Assignments returns what the ledger says about each partition.
@@ -263,6 +268,9 @@ func (s *State) findMember(node cluster.NodeID) (int, bool) {
 func (s *State) insertMember(m Member) error {
 	if err := m.Node.Validate(); err != nil {
 		return fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	if err := s.checkZone(m); err != nil {
+		return err
 	}
 	i, exists := s.findMember(m.Node)
 	switch {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -23,9 +24,18 @@ func randomCommand(random *rand.Rand, s *State) Command {
 	node := func() cluster.NodeID { return names("", "n1", "n2", "n3", "n4", "n5", "n6", "n7")[random.IntN(8)] }
 	p := s.Partitions[random.IntN(len(s.Partitions))]
 	c := Command{
-		Kind: Start + Kind(random.IntN(int(DeleteQueue))), Node: node(), Move: Move{From: node(), To: node()},
+		Kind: Start + Kind(random.IntN(int(SetZone))), Node: node(), Move: Move{From: node(), To: node()},
 		Partition: p.Partition, Lease: p.Lease, Store: cluster.StoreID(random.IntN(3)),
 		Incarnation: Incarnation(random.Uint64()), Rewound: random.IntN(2) == 0, Chosen: random.IntN(2) == 0,
+	}
+	switch c.Kind {
+	case RaiseLevel:
+		c.Level = cluster.Level2
+	case SetReplicas:
+		c.Replicas = random.IntN(6)
+	case SetZone:
+		c.Zone = []cluster.Zone{"", "a", "b", "c", "no good"}[random.IntN(5)]
+	default:
 	}
 	m, _ := s.Member(c.Node)
 	c.RaftID, c.Run, c.Starts = m.RaftID, m.Run+cluster.RunID(random.IntN(2)), m.Starts+1
@@ -36,7 +46,7 @@ func randomCommand(random *rand.Rand, s *State) Command {
 	if c.Kind == AddPartition && len(s.Partitions) < 4 {
 		c.Partition = cluster.PartitionID(len(s.Partitions))
 	}
-	if c.Kind >= CreateQueue {
+	if c.Kind.OnQueue() {
 		name := fmt.Sprint("q", random.IntN(3))
 		c.Queue, _ = s.Catalog.Get(name)
 		c.Queue.Name = name
@@ -92,12 +102,18 @@ func TestRandomCommandsKeepEveryInvariantAndPlacementThenComesToRest(t *testing.
 	for seed := range uint64(12) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		w := newWorld(t, 4, 2, 1+int(seed%3))
-		for range 400 {
+		w.Level, w.zones = cluster.Level1, map[cluster.NodeID]cluster.Zone{"n1": "a", "n2": "a", "n3": "b", "n5": "b"}
+		for range 450 {
 			if c := randomCommand(random, w.State); applyChecked(t, w.State, c) == nil {
 				applied[c.Kind] = true
 			}
 			if random.IntN(20) == 0 {
-				w.step()
+				for _, c := range w.planner.Plan(w.State, w.observation(), w.now) {
+					if applyChecked(t, w.State, c) == nil {
+						applied[c.Kind] = true
+					}
+				}
+				w.now += 250 * time.Millisecond
 			}
 		}
 		for _, m := range w.Members {
@@ -109,7 +125,7 @@ func TestRandomCommandsKeepEveryInvariantAndPlacementThenComesToRest(t *testing.
 		require.False(t, slices.ContainsFunc(w.Partitions, Partition.Moving), "seed %d", seed)
 		require.False(t, slices.ContainsFunc(w.Members, func(m Member) bool { return m.Membership == Removing }), "seed %d", seed)
 	}
-	require.Len(t, applied, int(DeleteQueue), "every kind has been tried")
+	require.Len(t, applied, int(SetZone), "every kind has been tried")
 }
 
 func TestCatalogAgreesWithAMapAcrossPages(t *testing.T) {

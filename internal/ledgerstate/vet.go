@@ -23,6 +23,8 @@ func Vet(s *State, nodes []Node, c Command) error {
 		return v.vetMove(s.Partitions[c.Partition], c.Move)
 	case Transfer:
 		return v.vetTransfer(s.Partitions[c.Partition], c.Node)
+	case SetReplicas:
+		return v.vetReplicas(c.Replicas)
 	case AddPartition:
 		if p := after.Partitions[c.Partition]; !p.Majority(v.staying) {
 			return refuse("the new partition would have no majority: %s", v.absent(p.nodes(), v.staying))
@@ -59,7 +61,7 @@ func (v observation) vetDeparture(c Command) error {
 		spare := slices.DeleteFunc(v.hosts(), p.holds)
 		if i := slices.IndexFunc(spare, func(n cluster.NodeID) bool { return v.staying(n) && !v.full(n) }); i >= 0 {
 			move.To = spare[i]
-		} else if len(spare) > 0 {
+		} else if len(spare) > 0 && len(p.Replicas) <= v.Replicas {
 			return refuse("no member can take the replica of partition %d from %s now: %s",
 				p.Partition, c.Node, v.absent(spare, func(cluster.NodeID) bool { return false }))
 		}
@@ -73,6 +75,10 @@ func (v observation) vetDeparture(c Command) error {
 func (v observation) vetMove(p Partition, move Move) error {
 	if move.To != "" && !v.canHost(p, move.To) {
 		return refuse("%s cannot take a replica now: it is down, stopping or full", move.To)
+	}
+	if v.spreadGain(p.nodes(), move) < 0 {
+		return refuse("partition %d would be less well spread, with %d replicas in zone %s; choose a node in another zone",
+			p.Partition, v.neighbours(move.To, without(p.nodes(), move.From))+1, v.zone(move.To))
 	}
 	return v.vetMajority(p, move)
 }

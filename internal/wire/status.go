@@ -88,6 +88,11 @@ type MemberRequest struct {
 	Abort bool `json:"abort,omitempty"`
 }
 
+// ReplicasRequest changes how many copies each partition has.
+type ReplicasRequest struct {
+	Replicas int `json:"replicas"`
+}
+
 // PartitionAddRequest adds partitions.
 type PartitionAddRequest struct {
 	// Count is 1 if zero.

@@ -60,6 +60,8 @@ const (
 
 	OpStatus Op = "status" // → Status
 
+	OpClusterReplicas Op = "cluster.replicas" // ReplicasRequest → Done
+
 	OpMemberAdd    Op = "member.add"    // MemberRequest → Done
 	OpMemberDrain  Op = "member.drain"  // MemberRequest → Done
 	OpMemberRemove Op = "member.remove" // MemberRequest → Done

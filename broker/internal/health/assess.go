@@ -20,19 +20,22 @@ type Facts struct {
 	Ledger  csl.Status
 	// Strangers has a sentence for each peer whose messages the node refuses.
 	Strangers []string
+	// NoPeerAddress is set if the node runs its own NATS server, and that takes no routes.
+	NoPeerAddress bool
 }
 
 // maxProblems keeps an outage of a large cluster to one screen.
 const maxProblems = 20
 
 // Assess lists the problems with the gravest first. A move is not one, and nor is a
-// feature level that is held back.
+// feature level that is held back, or a poor spread over zones.
 func Assess(facts Facts) wire.Status {
 	ledger := facts.Ledger
 	a := assessment{Facts: facts, members: map[cluster.NodeID]csl.MemberStatus{}, reports: map[replicaKey]cluster.ReplicaReport{}}
+	zones := newZoning(ledger)
 	status := wire.Status{
 		Node: string(facts.Node), LedgerLeader: string(ledger.Leader), Queues: ledger.Queues,
-		Level: uint32(ledger.Level), LevelHeldBy: levelHeldBy(ledger),
+		Level: uint32(ledger.Level), LevelHeldBy: levelHeldBy(ledger), Replicas: ledger.Replicas, NotSpread: zones.notSpread(),
 		Nodes: []wire.NodeStatus{}, Partitions: []wire.PartitionStatus{},
 	}
 	if ledger.Cluster != 0 {
@@ -49,7 +52,9 @@ func Assess(facts Facts) wire.Status {
 	}
 	a.links()
 	for _, p := range ledger.Partitions {
-		status.Partitions = append(status.Partitions, a.partition(p))
+		partition := a.partition(p)
+		partition.NeedsZones = zones.needed(p.Assignment)
+		status.Partitions = append(status.Partitions, partition)
 	}
 
 	status.Problems = slices.Concat(facts.Strangers, a.nodes, a.outages, a.replicas)
@@ -85,7 +90,7 @@ func (a *assessment) member(m csl.MemberStatus) wire.NodeStatus {
 	node := wire.NodeStatus{
 		Name: string(m.Node), Alive: m.Alive, Voter: m.Voter, Draining: m.Draining,
 		Available: m.Alive && m.Report.Available, Stopping: m.Alive && m.Report.Stopping, DiskFull: m.Alive && m.Report.Full,
-		NewestLevel: uint32(m.NewestLevel), HoldsLevel: m.HoldsLevel,
+		NewestLevel: uint32(m.NewestLevel), HoldsLevel: m.HoldsLevel, Zone: string(m.Zone),
 	}
 	if m.Alive && m.Report.NotServing != "" {
 		node.Available, node.Waiting = false, "it cannot serve its clients: "+m.Report.NotServing
@@ -100,6 +105,8 @@ func (a *assessment) member(m csl.MemberStatus) wire.NodeStatus {
 	case m.NewestLevel != 0 && m.NewestLevel < a.Ledger.Level:
 		a.nodeProblem("%s cannot serve: the cluster is at feature level %d, and its build understands only level %d; start it with a newer Holdfast",
 			m.Node, a.Ledger.Level, m.NewestLevel)
+	case !m.Joined && a.NoPeerAddress:
+		a.nodeProblem("%s has been added, and cannot join because %s has no address for peers: restart %[2]s with %[2]s=host:port in --members", m.Node, a.Node)
 	case !m.Joined:
 		a.nodeProblem("%s has been added, and has not joined yet: start it, or remove it", m.Node)
 	case !m.Alive:

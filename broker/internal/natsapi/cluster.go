@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// clusterAdmin does the admin operations on members and partitions.
+// clusterAdmin does the admin operations on members, partitions and the number of replicas.
 type clusterAdmin struct {
 	ledger *csl.Ledger
 	log    *slog.Logger
@@ -22,6 +22,7 @@ type clusterAdmin struct {
 
 func (a clusterAdmin) operations() map[wire.Op]operation {
 	return map[wire.Op]operation{
+		wire.OpClusterReplicas:    a.change(withJSON(a.setReplicas)),
 		wire.OpMemberAdd:          a.change(withJSON(a.addMember)),
 		wire.OpMemberDrain:        a.change(withJSON(a.drainOrRemove)),
 		wire.OpMemberRemove:       a.change(withJSON(a.drainOrRemove)),
@@ -46,6 +47,13 @@ func (a clusterAdmin) change(handle handler) operation {
 		a.log.Info("an administrator changed the cluster", "operation", r.op, "request", fmt.Sprintf("%.300s", r.body))
 		return reply, nil
 	}}
+}
+
+func (a clusterAdmin) setReplicas(ctx context.Context, _ adminRequest, asked wire.ReplicasRequest) (wire.Done, error) {
+	if asked.Replicas < 1 {
+		return done, wire.Errorf(wire.CodeBadRequest, `the field "replicas" must be 1 or more`)
+	}
+	return done, a.ledger.SetReplicas(ctx, asked.Replicas)
 }
 
 func (a clusterAdmin) addMember(ctx context.Context, _ adminRequest, asked wire.MemberRequest) (wire.Done, error) {

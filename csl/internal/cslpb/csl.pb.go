@@ -331,6 +331,7 @@ type Greeting struct {
 	// Replaces asks for a new Raft ID in place of this one.
 	Replaces      *uint64 `protobuf:"varint,10,opt,name=replaces,proto3,oneof" json:"replaces,omitempty"`
 	WantsSnapshot bool    `protobuf:"varint,11,opt,name=wants_snapshot,json=wantsSnapshot,proto3" json:"wants_snapshot,omitempty"`
+	Zone          string  `protobuf:"bytes,17,opt,name=zone,proto3" json:"zone,omitempty"`
 	// The rest is set only by a sender that has joined.
 	Record *Record `protobuf:"bytes,12,opt,name=record,proto3" json:"record,omitempty"`
 	// Why the receiver cannot join now, if it cannot. It completes "the sender is ...".
@@ -465,6 +466,13 @@ func (x *Greeting) GetWantsSnapshot() bool {
 		return x.WantsSnapshot
 	}
 	return false
+}
+
+func (x *Greeting) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
 }
 
 func (x *Greeting) GetRecord() *Record {
@@ -749,7 +757,7 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	"\x05Entry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\"\n" +
 	"\freconfigures\x18\x02 \x01(\bR\freconfigures\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xe6\x03\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xfa\x03\n" +
 	"\bGreeting\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12\x15\n" +
@@ -766,7 +774,8 @@ const file_holdfast_csl_internal_cslpb_csl_proto_rawDesc = "" +
 	"\amembers\x18\t \x03(\tR\amembers\x12\x1f\n" +
 	"\breplaces\x18\n" +
 	" \x01(\x04H\x00R\breplaces\x88\x01\x01\x12%\n" +
-	"\x0ewants_snapshot\x18\v \x01(\bR\rwantsSnapshot\x12,\n" +
+	"\x0ewants_snapshot\x18\v \x01(\bR\rwantsSnapshot\x12\x12\n" +
+	"\x04zone\x18\x11 \x01(\tR\x04zone\x12,\n" +
 	"\x06record\x18\f \x01(\v2\x14.holdfast.csl.RecordR\x06record\x12\x18\n" +
 	"\atrouble\x18\r \x01(\tR\atroubleB\v\n" +
 	"\t_replaces\"\xd1\x01\n" +

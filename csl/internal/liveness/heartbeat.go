@@ -25,13 +25,14 @@ type heartbeat struct {
 	report                         []byte
 	farewell                       bool
 	levels                         Levels
+	zone                           cluster.Zone
 }
 
 func (h heartbeat) encode() []byte {
 	return marshal(&heartbeatpb.Heartbeat{
 		Version: version, Run: uint64(h.run), Serial: h.serial, Revision: h.revision, Report: h.report,
 		HeldRun: uint64(h.heldRun), HeldRevision: h.heldRevision, Farewell: h.farewell,
-		NewestLevel: uint32(h.levels.Newest), HoldsLevel: h.levels.Hold,
+		NewestLevel: uint32(h.levels.Newest), HoldsLevel: h.levels.Hold, Zone: []byte(h.zone),
 	})
 }
 
@@ -63,6 +64,10 @@ func decodeHeartbeat(payload []byte) (heartbeat, *cluster.NodeReport, error) {
 		run: cluster.RunID(in.Run), serial: in.Serial, revision: in.Revision, report: in.Report,
 		heldRun: cluster.RunID(in.HeldRun), heldRevision: in.HeldRevision, farewell: in.Farewell,
 		levels: Levels{Newest: max(cluster.Level(in.NewestLevel), cluster.Level1), Hold: in.HoldsLevel},
+		zone:   cluster.Zone(in.Zone),
+	}
+	if err := h.zone.Validate(); err != nil {
+		return heartbeat{}, nil, err
 	}
 	if in.Report == nil {
 		return h, nil, nil

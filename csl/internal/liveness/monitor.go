@@ -44,8 +44,9 @@ type Config struct {
 	Transport cluster.Transport
 	// Run identifies this start of the process. It must not be zero.
 	Run cluster.RunID
-	// Levels is sent in every heartbeat.
+	// Levels and Zone are sent in every heartbeat.
 	Levels Levels
+	Zone   cluster.Zone
 	// Interval is the time between heartbeats.
 	Interval time.Duration
 	// Silence is how long a peer may go unheard and still be alive. It stretches
@@ -60,8 +61,9 @@ type Peer struct {
 	cluster.Peer
 	// Run is the one that sent the report, or zero.
 	Run cluster.RunID
-	// Levels is what Run has said, or zero.
+	// Levels and Zone are what Run has said, or zero.
 	Levels Levels
+	Zone   cluster.Zone
 	// Fresh is set for a live node that is heard within half of Config.Silence.
 	Fresh bool
 	// Unheard is set for a node that has not been heard, and is not yet taken for dead.
@@ -159,12 +161,13 @@ func (m *Monitor) Peers() []Peer {
 	defer m.mu.Unlock()
 	peers := append(make([]Peer, 0, len(m.peers)+1), Peer{
 		Peer: cluster.Peer{Node: m.config.Transport.Self(), Alive: true, Report: m.own.report},
-		Run:  m.config.Run, Levels: m.config.Levels, Fresh: true,
+		Run:  m.config.Run, Levels: m.config.Levels, Zone: m.config.Zone, Fresh: true,
 	})
 	for node, p := range m.peers {
 		peers = append(peers, Peer{
 			Peer: cluster.Peer{Node: node, Alive: p.alive, Report: p.report},
-			Run:  p.run, Levels: p.levels, Fresh: p.alive && p.silentFor < m.config.Silence/2, Unheard: p.unheard(m.config.Silence),
+			Run:  p.run, Levels: p.levels, Zone: p.zone,
+			Fresh: p.alive && p.silentFor < m.config.Silence/2, Unheard: p.unheard(m.config.Silence),
 		})
 	}
 	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Compare(a.Node, b.Node) })
@@ -226,7 +229,7 @@ func (m *Monitor) sendHeartbeats(chosen func(*peer) bool, farewell bool) {
 		}
 		h := heartbeat{
 			run: m.config.Run, serial: m.serial, revision: m.own.revision,
-			heldRun: p.run, heldRevision: p.revision, farewell: farewell, levels: m.config.Levels,
+			heldRun: p.run, heldRevision: p.revision, farewell: farewell, levels: m.config.Levels, zone: m.config.Zone,
 		}
 		if p.holds != m.own.revision {
 			h.report = m.own.encoding()

@@ -12,6 +12,7 @@ type peer struct {
 	// run is the one last heard, and formerRun the one that it replaced.
 	run, formerRun cluster.RunID
 	levels         Levels
+	zone           cluster.Zone
 	serial         uint64
 	report         cluster.NodeReport
 	// revision is that of report, and holds that of this node's report which the peer has.
@@ -33,7 +34,7 @@ func (p *peer) hear(h heartbeat, report *cluster.NodeReport, ownRun cluster.RunI
 	}
 	changed := p.alive == h.farewell || h.run != p.run
 	if h.run != p.run {
-		*p = peer{run: h.run, formerRun: p.run, levels: h.levels}
+		*p = peer{run: h.run, formerRun: p.run, levels: h.levels, zone: h.zone}
 	}
 	p.alive, p.serial, p.heardAt, p.silentFor, p.unreachable, p.holds = !h.farewell, h.serial, now, 0, 0, 0
 	if h.heldRun == ownRun {

@@ -132,18 +132,20 @@ func (x *State) GetQueues() []*Queue {
 }
 
 type Member struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	Incarnation   uint64                 `protobuf:"fixed64,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	RaftId        uint64                 `protobuf:"varint,4,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
-	FirstRaftId   uint64                 `protobuf:"varint,5,opt,name=first_raft_id,json=firstRaftId,proto3" json:"first_raft_id,omitempty"`
-	Voter         bool                   `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
-	Survivor      bool                   `protobuf:"varint,7,opt,name=survivor,proto3" json:"survivor,omitempty"`
-	Run           uint64                 `protobuf:"fixed64,8,opt,name=run,proto3" json:"run,omitempty"`
-	Starts        uint64                 `protobuf:"varint,9,opt,name=starts,proto3" json:"starts,omitempty"`
-	Serial        uint64                 `protobuf:"varint,10,opt,name=serial,proto3" json:"serial,omitempty"`
-	Membership    uint32                 `protobuf:"varint,11,opt,name=membership,proto3" json:"membership,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Node        string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Address     string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Incarnation uint64                 `protobuf:"fixed64,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	RaftId      uint64                 `protobuf:"varint,4,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
+	FirstRaftId uint64                 `protobuf:"varint,5,opt,name=first_raft_id,json=firstRaftId,proto3" json:"first_raft_id,omitempty"`
+	Voter       bool                   `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
+	Survivor    bool                   `protobuf:"varint,7,opt,name=survivor,proto3" json:"survivor,omitempty"`
+	Run         uint64                 `protobuf:"fixed64,8,opt,name=run,proto3" json:"run,omitempty"`
+	Starts      uint64                 `protobuf:"varint,9,opt,name=starts,proto3" json:"starts,omitempty"`
+	Serial      uint64                 `protobuf:"varint,10,opt,name=serial,proto3" json:"serial,omitempty"`
+	Membership  uint32                 `protobuf:"varint,11,opt,name=membership,proto3" json:"membership,omitempty"`
+	// From level 2.
+	Zone          string `protobuf:"bytes,12,opt,name=zone,proto3" json:"zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -253,6 +255,13 @@ func (x *Member) GetMembership() uint32 {
 		return x.Membership
 	}
 	return 0
+}
+
+func (x *Member) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
 }
 
 type Partition struct {
@@ -612,6 +621,8 @@ type Command struct {
 	Queue         *Queue                 `protobuf:"bytes,15,opt,name=queue,proto3" json:"queue,omitempty"`
 	IfCatalog     uint64                 `protobuf:"varint,16,opt,name=if_catalog,json=ifCatalog,proto3" json:"if_catalog,omitempty"`
 	Level         uint32                 `protobuf:"varint,17,opt,name=level,proto3" json:"level,omitempty"`
+	Replicas      uint32                 `protobuf:"varint,18,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Zone          string                 `protobuf:"bytes,19,opt,name=zone,proto3" json:"zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -765,6 +776,20 @@ func (x *Command) GetLevel() uint32 {
 	return 0
 }
 
+func (x *Command) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Command) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
 var File_holdfast_internal_ledgerstate_ledgerpb_ledger_proto protoreflect.FileDescriptor
 
 const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
@@ -782,7 +807,7 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	"partitions\x18\a \x03(\v2\x1a.holdfast.ledger.PartitionR\n" +
 	"partitions\x12\x1a\n" +
 	"\brevision\x18\b \x01(\x04R\brevision\x12.\n" +
-	"\x06queues\x18\t \x03(\v2\x16.holdfast.ledger.QueueR\x06queues\"\xa9\x02\n" +
+	"\x06queues\x18\t \x03(\v2\x16.holdfast.ledger.QueueR\x06queues\"\xbd\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -797,7 +822,8 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	" \x01(\x04R\x06serial\x12\x1e\n" +
 	"\n" +
 	"membership\x18\v \x01(\rR\n" +
-	"membership\"\xe9\x02\n" +
+	"membership\x12\x12\n" +
+	"\x04zone\x18\f \x01(\tR\x04zone\"\xe9\x02\n" +
 	"\tPartition\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\x04R\x05lease\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x1c\n" +
@@ -828,7 +854,7 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x10\n" +
 	"\x03run\x18\x03 \x01(\x06R\x03run\x12\x16\n" +
 	"\x06serial\x18\x04 \x01(\x04R\x06serial\x124\n" +
-	"\bcommands\x18\x05 \x03(\v2\x18.holdfast.ledger.CommandR\bcommands\"\xc5\x03\n" +
+	"\bcommands\x18\x05 \x03(\v2\x18.holdfast.ledger.CommandR\bcommands\"\xf5\x03\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
@@ -848,7 +874,9 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	"\x05queue\x18\x0f \x01(\v2\x16.holdfast.ledger.QueueR\x05queue\x12\x1d\n" +
 	"\n" +
 	"if_catalog\x18\x10 \x01(\x04R\tifCatalog\x12\x14\n" +
-	"\x05level\x18\x11 \x01(\rR\x05levelBAZ?github.com/holdfast/holdfast/internal/ledgerstate/ledgerpbb\x06proto3"
+	"\x05level\x18\x11 \x01(\rR\x05level\x12\x1a\n" +
+	"\breplicas\x18\x12 \x01(\rR\breplicas\x12\x12\n" +
+	"\x04zone\x18\x13 \x01(\tR\x04zoneBAZ?github.com/holdfast/holdfast/internal/ledgerstate/ledgerpbb\x06proto3"
 
 var (
 	file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescOnce sync.Once

@@ -103,7 +103,7 @@ func (w *world) await(problem string, condition func() bool) {
 // deliver each of its messages.
 func (w *world) whole() bool {
 	p := w.ledger.partition()
-	if p.Moving() || p.Successor != "" || len(p.Replicas) < w.mix.replicas || w.primary().state() != cluster.PrimaryActive {
+	if p.Moving() || p.Successor != "" || len(p.Replicas) != w.ledger.state.Replicas || w.primary().state() != cluster.PrimaryActive {
 		return false
 	}
 	for _, record := range p.Replicas {

@@ -31,7 +31,7 @@ func (w *world) allowDamage(n *node) bool {
 			smallest = len(p.Replicas) - 1
 		}
 	}
-	smallest = min(smallest, w.mix.replicas) // the planner takes away any extra replicas
+	smallest = min(smallest, w.ledger.fewestReplicas()) // the planner takes away any extra replicas
 	if damaged := w.countDamaged(); !n.damaged && damaged >= smallest/2 {
 		if !w.mix.excessDamage {
 			return false

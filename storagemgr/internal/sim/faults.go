@@ -55,6 +55,7 @@ func allFaults() []fault {
 		}},
 		{"move", (*world).move},
 		{"resize", (*world).resize},
+		{"change the number of replicas", (*world).changeReplicas},
 		{"abort a move", func(w *world, _ *node) { w.ledger.order(ledgerstate.Command{Kind: ledgerstate.AbortMove}) }},
 	}
 }
@@ -245,7 +246,8 @@ func (w *world) move(from *node) {
 	}
 }
 
-// resize adds a replica or takes one away. A smaller set survives less damage.
+// resize adds a replica or takes one away. A smaller set survives less damage. The planner
+// takes it back, sooner or later.
 func (w *world) resize(n *node) {
 	move := ledgerstate.Move{To: n.id}
 	if _, member := w.ledger.partition().Replica(n.id); member {
@@ -253,5 +255,12 @@ func (w *world) resize(n *node) {
 	}
 	if move.From == "" || w.countDamaged() == 0 {
 		w.ledger.order(ledgerstate.Command{Kind: ledgerstate.BeginMove, Move: move})
+	}
+}
+
+// changeReplicas asks for any number of replicas that survives the damage done so far.
+func (w *world) changeReplicas(*node) {
+	if count := 1 + w.IntN(len(w.nodes)); w.countDamaged() <= count/2 {
+		w.ledger.setReplicas(count)
 	}
 }

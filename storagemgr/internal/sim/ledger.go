@@ -26,6 +26,10 @@ type ledgerLog struct {
 	// scripted keeps the planner from all but registering and forgetting stores.
 	scripted bool
 	heard    []heartbeat
+
+	// Until outdatedUntil, a command may yet commit that was planned for as few as outdatedReplicas.
+	outdatedReplicas int
+	outdatedUntil    time.Duration
 }
 
 type heartbeat struct {
@@ -41,7 +45,7 @@ type view struct {
 }
 
 func (l *ledgerLog) found(w *world) {
-	founding := ledgerstate.Founding{Cluster: clusterID, Partitions: 1, Replicas: w.mix.replicas}
+	founding := ledgerstate.Founding{Cluster: clusterID, Level: w.mix.level, Partitions: 1, Replicas: w.mix.replicas}
 	for _, n := range w.nodes {
 		founding.Members = append(founding.Members, ledgerstate.Founder{Node: n.id, Incarnation: 1})
 	}
@@ -93,6 +97,19 @@ func (l *ledgerLog) plan() {
 func (l *ledgerLog) order(command ledgerstate.Command) bool {
 	command.Lease = l.partition().Lease
 	return l.commit(command)
+}
+
+func (l *ledgerLog) setReplicas(count int) {
+	l.outdatedReplicas, l.outdatedUntil = l.fewestReplicas(), l.w.now+l.w.mix.ledgerLag
+	l.commit(ledgerstate.Command{Kind: ledgerstate.SetReplicas, Replicas: count})
+}
+
+// fewestReplicas is how far the planner may shrink the partition.
+func (l *ledgerLog) fewestReplicas() int {
+	if l.outdatedReplicas > 0 && l.w.now <= l.outdatedUntil {
+		return min(l.outdatedReplicas, l.state.Replicas)
+	}
+	return l.state.Replicas
 }
 
 // commit applies a command, and reports whether it was accepted.

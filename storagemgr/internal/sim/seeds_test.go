@@ -56,7 +56,8 @@ func TestSeeds(t *testing.T) {
 func requireHarsh(t *testing.T, total counters) {
 	wanted := []string{
 		"frames acknowledged", "cuts", "repairs", "snapshots installed", "drops", "stores found lost", "replica failures",
-		"kills in a task", "overlapped tasks", "puts refused for room", "stores emptied", "ledger finish-move", "ledger transfer", barriersPassed,
+		"kills in a task", "overlapped tasks", "puts refused for room", "stores emptied", "ledger finish-move", "ledger transfer",
+		"ledger set-replicas", barriersPassed,
 	}
 	for _, f := range allFaults() {
 		wanted = append(wanted, f.name)

@@ -15,7 +15,7 @@ func Commands() []*cobra.Command {
 	var commands []*cobra.Command
 	for _, build := range []func(*session) *cobra.Command{
 		queueCommand, groupCommand, deadCommand, peekCommand, putCommand, getCommand, workCommand,
-		statusCommand, memberCommand, partitionCommand, backupCommand, restoreCommand, benchCommand,
+		statusCommand, clusterCommand, memberCommand, partitionCommand, backupCommand, restoreCommand, benchCommand,
 	} {
 		s := &session{}
 		command := build(s)

@@ -22,7 +22,10 @@ func memberAdd(s *session) *cobra.Command {
 		Short: "Let a new node join the cluster",
 		Long: `Let a new node join the cluster. Start it with 'holdfast node', before or after,
 with --members naming it and the present nodes. Replicas move to it once the
-cluster has been steady for a while, or at once after 'holdfast partition rebalance'.`,
+cluster has been steady for a while, or at once after 'holdfast partition rebalance'.
+
+A node that has been alone needs an address for peers first: restart it with
+--members NAME=host:port. 'holdfast cluster replicas' then makes more copies.`,
 		Example: "holdfast member add n4",
 		PreRunE: checkNode,
 	}, func(ctx context.Context, args []string) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -120,7 +121,7 @@ func describeStatus(status wire.Status) string {
 	for _, problem := range status.Problems {
 		text += "  - " + printable(problem) + "\n"
 	}
-	text += describeLevel(status)
+	text += describeLevel(status) + describeCopies(status)
 	if len(status.Nodes) > 0 {
 		text += "\n" + describeNodes(status)
 	}
@@ -138,6 +139,31 @@ func describeLevel(status wire.Status) string {
 		return fmt.Sprintf("Feature level %d\n", status.Level)
 	}
 	return fmt.Sprintf("Feature level %d, held back because %s\n", status.Level, printable(commaList(status.LevelHeldBy).String()))
+}
+
+// describeCopies says how many replicas are wanted, and how they are spread over zones.
+func describeCopies(status wire.Status) string {
+	if status.Replicas == 0 {
+		return ""
+	}
+	text := plural(status.Replicas, "replica") + " of each partition"
+	if reached := withReplicas(status, status.Replicas); reached < len(status.Partitions) {
+		text += fmt.Sprintf(" wanted; %d of %d have that many", reached, len(status.Partitions))
+	}
+	switch {
+	case len(status.NotSpread) > 0:
+		text += "\nNOT SPREAD over zones:"
+	case hasZones(status):
+		text += "\nReplicas and the ledger's votes are spread over zones"
+	}
+	for _, sentence := range status.NotSpread {
+		text += "\n  - " + printable(sentence)
+	}
+	return text + "\n"
+}
+
+func hasZones(status wire.Status) bool {
+	return slices.ContainsFunc(status.Nodes, func(n wire.NodeStatus) bool { return n.Zone != "" })
 }
 
 // commaList is printed with commas between its items.
@@ -176,6 +202,7 @@ func describeNodes(status wire.Status) string {
 			ledger = "voter"
 		}
 		var notes commaList
+		notes.add(n.Zone != "", "zone "+n.Zone)
 		notes.add(n.Draining, "draining")
 		notes.add(n.DiskFull, "disk full")
 		notes.add(n.Waiting != "", n.Waiting)
@@ -196,6 +223,7 @@ func describePartitions(status wire.Status) string {
 			replicas = append(replicas, describeReplica(r))
 		}
 		notes.add(p.Successor != "", "handing over to "+p.Successor)
+		notes.add(len(p.NeedsZones) > 0, "needs zone "+strings.Join(p.NeedsZones, " and "))
 		if p.Move != nil {
 			notes = append(notes, describeMove(p))
 		}
@@ -219,12 +247,12 @@ func describeReplica(r wire.ReplicaStatus) string {
 }
 
 func describeMove(p wire.PartitionStatus) string {
+	if p.Move.To == "" {
+		return "dropping the replica on " + p.Move.From
+	}
 	text := p.Move.Step
 	if p.Move.From != "" {
 		text += " from " + p.Move.From
 	}
-	if p.Move.To != "" {
-		text += " to " + p.Move.To
-	}
-	return text
+	return text + " to " + p.Move.To
 }

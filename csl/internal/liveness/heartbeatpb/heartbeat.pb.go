@@ -39,7 +39,9 @@ type Heartbeat struct {
 	// The highest feature level that the run understands. The first release sends none.
 	NewestLevel uint32 `protobuf:"varint,9,opt,name=newest_level,json=newestLevel,proto3" json:"newest_level,omitempty"`
 	// The run keeps the feature level from rising.
-	HoldsLevel    bool `protobuf:"varint,10,opt,name=holds_level,json=holdsLevel,proto3" json:"holds_level,omitempty"`
+	HoldsLevel bool `protobuf:"varint,10,opt,name=holds_level,json=holdsLevel,proto3" json:"holds_level,omitempty"`
+	// The zone that the run was started with. The first release sends none.
+	Zone          []byte `protobuf:"bytes,11,opt,name=zone,proto3" json:"zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -142,6 +144,13 @@ func (x *Heartbeat) GetHoldsLevel() bool {
 		return x.HoldsLevel
 	}
 	return false
+}
+
+func (x *Heartbeat) GetZone() []byte {
+	if x != nil {
+		return x.Zone
+	}
+	return nil
 }
 
 type Report struct {
@@ -451,7 +460,7 @@ var File_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto protoreflect
 
 const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = "" +
 	"\n" +
-	":holdfast/csl/internal/liveness/heartbeatpb/heartbeat.proto\x12\x12holdfast.heartbeat\"\xb3\x02\n" +
+	":holdfast/csl/internal/liveness/heartbeatpb/heartbeat.proto\x12\x12holdfast.heartbeat\"\xc7\x02\n" +
 	"\tHeartbeat\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12\x16\n" +
@@ -464,7 +473,8 @@ const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = 
 	"\fnewest_level\x18\t \x01(\rR\vnewestLevel\x12\x1f\n" +
 	"\vholds_level\x18\n" +
 	" \x01(\bR\n" +
-	"holdsLevelB\t\n" +
+	"holdsLevel\x12\x12\n" +
+	"\x04zone\x18\v \x01(\fR\x04zoneB\t\n" +
 	"\a_report\"\x99\x02\n" +
 	"\x06Report\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x1a\n" +

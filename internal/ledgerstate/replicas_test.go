@@ -1,0 +1,132 @@
+package ledgerstate
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/cluster"
+)
+
+func (w *world) setReplicas(count int) {
+	w.t.Helper()
+	c := Command{Kind: SetReplicas, Replicas: count}
+	require.NoError(w.t, Vet(w.State, w.observation(), c))
+	w.must(c)
+}
+
+func (w *world) requireReplicas(count int) {
+	w.t.Helper()
+	for _, p := range w.Partitions {
+		require.False(w.t, p.Moving(), "%+v", p)
+		require.Len(w.t, p.Replicas, count, "%+v", p)
+	}
+}
+
+func TestNumberOfReplicasChangesOneMoveAtATimeUnderAnyLeader(t *testing.T) {
+	w := newWorld(t, 5, 1, 1)
+	add, drop := []Kind{BeginMove, Register, JoinSets, FinishMove}, []Kind{BeginMove, JoinSets, FinishMove, Forget}
+	runUnderNewLeaders := func() (kinds []Kind) {
+		for range 40 {
+			w.planner = Planner{}
+			kinds = append(kinds, w.run(1)...)
+		}
+		return kinds
+	}
+	w.setReplicas(5)
+	require.Equal(t, slices.Repeat(add, 4), runUnderNewLeaders())
+	w.requireReplicas(5)
+	w.setReplicas(1)
+	require.Equal(t, slices.Repeat(drop, 4), runUnderNewLeaders())
+	require.Equal(t, names("n1"), w.first().nodes(), "the primary keeps its replica")
+}
+
+func TestImpossibleNumbersOfReplicasAreRefused(t *testing.T) {
+	w := newWorld(t, 5, 1, 3)
+	w.must(Command{Kind: AddMember, Node: "n6"})
+	w.down["n4"] = true
+	w.amend["n5"] = func(r *cluster.NodeReport) { r.Full = true }
+	vet := func(count int) error {
+		return Vet(w.State, w.observation(), Command{Kind: SetReplicas, Replicas: count})
+	}
+	require.ErrorContains(t, vet(0), "at least 1 replica")
+	require.ErrorContains(t, vet(6), "and the cluster has 5; add members first")
+	require.ErrorContains(t, vet(4), "n4 is down, n5 is full")
+	require.NoError(t, vet(2))
+	w.must(Command{Kind: DrainMember, Node: "n5"})
+	require.ErrorContains(t, vet(5), "and the cluster has 4")
+	w.Level = cluster.Level1
+	require.ErrorContains(t, vet(2), "needs feature level 2")
+}
+
+func TestChangeOfReplicasIsTakenBackInTheMiddleOfAMove(t *testing.T) {
+	for _, count := range []int{2, 4} {
+		for steps := 1; steps <= 2; steps++ {
+			w := newWorld(t, 4, 1, 3)
+			before := w.first().Replicas
+			w.setReplicas(count)
+			for range steps {
+				w.step()
+			}
+			require.True(t, w.first().Moving())
+			w.setReplicas(3)
+			kinds := w.run(steady)
+			require.Contains(t, kinds, AbortMove)
+			require.NotContains(t, kinds, FinishMove)
+			require.Equal(t, before, w.first().Replicas)
+		}
+	}
+}
+
+func TestGoodReplicaIsKeptWhileAnotherIsNotWhole(t *testing.T) {
+	damaged := func(r *cluster.ReplicaReport) { r.Holes = 1 }
+	for name, trouble := range map[string]func(*cluster.ReplicaReport){
+		"damaged": damaged, "lost": lost, "behind": func(r *cluster.ReplicaReport) { r.CaughtUp = false },
+	} {
+		w := newWorld(t, 3, 1, 3)
+		w.says("n3", trouble)
+		w.setReplicas(1)
+		require.Empty(t, w.run(2*steady), name)
+		clear(w.amend)
+		w.run(steady)
+		w.requireReplicas(1)
+	}
+
+	w := newWorld(t, 2, 1, 2)
+	w.setReplicas(1)
+	require.Equal(t, []Kind{BeginMove, JoinSets}, w.run(500*time.Millisecond))
+	w.says("n1", damaged)
+	require.Empty(t, w.run(2*steady), "damage that is found during the move")
+}
+
+func TestReplicasThatAreOutOfUseAreDroppedFirst(t *testing.T) {
+	for name, spoil := range map[string]func(*world, cluster.NodeID){
+		"down":    func(w *world, n cluster.NodeID) { w.down[n] = true },
+		"failing": func(w *world, n cluster.NodeID) { w.says(n, failing) },
+		"behind on a full disk": func(w *world, n cluster.NodeID) {
+			w.amend[n] = func(r *cluster.NodeReport) {
+				r.Full = true
+				for i := range r.Replicas {
+					r.Replicas[i].CaughtUp = false
+				}
+			}
+		},
+	} {
+		w := newWorld(t, 5, 1, 5)
+		spoil(w, "n3")
+		spoil(w, "n5")
+		w.setReplicas(3)
+		w.run(2 * steady)
+		require.Equal(t, names("n1", "n2", "n4"), w.first().nodes(), name)
+	}
+}
+
+func TestDrainingMemberGivesUpTheSurplusReplica(t *testing.T) {
+	w := newWorld(t, 5, 1, 4)
+	w.setReplicas(3)
+	w.must(Command{Kind: DrainMember, Node: "n1"})
+	require.NotContains(t, w.run(steady), Register, "nothing is copied")
+	require.Equal(t, names("n2", "n3", "n4"), w.first().nodes())
+}
