@@ -19,6 +19,7 @@ const (
 func (n *Node) status() wire.Status {
 	status := health.Assess(health.Facts{
 		Node: n.config.Name, Waiting: n.Ready(), Ledger: n.storage.Ledger().Status(), Strangers: n.network.transport.Strangers(),
+		NoPeerAddress: n.network.server != nil && n.config.embedded().PeerAddress == "",
 	})
 	status.Problems = append(status.Problems, n.api.Problems()...)
 	status.Healthy = len(status.Problems) == 0

@@ -39,7 +39,8 @@ func repeatAfter(op wire.Op) time.Duration {
 func repeatable(op wire.Op) bool {
 	switch op {
 	case wire.OpQueueCreate, wire.OpQueueUpdate, wire.OpGroupAdd, wire.OpGroupUpdate, wire.OpGroupPause,
-		wire.OpGroupResume, wire.OpMemberDrain, wire.OpPartitionRebalance, wire.OpRestorePage, wire.OpRestoreFinish:
+		wire.OpGroupResume, wire.OpMemberDrain, wire.OpPartitionRebalance, wire.OpRestorePage, wire.OpRestoreFinish,
+		wire.OpClusterReplicas:
 		return true
 	default:
 		return readOnly(op)

@@ -104,7 +104,7 @@ func (s *Server) Start() {
 	s.running.Go(func() {
 		// A node that never gets into a cluster must take no share of the changes to one.
 		if awaitStarted(ctx, s.config.Ledger) {
-			subscribeAdmin("member", "partition")
+			subscribeAdmin("cluster", "member", "partition")
 			s.streams.run(ctx)
 		}
 	})
