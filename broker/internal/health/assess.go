@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
@@ -113,6 +114,10 @@ func (a *assessment) member(m csl.MemberStatus) wire.NodeStatus {
 		a.nodeProblem("%s is down, or cut off from %s", m.Node, a.Node)
 	case node.Stopping:
 		a.nodeProblem("%s is stopping", m.Node)
+	case !node.Available && a.Ledger.Leader == "" && node.Waiting != "":
+		// It also waits for every partition, and those have lines of their own.
+		first, _, _ := strings.Cut(node.Waiting, "; partition ")
+		a.nodeProblem("%s is not available: %s", m.Node, first)
 	case !node.Available:
 		a.nodeProblem("%s is not available: %s", m.Node, cmp.Or(node.Waiting, "its /readyz says why"))
 	}
@@ -175,7 +180,7 @@ func (a *assessment) outage(p cluster.Assignment) string {
 	case report.State == cluster.PrimaryActive && report.CaughtUp && !report.Stalled:
 		return ""
 	case report.Waiting != "":
-		return fmt.Sprintf("its primary, %s, is %s (%s)", p.Primary, report.State, report.Waiting)
+		return fmt.Sprintf("its primary, %s, %s", p.Primary, describeWait(report, "cannot commit"))
 	case report.Stalled:
 		return fmt.Sprintf("its primary, %s, makes no progress", p.Primary)
 	}
@@ -201,7 +206,7 @@ func (a *assessment) replica(p cluster.Assignment, r cluster.Replica, commit clu
 	learning := r.Seat == cluster.Learner && report.State != cluster.Failed
 	listedAsOutage := r.Node == p.Primary && a.outage(p) != ""
 	if !whole && !learning && !listedAsOutage {
-		trouble := fmt.Sprintf("is %s (%s)", status.State, cmp.Or(report.Waiting, "catching up"))
+		trouble := describeWait(report, "is not whole")
 		if status.State == cluster.Unknown.String() && report.Waiting == "" {
 			trouble = fmt.Sprintf("has not taken up lease %d", p.Lease)
 		}

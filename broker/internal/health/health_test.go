@@ -51,12 +51,12 @@ func TestEachTroubleIsOneProblem(t *testing.T) {
 		"c has been added":                                              func(f *Facts) { f.Ledger.Members[2].Joined = false },
 		"c cannot serve: the cluster is at feature level 2":             func(f *Facts) { f.Ledger.Members[2].NewestLevel = cluster.Level1 },
 		"the disk of c": func(f *Facts) { f.Ledger.Members[2].Report.Full = true },
-		"no puts: its primary, a, has not taken up":        func(f *Facts) { f.report(0).Lease = 1 },
-		"no puts: its primary, a, makes no progress":       func(f *Facts) { f.report(0).Stalled = true },
-		"its primary, a, is PrimaryGathering (for b)":      func(f *Facts) { f.report(0).State, f.report(0).Waiting = cluster.PrimaryGathering, "for b" },
-		"the replica on a is PrimaryActive (frame 3 rots)": func(f *Facts) { f.report(0).Holes, f.report(0).Waiting = 1, "frame 3 rots" },
-		"the replica on b has not taken up lease 2":        func(f *Facts) { f.report(1).Lease = 1 },
-		"the replica on b is ReplicaHealed (catching up)":  func(f *Facts) { f.report(1).Lost = true },
+		"no puts: its primary, a, has not taken up":    func(f *Facts) { f.report(0).Lease = 1 },
+		"no puts: its primary, a, makes no progress":   func(f *Facts) { f.report(0).Stalled = true },
+		"its primary, a, is taking over (for b)":       func(f *Facts) { f.report(0).State, f.report(0).Waiting = cluster.PrimaryGathering, "for b" },
+		"the replica on a is not whole (frame 3 rots)": func(f *Facts) { f.report(0).Holes, f.report(0).Waiting = 1, "frame 3 rots" },
+		"the replica on b has not taken up lease 2":    func(f *Facts) { f.report(1).Lease = 1 },
+		"the replica on b is not whole":                func(f *Facts) { f.report(1).Lost = true },
 	} {
 		facts := healthy()
 		spoil(facts)
