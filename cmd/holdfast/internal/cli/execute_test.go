@@ -26,6 +26,7 @@ func deadEnd(t *testing.T) (address string) {
 			_ = conn.Close()
 		}
 	}()
+	t.Setenv("HOLDFAST_SERVER", "")
 	t.Setenv("NATS_URL", "nats://"+listener.Addr().String())
 	return listener.Addr().String()
 }

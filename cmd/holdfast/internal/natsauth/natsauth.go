@@ -8,8 +8,10 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
 	"github.com/spf13/pflag"
 )
 
@@ -18,6 +20,7 @@ type Flags struct {
 	Creds, NKey                   string
 	User, PasswordFile, TokenFile string
 	CA, Cert, Key                 string
+	TLSFirst                      bool
 }
 
 // Register adds the flags to a set.
@@ -30,9 +33,11 @@ func (f *Flags) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.CA, "tls-ca", "", "`file` with the authority that signed the NATS server's certificate")
 	flags.StringVar(&f.Cert, "tls-cert", "", "`file` with a client certificate to show NATS")
 	flags.StringVar(&f.Key, "tls-key", "", "`file` with the key of --tls-cert")
+	flags.BoolVar(&f.TLSFirst, "tls-first", false, "start TLS before NATS's greeting, for a server with handshake_first")
 }
 
-// Options reads the files, and refuses those that NATS could not use.
+// Options reads the files, and refuses those that NATS could not use. The options read
+// them again each time that they connect, but for the nkey, which is also the user's name.
 func (f Flags) Options() ([]nats.Option, error) {
 	switch {
 	case (f.Cert == "") != (f.Key == ""):
@@ -46,14 +51,14 @@ func (f Flags) Options() ([]nats.Option, error) {
 		option     func() (nats.Option, error)
 	}{
 		{"--creds", f.Creds, func() (nats.Option, error) { return nats.UserCredentials(f.Creds), nil }},
-		{"--nkey", f.NKey, func() (nats.Option, error) { return nats.NkeyOptionFromSeed(f.NKey) }},
+		{"--nkey", f.NKey, func() (nats.Option, error) { return nkeyOption(f.NKey) }},
 		{"--password-file", f.PasswordFile, func() (nats.Option, error) {
-			password, err := ReadSecret(f.PasswordFile)
-			return nats.UserInfo(f.User, password), err
+			password, err := followSecret(f.PasswordFile)
+			return nats.UserInfoHandler(func() (string, string) { return f.User, password() }), err
 		}},
 		{"--token-file", f.TokenFile, func() (nats.Option, error) {
-			token, err := ReadSecret(f.TokenFile)
-			return nats.Token(token), err
+			token, err := followSecret(f.TokenFile)
+			return nats.TokenHandler(token), err
 		}},
 		{"--tls-ca", f.CA, func() (nats.Option, error) { return nats.RootCAs(f.CA), nil }},
 		{"--tls-cert", f.Cert, func() (nats.Option, error) { return nats.ClientCert(f.Cert, f.Key), nil }},
@@ -70,7 +75,38 @@ func (f Flags) Options() ([]nats.Option, error) {
 		}
 		options = append(options, option)
 	}
+	if f.TLSFirst {
+		options = append(options, nats.TLSHandshakeFirst())
+	}
 	return options, nil
+}
+
+// nkeyOption keeps the key, so that a file that is replaced cannot part it from its public half.
+func nkeyOption(path string) (nats.Option, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	key, err := nkeys.ParseDecoratedUserNKey(text)
+	if err != nil {
+		return nil, err
+	}
+	public, err := key.PublicKey()
+	return nats.Nkey(public, key.Sign), err
+}
+
+// followSecret returns a function that reads the file afresh. While the file is unusable,
+// as it may be halfway through a change, that gives the last secret that it held.
+func followSecret(path string) (func() string, error) {
+	first, err := ReadSecret(path)
+	var last atomic.Pointer[string]
+	last.Store(&first)
+	return func() string {
+		if secret, err := ReadSecret(path); err == nil {
+			last.Store(&secret)
+		}
+		return *last.Load()
+	}, err
 }
 
 const maxSecret = 4 << 10
