@@ -20,6 +20,9 @@ type lifecycle struct {
 	renewed bool
 	// doubted is set while the store may be worse off than the core's log says.
 	doubted bool
+	// overran is set from when a snapshot fills the disk, though it had been given room, until
+	// all that can go before the next one has gone.
+	overran bool
 
 	cause    error
 	failures FailureCount

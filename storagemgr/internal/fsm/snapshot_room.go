@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"syscall"
@@ -22,6 +23,13 @@ func (c *Core) findSnapshotRoom() trigger {
 	if c.staged != 0 || unstaging || !c.writesDone() {
 		return ""
 	}
+	if c.lifecycle.overran {
+		in.lackedRoom = true
+		if c.mustMakeRoom() || c.mustEmpty() {
+			return ""
+		}
+		c.lifecycle.overran = false
+	}
 	bytes := in.manifest.Size
 	if !in.extendsLog {
 		bytes += in.manifest.FrameBytes
@@ -37,6 +45,14 @@ func (c *Core) findSnapshotRoom() trigger {
 	}
 	c.lifecycle.cause = fmt.Errorf("%w: a snapshot from %s needs %d bytes, which is %d too many", syscall.ENOSPC, in.source, bytes, lacking)
 	return fault
+}
+
+// noteOverrun is for every task that ends. A manifest's size is an estimate, so a snapshot that
+// only just fits by it might otherwise be given room, and fill the disk, again and again.
+func (c *Core) noteOverrun(e Done) {
+	if _, staging := e.Task.(*Stage); staging && errors.Is(e.Err, syscall.ENOSPC) {
+		c.lifecycle.overran = true
+	}
 }
 
 // commitsWait reports whether the partition may be unable to commit without this replica.

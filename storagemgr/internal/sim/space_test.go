@@ -134,6 +134,27 @@ func TestASnapshotUsesTheReserveOnlyIfCommitsWaitForIt(t *testing.T) {
 	s.until("the confirm is applied", func() bool { return len(s.a.machine().messages) == 0 })
 }
 
+func TestASnapshotThatIsLargerThanItsManifestSaysEmptiesTheStore(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	s.turnOver()
+	s.b.kill()
+	understated := s.hold(func(p packet) bool {
+		chunk, ok := p.Message.(fsm.SnapshotChunk)
+		if ok && chunk.Manifest.FrameBytes > 1 {
+			chunk.Manifest.FrameBytes = 1
+			p.Message = chunk
+			s.network.deliver(p)
+			return true
+		}
+		return false
+	})
+	s.c.boot()
+	require.True(t, s.a.confirm(0))
+	s.until("the confirm is applied", func() bool { return len(s.a.machine().messages) == 0 })
+	require.True(t, understated.caught())
+	require.Equal(t, uint64(1), s.c.core().Counts().Failures)
+}
+
 func TestNoStoreIsEmptiedAtLevel1(t *testing.T) {
 	s := newStory(t, withSmallDisks, func(m *mix) { m.level = cluster.Level1 })
 	s.turnOver()
