@@ -52,6 +52,8 @@ func refusal(code wire.Code, queue string) error {
 	switch code {
 	case wire.CodeQueueFull:
 		return wire.Errorf(code, "queue %q is at its max_messages or max_bytes; consume from it, or raise the limit", queue)
+	case wire.CodeBadHeader:
+		return wire.Errorf(code, "the message would reach queue %q's max_age before its delay has passed; shorten the delay, or raise max_age", queue)
 	case wire.CodeLimit:
 		return wire.Errorf(code, "queue %q can remember no more message IDs; shorten its dedup_window", queue)
 	case wire.CodeEarlierRefused:

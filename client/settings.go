@@ -64,7 +64,7 @@ type GroupInfo struct {
 	// Each message that the group has not confirmed counts in one of these.
 	// Blocked ones wait for an earlier message with the same key.
 	Ready, Delayed, InFlight, Blocked, Dead uint64
-	// OldestAge is that of the oldest message that is neither confirmed nor dead.
+	// OldestAge is the longest that a ready, blocked or in flight message has been due.
 	OldestAge time.Duration
 	Paused    bool
 }

@@ -29,16 +29,17 @@ func TestMetricsCountWhatHappenedAndMatchTheManual(t *testing.T) {
 
 	series := scrape(t, c.Nodes[0].HTTP)
 	for name, value := range map[string]float64{
-		`available{node="n1"}`:                                         1,
-		`feature_level{node="n1"}`:                                     float64(cluster.NewestLevel),
-		`puts_total{node="n1"}`:                                        3,
-		`put_duplicates_total{node="n1"}`:                              1,
-		`put_refusals_total{node="n1",reason="queue_full"}`:            1,
-		`deliveries_total{node="n1"}`:                                  2,
-		`confirms_total{node="n1"}`:                                    1,
-		`group_backlog{group="default",node="n1",queue="orders"}`:      2,
-		`group_in_flight{group="default",node="n1",queue="orders"}`:    1,
-		`replica_state{node="n1",partition="0",state="PrimaryActive"}`: 1,
+		`available{node="n1"}`:                                           1,
+		`feature_level{node="n1"}`:                                       float64(cluster.NewestLevel),
+		`puts_total{node="n1"}`:                                          3,
+		`put_duplicates_total{node="n1"}`:                                1,
+		`put_refusals_total{node="n1",reason="queue_full"}`:              1,
+		`deliveries_total{node="n1"}`:                                    2,
+		`confirms_total{node="n1"}`:                                      1,
+		`group_backlog{group="default",node="n1",queue="orders"}`:        2,
+		`group_confirms_total{group="default",node="n1",queue="orders"}`: 1,
+		`group_in_flight{group="default",node="n1",queue="orders"}`:      1,
+		`replica_state{node="n1",partition="0",state="PrimaryActive"}`:   1,
 	} {
 		require.Equal(t, value, series["holdfast_"+name], name)
 	}

@@ -12,6 +12,7 @@ type Reason string
 const (
 	BadRequest       Reason = "bad request"
 	BadName          Reason = "bad name"
+	BadHeader        Reason = "bad header"
 	BadSettings      Reason = "bad settings"
 	SubjectOverlap   Reason = "subject overlap"
 	TooLarge         Reason = "too large"

@@ -118,7 +118,7 @@ type GroupInfo struct {
 	InFlight uint64 `json:"in_flight"`
 	Blocked  uint64 `json:"blocked"`
 	Dead     uint64 `json:"dead"`
-	// OldestAge is that of the oldest message that is neither confirmed nor dead.
+	// OldestAge is the longest that a ready, blocked or in flight message has been due.
 	OldestAge Duration `json:"oldest_age"`
 	Paused    bool     `json:"paused"`
 	Policy

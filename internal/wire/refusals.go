@@ -12,6 +12,7 @@ import (
 var codes = map[refusal.Reason]Code{
 	refusal.BadRequest:       CodeBadRequest,
 	refusal.BadName:          CodeBadName,
+	refusal.BadHeader:        CodeBadHeader,
 	refusal.BadSettings:      CodeBadSettings,
 	refusal.SubjectOverlap:   CodeSubjectOverlap,
 	refusal.TooLarge:         CodeTooLarge,

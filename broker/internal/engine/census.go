@@ -9,13 +9,14 @@ import (
 // counted is a queue's counts at one moment. Callers may share one, so it is not changed.
 type counted struct {
 	queue.Summary
-	tallies []queue.Tally
-	at      queue.Instant
+	tallies    []queue.Tally
+	activities []queue.Activity
+	at         queue.Instant
 }
 
 func finishCensus(census *queue.Census, now queue.Instant) counted {
 	summary, tallies := census.Count(now)
-	return counted{summary, tallies, now}
+	return counted{summary, tallies, census.Activities(), now}
 }
 
 // slowCounts does a partition's counts that look at many messages, one at a time. All who ask

@@ -263,7 +263,7 @@ func (d *deliverer) deliver(t turn, refs []queue.Ref) (left outgoing) {
 			return nil
 		})
 	})
-	d.counters.noteDeliveries(part[:count])
+	d.counters.noteDeliveries(batch, part[:count])
 	switch sent := t.sent + count; {
 	case errors.Is(sinkErr, refusal.TooLarge):
 		// The message stays in flight, as if it had been lost on the way, so that those

@@ -40,7 +40,7 @@ type Engine struct {
 	node    cluster.NodeID
 	ledger  Ledger
 	log     *slog.Logger
-	clock   func() time.Time
+	clock   *clock
 	catalog *catalog.Catalog
 	router  router
 
@@ -57,7 +57,7 @@ type Engine struct {
 // NewMachine for it, and made that replica the active primary.
 func New(config Config) *Engine {
 	e := &Engine{node: config.Node, ledger: config.Ledger, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
-	e.clock, e.budget = config.Now, newBudget()
+	e.clock, e.budget = newClock(config.Now, e.log), newBudget()
 	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, Logger: e.log})
 	e.router = router{node: e.node, ledger: e.ledger, local: &e.primaries, link: managerLink{config.Manager}}
 	ctx, stop := context.WithCancel(context.Background())

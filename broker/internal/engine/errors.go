@@ -84,6 +84,8 @@ func refusalOf(result queue.Result, name string) error {
 		return reason.Errorf("queue %q holds its max_messages; consume some, or raise the limit", name)
 	case queue.TooManyBytes:
 		return reason.Errorf("the message would take queue %q past its max_bytes; consume some, or raise the limit", name)
+	case queue.ExpiresFirst:
+		return reason.Errorf("the message would reach queue %q's max_age before its delay has passed; shorten the delay, or raise max_age", name)
 	case queue.TooManyIDs:
 		return reason.Errorf("no more IDs can be remembered: the limits are %d for a queue and %d for a partition; shorten dedup_window",
 			queue.MaxQueueIDs, queue.MaxPartitionIDs)

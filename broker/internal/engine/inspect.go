@@ -40,8 +40,10 @@ type GroupInfo struct {
 	InFlight uint64 `json:"in_flight"`
 	Blocked  uint64 `json:"blocked"`
 	Dead     uint64 `json:"dead"`
-	// OldestAge is that of the oldest message that is neither confirmed nor dead.
+	// OldestAge is the longest that a ready, blocked or in flight message has been due.
 	OldestAge time.Duration `json:"oldest_age"`
+	// Activity is known only on the primary.
+	Activity queue.Activity `json:"-"`
 	// Overrides is left out of Stats.
 	Overrides queueconf.Policy `json:"overrides"`
 }
@@ -68,7 +70,7 @@ func (counts *counted) groups() []GroupInfo {
 		groups[i] = GroupInfo{
 			Name: summary.Groups[i].Name, Paused: summary.Groups[i].Paused,
 			Ready: uint64(tally.Ready), Delayed: uint64(tally.Delayed), InFlight: uint64(tally.InFlight),
-			Blocked: uint64(tally.Blocked), Dead: uint64(tally.Dead),
+			Blocked: uint64(tally.Blocked), Dead: uint64(tally.Dead), Activity: counts.activities[i],
 			OldestAge: time.Duration(max(now-tally.Oldest, 0)).Round(time.Millisecond),
 		}
 	}

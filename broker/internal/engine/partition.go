@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
@@ -19,7 +18,7 @@ type partition struct {
 	lease   cluster.LeaseID
 	replica *storagemgr.Replica
 	log     *slog.Logger
-	clock   func() time.Time
+	clock   *clock
 	// readers holds idle *reader values.
 	readers sync.Pool
 	barrier *barrier
@@ -44,12 +43,7 @@ func newPartition(replica *storagemgr.Replica, lease cluster.LeaseID, mu *sync.M
 }
 
 // now reads the node's wall clock.
-func (p *partition) now() queue.Instant {
-	if p.clock == nil {
-		return queue.At(time.Now())
-	}
-	return queue.At(p.clock())
-}
+func (p *partition) now() queue.Instant { return p.clock.now() }
 
 // Inspect calls look with the state, under the lock, unless the Primary has ended.
 func (p *partition) Inspect(look func(*queue.State)) error {

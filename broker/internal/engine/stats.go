@@ -26,6 +26,8 @@ type QueueStats struct {
 	Name string
 	Size
 	LastSeq queue.Seq
+	// Expired counts the messages that have reached max_age since this node became the primary.
+	Expired uint64
 	Groups  []GroupInfo
 }
 
@@ -44,15 +46,9 @@ func (c *counters) notePuts(count, bytes int, duplicate bool) {
 	c.putBytes.Add(uint64(bytes))
 }
 
-func (c *counters) noteDeliveries(sent []queue.Delivery) {
-	var again uint64
-	for i := range sent {
-		if sent[i].Count > 1 {
-			again++
-		}
-	}
+func (c *counters) noteDeliveries(batch *queue.DeliveryBatch, sent []queue.Delivery) {
 	c.deliveries.Add(uint64(len(sent)))
-	c.redeliveries.Add(again)
+	c.redeliveries.Add(uint64(batch.CountSent(sent)))
 }
 
 // Stats takes time in proportion to the queues that the node leads, and to their
@@ -68,7 +64,9 @@ func (e *Engine) Stats() Stats {
 	for _, p := range e.primaries.all() {
 		for _, q := range d.InPartition(p.Partition()) {
 			if summary, groups, err := countMessages(p.partition, q.ID); err == nil && !q.Restoring {
-				stats.Queues = append(stats.Queues, QueueStats{Name: q.Name, Size: sizeOf(&summary), LastSeq: summary.LastSeq, Groups: groups})
+				stats.Queues = append(stats.Queues, QueueStats{
+					Name: q.Name, Size: sizeOf(&summary), LastSeq: summary.LastSeq, Expired: uint64(summary.Expired), Groups: groups,
+				})
 			}
 		}
 	}

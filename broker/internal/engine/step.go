@@ -66,7 +66,9 @@ func (s *stepper) step(requests *Requests) error {
 	var next *afterCommit
 	var appendErr error
 	err := s.partition.decide(func(decisions *queue.Primary) {
-		now, barrier := s.partition.now(), s.partition.barrier
+		barrier := s.partition.barrier
+		now, doubt := s.partition.clock.read()
+		decisions.DoubtClock(doubt)
 		if requests != nil && requests.fetches {
 			barrier.noteRequest()
 		}

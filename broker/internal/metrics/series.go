@@ -107,13 +107,20 @@ func writeQueue(queue writer, q engine.QueueStats) {
 	queue.gauge("queue_messages", float64(q.Messages), "Messages kept.")
 	queue.gauge("queue_bytes", float64(q.Bytes), "Bytes of messages kept.")
 	queue.counter("queue_puts", uint64(q.LastSeq), "Messages ever stored in the queue.")
+	queue.counter("queue_expired", q.Expired, "Messages deleted because they reached max_age.")
 	for _, g := range q.Groups {
 		w := queue.with("group", g.Name)
 		w.gauge("group_backlog", float64(g.Ready+g.Delayed+g.InFlight+g.Blocked), "Messages that the group has neither confirmed nor given up on.")
 		w.gauge("group_ready", float64(g.Ready), "Messages that a fetch would get now.")
+		w.gauge("group_delayed", float64(g.Delayed), "Messages whose delay or back-off has not passed.")
+		w.gauge("group_blocked", float64(g.Blocked), "Messages that wait for an earlier one with their key.")
 		w.gauge("group_in_flight", float64(g.InFlight), "Messages delivered and not yet confirmed.")
 		w.gauge("group_dead", float64(g.Dead), "Dead messages.")
-		w.gauge("group_oldest_age_seconds", g.OldestAge.Seconds(), "Age of the oldest message in the backlog.")
+		w.gauge("group_oldest_age_seconds", g.OldestAge.Seconds(), "The longest that a message of the backlog has been due.")
 		w.flag("group_paused", g.Paused, "Whether the group is paused.")
+		w.counter("group_deliveries", uint64(g.Activity.Deliveries), "Messages delivered to the group.")
+		w.counter("group_redeliveries", uint64(g.Activity.Redeliveries), "Deliveries to the group after a message's first.")
+		w.counter("group_confirms", uint64(g.Activity.Confirms), "Messages that the group has confirmed.")
+		w.counter("group_deaths", uint64(g.Activity.Deaths), "Messages that the group has given up on.")
 	}
 }

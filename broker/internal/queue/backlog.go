@@ -17,8 +17,9 @@ type chunk struct {
 	data   []byte
 	// live holds the messages that are still kept. It is never empty.
 	live bitmap
-	// oldest is the lowest frame of a live message.
-	oldest cluster.Index
+	// oldest is the lowest frame of a live message, and earliest the lowest time.
+	oldest   cluster.Index
+	earliest millis
 	// encoded counts the entries in data, live or not.
 	encoded uint16
 	// conditional is set if any entry has a key or a delay.
@@ -97,7 +98,7 @@ func (b *backlog) add(seq Seq, e entry) {
 	e.slot = seq.slot()
 	c := b.chunks.edit(seq.chunk())
 	if c.encoded == 0 {
-		*c, b.last = chunk{number: seq.chunk(), oldest: noFrame}, entry{}
+		*c, b.last = chunk{number: seq.chunk(), oldest: noFrame, earliest: maxMillis}, entry{}
 		if previous := (b.next - 1).chunk(); previous != c.number && b.chunk(previous) != nil {
 			full := b.chunks.edit(previous)
 			full.data = slices.Clone(full.data) // gives back the room to grow
@@ -112,7 +113,7 @@ func (b *backlog) add(seq Seq, e entry) {
 }
 
 func (c *chunk) include(live *entry) {
-	c.oldest = min(c.oldest, live.Frame)
+	c.oldest, c.earliest = min(c.oldest, live.Frame), min(c.earliest, live.time)
 	c.conditional = c.conditional || live.key != 0 || live.delay != 0
 }
 
@@ -128,10 +129,10 @@ func (b *backlog) count(e *entry, sign int64) {
 // remove lets go of some live messages of c.
 func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 	entries := u.unpack(c)
-	heldOldest := false
+	heldLowest := false
 	for slot := range slots.slots() {
 		b.count(&entries[slot], -1)
-		heldOldest = heldOldest || entries[slot].Frame == c.oldest
+		heldLowest = heldLowest || entries[slot].Frame == c.oldest || entries[slot].time == c.earliest
 	}
 	if slots == c.live {
 		b.chunks.delete(c.number)
@@ -142,12 +143,12 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 	switch live := c.live.count(); {
 	case c.encoded >= 16 && live*8 <= int(c.encoded):
 		b.repack(c.number, u) // so that a few live messages do not keep all of the chunk's entries
-	case heldOldest:
-		was := c.oldest
-		c.oldest = noFrame
+	case heldLowest:
+		oldest, earliest := c.oldest, c.earliest
+		c.oldest, c.earliest = noFrame, maxMillis
 		for slot := range c.live.slots() {
-			c.oldest = min(c.oldest, entries[slot].Frame)
-			if c.oldest == was {
+			c.oldest, c.earliest = min(c.oldest, entries[slot].Frame), min(c.earliest, entries[slot].time)
+			if c.oldest == oldest && c.earliest == earliest {
 				break
 			}
 		}
@@ -159,7 +160,7 @@ func (b *backlog) repack(n chunkNumber, u *unpacker) {
 	c := b.chunks.edit(n)
 	live := c.live.count()
 	data := make(encoder, 0, len(c.data)*live/int(c.encoded)+32)
-	c.oldest, c.conditional, c.encoded = noFrame, false, uint16(live)
+	c.oldest, c.earliest, c.conditional, c.encoded = noFrame, maxMillis, false, uint16(live)
 	last := &entry{}
 	for slot := range c.live.slots() {
 		e := &u.entries[slot]
@@ -178,20 +179,45 @@ func (b *backlog) repack(n chunkNumber, u *unpacker) {
 func (b *backlog) oldestFrame() cluster.Index {
 	oldest := noFrame
 	for _, p := range b.chunks.pages {
-		oldest = min(oldest, oldestFrameOf(p))
+		oldest = min(oldest, noted(p).oldest)
 	}
 	return oldest
 }
 
-// oldestFrameOf looks at a page's chunks only if it has changed since the last time.
-func oldestFrameOf(p *page[chunk]) cluster.Index {
-	if p.oldest == 0 {
-		p.oldest = noFrame
+// earliest returns the lowest time of a kept message, or maxMillis.
+func (b *backlog) earliest() millis {
+	earliest := maxMillis
+	for _, p := range b.chunks.pages {
+		earliest = min(earliest, noted(p).earliest)
+	}
+	return earliest
+}
+
+// nextWith returns the first chunk from n on whose earliest time is old, or nil.
+func (b *backlog) nextWith(n chunkNumber, isOld func(millis) bool) *chunk {
+	first, _ := b.chunks.search(n)
+	for _, p := range b.chunks.pages[first:] {
+		if !isOld(noted(p).earliest) {
+			continue
+		}
 		for i := range p.values {
-			p.oldest = min(p.oldest, p.values[i].oldest)
+			if c := &p.values[i]; c.number >= n && isOld(c.earliest) {
+				return c
+			}
 		}
 	}
-	return p.oldest
+	return nil
+}
+
+// noted returns a page with its notes right. It looks at the chunks only if they have changed.
+func noted(p *page[chunk]) *page[chunk] {
+	if p.oldest == 0 {
+		p.oldest, p.earliest = noFrame, maxMillis
+		for i := range p.values {
+			p.oldest, p.earliest = min(p.oldest, p.values[i].oldest), min(p.earliest, p.values[i].earliest)
+		}
+	}
+	return p
 }
 
 // snapshot returns a copy for reading.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -241,7 +242,7 @@ func (s *State) applyImport(d *decoder, at storagemgr.Address) Result {
 			return Result{Outcome: TooManyIDs}
 		}
 		for _, r := range it.ids {
-			if _, found := q.window.find(r.id); !found {
+			if other, found := q.window.find(r.id); !found || s.level > cluster.Level1 && other.seq < r.seq {
 				q.window.add(r)
 				s.ids++
 			}

@@ -110,7 +110,7 @@ func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref) {
 func (b *backlog) reaching(through cluster.Index) iter.Seq[*chunk] {
 	return func(yield func(*chunk) bool) {
 		for _, p := range b.chunks.pages {
-			if oldestFrameOf(p) > through {
+			if noted(p).oldest > through {
 				continue
 			}
 			for i := range p.values {

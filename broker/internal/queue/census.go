@@ -15,7 +15,7 @@ type Tally struct {
 	Pending                           int64
 	InFlight, Ready, Delayed, Blocked int64
 	Dead                              int64
-	// Oldest is when the first pending message was put, or Never.
+	// Oldest is the earliest that a pending message which is not delayed came due, or Never.
 	Oldest Instant
 }
 
@@ -24,9 +24,10 @@ type Tally struct {
 // the time and on the others, so Count looks at those that have a key, a delay or a back-off.
 // It does that in a snapshot, while the State goes on changing.
 type Census struct {
-	summary Summary
-	tallies []Tally
-	chunks  table[chunk]
+	summary    Summary
+	tallies    []Tally
+	activities []Activity
+	chunks     table[chunk]
 	// conditional counts the messages that have a key or a delay.
 	conditional int64
 	// unfinished has the groups whose tallies Count has to finish.
@@ -36,7 +37,7 @@ type Census struct {
 type groupCensus struct {
 	*group
 	tally *Tally
-	// mayWait is false if no pending message can be delayed or blocked.
+	// mayWait is false if no pending message can be delayed or blocked, and the first is the oldest.
 	mayWait bool
 }
 
@@ -47,19 +48,20 @@ func (s *State) Census(queue ID) (*Census, bool) {
 		return nil, false
 	}
 	q := s.queues[queue]
-	c := &Census{summary: summary, tallies: make([]Tally, len(q.groups))}
+	c := &Census{summary: summary, tallies: make([]Tally, len(q.groups)), activities: make([]Activity, len(q.groups))}
 	for i, g := range q.groups {
 		tally := &c.tallies[i]
 		*tally = Tally{Pending: g.pendingCount(), Dead: g.deadCount, Oldest: Never}
 		if g.dispatcher != nil {
-			tally.InFlight = int64(len(g.dispatcher.flights))
+			tally.InFlight, c.activities[i] = int64(len(g.dispatcher.flights)), g.dispatcher.activity.load()
 		}
 		if tally.Pending == 0 {
 			g.floor = q.backlog.next
 			continue
 		}
 		tally.Oldest = g.raiseFloor(&q.backlog.chunks, floorStride)
-		if mayWait := q.backlog.conditional > 0 || g.returnedCount > 0; mayWait || tally.Oldest == Never {
+		stampedAhead := tally.Oldest != Never && tally.Oldest > q.backlog.last.time.instant().Add(clockSlack)
+		if mayWait := q.backlog.conditional > 0 || g.returnedCount > 0 || stampedAhead; mayWait || tally.Oldest == Never {
 			c.unfinished = append(c.unfinished, groupCensus{g.snapshot(), tally, mayWait})
 		}
 	}
@@ -88,13 +90,18 @@ func (g *group) raiseFloor(chunks *table[chunk], limit int) Instant {
 // Summary returns what is known without counting.
 func (c *Census) Summary() Summary { return c.summary }
 
+// Activities has one for each of the queue's Groups.
+func (c *Census) Activities() []Activity { return c.activities }
+
 // Quick reports whether Count has little or nothing to look at.
 func (c *Census) Quick() bool { return len(c.unfinished) == 0 || c.summary.Messages <= quickCensus }
 
 // Count returns the queue's Summary, and a Tally for each of its Groups. It uses the census up.
 func (c *Census) Count(now Instant) (Summary, []Tally) {
 	for _, g := range c.unfinished {
-		if g.tally.Oldest == Never {
+		if g.mayWait {
+			g.tally.Oldest = Never
+		} else {
 			g.tally.Oldest = g.raiseFloor(&c.chunks, c.chunks.len())
 		}
 	}
@@ -145,10 +152,14 @@ func (c *Census) countWaits(groups []groupCensus, now Instant) {
 		}
 		for i, g := range groups {
 			delayed, waiting := early, pending[i]
-			if m := g.delivered.get(n); m != nil {
+			m := g.delivered.get(n)
+			if m != nil {
 				delayed, waiting = delayed.or(m.backingOff(now)), waiting.without(m.flying())
 			}
 			g.tally.Delayed += int64(waiting.and(delayed).count())
+			if due := pending[i].without(delayed.and(waiting)); chunk.earliest.instant() < g.tally.Oldest && !due.empty() {
+				g.tally.Oldest = min(g.tally.Oldest, firstDue(w.unpacker.unpack(chunk), m, due))
+			}
 			if chunk.conditional {
 				for slot := range waiting.without(delayed).slots() {
 					g.tally.Blocked += int64(w.behind[slot] >> i & 1)
@@ -185,6 +196,20 @@ func (w *waitCounter) lookAt(c *chunk, pending []bitmap, now Instant) (early bit
 		}
 	}
 	return early
+}
+
+// firstDue returns the earliest end of a delay or a back-off among some of a chunk's messages.
+// One that had neither was due at its put. m may be nil.
+func firstDue(entries *[chunkSpan]entry, m *delivered, slots bitmap) Instant {
+	first := Never
+	for slot := range slots.slots() {
+		due := (entries[slot].time + entries[slot].delay).instant()
+		if m != nil && m.returned.has(slot) {
+			due = max(due, m.note(slot).time)
+		}
+		first = min(first, due)
+	}
+	return first
 }
 
 // backingOff returns the messages whose back-offs have not passed.

@@ -49,9 +49,10 @@ type dispatcher struct {
 	// tries has the messages that came back in this lease. It overrides the notes.
 	tries map[Seq]try
 
-	damage damage
-	alarm  alarm
-	due    bool
+	activity activity
+	damage   damage
+	alarm    alarm
+	due      bool
 }
 
 // dispatcher returns g's dispatcher. A new one takes over what the log shows to be

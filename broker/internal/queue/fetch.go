@@ -211,7 +211,7 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 		seq := d.ready.first().seq
 		e, past := d.lookup(seq), d.history(seq)
 		_, flying := d.flights[seq]
-		offered := e != nil && !flying && past.until <= now && now < d.queue.expiry(e)
+		offered := e != nil && !flying && past.until <= now && !p.tooOld(d.queue, e)
 		if offered && len(chosen) > 0 && size+int64(e.size) > fetch.MaxBytes {
 			break
 		}

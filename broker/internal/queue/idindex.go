@@ -18,6 +18,8 @@ type idCell uint64
 // idHash chooses a bucket by its high bits, and a place there by its low ones. It is never zero.
 type idHash uint32
 
+func cellOf(hash idHash, at ordinal) idCell { return idCell(hash)<<32 | idCell(uint32(at)) }
+
 func (c idCell) hash() idHash { return idHash(c >> 32) }
 
 // after is how far the cell's ordinal comes after first.
@@ -53,8 +55,8 @@ func (x *idIndex) hash(id MessageID) idHash {
 func (x *idIndex) place(hash idHash) int { return int(hash >> (32 - x.depth)) }
 
 // candidates yields the cells that may be id's.
-func (x *idIndex) candidates(id MessageID) iter.Seq[idCell] {
-	return func(yield func(idCell) bool) {
+func (x *idIndex) candidates(id MessageID) iter.Seq[*idCell] {
+	return func(yield func(*idCell) bool) {
 		if x.buckets == nil {
 			return
 		}
@@ -62,7 +64,7 @@ func (x *idIndex) candidates(id MessageID) iter.Seq[idCell] {
 		cells := x.buckets[x.place(hash)].cells
 		mask := len(cells) - 1
 		for i := int(hash) & mask; cells[i] != 0; i = (i + 1) & mask {
-			if cells[i].hash() == hash && !yield(cells[i]) {
+			if cells[i].hash() == hash && !yield(&cells[i]) {
 				return
 			}
 		}
@@ -79,7 +81,7 @@ func (x *idIndex) add(id MessageID, first, end ordinal) {
 	for x.buckets[x.place(hash)].full() {
 		x.makeRoom(hash, first, end)
 	}
-	x.buckets[x.place(hash)].insert(idCell(hash)<<32 | idCell(uint32(end)))
+	x.buckets[x.place(hash)].insert(cellOf(hash, end))
 }
 
 func (x *idIndex) newBucket(cells int, depth uint8) *idBucket {

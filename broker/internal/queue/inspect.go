@@ -26,6 +26,8 @@ type Summary struct {
 	Whole bool
 	// Sweeping is set while messages that only a removed group owed are still being removed.
 	Sweeping bool
+	// Expired counts the messages that have expired under the present Primary.
+	Expired int64
 }
 
 // Summary describes a queue.
@@ -36,7 +38,7 @@ func (s *State) Summary(queue ID) (Summary, bool) {
 	}
 	return Summary{
 		Definition: q.Definition, Messages: q.backlog.messages, Bytes: q.backlog.bytes,
-		LastSeq: q.backlog.next - 1, Whole: q.whole, Sweeping: q.sweepFrom != 0,
+		LastSeq: q.backlog.next - 1, Whole: q.whole, Sweeping: q.sweepFrom != 0, Expired: q.expired,
 	}, true
 }
 

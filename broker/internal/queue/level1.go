@@ -7,7 +7,7 @@ import (
 	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
-// These are the encodings that only feature level 1 uses. They are read for good, and
+// These are the encodings and rules that only feature level 1 uses. They are read for good, and
 // written until a log is raised. They never change: a later setting is not in them.
 
 const level1Checkpoint = 1
@@ -100,4 +100,54 @@ func (d *decoder) level1Outcome() Outcome {
 	}
 	d.Fail()
 	return Done
+}
+
+// level1Expire removes messages from the front, up to the first that is not too old.
+func (q *queue) level1Expire(now Instant) {
+	for stride := 0; q.MaxAge > 0 && q.backlog.messages > 0 && stride < expiryStride; stride++ {
+		c := q.backlog.chunks.next(0)
+		var old bitmap
+		for e := range c.entries(c.live) {
+			if q.expiry(e.time) > now {
+				break
+			}
+			old.set(e.slot)
+		}
+		all := old == c.live
+		q.evict(c, old)
+		if !all {
+			return
+		}
+	}
+}
+
+// level1StaleAt is when an expiry record would next be worth writing. Puts clear out
+// old IDs as they go, so those matter only once all are old.
+func (q *queue) level1StaleAt() Instant {
+	at := Never
+	if q.window.len() > 0 {
+		at = q.window.newest().time.instant().Add(q.DedupWindow)
+	}
+	if q.MaxAge > 0 && q.backlog.messages > 0 {
+		c := q.backlog.chunks.next(0)
+		at = min(at, q.expiry(c.first(c.live).time))
+	}
+	return at
+}
+
+// level1Admit is admit. A put's time clears out what is too old by it.
+func (s *State) level1Admit(q *queue, id MessageID, m *Message) Result {
+	if q.remembers(id) {
+		s.ids -= q.window.forget(m.Time, q.DedupWindow)
+		if first, found := q.window.find(id); found {
+			return Result{Outcome: Duplicate, Number: uint64(first.seq)}
+		}
+		if !s.hasRoomForID(q) {
+			return Result{Outcome: TooManyIDs}
+		}
+	}
+	if q.refusal(m) != Done {
+		q.level1Expire(m.Time)
+	}
+	return Result{Outcome: q.refusal(m)}
 }

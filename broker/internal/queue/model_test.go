@@ -3,12 +3,15 @@ package queue
 import (
 	"slices"
 	"time"
+
+	"github.com/holdfast/holdfast/cluster"
 )
 
 // model is what a queue should do, written for plainness: it keeps everything, and
 // searches for what it needs.
 type model struct {
 	def      *Definition
+	level    cluster.Level
 	now      Instant
 	last     Seq
 	messages []*modelMessage
@@ -44,6 +47,8 @@ func (m *model) put(id string, put Message) Result {
 		return Result{Outcome: Duplicate, Number: uint64(first.seq)}
 	}
 	switch {
+	case m.level > cluster.Level1 && m.def.MaxAge > 0 && put.Delay >= m.def.MaxAge:
+		return Result{Outcome: ExpiresFirst}
 	case m.def.MaxMessages > 0 && int64(len(m.messages)) >= m.def.MaxMessages:
 		return Result{Outcome: TooManyMessages}
 	case m.def.MaxBytes > 0 && m.size()+int64(len(put.Body)) > m.def.MaxBytes:
@@ -93,7 +98,11 @@ func (m *model) tally(g *GroupDefinition) (tally Tally, ready []*modelMessage) {
 			ready = append(ready, msg)
 		}
 		tally.Pending++
-		tally.Oldest = min(tally.Oldest, msg.time)
+		if d.flying {
+			tally.Oldest = min(tally.Oldest, msg.due)
+		} else if due := max(msg.due, d.until); due <= m.now {
+			tally.Oldest = min(tally.Oldest, due)
+		}
 		held[msg.key] = msg.key != 0
 	}
 	return tally, ready
@@ -118,6 +127,9 @@ func (d *debt) fail(g *GroupDefinition, at Instant, wait time.Duration, reason s
 		wait = g.Backoff[min(int(d.count), len(g.Backoff))-1]
 	}
 	d.flying, d.until = false, at.Add(wait)
+	if wait == 0 {
+		d.until = 0
+	}
 	if g.MaxDeliveries > 0 && d.count >= g.MaxDeliveries {
 		d.dead, d.reason = true, reason
 	}
@@ -141,6 +153,9 @@ func (m *model) tidy() {
 			g := &m.def.Groups[i]
 			if d := msg.owed[g.ID]; d != nil && d.flying && d.until <= m.now {
 				d.fail(g, d.until, 0, ReasonTimedOut)
+				if d.until <= m.now {
+					d.until = 0 // no back-off that has already passed is recorded
+				}
 			}
 		}
 	}

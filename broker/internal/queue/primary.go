@@ -53,6 +53,9 @@ type Primary struct {
 	// serial numbers the batches.
 	serial uint32
 
+	// now is the time of the last Step, and doubt how much too late the clock may be.
+	now    Instant
+	doubt  time.Duration
 	alarms alarms
 	// due has the dispatchers that the next Step runs.
 	due []*dispatcher
@@ -93,7 +96,7 @@ func (p *Primary) Resign() (unanswered []Fetch) {
 		unanswered = append(unanswered, batch.Fetch)
 	}
 	for _, q := range p.state.queues {
-		q.alarm = alarm{}
+		q.alarm, q.expired = alarm{}, 0
 		for _, g := range q.groups {
 			if g.dispatcher != nil {
 				unanswered = append(unanswered, g.dispatcher.waiting...)
@@ -141,7 +144,7 @@ func (p *Primary) redefined(q *queue, removed []*group) {
 			p.dispatcher(q, g).markDue() // deadlines pass whether or not anybody fetches
 		}
 	}
-	p.watch(q, min(q.staleAt(), q.producers.staleAt()))
+	p.watch(q, min(p.state.staleAt(q, 0), q.producers.staleAt()))
 	if q.sweepFrom != 0 {
 		p.watch(q, 0)
 	}
@@ -204,6 +207,7 @@ type Work struct {
 // Step does what is due, and collects the effects of every call since the last.
 func (p *Primary) Step(now Instant) Work {
 	p.effort, p.bytes = stepEffort, stepBytes
+	p.noteTime(now)
 	for aged := 0; aged < stepAging && p.alarms.next() <= now; {
 		rung := p.alarms[0]
 		p.alarms.set(rung, Never)
@@ -230,26 +234,3 @@ func (p *Primary) Step(now Instant) Work {
 }
 
 func (p *Primary) exhausted() bool { return p.effort <= 0 || p.bytes <= 0 }
-
-// age asks the log to drop what has grown too old in a queue, or is owed by nobody. It
-// returns how many chunks that may concern.
-func (p *Primary) age(q *queue, now Instant) (chunks int) {
-	messages, producers, sweep := q.staleAt(), q.producers.staleAt(), Never
-	if q.sweepFrom != 0 {
-		p.progress.begin(stepSweep, q.id)
-		sweep = now.Add(recheck)
-	}
-	if q.sweepFrom != 0 || messages <= now {
-		chunks = q.backlog.chunks.len()
-	}
-	if messages <= now {
-		p.progress.addTime(stepExpire, q.id, now)
-		messages = now.Add(recheck)
-	}
-	if producers <= now {
-		p.progress.addTime(stepForget, q.id, now)
-		producers = now.Add(recheck)
-	}
-	p.alarms.set(&q.alarm, min(messages, producers, sweep))
-	return chunks
-}

@@ -53,8 +53,8 @@ func TestAWaitingFetchHearsOfEveryWayThatAMessageBecomesReady(t *testing.T) {
 			return func() []DeliveryBatch { return r.say("g", ack, first...) }
 		},
 		"a key's holder expires": func(r *rig) func() []DeliveryBatch {
-			r.redefine(func(def *Definition) { def.MaxAge = 5 * time.Second })
 			r.putMessage("", Message{Key: 1, Delay: time.Hour})
+			r.redefine(func(def *Definition) { def.MaxAge = 5 * time.Second })
 			r.pass(time.Second)
 			r.putMessage("", Message{Key: 1, Body: []byte("x")})
 			return func() []DeliveryBatch { return r.pass(4 * time.Second) }

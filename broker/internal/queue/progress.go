@@ -29,8 +29,7 @@ func (s *State) applyProgress(d *decoder) {
 			s.applyGroupStep(d, kind, q)
 		case stepExpire:
 			if now := d.instant(); !d.Failed && q != nil && !q.Restoring {
-				q.expire(now)
-				s.ids -= q.window.forget(now, q.DedupWindow)
+				s.age(q, now)
 			}
 		case stepForget:
 			if now := d.instant(); !d.Failed && q != nil {

@@ -22,7 +22,7 @@ func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 			def.Groups = []GroupDefinition{c.drawGroup(t)}
 		})
 		c.state.sweepStride, c.replica.sweepStride = 1, 1
-		c.model = &model{def: &c.def, now: c.now, ids: map[string]*modelMessage{}}
+		c.model = &model{def: &c.def, level: c.state.Level(), now: c.now, ids: map[string]*modelMessage{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"put": c.putOne, "put again": c.putOne, "batch": c.putBatch,
 			"fetch": c.fetchSome, "fetch again": c.fetchSome,

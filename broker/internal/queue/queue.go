@@ -2,9 +2,6 @@ package queue
 
 import "slices"
 
-// expiryStride is how many chunks one record may expire, which keeps Apply short.
-const expiryStride = 512
-
 // queue is one queue's replicated state.
 type queue struct {
 	Definition
@@ -25,6 +22,8 @@ type queue struct {
 	unpacker *unpacker
 	// alarm rings on the primary when something may have grown too old.
 	alarm alarm
+	// expired counts the messages that have expired under the present Primary.
+	expired int64
 }
 
 func (q *queue) group(id GroupID) *group {
@@ -119,6 +118,9 @@ func (q *queue) confirm(g *group, c *chunk, slots bitmap) int {
 	if slots.empty() {
 		return 0
 	}
+	if d := g.dispatcher; d != nil {
+		d.activity.confirms += int64(slots.count())
+	}
 	q.settle(g, c, slots)
 	free := q.unowed(c, slots, g)
 	if kept := slots.without(free); !kept.empty() {
@@ -179,50 +181,9 @@ func (q *queue) annotate(g *group, c *chunk, slots bitmap, with note) {
 	slots = slots.and(g.pending(c))
 	g.annotate(c.number, slots, with)
 	if with.phase == dead && g.dispatcher != nil {
+		g.dispatcher.activity.deaths += int64(slots.count())
 		g.dispatcher.settled(c, slots)
 	}
-}
-
-// expiry is when a message grows too old.
-func (q *queue) expiry(e *entry) Instant {
-	if q.MaxAge == 0 {
-		return Never
-	}
-	return e.time.instant().Add(q.MaxAge)
-}
-
-// expire removes messages that are too old, from the front.
-func (q *queue) expire(now Instant) {
-	for stride := 0; q.MaxAge > 0 && q.backlog.messages > 0 && stride < expiryStride; stride++ {
-		c := q.backlog.chunks.next(0)
-		var old bitmap
-		for e := range c.entries(c.live) {
-			if q.expiry(e) > now {
-				break
-			}
-			old.set(e.slot)
-		}
-		all := old == c.live
-		q.evict(c, old)
-		if !all {
-			return
-		}
-	}
-}
-
-// staleAt is when an expiry record would next be worth writing. Puts clear out
-// old IDs as they go, so those matter only once all are old.
-func (q *queue) staleAt() Instant {
-	at := Never
-	if q.window.len() > 0 {
-		at = q.window.newest().time.instant().Add(q.DedupWindow)
-	}
-	if q.MaxAge > 0 && q.backlog.messages > 0 {
-		c := q.backlog.chunks.next(0)
-		first := c.first(c.live)
-		at = min(at, q.expiry(&first))
-	}
-	return at
 }
 
 // snapshot returns a copy of the replicated state. It can be read, but not applied to.

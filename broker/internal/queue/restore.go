@@ -145,8 +145,6 @@ func (r *blockReader) queue() *queue {
 		listIDs: func() int {
 			ids = r.remembered(ids[:0])
 			for _, item := range ids {
-				_, repeated := q.window.find(item.id)
-				r.Require(!repeated)
 				if !r.Failed {
 					q.window.add(item)
 				}
@@ -166,7 +164,7 @@ func (r *blockReader) queue() *queue {
 
 // chunk reads a chunk, and works out all that follows from its entries.
 func (d *decoder) chunk(b *backlog) {
-	c := chunk{number: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.Field()), oldest: noFrame}
+	c := chunk{number: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.Field()), oldest: noFrame, earliest: maxMillis}
 	var e entry
 	var encoded bitmap
 	entries := decoderOf(c.data)

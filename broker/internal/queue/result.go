@@ -29,6 +29,8 @@ const (
 	Full
 	// EarlierRefused means that an earlier put of a strict producer was refused.
 	EarlierRefused
+	// ExpiresFirst, from level 2, means that the message would expire before it is due.
+	ExpiresFirst
 
 	outcomeCount
 )
@@ -48,6 +50,7 @@ func (o Outcome) Reason() refusal.Reason {
 		OutOfOrder:       refusal.OutOfOrder,
 		Full:             refusal.QueueFull,
 		EarlierRefused:   refusal.EarlierRefused,
+		ExpiresFirst:     refusal.BadHeader,
 	}[o]
 }
 

@@ -31,8 +31,6 @@ type State struct {
 	ids, producers int
 	// These are the constants, except in tests.
 	maxQueueIDs, maxPartitionIDs, sweepStride int
-	// expired is set once a put of the record being applied has removed old messages.
-	expired bool
 	// oldest is the lowest frame still needed, if oldestKnown.
 	oldest      cluster.Index
 	oldestKnown bool
@@ -63,7 +61,7 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 	if kind != recordRaise && kind.level() > s.level {
 		return Result{}, fmt.Errorf("frame %d has a record of feature level %d, in a log that is at level %d", record.Address.Frame, kind.level(), s.level)
 	}
-	s.oldestKnown, s.expired = false, false
+	s.oldestKnown = false
 	var result Result
 	switch kind {
 	case recordRaise:
@@ -109,36 +107,45 @@ func (s *State) applyPut(d *decoder, at storagemgr.Address) Result {
 
 func (q *queue) takesPuts() bool { return q != nil && !q.Restoring && q.backlog.next < maxSeq/2 }
 
-func (s *State) store(q *queue, id MessageID, m *Message, at Location) Result {
-	identified := id != MessageID{} && q.DedupWindow > 0
-	if identified {
-		s.ids -= q.window.forget(m.Time, q.DedupWindow)
-		if seq, found := q.window.find(id); found {
-			return Result{Outcome: Duplicate, Number: uint64(seq)}
+// remembers reports whether a put's ID is one to look for and to keep.
+func (q *queue) remembers(id MessageID) bool { return id != MessageID{} && q.DedupWindow > 0 }
+
+func (s *State) hasRoomForID(q *queue) bool {
+	return q.window.len() < s.maxQueueIDs && s.ids < s.maxPartitionIDs
+}
+
+// admit says why a message is not to be stored, or Done.
+func (s *State) admit(q *queue, id MessageID, m *Message) Result {
+	if s.level == cluster.Level1 {
+		return s.level1Admit(q, id, m)
+	}
+	if q.remembers(id) {
+		if first, found := q.window.find(id); found && m.Time < first.time.instant().Add(q.DedupWindow) {
+			return Result{Outcome: Duplicate, Number: uint64(first.seq)}
 		}
-		if q.window.len() >= s.maxQueueIDs || s.ids >= s.maxPartitionIDs {
+		if !s.hasRoomForID(q) {
 			return Result{Outcome: TooManyIDs}
 		}
 	}
-	if q.refusal(m) != Done {
-		// At level 1, each put of a batch expires a stride of its own.
-		if !s.expired || s.level == cluster.Level1 {
-			q.expire(m.Time)
-			s.expired = true
-		}
-		if refusal := q.refusal(m); refusal != Done {
-			return Result{Outcome: refusal}
-		}
+	if q.MaxAge > 0 && m.Delay >= q.MaxAge {
+		return Result{Outcome: ExpiresFirst}
 	}
-	seq := q.backlog.next
+	return Result{Outcome: q.refusal(m)}
+}
+
+func (s *State) store(q *queue, id MessageID, m *Message, at Location) Result {
+	if result := s.admit(q, id, m); result.Outcome != Done {
+		return result
+	}
+	seq, put := q.backlog.next, roundUp(m.Time)
 	q.add(seq, m, at)
-	if identified {
-		q.window.add(remembered{id, seq, roundUp(m.Time)})
+	if q.remembers(id) {
+		q.window.add(remembered{id, seq, put})
 		s.ids++
-		s.primary.watch(q, m.Time.Add(q.DedupWindow))
+		s.primary.watch(q, q.idStaleAt(put))
 	}
 	if q.MaxAge > 0 {
-		s.primary.watch(q, m.Time.Add(q.MaxAge))
+		s.primary.watch(q, q.expiry(put))
 	}
 	return Result{Number: uint64(seq)}
 }
@@ -152,6 +159,9 @@ func (s *State) applyRaise(d *decoder) error {
 		return tooNew("the queues' log", level)
 	}
 	s.level = max(s.level, level)
+	for _, q := range s.queues {
+		s.primary.watch(q, s.staleAt(q, 0)) // by the new level's rules
+	}
 	return nil
 }
 

@@ -50,7 +50,7 @@ func TestRememberedIDsAreBounded(t *testing.T) {
 	require.Equal(t, TooManyIDs, r.putMessage("c", Message{}).Outcome)
 	require.Equal(t, Result{Outcome: Duplicate, Number: 1}, r.putMessage("a", Message{}))
 	require.Equal(t, Done, r.putMessage("", Message{}).Outcome)
-	r.pass(time.Minute)
+	r.pass(2 * time.Minute) // a few IDs stay in memory for a second window
 	require.Equal(t, Done, r.putMessage("c", Message{}).Outcome)
 }
 

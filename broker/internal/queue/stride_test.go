@@ -148,14 +148,20 @@ func TestAtLevel1ARemovedGroupsMessagesGoAtOnce(t *testing.T) {
 
 func TestOneRecordExpiresOneStride(t *testing.T) {
 	const stride = expiryStride * chunkSpan
-	for level, strides := range map[cluster.Level]int64{cluster.Level1: 2, cluster.Level2: 1} {
-		r := newRigAt(t, level, nil)
-		r.putMany(2*stride+9, Message{})
-		r.redefine(func(def *Definition) { def.MaxAge, def.MaxMessages = time.Second, 1 })
-		r.now = r.now.Add(time.Second)
-		r.putBatch(PutBatch{}, 2)
-		require.Equal(t, (2-strides)*stride+10, r.summary().Messages, "level %d", level)
-	}
+	r := newRig(t, nil)
+	r.putMany(stride+9, Message{})
+	r.redefine(func(def *Definition) { def.MaxAge = time.Second })
+	r.commit(r.primary.Step(r.now.Add(time.Second)).Record)
+	require.EqualValues(t, 10, r.summary().Messages)
+}
+
+func TestAtLevel1EachPutToAFullQueueExpiresAStride(t *testing.T) {
+	r := newRigAt(t, cluster.Level1, nil)
+	r.putMany(2*expiryStride*chunkSpan+9, Message{})
+	r.redefine(func(def *Definition) { def.MaxAge, def.MaxMessages = time.Second, 1 })
+	r.now = r.now.Add(time.Second)
+	r.putBatch(PutBatch{}, 2)
+	require.EqualValues(t, 10, r.summary().Messages)
 }
 
 func TestAStepExpiresFewLargeQueues(t *testing.T) {

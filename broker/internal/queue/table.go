@@ -29,9 +29,10 @@ type page[Value any] struct {
 	generation generation
 	present    bitmap
 	values     []Value // in the order of present
-	// oldest is a backlog's note of the page's lowest frame. Any change makes it zero, and
-	// snapshots do not read it.
-	oldest cluster.Index
+	// oldest and earliest are a backlog's notes of the page's lowest frame and time. Any change
+	// makes oldest zero, which voids both. Snapshots do not read them.
+	oldest   cluster.Index
+	earliest millis
 }
 
 func (n chunkNumber) pageStart() chunkNumber { return n - n%chunkSpan }

@@ -22,12 +22,15 @@ const idsPerBlock = 4096
 type idBlock struct {
 	// items never change, so a snapshot can share them.
 	items []remembered
-	// latest is no earlier than any item's time. Times need not rise: they are from many clocks.
-	latest millis
+	// The items' times lie between these. They need not rise: they are from many clocks.
+	earliest, latest millis
 }
 
 // window remembers a queue's recent message IDs, at about 48 bytes each. No call takes
-// longer than it does to go through one block, or through the list of blocks.
+// longer than it does to go through a few blocks, or through the list of blocks.
+//
+// An ID may be used again before it has been forgotten. It then has several items, and only the
+// last is found.
 type window struct {
 	// blocks is oldest first, and holds the ordinals from first up to end.
 	blocks     []idBlock
@@ -50,30 +53,43 @@ func (w *window) item(cell idCell) *remembered {
 	return &w.blocks[at/idsPerBlock-w.first/idsPerBlock].items[min(at%idsPerBlock, at-w.first)]
 }
 
-// find returns the seq of the message that used id.
-func (w *window) find(id MessageID) (Seq, bool) {
-	for _, index := range [...]*idIndex{&w.index, &w.former} {
-		for cell := range index.candidates(id) {
-			if r := w.item(cell); r != nil && r.id == id {
-				return r.seq, true
-			}
+// cell returns id's cell in an index, or nil.
+func (w *window) cell(index *idIndex, id MessageID) *idCell {
+	for cell := range index.candidates(id) {
+		if r := w.item(*cell); r != nil && r.id == id {
+			return cell
 		}
 	}
-	return 0, false
+	return nil
 }
 
-// add remembers an ID that find does not know.
+// find returns the last use of id.
+func (w *window) find(id MessageID) (remembered, bool) {
+	for _, index := range [...]*idIndex{&w.index, &w.former} {
+		if cell := w.cell(index, id); cell != nil {
+			return *w.item(*cell), true
+		}
+	}
+	return remembered{}, false
+}
+
+// add remembers a use of an ID.
 func (w *window) add(r remembered) {
 	if len(w.blocks) == 0 || w.end%idsPerBlock == 0 {
-		var block idBlock
+		block := idBlock{earliest: r.time}
 		if w.len() >= idsPerBlock {
 			block.items = make([]remembered, 0, idsPerBlock)
 		}
 		w.blocks = append(w.blocks, block)
 	}
 	block := &w.blocks[len(w.blocks)-1]
-	block.items, block.latest = append(block.items, r), max(block.latest, r.time)
-	w.index.add(r.id, w.first, w.end)
+	block.items = append(block.items, r)
+	block.earliest, block.latest = min(block.earliest, r.time), max(block.latest, r.time)
+	if cell := w.cell(&w.index, r.id); cell != nil {
+		*cell = cellOf(cell.hash(), w.end)
+	} else {
+		w.index.add(r.id, w.first, w.end)
+	}
 	w.end++
 }
 
@@ -103,6 +119,47 @@ func (w *window) forget(now Instant, span time.Duration) int {
 		w.drop(old)
 	}
 	return old
+}
+
+// movedIDs is how many items one call of forgetAround may move. It is applied with the records.
+const movedIDs = 4 * idsPerBlock
+
+func isAhead(at millis, now Instant) bool { return at.instant() > now.Add(clockSlack) }
+
+// forgetAround is forget, but does not stop at an item from a clock that was ahead. It moves
+// that one to the end.
+func (w *window) forgetAround(now Instant, span time.Duration) int {
+	before := w.len()
+	w.forget(now, span)
+	for moves := min(w.len(), movedIDs); moves > 0 && w.len() > 0 && isAhead(w.blocks[0].items[0].time, now); moves-- {
+		r := w.blocks[0].items[0]
+		last, _ := w.find(r.id)
+		w.drop(1)
+		if last == r {
+			w.add(r)
+		}
+		w.forget(now, span)
+	}
+	return before - w.len()
+}
+
+// firstToForget returns the time of the item at which forgetAround would stop. If all are
+// ahead, it returns a time that is no later than any of theirs.
+func (w *window) firstToForget(now Instant) millis {
+	earliest := maxMillis
+	for _, block := range w.blocks {
+		if isAhead(block.earliest, now) {
+			earliest = min(earliest, block.earliest)
+			continue
+		}
+		for _, r := range block.items {
+			if !isAhead(r.time, now) {
+				return r.time
+			}
+			earliest = min(earliest, r.time)
+		}
+	}
+	return earliest
 }
 
 // drop forgets the oldest count IDs. Their cells stay in the index until it needs the room.

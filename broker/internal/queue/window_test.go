@@ -36,8 +36,8 @@ func TestTheWindowFindsWhatAListWould(t *testing.T) {
 				}
 				r := remembered{numberedID(random.IntN(100_000)), Seq(random.Uint32()) + 1, now}
 				forgotten := w.forget(now.instant(), span*time.Millisecond)
-				if seq, _ := w.find(r.id); seq != known[r.id] || forgotten != before-len(list) {
-					t.Fatalf("it forgot %d and found %d, in place of %d and %d", forgotten, seq, before-len(list), known[r.id])
+				if first, _ := w.find(r.id); first.seq != known[r.id] || forgotten != before-len(list) {
+					t.Fatalf("it forgot %d and found %d, in place of %d and %d", forgotten, first.seq, before-len(list), known[r.id])
 				}
 				if known[r.id] == 0 {
 					known[r.id], list = r.seq, append(list, r)

@@ -1,0 +1,33 @@
+package queue
+
+import "sync/atomic"
+
+// Activity counts what one Primary has done for a group.
+type Activity struct {
+	// Deliveries includes Redeliveries.
+	Deliveries, Redeliveries int64
+	Confirms, Deaths         int64
+}
+
+// activity is an Activity as it is counted. Deliveries are sent outside the lock.
+type activity struct {
+	deliveries, redeliveries atomic.Int64
+	confirms, deaths         int64
+}
+
+func (a *activity) load() Activity {
+	return Activity{Deliveries: a.deliveries.Load(), Redeliveries: a.redeliveries.Load(), Confirms: a.confirms, Deaths: a.deaths}
+}
+
+// CountSent adds some of the batch's deliveries to its group's Activity, and returns how many
+// of them are not their message's first. Unlike the Primary's methods, it may be called at any time.
+func (b *DeliveryBatch) CountSent(sent []Delivery) (again int) {
+	for i := range sent {
+		if sent[i].Count > 1 {
+			again++
+		}
+	}
+	b.from.activity.deliveries.Add(int64(len(sent)))
+	b.from.activity.redeliveries.Add(int64(again))
+	return again
+}
