@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"log/slog"
 	"sync"
 	"testing"
 	"time"
@@ -27,7 +28,7 @@ func loneStepper() *stepper {
 	put := queue.AppendPutRecord(nil, 1, queue.MessageID{}, &queue.Message{})
 	m.Apply(storagemgr.Record{Address: storagemgr.Address{Frame: 2, Length: uint32(len(put))}, Data: put})
 	part, counts := &partition{barrier: newBarrier(nil), due: wake.New(), mu: &sync.Mutex{}, state: m.state, decisions: m.state.Lead(1)}, &counters{}
-	part.fetches.node = newBudget()
+	part.clock, part.fetches.node = newClock(nil, slog.New(slog.DiscardHandler)), newBudget()
 	return newStepper(part, newDeliverer(part, newRoutines(), counts, part.fetches.node), counts)
 }
 
