@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/itests/internal/procs"
 )
@@ -24,7 +25,11 @@ func TestLongOneNodeGrowsToFiveCopiesAndShrinksAgain(t *testing.T) {
 
 	// The change goes on through the loss of the ledger's leader, and a second command takes up the wait.
 	p.join(sh, 2)
-	leader := p.Nodes[slices.IndexFunc(p.Nodes, func(n *procs.Node) bool { return string(n.Name) == p.Status().LedgerLeader })]
+	var leader *procs.Node
+	Eventually(t, func() error {
+		leader = p.Node(cluster.NodeID(p.Status().LedgerLeader))
+		return Unless(leader != nil, "the ledger has no leader")
+	})
 	sh.run("cluster replicas 5 --no-wait")
 	p.outlast(load, leader)
 	require.Contains(t, sh.run("cluster replicas 5"), "the loss of any 2 nodes")
