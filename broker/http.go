@@ -53,7 +53,8 @@ func (n *Node) serveHTTP() {
 	n.http = &http.Server{
 		Handler: web.Handler(web.Config{
 			Ready: n.Ready, Degraded: n.degraded, Status: n.status, Transitions: n.transitions.Recent,
-			Queues: n.api.List, Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
+			Queues: n.api.List, Engine: n.engine,
+			Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
 		}),
 		ReadTimeout: 10 * time.Second,
 		// A profile extends this by its own length.

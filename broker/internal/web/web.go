@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/pprof"
-	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/health"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -28,30 +27,20 @@ type Config struct {
 	Status      func() wire.Status
 	Transitions func() []health.Transition
 	Queues      func(context.Context, wire.ListRequest) (wire.QueueList, error)
+	Engine      Engine
 	Metrics     http.Handler
 	// Password, if set, guards all but the health checks.
 	Password  string
 	Profiling bool
 }
 
-const (
-	queuesPerPage = 50
-	queuesTimeout = 3 * time.Second
-	// maxListings bounds the work that open pages ask of the primaries.
-	maxListings = 8
-)
-
 // Handler serves everything.
 func Handler(config Config) http.Handler {
 	guarded := http.NewServeMux()
-	for path, file := range map[string]string{"/{$}": "page.html", "/page.css": "page.css", "/page.js": "page.js"} {
-		guarded.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
-			http.ServeFileFS(w, r, assets, "assets/"+file)
-		})
-	}
+	registerAssets(guarded)
 	guarded.Handle("GET /metrics", config.Metrics)
 	guarded.HandleFunc("GET /status.json", config.serveStatus)
-	guarded.Handle("GET /queues.json", atMost(maxListings, config.serveQueues))
+	queueRoutes{config.Queues, config.Engine, newOverviews(config.Engine.ListKnown)}.register(guarded)
 	if config.Profiling {
 		// Not cmdline: the URL in --nats may hold a password.
 		guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
@@ -71,6 +60,18 @@ func Handler(config Config) http.Handler {
 	})
 }
 
+// registerAssets serves each of the page's files under its own name, and the page itself at the root.
+func registerAssets(mux *http.ServeMux) {
+	files, _ := assets.ReadDir("assets") // they are part of the program
+	for _, file := range files {
+		path := "/" + file.Name()
+		if path == "/page.html" {
+			path = "/{$}"
+		}
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, assets, "assets/"+file.Name()) })
+	}
+}
+
 func (c Config) serveReady(w http.ResponseWriter, _ *http.Request) {
 	if err := c.Ready(); err != nil {
 		http.Error(w, "not available: "+err.Error(), http.StatusServiceUnavailable)
@@ -87,17 +88,6 @@ func (c Config) serveStatus(w http.ResponseWriter, _ *http.Request) {
 		wire.Status
 		Transitions []health.Transition `json:"transitions"`
 	}{c.Status(), c.Transitions()})
-}
-
-func (c Config) serveQueues(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), queuesTimeout)
-	defer cancel()
-	list, err := c.Queues(ctx, wire.ListRequest{After: r.URL.Query().Get("after"), Limit: queuesPerPage})
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	writeJSON(w, list)
 }
 
 func writeJSON(w http.ResponseWriter, value any) {

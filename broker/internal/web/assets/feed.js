@@ -1,0 +1,70 @@
+// Keeps one of the node's answers up to date.
+
+const interval = 1000;
+const patience = 5000;
+
+export class Feed {
+  // answer is the latest good one. failure is set if a later request failed: its status is that of
+  // HTTP, or 0 if the node did not answer.
+  answer = null;
+  failure = null;
+
+  #onChange;
+  #path = null;
+  #answeredAt = 0;
+  #request = new AbortController();
+  #timer;
+
+  constructor(onChange) {
+    this.#onChange = onChange;
+    document.addEventListener("visibilitychange", () => document.hidden || this.#ask());
+  }
+
+  // age is that of the answer, in milliseconds.
+  get age() {
+    return Date.now() - this.#answeredAt;
+  }
+
+  // stale is set when the answer can no longer pass for the present.
+  get stale() {
+    return this.answer != null && this.failure != null;
+  }
+
+  // follow asks for a path at once, and then at intervals. With null it stops.
+  follow(path) {
+    if (path === this.#path) return;
+    this.#path = path;
+    this.#ask();
+  }
+
+  forget() {
+    this.answer = this.failure = null;
+  }
+
+  async #ask() {
+    clearTimeout(this.#timer);
+    this.#request.abort();
+    if (this.#path == null) return;
+    const { signal } = (this.#request = new AbortController());
+    const { answer, failure = null } = await get(this.#path, signal);
+    if (signal.aborted) return;
+    this.failure = failure;
+    if (answer) [this.answer, this.#answeredAt] = [answer, Date.now()];
+    this.#timer = setTimeout(() => this.#ask(), interval);
+    this.#onChange(answer);
+  }
+}
+
+async function get(path, signal) {
+  try {
+    // A page opened as user:password@host may not fetch relative to that URL.
+    const url = new URL(path, location.origin + location.pathname);
+    const response = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(patience)]) });
+    if (response.ok) return { answer: await response.json() };
+    // A proxy's error page is not for quoting.
+    const plain = response.headers.get("Content-Type")?.startsWith("text/plain");
+    return { failure: { status: response.status, text: plain ? (await response.text()).trim() : `the answer was HTTP ${response.status}` } };
+  } catch {
+    return { failure: { status: 0, text: "this node does not answer" } };
+  }
+}

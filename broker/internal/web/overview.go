@@ -1,0 +1,117 @@
+package web
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/broker/internal/triage"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+const (
+	// An overview is used for minOverviewLife, or for lifePerQueue for each queue if that is longer.
+	minOverviewLife = 900 * time.Millisecond
+	lifePerQueue    = 200 * time.Microsecond
+	// overviewGrace is how much longer it is given out while the next one is being made.
+	overviewGrace = 5 * time.Second
+)
+
+// row is a queue's line on the page. If its primary has stopped answering, it has the last
+// counts that this node learnt.
+type row struct {
+	wire.QueueSummary
+	// ID tells a queue from an earlier one of the same name.
+	ID      queue.ID  `json:"id"`
+	LastSeq queue.Seq `json:"last_seq,omitempty"`
+	// CountedAt is zero if there are no counts.
+	CountedAt time.Time `json:"counted_at,omitzero"`
+
+	lowerName string
+}
+
+func (r *row) silent() bool { return len(r.Trouble) > 0 && r.Trouble[0].Kind == wire.TroubleNoAnswer }
+
+// overview is all the queues at one moment. It never changes.
+type overview struct {
+	byName []*row
+	// sorted gives the rows in each order, and sorts them at its first call.
+	sorted   map[order]func() []*row
+	troubled map[wire.Severity]int
+	expires  time.Time
+}
+
+func newOverview(queues []engine.ListedQueue, asked time.Time, before *overview) *overview {
+	o := &overview{
+		sorted: map[order]func() []*row{}, troubled: map[wire.Severity]int{},
+		expires: time.Now().Add(max(minOverviewLife, time.Duration(len(queues))*lifePerQueue)),
+	}
+	for _, q := range queues {
+		r := &row{QueueSummary: triage.Summary(q), ID: q.ID, lowerName: strings.ToLower(q.Name)}
+		if q.Vitals != nil {
+			r.LastSeq, r.CountedAt = q.Vitals.LastSeq, asked
+		} else if last := before.find(q.Name); last != nil && last.ID == q.ID {
+			r.Messages, r.Bytes, r.Owed, r.LastSeq, r.CountedAt = last.Messages, last.Bytes, last.Owed, last.LastSeq, last.CountedAt
+		}
+		if len(r.Trouble) > 0 {
+			o.troubled[r.Trouble[0].Severity]++
+		}
+		o.byName = append(o.byName, r)
+	}
+	for name, compare := range orders {
+		o.sorted[name] = sync.OnceValue(func() []*row { return slices.SortedFunc(slices.Values(o.byName), compare) })
+	}
+	return o
+}
+
+// find returns the named queue's row, or nil.
+func (o *overview) find(name string) *row {
+	if i, found := slices.BinarySearchFunc(o.byName, name, func(r *row, name string) int { return strings.Compare(r.Name, name) }); found {
+		return o.byName[i]
+	}
+	return nil
+}
+
+// overviews shares the latest overview among all open pages, so that however many there are,
+// and whatever they search for, the primaries are asked no more often. Nothing is asked while none is open.
+type overviews struct {
+	list func(context.Context) ([]engine.ListedQueue, error)
+
+	// making is held while the next is made.
+	making sync.Mutex
+	latest atomic.Pointer[overview]
+}
+
+func newOverviews(list func(context.Context) ([]engine.ListedQueue, error)) *overviews {
+	s := &overviews{list: list}
+	s.latest.Store(&overview{})
+	return s
+}
+
+func (s *overviews) get(ctx context.Context) (*overview, error) {
+	if !s.making.TryLock() {
+		if o := s.latest.Load(); time.Since(o.expires) < overviewGrace {
+			return o, nil
+		}
+		s.making.Lock()
+	}
+	defer s.making.Unlock()
+	before, asked := s.latest.Load(), time.Now()
+	if asked.Before(before.expires) {
+		return before, nil
+	}
+	// Others will be shown this, so a page that closes must not make primaries look silent.
+	// The list bounds its own waits.
+	queues, err := s.list(context.WithoutCancel(ctx))
+	if err != nil {
+		return nil, err
+	}
+	o := newOverview(queues, asked, before)
+	s.latest.Store(o)
+	return o, nil
+}
