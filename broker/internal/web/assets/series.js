@@ -26,6 +26,6 @@ export const forgetAll = () => all.clear();
 // rateOf says by how much a field has lately grown each second, or null if that is not known yet.
 export function rateOf(samples, field) {
   const last = samples.at(-1);
-  const first = samples.find(({ at }) => at >= last.at - rateSpan);
+  const first = samples.findLast(({ at }) => at <= last.at - rateSpan) ?? samples[0];
   return first === last ? null : (Math.max(0, last[field] - first[field]) * 1000) / (last.at - first.at);
 }
