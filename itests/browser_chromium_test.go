@@ -28,7 +28,7 @@ func startChromium(t *testing.T) *chromium {
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--remote-debugging-pipe", "--hide-scrollbars", "--user-data-dir=" + profileFolder(t, "chromium"),
+		"--remote-debugging-pipe", "--hide-scrollbars", "--disable-lcd-text", "--user-data-dir=" + profileFolder(t, "chromium"),
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // it does not start as root otherwise

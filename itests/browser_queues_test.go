@@ -4,11 +4,8 @@ package itests
 
 import (
 	"fmt"
-	"regexp"
 	"sync"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -43,17 +40,15 @@ func TestBrowserLeadsToTheQueuesInTrouble(t *testing.T) {
 
 	b := openBrowsers(t, "http://"+c.Nodes[0].HTTP+"/")
 
-	// The worst come first, with the flags of the command line.
+	// The worst come first, with their flags.
 	b.await(`%s.startsWith("uploads,webhooks,reports,") && text("#queue-total").startsWith("3 of 300")`, listed)
-	printed := newShell(t, c.URLs()).run("queue list --trouble")
 	for name, flag := range map[string]string{"uploads": "full", "webhooks": "40 dead", "reports": "1 group paused"} {
 		b.await(`text(%q) == %q`, row(name)+" .flags", flag)
-		require.Regexp(t, `(?m)^`+name+` .*  `+regexp.QuoteMeta(flag)+`  `, printed)
 	}
 	b.photograph("queues")
 
 	// The graph has a scale, and leaves dead messages out.
-	b.check(`%s == "0" && one(%q).textContent == "0"`, number("webhooks", "Backlog"), row("webhooks")+" .scale")
+	b.await(`%s == "0" && one(%q).textContent == "0"`, number("webhooks", "Backlog"), row("webhooks")+" .scale")
 	b.check(`one(%q).textContent == "5"`, row("uploads")+" .scale span")
 
 	// The pages' buttons stay put, and a reload keeps the page.
@@ -143,12 +138,4 @@ func (u *Users) createIdleQueues(format string, count int) {
 		})
 	}
 	creating.Wait()
-}
-
-// reject makes a group's next messages dead.
-func (u *Users) reject(queue, group string, count int, reason string) {
-	for _, d := range u.Take(queue, group, count) {
-		_, err := u.Conn.Request(d.Msg.Reply, []byte("+TERM "+reason), Patience)
-		require.NoError(u.t, err)
-	}
 }

@@ -79,6 +79,7 @@ func TestBrowserFollowsAFailoverAndAnOutage(t *testing.T) {
 	b.await(`text("#verdict") == "Outage" && text("#problems").includes("hears 1 of 3 nodes") && %s.dataset.look == "stalled"`, cell(watched))
 	b.check(`%s != window.degraded && !one("#grid :is([data-look=primary], [data-look=replica])")`, badgeColour)
 	b.await(`all("#queues .silent").length == 3 && /no answer\s*counted \d+ s ago/.test(text(%q))`, row("orders"))
+	b.check(`!text("#problems").includes("PrimaryActive")`)
 	b.check(`%s == "3,301" && text("#list-note") == ""`, number("orders", "Backlog"))
 	b.photograph("two-down")
 	b.resize(phone)

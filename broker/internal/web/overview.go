@@ -82,25 +82,27 @@ func (o *overview) find(name string) *row {
 type overviews struct {
 	list func(context.Context) ([]engine.ListedQueue, error)
 
-	// making is held while the next is made.
-	making sync.Mutex
+	// making has an item while the next is made.
+	making chan struct{}
 	latest atomic.Pointer[overview]
 }
 
 func newOverviews(list func(context.Context) ([]engine.ListedQueue, error)) *overviews {
-	s := &overviews{list: list}
+	s := &overviews{list: list, making: make(chan struct{}, 1)}
 	s.latest.Store(&overview{})
 	return s
 }
 
 func (s *overviews) get(ctx context.Context) (*overview, error) {
-	if !s.making.TryLock() {
+	select {
+	case s.making <- struct{}{}:
+	default:
 		if o := s.latest.Load(); time.Since(o.expires) < overviewGrace {
 			return o, nil
 		}
-		s.making.Lock()
+		s.making <- struct{}{}
 	}
-	defer s.making.Unlock()
+	defer func() { <-s.making }()
 	before, asked := s.latest.Load(), time.Now()
 	if asked.Before(before.expires) {
 		return before, nil

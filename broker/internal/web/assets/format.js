@@ -16,7 +16,7 @@ export function size(bytes) {
   if (bytes == null) return "?";
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
   const step = Math.min(Math.floor(Math.log2(bytes || 1) / 10), units.length - 1);
-  return `${(bytes / 1024 ** step).toFixed(step ? 1 : 0)} ${units[step]}`;
+  return `${(bytes / 1024 ** step).toFixed(step && bytes < 100 * 1024 ** step ? 1 : 0)} ${units[step]}`;
 }
 
 const millisecondsIn = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 };

@@ -34,7 +34,7 @@ function judge({ healthy, node, nodes, partitions, ledger_leader: leader }) {
   const heard = nodes.filter(({ alive }) => alive).length;
   if (healthy) return { tone: "good", word: "Healthy" };
   if (!partitions.length) return { tone: "warning", word: "Starting", headline: `${node} does not know its cluster yet` };
-  if (!stopped) return { tone: "warning", word: "Degraded", headline: "Every partition still takes puts" };
+  if (!stopped) return { tone: "warning", word: "Degraded", headline: "Every partition is still active" };
   const all = stopped === partitions.length;
   return {
     tone: "critical",
@@ -47,8 +47,7 @@ function judge({ healthy, node, nodes, partitions, ledger_leader: leader }) {
 
 function banner(id, tone, headline, advice, lines) {
   return element("div", { id, class: `banner ${tone}`, "data-key": id },
-    element("strong", {}, headline),
-    advice && element("p", {}, advice),
+    element("p", {}, element("strong", {}, headline), advice),
     lines.length > 0 && element("ul", { tabindex: 0 }, lines.map((line) => element("li", { "data-key": line }, line))));
 }
 
@@ -57,7 +56,7 @@ function showTotals({ node, cluster, nodes, partitions }) {
   const up = nodes.filter(({ alive }) => alive).length;
   const active = partitions.filter((partition) => partition.active).length;
   showTotal("#node-total", up === nodes.length ? "good" : 2 * up > nodes.length ? "warning" : "critical", up, nodes.length, "nodes up");
-  showTotal("#partition-total", active === partitions.length ? "good" : "critical", active, partitions.length, "partitions take puts");
+  showTotal("#partition-total", active === partitions.length ? "good" : "critical", active, partitions.length, "partitions active");
 }
 
 function showQueueTotal({ total, troubled }) {
