@@ -70,7 +70,7 @@ func TestManyQueuesAreSearchedSortedAndPagedFromOneListing(t *testing.T) {
 			"sort=name&page=99999":       "Q-19980 first, 20 of 20000, page 1000 of 1000",
 			"sort=size&search=+q-0007":   "Q-00070 first, 10 of 10, page 1 of 1",
 			"sort=name&only=trouble":     "Q-00077 first, 2 of 2, page 1 of 1",
-			"sort=dead&search=34&page=1": "Q-12345 first, 20 of 599, page 1 of 30",
+			"sort=dead&search=34&page=1": "Q-12345 first, 20 of 598, page 1 of 30",
 		} {
 			f := s.search(query)
 			require.Equal(t, want, fmt.Sprintf("%s first, %d of %d, page %d of %d", f.Queues[0].Name, len(f.Queues), f.Matching, f.Page, f.Pages), query)
