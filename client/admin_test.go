@@ -83,6 +83,6 @@ func TestNoServerCodeIsLinked(t *testing.T) {
 	}
 	require.ElementsMatch(t, []string{
 		"client", "internal/request", "internal/wire",
-		"internal/binread", "internal/duration", "internal/names", "internal/plainjson", "internal/queueconf", "internal/refusal", "internal/wake",
+		"internal/binread", "internal/duration", "internal/names", "internal/plainjson", "internal/queueconf", "internal/refusal", "internal/wake", "internal/panics",
 	}, ours)
 }

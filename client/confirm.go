@@ -21,8 +21,8 @@ type confirmState struct {
 	confirms    []wire.Confirm
 	batched     int
 	confirmData []byte
-	// renewing counts the requests for more time among confirms.
-	renewing int
+	// shortened is set once the batch has been put in the form that the first release reads.
+	shortened bool
 
 	// confirmIDs names the latest copies of the batch, the newest last, and confirmProbes
 	// the probes that have followed the newest.
@@ -42,12 +42,7 @@ func (k *consumer) confirm(now time.Time) time.Time {
 		return time.Time{}
 	}
 	if k.batched == 0 {
-		limit := int(maxPayload(k.caller.Conn)) - wire.Headroom
-		k.confirmData = wire.ConfirmBatch{Group: k.group}.AppendHeader(k.confirmData[:0])
-		for k.batched < min(len(k.confirms), wire.MaxBatchConfirms) && (k.batched == 0 || len(k.confirmData) < limit) {
-			k.confirmData = wire.AppendConfirm(k.confirmData, k.confirms[k.batched])
-			k.batched++
-		}
+		k.batched, k.shortened = k.encodeConfirms(k.confirms), false
 		k.confirmBegan, k.confirmAt = now, now
 	}
 	if now.Before(k.confirmAt) {
@@ -57,7 +52,7 @@ func (k *consumer) confirm(now time.Time) time.Time {
 	if probing {
 		data = wire.ConfirmBatch{Group: k.group}.AppendHeader(nil)
 	}
-	switch id := k.send(k.caller.Prefix.AckBatch(k.queue, k.options.Group), data, now); {
+	switch id := k.send(confirmRequest, k.caller.Prefix.AckBatch(k.queue, k.options.Group), data, now); {
 	case id == 0:
 		k.confirmAgain(now)
 		return k.confirmAt
@@ -68,6 +63,34 @@ func (k *consumer) confirm(now time.Time) time.Time {
 	}
 	k.confirmAt = k.confirmTime.nextProbe(k.confirmBegan, now, now.Sub(k.confirmBegan))
 	return k.confirmAt
+}
+
+// encodeConfirms puts in confirmData as many as fit in a batch, and returns how many that is.
+func (k *consumer) encodeConfirms(confirms []wire.Confirm) (count int) {
+	limit := int(maxPayload(k.caller.Conn)) - wire.Headroom
+	k.confirmData = wire.ConfirmBatch{Group: k.group}.AppendHeader(k.confirmData[:0])
+	for ; count < min(len(confirms), wire.MaxBatchConfirms) && (count == 0 || len(k.confirmData) < limit); count++ {
+		k.confirmData = wire.AppendConfirm(k.confirmData, confirms[count])
+	}
+	return count
+}
+
+// shorten has the batch sent again at once, in the form that a node of the first release reads.
+func (k *consumer) shorten(now time.Time) {
+	k.confirmData = wire.ConfirmBatch{Group: k.group}.AppendHeader(k.confirmData[:0])
+	for _, confirm := range k.confirms[:k.batched] {
+		k.confirmData = wire.AppendConfirm(k.confirmData, confirm.ForFirstRelease())
+	}
+	k.shortened, k.confirmSent, k.confirmProbes, k.confirmAt = true, time.Time{}, nil, now
+}
+
+// confirmUnawaited sends, once, what a consumer that has failed still had to say. If that
+// arrives, the messages that it held need not time out.
+func (k *consumer) confirmUnawaited() {
+	for len(k.confirms) > 0 {
+		k.confirms = k.confirms[k.encodeConfirms(k.confirms):]
+		_ = request.Publish(k.caller.Conn, k.caller.Prefix.AckBatch(k.queue, k.options.Group), "", k.confirmData)
+	}
 }
 
 // appendLatest appends an item, and drops the oldest that are then past the limit.
@@ -81,16 +104,16 @@ func (k *consumer) confirmAgain(now time.Time) {
 	k.confirmAt = now.Add(request.RetryDelay(now.Sub(k.confirmBegan)))
 }
 
-func confirmFailure(reply *nats.Msg) error {
+func readConfirmReply(reply *nats.Msg) (superseded []uint64, err error) {
 	if err := request.Failure(reply); err != nil {
-		return err
+		return nil, err
 	}
 	return wire.DecodeConfirmed(reply.Data)
 }
 
 // handleConfirmProbeReply takes the reply to a probe, which has overtaken the batch's.
 func (k *consumer) handleConfirmProbeReply(reply *nats.Msg, now time.Time) {
-	switch err := confirmFailure(reply); {
+	switch _, err := readConfirmReply(reply); {
 	case err == nil:
 		k.confirmAgain(now)
 		k.confirmAt = now
@@ -103,26 +126,29 @@ func (k *consumer) handleConfirmProbeReply(reply *nats.Msg, now time.Time) {
 // handleConfirmReply takes the reply to a copy of the batch.
 func (k *consumer) handleConfirmReply(id requestID, reply *nats.Msg, now time.Time) {
 	awaited := id == k.confirmIDs[len(k.confirmIDs)-1] && !k.confirmSent.IsZero()
-	if err := confirmFailure(reply); err != nil {
-		if awaited {
-			k.noteFailure(err, now)
-			k.confirmAgain(now)
-		}
+	superseded, err := readConfirmReply(reply)
+	sent := k.confirmBegan
+	switch {
+	case err != nil && !awaited:
 		return
-	}
-	if awaited {
-		k.confirmTime.note(now.Sub(k.confirmSent))
+	case errors.Is(err, wire.CodeBadRequest) && !k.shortened:
+		k.shorten(now)
+		return
+	case err != nil:
+		k.noteFailure(err, now)
+		k.confirmAgain(now)
+		return
+	case awaited:
+		sent = k.confirmSent
+		k.confirmTime.note(now.Sub(sent))
 	}
 	k.noteAnswer(now)
 	for _, confirm := range k.confirms[:k.batched] {
-		switch confirm.Action {
-		case wire.ActionAck:
+		if confirm.Action == wire.ActionAck {
 			delete(k.held, confirm.Seq)
-		case wire.ActionProgress:
-			k.renewing--
-		default:
 		}
 	}
+	k.noteRenewals(k.confirms[:k.batched], superseded, sent)
 	if k.interrupted && k.fetchID != 0 && k.fetchSent.Before(k.confirmBegan) {
 		k.fetchAt = now // the primary that had the fetch is probably gone
 	}

@@ -21,8 +21,6 @@ const (
 	maxConcurrency  = 100_000
 	// shutdownTimeout is the longest that a consumer whose context has ended waits for the cluster.
 	shutdownTimeout = 5 * time.Second
-	// maxSleep is the longest that a consumer's loop sleeps.
-	maxSleep = 250 * time.Millisecond
 )
 
 // ConsumeOptions are the settings of a consumer. The zero value gives the defaults.
@@ -40,6 +38,9 @@ type ConsumeOptions struct {
 	Limit int
 	// Idle, if above zero, ends the consumer when the queue has had nothing for it for that long.
 	Idle time.Duration
+	// Drain lets running handlers finish when Consume's context ends. Their own contexts then end
+	// only if a delivery is lost or the consumer fails.
+	Drain bool
 }
 
 // Consume runs handler on the messages of one of a queue's groups, until ctx
@@ -84,10 +85,14 @@ func (c *Client) Consume(ctx context.Context, queue string, handler Handler, opt
 	}
 	defer request.Unsubscribe(subscription)
 
-	ctx, cancel := context.WithCancel(ctx)
-	k.pool, k.cancel = startWorkerPool(ctx, options.Concurrency, handler), cancel
+	handling := ctx
+	if options.Drain {
+		handling = context.WithoutCancel(ctx)
+	}
+	handling, k.interrupt = context.WithCancelCause(handling)
+	k.pool = startWorkerPool(ctx, handling, options.Concurrency, handler)
 	defer k.pool.workers.Wait()
-	defer cancel()
+	defer k.interrupt(nil)
 	return k.run(ctx, replies)
 }
 
@@ -101,23 +106,21 @@ type consumer struct {
 	permissions request.PermissionWatch
 	lookup      *request.QueueLookup
 	pool        *workerPool
-	cancel      context.CancelFunc
+	// interrupt ends the contexts of all handlers.
+	interrupt context.CancelCauseFunc
 
-	// group and ackWait come with the first answer.
-	group   wire.GroupToken
-	ackWait time.Duration
+	// group comes with the first answer.
+	group wire.GroupToken
 
 	held map[uint64]*job
 	// working and workingBytes count the held jobs that wait or run.
 	working, workingBytes int
 	// taken counts toward the Limit.
 	taken int
-	// recentlyHandled is about how many jobs were handled in the last second.
-	recentlyHandled  int
-	renewAt, decayAt time.Time
 
 	fetchState
 	confirmState
+	renewState
 
 	// lastAnswer is when the queue last answered, and lastErr what has gone wrong since.
 	lastAnswer, failingSince time.Time
@@ -132,7 +135,7 @@ type consumer struct {
 func (k *consumer) run(ctx context.Context, replies <-chan *nats.Msg) error {
 	k.lastAnswer = time.Now()
 	k.idleSince = k.lastAnswer
-	timer := time.NewTimer(maxSleep)
+	timer := time.NewTimer(stallRound)
 	defer timer.Stop()
 	var finished []*job
 	for cancelled := ctx.Done(); ; {
@@ -140,9 +143,9 @@ func (k *consumer) run(ctx context.Context, replies <-chan *nats.Msg) error {
 		if ctx.Err() != nil || k.options.Limit > 0 && k.taken >= k.options.Limit && k.working == 0 {
 			k.stop(now)
 		}
-		k.renew(now)
-		next := earliest(now.Add(maxSleep), k.renewAt, k.confirm(now), k.fetch(now))
+		next := earliest(k.limitPrefetch(now), k.renew(now), k.confirm(now), k.fetch(now))
 		if k.stopping && k.working == 0 && (k.failure != nil || k.fetchID == 0 && len(k.confirms) == 0) {
+			k.confirmUnawaited()
 			return k.failure
 		}
 		timer.Reset(next.Sub(now))
@@ -170,9 +173,17 @@ func earliest(first time.Time, others ...time.Time) time.Time {
 	return first
 }
 
+// requestKind is the lowest bit of a request's ID, so that a late reply is known for what it is.
+type requestKind requestID
+
+const (
+	fetchRequest requestKind = iota
+	confirmRequest
+)
+
 // send makes a request. An ID of zero means that it could not be sent.
-func (k *consumer) send(subject string, body []byte, now time.Time) requestID {
-	k.lastRequest++
+func (k *consumer) send(kind requestKind, subject string, body []byte, now time.Time) requestID {
+	k.lastRequest = (k.lastRequest | 1) + 1 + requestID(kind)
 	if err := request.Publish(k.caller.Conn, subject, k.replySubject(k.lastRequest), body); err != nil {
 		k.noteFailure(err, now)
 		return 0
@@ -189,13 +200,12 @@ func (k *consumer) receive(reply *nats.Msg, now time.Time) {
 	if err != nil || k.failure != nil {
 		return
 	}
-	// The reply to a confirm batch is one byte, so a late one is never mistaken for deliveries.
 	switch id := requestID(number); {
 	case slices.Contains(k.confirmIDs, id):
 		k.handleConfirmReply(id, reply, now)
 	case slices.Contains(k.confirmProbes, id):
 		k.handleConfirmProbeReply(reply, now)
-	case id == k.fetchID || len(reply.Data) > 1 && request.Failure(reply) == nil:
+	case id == k.fetchID || requestKind(id&1) == fetchRequest && request.Failure(reply) == nil:
 		k.handleFetchReply(id, reply, now)
 	}
 }
@@ -243,9 +253,14 @@ func (k *consumer) checkSilence(now time.Time, cancelled bool) {
 // finish turns the handlers' results into confirms.
 func (k *consumer) finish(jobs []*job, now time.Time) {
 	for _, j := range jobs {
+		if j.result.Action == wire.ActionNak && (j.lost || k.failure != nil) {
+			j.result = wire.Confirm{Action: wire.ActionRelease}
+		}
 		k.addConfirm(j, j.result)
+		if !j.slow {
+			k.recentlyHandled++
+		}
 	}
-	k.recentlyHandled += len(jobs)
 	k.lastWork = now
 }
 
@@ -267,41 +282,6 @@ func (k *consumer) giveBack(jobs []*job) {
 	k.taken -= len(jobs)
 }
 
-// renew asks for more time for the held messages, so that they do not time out. Those that
-// have waited for a handler since the last renewal go back to the queue instead. It also
-// lets recentlyHandled decay.
-func (k *consumer) renew(now time.Time) {
-	if !now.Before(k.decayAt) {
-		k.recentlyHandled, k.decayAt = k.recentlyHandled*3/4, now.Add(maxSleep)
-	}
-	if k.working == 0 {
-		k.renewAt = time.Time{}
-	}
-	if k.renewAt.IsZero() || now.Before(k.renewAt) {
-		return
-	}
-	k.renewAt = now.Add(k.renewInterval())
-	if stale := k.pool.withdraw(func(j *job) bool { return j.renewed }); len(stale) > 0 {
-		k.giveBack(stale)
-		k.recentlyHandled = 0
-	}
-	if k.renewing > 0 {
-		return // the last round is still to be committed, so the cluster is not answering
-	}
-	for _, j := range k.held {
-		if !j.handled {
-			j.renewed = true
-			k.renewing++
-			k.confirms = append(k.confirms, wire.Confirm{Action: wire.ActionProgress, Seq: j.seq, Attempt: j.attempt})
-		}
-	}
-}
-
-// renewInterval is the time between rounds of asking for more time.
-func (k *consumer) renewInterval() time.Duration {
-	return min(max(k.ackWait/3, time.Millisecond), 10*time.Second)
-}
-
 // stop lets no more jobs start.
 func (k *consumer) stop(now time.Time) {
 	if !k.stopping {
@@ -320,5 +300,5 @@ func (k *consumer) fail(err error, now time.Time) {
 	}
 	k.failure = err
 	k.stop(now)
-	k.cancel()
+	k.interrupt(err)
 }

@@ -147,7 +147,7 @@ func TestAHandlersResultIsItsConfirm(t *testing.T) {
 
 	f.change(func() {
 		require.Equal(t, []wire.Confirm{
-			{Action: wire.ActionAck, Seq: 1, Attempt: 1}, {Action: wire.ActionNak, Seq: 2, Attempt: 2},
+			{Action: wire.ActionAck, Seq: 1, Attempt: 1}, {Action: wire.ActionNak, Seq: 2, Attempt: 2, Reason: "failed"},
 			{Action: wire.ActionNak, Seq: 3, Attempt: 3, Delay: time.Hour}, {Action: wire.ActionTerm, Seq: 4, Attempt: 4, Reason: "why"},
 		}, slices.Compact(f.confirms))
 	})
@@ -191,7 +191,7 @@ func TestASlowHandlerKeepsItsMessageAndNoOthers(t *testing.T) {
 
 	require.Eventually(t, func() bool { return slices.Equal(f.said(wire.ActionRelease), []uint64{2, 3}) }, soon, tick)
 	f.change(func() { f.confirms = nil })
-	require.Eventually(t, func() bool { return slices.Equal(f.said(wire.ActionProgress), []uint64{1}) }, soon, tick)
+	require.Eventually(t, func() bool { return slices.Equal(f.said(wire.ActionRenew), []uint64{1}) }, soon, tick)
 	close(finish)
 	require.NoError(t, <-result)
 	require.Equal(t, []uint64{1}, f.said(wire.ActionAck))

@@ -1,6 +1,8 @@
 package client
 
 import (
+	"errors"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/internal/wire"
@@ -16,6 +18,10 @@ var (
 	ErrUnavailable error = wire.CodeUnavailable
 	// ErrDenied means that NATS's permissions refuse this user a subject.
 	ErrDenied = nats.ErrPermissionViolation
+
+	// ErrDeliveryLost is the cause with which a handler's context ends when its message has gone to
+	// another consumer, or may have because the cluster could not be asked for more time.
+	ErrDeliveryLost = errors.New("the message is no longer this consumer's, because its ack_wait ran out")
 
 	// ErrNoQueue means that the queue does not exist.
 	ErrNoQueue error = wire.CodeNoQueue

@@ -89,7 +89,7 @@ func (k *consumer) fetch(now time.Time) time.Time {
 	}
 	k.fetchSent, k.fetchWait, k.fetchCancelled = now, k.nextWait(now), false
 	ask := wire.FetchRequest{Batch: count, MaxBytes: prefetchBytes, Wait: new(wire.Duration(k.fetchWait))}
-	k.fetchID = k.send(subject, wire.Encode(ask), now)
+	k.fetchID = k.send(fetchRequest, subject, wire.Encode(ask), now)
 	if k.fetchID == 0 {
 		k.postponeFetch(now)
 	} else {
@@ -158,7 +158,7 @@ func (k *consumer) handleFetchReply(id requestID, reply *nats.Msg, now time.Time
 	k.noteAnswer(now)
 	k.noteLateness(id, now)
 	if k.group == nil || batch.Count > 0 {
-		k.group, k.ackWait = append(wire.GroupToken{}, batch.Group...), batch.AckWait
+		k.group = append(wire.GroupToken{}, batch.Group...)
 	}
 	if batch.Count > 0 {
 		k.hold(batch, now)
@@ -179,10 +179,11 @@ func (k *consumer) handleFetchReply(id requestID, reply *nats.Msg, now time.Time
 func (k *consumer) hold(batch wire.DeliveryBatch, now time.Time) {
 	putSubject := k.caller.Prefix.Put(k.queue)
 	memory, jobs := make([]job, batch.Count), make([]*job, 0, batch.Count)
+	times := &holdTimes{ackWait: batch.AckWait, received: now, renewAsked: now, renewed: now}
 	for d := range batch.Deliveries() {
 		// A new primary may not know of a delivery that this consumer still holds.
 		if j := k.held[d.Seq]; j != nil {
-			j.attempt = d.Attempt
+			j.attempt, j.hold = d.Attempt, times
 			continue
 		}
 		if k.stopping || k.options.Limit > 0 && k.taken >= k.options.Limit {
@@ -190,7 +191,7 @@ func (k *consumer) hold(batch wire.DeliveryBatch, now time.Time) {
 			continue
 		}
 		j := &memory[len(jobs)]
-		*j = job{Delivery: deliveryOf(d, putSubject), seq: d.Seq, attempt: d.Attempt, size: len(d.Body) + len(d.Headers)}
+		*j = job{Delivery: deliveryOf(d, putSubject), seq: d.Seq, attempt: d.Attempt, hold: times, size: len(d.Body) + len(d.Headers)}
 		k.held[d.Seq], jobs = j, append(jobs, j)
 		k.taken++
 		k.working++
@@ -198,5 +199,5 @@ func (k *consumer) hold(batch wire.DeliveryBatch, now time.Time) {
 	}
 	k.pool.add(jobs)
 	k.idleSince = now
-	k.renewAt = earliest(now.Add(k.renewInterval()), k.renewAt)
+	k.checkAt = earliest(now.Add(times.checkInterval()), k.checkAt)
 }

@@ -118,7 +118,7 @@ func TestCommands(t *testing.T) {
 		require.Equal(t, "1/1 k t $(echo good)\n2/1 k t bad\n2/2 k t bad\n3/1 k t worse\n3/2 k t worse\n", output)
 		require.Contains(t, failures, "seq 2 failed on delivery 2: exit status 1")
 
-		require.Regexp(t, `\n2 .* 2 +max_deliveries.* bad\n3 `, sh.run("dead list jobs"))
+		require.Regexp(t, `\n2 .* 2 +exit status 1.* bad\n3 `, sh.run("dead list jobs"))
 		require.Contains(t, sh.fails(1, "dead retry jobs 1"), "none of those")
 		require.Equal(t, "Retrying 1 dead message.\n", sh.run("dead retry jobs 2"))
 		require.Contains(t, sh.fails(2, "dead discard jobs --all"), "discard 1 dead message")

@@ -52,7 +52,7 @@ var adminScript = [][]adminStep{{
 }, {
 	{line: "group list script", shows: `"dead":4`},
 	{line: "peek script --group a --from 2 --count 2", shows: "third"},
-	{line: "dead list script --group b", shows: "max_deliveries"},
+	{line: "dead list script --group b", shows: `"deliveries":1,"reason":`},
 	{line: "dead retry script 2 --group b", shows: `"count":1`},
 	{line: "dead discard script 1 5 --group b --yes", shows: `"count":2`},
 	{line: "dead list script --group none", fails: true, shows: "no_group"},
@@ -116,8 +116,9 @@ func (m *mixed) requireScript(want transcript, sh shell, primaries ...*procs.Nod
 	}
 }
 
-// unstable are the fields that differ from one run of the script to the next.
-var unstable = []string{"time", "oldest_age", "partition", "primary", "took"}
+// unstable are the fields that differ from one run of the script to the next. A reason is the
+// job's own only where the primary can keep it.
+var unstable = []string{"time", "oldest_age", "partition", "primary", "took", "reason"}
 
 // includes reports how decoded JSON differs from what is wanted, new fields aside.
 func includes(got, want any) error {

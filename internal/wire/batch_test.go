@@ -35,6 +35,7 @@ func sampleConfirms() []Confirm {
 	return []Confirm{
 		{Action: ActionAck, Seq: 1, Attempt: 2}, {Action: ActionNak, Seq: 2, Delay: time.Second}, {Action: ActionProgress, Seq: 3},
 		{Action: ActionTerm, Seq: 4, Reason: "why"}, {Action: ActionRelease, Seq: 1 << 60, Attempt: 1 << 63},
+		{Action: ActionNak, Seq: 5, Reason: "why"}, {Action: ActionNak, Seq: 6, Delay: 1, Uncounted: true}, {Action: ActionRenew, Seq: 7},
 	}
 }
 
@@ -72,6 +73,8 @@ func TestEncodingsAreStable(t *testing.T) {
 	require.Equal(t, "\x01\x02\x00\x29\x01\x01\x07", string(AppendOutcomes(nil, []Outcome{{Count: 2, Seq: 41}, {Count: 1, Seq: 7, Duplicate: true}})))
 	require.Equal(t, "\x01\x01g\x01\x05\x06\x04\x07\x08\x02no",
 		string(encodeConfirms(GroupToken("g"), Confirm{Action: ActionAck, Seq: 5, Attempt: 6}, Confirm{Action: ActionTerm, Seq: 7, Attempt: 8, Reason: "no"})))
+	require.Equal(t, "\x01\x00\x06\x01\x02\x03\x01\x02no\x07\x04\x05", string(encodeConfirms(nil,
+		Confirm{Action: ActionNak, Seq: 1, Attempt: 2, Delay: 3, Uncounted: true, Reason: "no"}, Confirm{Action: ActionRenew, Seq: 4, Attempt: 5})))
 	delivery := AppendDelivery(DeliveryBatch{Last: true, Group: GroupToken("g"), AckWait: 3}.AppendHeader(nil),
 		Delivery{Seq: 5, Attempt: 6, Deliveries: 1, Time: 2, Body: []byte("hi")})
 	require.Equal(t, "\x01\x01\x01g\x03\x05\x06\x01\x02"+zeros(7)+"\x00\x00\x02hi", string(delivery))
@@ -168,9 +171,21 @@ func TestConfirmBatchRoundTrip(t *testing.T) {
 	_, err = DecodeConfirmBatch(encodeConfirms(nil, slices.Repeat([]Confirm{{Action: ActionAck}}, MaxBatchConfirms+1)...))
 	require.ErrorIs(t, err, CodeLimit)
 
-	require.NoError(t, DecodeConfirmed([]byte{BatchVersion}))
-	require.ErrorIs(t, DecodeConfirmed(nil), CodeBadRequest)
-	require.ErrorIs(t, DecodeConfirmed(sampleDeliveryBatch()), CodeBadRequest)
+	for _, want := range [][]uint64{nil, {1, 1 << 40}} {
+		superseded, err := DecodeConfirmed(AppendConfirmed(nil, want))
+		require.NoError(t, err)
+		require.Equal(t, want, superseded)
+	}
+	for _, reply := range [][]byte{nil, {BatchVersion, 0x80}} {
+		_, err = DecodeConfirmed(reply)
+		require.ErrorIs(t, err, CodeBadRequest)
+	}
+}
+
+func TestAReasonIsCutToWholeCharacters(t *testing.T) {
+	require.Equal(t, strings.Repeat("€", MaxReason/3), CutReason(strings.Repeat("€", MaxReason)))
+	require.Equal(t, "a\ufffdb", CutReason("a\xffb"))
+	require.Len(t, CutReason(strings.Repeat("a\xff", MaxReason)), MaxReason)
 }
 
 func TestBackupPageRoundTrip(t *testing.T) {
@@ -187,7 +202,8 @@ func TestBinaryRepliesMayBeErrors(t *testing.T) {
 	_, outcomes := DecodeOutcomes(reply, 1)
 	_, deliveries := DecodeDeliveryBatch(reply)
 	_, page := DecodeBackupPage(reply)
-	for _, err := range []error{outcomes, deliveries, page, DecodeConfirmed(reply)} {
+	_, confirmed := DecodeConfirmed(reply)
+	for _, err := range []error{outcomes, deliveries, page, confirmed} {
 		require.ErrorIs(t, err, CodeBusy)
 	}
 }
@@ -200,6 +216,8 @@ func TestParseConfirm(t *testing.T) {
 		"-NAK":                       {Action: ActionNak},
 		`-NAK {"delay": 2000000000}`: {Action: ActionNak, Delay: 2 * time.Second},
 		`-NAK {"delay": -5}`:         {Action: ActionNak},
+		`-NAK {"reason":"busy"}`:     {Action: ActionNak, Reason: "busy"},
+		`-NAK {"uncounted":true}`:    {Action: ActionNak, Uncounted: true},
 		"+TERM":                      {Action: ActionTerm},
 		"+TERM no such user":         {Action: ActionTerm, Reason: "no such user"},
 	} {

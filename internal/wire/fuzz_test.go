@@ -74,7 +74,9 @@ func FuzzConfirmBatch(f *testing.F) {
 	f.Add(encodeConfirms(GroupToken("token"), sampleConfirms()...))
 	f.Add([]byte{BatchVersion})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		require.Equal(t, bytes.Equal(data, []byte{BatchVersion}), DecodeConfirmed(data) == nil)
+		if superseded, err := DecodeConfirmed(data); err == nil {
+			require.Equal(t, bytes.Equal(data, []byte{BatchVersion}), superseded == nil)
+		}
 		batch, err := DecodeConfirmBatch(data)
 		if err != nil {
 			return

@@ -12,7 +12,7 @@ const (
 	MaxHeaderBytes = 64 << 10 // of one put, as NATS counts them
 	MaxID          = 1 << 10  // bytes in Nats-Msg-Id
 	MaxKey         = 1 << 10  // bytes in Holdfast-Key
-	MaxReason      = 1 << 10  // bytes kept of the reason given with +TERM
+	MaxReason      = 1 << 10  // bytes kept of the reason given with -NAK or +TERM
 
 	MaxRequest = 64 << 10 // bytes in a JSON request
 	MaxPage    = 1000     // entries in a page of queues or messages

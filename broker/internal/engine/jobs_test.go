@@ -41,7 +41,7 @@ func (u user) killAll() {
 		confirms = append(confirms, queue.Confirm{Action: queue.ActionTerm, Seq: d.Seq, Attempt: d.Attempt})
 	}
 	var requests engine.Requests
-	requests.ConfirmAll(f.group, slices.Values(confirms), func(err error) { done <- err })
+	requests.ConfirmAll(f.group, slices.Values(confirms), func(_ []queue.Seq, err error) { done <- err })
 	u.primary.Submit(&requests)
 	require.NoError(u.t, await(u.world, done))
 }

@@ -53,6 +53,8 @@ type request struct {
 	confirms int
 	bounce   Bounce
 	done     func(error)
+	// superseded gathers what done is to report. It may be nil.
+	superseded *[]queue.Seq
 	// err is why the request was not taken.
 	err error
 	// canWait is set for confirms that nobody awaits, of a group that is being sent more.
@@ -84,11 +86,16 @@ func (r *Requests) Confirm(to Group, confirm queue.Confirm, done func(error)) {
 }
 
 // ConfirmAll is Confirm for many deliveries. One that is superseded is passed over, and
-// is no error.
-func (r *Requests) ConfirmAll(to Group, confirms iter.Seq[queue.Confirm], done func(error)) {
+// is no error. If its Report is set, done is told of it.
+func (r *Requests) ConfirmAll(to Group, confirms iter.Seq[queue.Confirm], done func(superseded []queue.Seq, err error)) {
 	before := len(r.confirms)
 	r.confirms = slices.AppendSeq(r.confirms, confirms)
-	r.list = append(r.list, request{kind: requestConfirmAll, group: to, confirms: len(r.confirms) - before, done: done})
+	all := request{kind: requestConfirmAll, group: to, confirms: len(r.confirms) - before}
+	if done != nil {
+		superseded := new([]queue.Seq)
+		all.superseded, all.done = superseded, func(err error) { done(*superseded, err) }
+	}
+	r.list = append(r.list, all)
 }
 
 // Bounce takes deliveries back, uncounted.
@@ -168,6 +175,8 @@ func (r *request) apply(decisions *queue.Primary, confirms []queue.Confirm, now 
 		switch taken := consumer.Confirm(confirm, now); {
 		case !taken && r.kind == requestConfirm:
 			return errSuperseded
+		case !taken && confirm.Report && r.superseded != nil && consumer.Superseded(confirm.Seq, confirm.Attempt):
+			*r.superseded = append(*r.superseded, confirm.Seq)
 		case taken && confirm.Action == queue.ActionAck:
 			next.acks++
 		}

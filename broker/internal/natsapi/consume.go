@@ -2,6 +2,7 @@ package natsapi
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -107,8 +108,21 @@ func (t *requestTaker) fetch(from *catalog.Listing, subject requestSubject, m *n
 	}
 	t.requests.Fetch(group, queue.Fetch{
 		ID: m.Reply, Batch: batch, MaxBytes: min(maxBytes, maxFetchBytes), Deadline: queue.At(time.Now()).Add(wait), Sink: sink,
+		Consumer: consumerAt(m.Reply), Prefetches: subject.verb == wire.VerbFetchBatch,
 	})
 	return nil
+}
+
+// inboxToken is the length of the random token that NATS clients put in an inbox.
+const inboxToken = 22
+
+// consumerAt tells whose a reply subject is. A client makes the reply subjects of all its
+// requests by adding one token to an inbox.
+func consumerAt(reply string) queue.ConsumerID {
+	if last := strings.LastIndexByte(reply, '.'); last > 0 && last-strings.LastIndexByte(reply[:last], '.')-1 == inboxToken {
+		reply = reply[:last]
+	}
+	return queue.ConsumerIDOf(reply)
 }
 
 // confirm answers only a confirm that takes effect, because clients take any reply for success.
@@ -143,13 +157,13 @@ func (t *requestTaker) confirmBatch(to *catalog.Listing, subject requestSubject,
 	if err != nil {
 		return err
 	}
-	var done func(error)
+	var done func([]queue.Seq, error)
 	if reply := m.Reply; reply != "" {
-		done = func(err error) {
+		done = func(superseded []queue.Seq, err error) {
 			if err != nil {
 				t.replies.refuse(reply, err)
 			} else {
-				t.replies.send(reply, []byte{wire.BatchVersion})
+				t.replies.send(reply, wire.AppendConfirmed(nil, convertAll[uint64](superseded)))
 			}
 		}
 	}
@@ -162,11 +176,14 @@ func (t *requestTaker) confirmBatch(to *catalog.Listing, subject requestSubject,
 
 var actions = [...]queue.Action{
 	wire.ActionAck: queue.ActionAck, wire.ActionNak: queue.ActionNak, wire.ActionProgress: queue.ActionProgress,
-	wire.ActionTerm: queue.ActionTerm, wire.ActionRelease: queue.ActionRelease,
+	wire.ActionTerm: queue.ActionTerm, wire.ActionRelease: queue.ActionRelease, wire.ActionRenew: queue.ActionProgress,
 }
 
 func confirmOf(c wire.Confirm) queue.Confirm {
-	return queue.Confirm{Action: actions[c.Action], Seq: queue.Seq(c.Seq), Attempt: queue.Attempt(c.Attempt), Delay: c.Delay, Reason: c.Reason}
+	return queue.Confirm{
+		Action: actions[c.Action], Seq: queue.Seq(c.Seq), Attempt: queue.Attempt(c.Attempt),
+		Delay: c.Delay, Reason: c.Reason, Uncounted: c.Uncounted, Report: c.Action == wire.ActionRenew,
+	}
 }
 
 // refuseRequest answers a request that was not served, in the way of its verb.

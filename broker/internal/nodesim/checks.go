@@ -121,9 +121,12 @@ func (m *model) deadIsNotDelivered() error {
 	})
 }
 
+// deliveriesKeepTheirLimit allows for excused timeouts: two at first, one after each failure but
+// the last, and two after each delivery that is given back.
 func (m *model) deliveriesKeepTheirLimit() error {
 	return m.eachProgress(func(msg *message, g *groupPlan, p *progress) error {
-		if g.maxDeliveries > 0 && len(p.fetches) > g.maxDeliveries*(1+len(p.retries)) {
+		lives, limit := 1+len(p.retries), g.maxDeliveries
+		if limit > 0 && (p.failures > lives*limit+p.givenBack || len(p.fetches) > lives*(2*limit+min(limit-1, 1))+3*p.givenBack) {
 			return fmt.Errorf("delivered too often: seq %d, to %s, whose limit is %d", msg.seq, g.name, g.maxDeliveries)
 		}
 		return nil

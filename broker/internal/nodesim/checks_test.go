@@ -51,19 +51,25 @@ func TestTheChecksTellGoodHistoriesFromBad(t *testing.T) {
 		"perhaps confirmed": {func(s script) { s.say(queue.ActionAck, 1, errNoAnswer); s.fetch(1, 1); s.emptied = s.info(0, 1) }, ""},
 		"perhaps stored":    {func(s script) { s.put(put{}, 0, errNoAnswer); s.info(1, 1); s.fetch(2, 2) }, ""},
 
-		"lost":              {func(s script) { s.say(queue.ActionAck, 1, busy); s.emptied = s.info(0, 1) }, "never confirmed seq 1"},
-		"lost unseen":       {func(s script) { s.say(queue.ActionAck, 1, nil); s.emptied = s.info(0, 2) }, "nobody has seen seq 2"},
-		"invented":          {func(s script) { s.fetch(2, 7) }, "invented"},
-		"refused":           {func(s script) { s.put(put{}, 0, busy); s.fetch(2, 2) }, "told otherwise"},
-		"seq reused":        {func(s script) { s.put(put{}, 1, nil) }, "used twice"},
-		"stored twice":      {func(s script) { s.fetch(2, 1) }, "stored twice"},
-		"seq falls":         {func(s script) { s.put(put{}, 3, nil); s.put(put{}, 2, nil) }, "out of order"},
-		"ID forgotten":      {func(s script) { s.put(put{id: "a"}, 2, nil) }, "an ID is stored twice"},
-		"false duplicate":   {func(s script) { s.put(put{id: "b", stored: engine.Stored{Duplicate: true}}, 1, nil) }, "false duplicate"},
-		"confirm undone":    {func(s script) { s.say(queue.ActionAck, 1, nil); s.fetch(1, 1) }, "delivered after its confirm"},
-		"purge undone":      {func(s script) { _ = s.end(begin(s.history, &s.purges, &purge{}, "n1"), nil); s.fetch(1, 1) }, "or purge"},
-		"death undone":      {func(s script) { s.say(queue.ActionTerm, 1, nil); s.fetch(1, 1) }, "while dead"},
-		"too often":         {func(s script) { s.group.maxDeliveries = 1; s.fetch(1, 1) }, "too often"},
+		"lost":            {func(s script) { s.say(queue.ActionAck, 1, busy); s.emptied = s.info(0, 1) }, "never confirmed seq 1"},
+		"lost unseen":     {func(s script) { s.say(queue.ActionAck, 1, nil); s.emptied = s.info(0, 2) }, "nobody has seen seq 2"},
+		"invented":        {func(s script) { s.fetch(2, 7) }, "invented"},
+		"refused":         {func(s script) { s.put(put{}, 0, busy); s.fetch(2, 2) }, "told otherwise"},
+		"seq reused":      {func(s script) { s.put(put{}, 1, nil) }, "used twice"},
+		"stored twice":    {func(s script) { s.fetch(2, 1) }, "stored twice"},
+		"seq falls":       {func(s script) { s.put(put{}, 3, nil); s.put(put{}, 2, nil) }, "out of order"},
+		"ID forgotten":    {func(s script) { s.put(put{id: "a"}, 2, nil) }, "an ID is stored twice"},
+		"false duplicate": {func(s script) { s.put(put{id: "b", stored: engine.Stored{Duplicate: true}}, 1, nil) }, "false duplicate"},
+		"confirm undone":  {func(s script) { s.say(queue.ActionAck, 1, nil); s.fetch(1, 1) }, "delivered after its confirm"},
+		"purge undone":    {func(s script) { _ = s.end(begin(s.history, &s.purges, &purge{}, "n1"), nil); s.fetch(1, 1) }, "or purge"},
+		"death undone":    {func(s script) { s.say(queue.ActionTerm, 1, nil); s.fetch(1, 1) }, "while dead"},
+		"too often":       {func(s script) { s.group.maxDeliveries = 1; s.fetch(1, 1); s.fetch(1, 1) }, "too often"},
+		"failed too often": {func(s script) {
+			s.group.maxDeliveries = 1
+			s.say(queue.ActionNak, 1, nil)
+			s.fetch(1, 1)
+			s.say(queue.ActionNak, 1, nil)
+		}, "too often"},
 		"early":             {func(s script) { s.put(put{delay: time.Hour}, 2, nil); s.fetch(2, 2) }, "early"},
 		"key passed":        {func(s script) { s.put(put{key: "k"}, 2, nil); s.fetch(2, 2) }, "ahead of its key"},
 		"info lacks a put":  {func(s script) { s.info(0, 0) }, "stale read"},

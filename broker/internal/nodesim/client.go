@@ -3,8 +3,10 @@ package nodesim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -194,12 +196,21 @@ func (s *sink) Empty(*queue.DeliveryBatch) { s.give(nil) }
 // Fail implements queue.Sink.
 func (s *sink) Fail(err error) { s.give(err) }
 
-func (c *client) fetch(from target, g *groupPlan, batch int, wait time.Duration) *fetch {
+// consumer is who fetches. The zero value is one of which the front end knows nothing.
+type consumer struct {
+	id         queue.ConsumerID
+	prefetches bool
+}
+
+// reasonFor is the reason that consumers give, if they give one.
+func reasonFor(seq queue.Seq) string { return fmt.Sprintf("failure of %d.", seq) }
+
+func (c *client) fetch(from target, g *groupPlan, by consumer, batch int, wait time.Duration) *fetch {
 	n, s := from.process.node, &sink{reply: newReply(from.process)}
 	f := begin(c.history, &c.history.fetches, &fetch{group: g}, n.name)
 	var requests engine.Requests
 	requests.Fetch(engine.Group{Queue: from.queue, Name: g.name},
-		queue.Fetch{Batch: batch, MaxBytes: inFlight, Deadline: queue.At(n.now().Add(wait)), Sink: s})
+		queue.Fetch{Batch: batch, MaxBytes: inFlight, Consumer: by.id, Prefetches: by.prefetches, Deadline: queue.At(n.now().Add(wait)), Sink: s})
 	from.primary.Submit(&requests)
 	err := s.wait(f)
 	if err == nil {
@@ -212,11 +223,13 @@ func (c *client) fetch(from target, g *groupPlan, batch int, wait time.Duration)
 
 // confirm answers a fetch's deliveries together. An action of zero leaves one unanswered.
 // Unless awaited is set it asks for no replies, so the outcomes are unknown.
-func (c *client) confirm(to target, f *fetch, awaited bool, action func() queue.Action) {
+func (c *client) confirm(to target, f *fetch, awaited bool, decide func(queue.Seq) queue.Confirm) {
 	var requests engine.Requests
 	var waits []func()
 	for _, d := range f.deliveries {
-		sent := &confirm{group: f.group, seq: d.Seq, action: action()}
+		said := decide(d.Seq)
+		said.Seq, said.Attempt = d.Seq, d.Attempt
+		sent := &confirm{group: f.group, seq: d.Seq, action: said.Action, uncounted: said.Uncounted}
 		if sent.action == 0 {
 			continue
 		}
@@ -228,8 +241,7 @@ func (c *client) confirm(to target, f *fetch, awaited bool, action func() queue.
 		} else {
 			_ = c.history.end(sent, errNoAnswer)
 		}
-		requests.Confirm(engine.Group{Queue: to.queue, Name: f.group.name, ID: f.groupID},
-			queue.Confirm{Action: sent.action, Seq: d.Seq, Attempt: d.Attempt}, answer)
+		requests.Confirm(engine.Group{Queue: to.queue, Name: f.group.name, ID: f.groupID}, said, answer)
 	}
 	to.primary.Submit(&requests)
 	for _, wait := range waits {
@@ -268,6 +280,10 @@ func (c *client) peek(p *process, deadIn *groupPlan, from queue.Seq, limit int) 
 	look.next = answer.Next
 	for _, m := range answer.List {
 		look.seen = append(look.seen, sightingOf(m.Seq, m.Body))
+		given := strings.HasPrefix(m.Reason, reasonFor(m.Seq))
+		if deadIn != nil && !given && !slices.Contains([]string{queue.ReasonTerminated, queue.ReasonTimedOut, queue.ReasonRefused}, m.Reason) {
+			c.w.violate("seq %d of %s is dead for the reason %q", m.Seq, h.plan.name, m.Reason)
+		}
 	}
 	_ = h.end(look, err)
 	return look

@@ -177,10 +177,17 @@ type confirm struct {
 	group  *groupPlan
 	seq    queue.Seq
 	action queue.Action
+	// uncounted is for queue.ActionNak.
+	uncounted bool
 }
 
 func (c *confirm) String() string {
-	actions := map[queue.Action]string{queue.ActionAck: "ack", queue.ActionNak: "nak", queue.ActionProgress: "progress", queue.ActionTerm: "term"}
+	actions := map[queue.Action]string{
+		queue.ActionAck: "ack", queue.ActionNak: "nak", queue.ActionProgress: "progress", queue.ActionTerm: "term", queue.ActionRelease: "release",
+	}
+	if c.uncounted {
+		actions[queue.ActionNak] = "uncounted nak"
+	}
 	return fmt.Sprintf("%s %s %d %v", actions[c.action], c.group.name, c.seq, &c.request)
 }
 

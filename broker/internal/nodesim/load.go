@@ -143,23 +143,34 @@ func (u user) produceBatches() {
 // consume may answer late, and to another primary than the one that it fetched from.
 func (u user) consume(g *groupPlan) {
 	d := u.dice
+	by := consumer{queue.ConsumerID(d.Uint64()), d.chance(50)}
 	for u.rest(g.pause) {
 		from, err := u.anyTarget(d)
 		if err != nil {
 			continue
 		}
-		f := u.fetch(from, g, pick(d, 1, 10, 100), pick(d, 0, 500*ms))
+		f := u.fetch(from, g, by, pick(d, 1, 10, 100), pick(d, 0, 500*ms))
+		if d.chance(3) {
+			by.id++ // it has crashed, and is started again
+			continue
+		}
 		if len(f.deliveries) == 0 || !sleep(u.ctx, pick(d, 0, 0, 0, d.upTo(2*g.ackWait))) {
 			continue
 		}
 		if to, err := u.anyTarget(d); err == nil {
-			u.confirm(to, f, d.chance(80), func() queue.Action {
-				if d.chance(85) {
-					return queue.ActionAck
-				}
-				return pick(d, 0, queue.ActionNak, queue.ActionNak, queue.ActionProgress, queue.ActionTerm)
-			})
+			u.confirm(to, f, d.chance(80), u.drawConfirm)
 		}
+	}
+}
+
+func (u user) drawConfirm(seq queue.Seq) queue.Confirm {
+	d := u.dice
+	if d.chance(85) {
+		return queue.Confirm{Action: queue.ActionAck}
+	}
+	action := pick(d, 0, queue.ActionNak, queue.ActionNak, queue.ActionNak, queue.ActionProgress, queue.ActionTerm, queue.ActionRelease)
+	return queue.Confirm{
+		Action: action, Reason: pick(d, "", reasonFor(seq)), Delay: pick(d, 0, 0, 300*ms), Uncounted: action == queue.ActionNak && d.chance(35),
 	}
 }
 
@@ -237,11 +248,11 @@ func (c *client) drain(d dice) error {
 			if err != nil {
 				return err
 			}
-			f := c.fetch(to, g, 1000, 0)
+			f := c.fetch(to, g, consumer{}, 1000, 0)
 			if len(f.deliveries) == 0 {
 				break
 			}
-			c.confirm(to, f, true, func() queue.Action { return queue.ActionAck })
+			c.confirm(to, f, true, func(queue.Seq) queue.Confirm { return queue.Confirm{Action: queue.ActionAck} })
 			left -= len(f.deliveries)
 		}
 	}

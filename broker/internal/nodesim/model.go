@@ -54,6 +54,8 @@ type progress struct {
 	fetches []*fetch
 	terms   []*confirm
 	retries []*fate
+	// failures counts the counted naks that took effect, and givenBack the uncounted answers that may have.
+	failures, givenBack int
 }
 
 // removed is when the last group settled the message.
@@ -140,6 +142,10 @@ func (m *model) followGroups() {
 			p.settled.include(&c.request)
 		case c.action == queue.ActionTerm && c.outcome != refused:
 			p.terms = append(p.terms, c)
+		case c.action == queue.ActionRelease || c.uncounted:
+			p.givenBack++
+		case c.action == queue.ActionNak && c.outcome == done:
+			p.failures++
 		}
 	}
 	for _, f := range m.fates {

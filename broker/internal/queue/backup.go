@@ -173,7 +173,7 @@ func (x *Export) chunk(c *chunk) {
 			n := m.note(slot)
 			if n.phase == inFlight {
 				// The delivery that the backup cuts short does not count.
-				n = note{phase: returned, count: max(n.count, 1) - 1}
+				n = note{phase: returned, charges: n.undone()}
 			}
 			x.add(Piece{Size: len(g.Name) + len(n.reason), item: item{kind: itemNote, group: g.Name, seq: seq, note: n}})
 		}

@@ -212,7 +212,7 @@ func (w *blockWriter) group(g *group) {
 		e.number(uint64(m.deadline))
 		e.bitmap(m.noted)
 		for _, n := range m.notes {
-			e.note(n)
+			e.wholeNote(n)
 		}
 	})
 	w.endLists()

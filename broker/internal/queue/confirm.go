@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -40,7 +39,12 @@ type Confirm struct {
 	Seq     Seq
 	Attempt Attempt
 	Delay   time.Duration
-	Reason  string
+	// Reason is valid UTF-8. A message that dies keeps the last that was given.
+	Reason string
+	// Uncounted keeps an ActionNak from using up a delivery.
+	Uncounted bool
+	// Report is for the engine: the consumer wants to hear if the delivery is superseded.
+	Report bool
 }
 
 // Attempt tells one delivery of a message from the others. It holds its
@@ -115,7 +119,7 @@ func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {
 		case confirm.Action != ActionTerm:
 			return false
 		case current:
-			d.record(seq, note{phase: dead, count: t.count, time: now, reason: reasonOf(confirm)})
+			d.record(seq, death(t, confirm.Reason, ReasonTerminated, now))
 		case d.group.note(seq).phase == dead:
 			d.primary.Flush()
 		default:
@@ -123,32 +127,68 @@ func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {
 		}
 		return true
 	}
+	if !flying && !t.answered {
+		t.charges = t.answeredLate()
+	}
 	switch confirm.Action {
 	case ActionTerm:
-		d.kill(seq, t, reasonOf(confirm), now)
+		d.kill(seq, t, death(t, confirm.Reason, ReasonTerminated, now))
 	case ActionNak:
-		wait := confirm.Delay
-		if wait == 0 {
-			wait = d.group.backoff(t.count)
-		}
-		t.answered = true
-		d.fail(seq, t, now.Add(wait), ReasonRefused, now)
+		d.refuse(confirm, t, now)
 	case ActionProgress:
 		if t.answered || !flying && len(d.flights) >= d.group.MaxUnconfirmed {
 			return false
 		}
-		t.until = now.Add(d.group.AckWait)
-		d.setInFlight(seq, t)
-		d.record(seq, note{phase: inFlight, count: t.count, time: t.until})
-		d.markDue()
+		d.renew(seq, t, now)
 	default:
 		return false
 	}
 	return true
 }
 
-func reasonOf(confirm Confirm) string {
-	return cmp.Or(strings.ToValidUTF8(confirm.Reason, "\ufffd"), ReasonTerminated)
+// Superseded reports whether a message is still pending, and is no longer with the consumer
+// that had an attempt. So another may be working on it.
+func (c Consumer) Superseded(seq Seq, attempt Attempt) bool {
+	if c.d.lookup(seq) == nil {
+		return false
+	}
+	_, _, current := c.d.current(seq, attempt)
+	return !current
+}
+
+// refuse acts on an ActionNak.
+func (d *dispatcher) refuse(nak Confirm, t try, now Instant) {
+	due := now.Add(cmp.Or(nak.Delay, d.group.backoff(max(t.count, nak.Attempt.count()))))
+	t.answered, t.retry, t.silences = true, true, 0
+	switch {
+	case t.count < nak.Attempt.count(): // a repeat: the delivery has been undone already
+	case nak.Uncounted:
+		t.charges = t.undone()
+	case d.group.outOfDeliveries(t.own()):
+		d.kill(nak.Seq, t, death(t, nak.Reason, ReasonRefused, now))
+		return
+	}
+	if d.group.MaxDeliveries == 0 {
+		nak.Reason = "" // every replica would keep it in memory, for a death that does not come
+	}
+	d.takeBack(nak.Seq, t, nak.Reason, due, now)
+}
+
+// maxInferredWait bounds what renew takes an earlier primary's ack_wait to have been, since
+// that one's clock may have been wrong.
+const maxInferredWait = time.Minute
+
+// renew gives a delivery another ack_wait. A consumer that does not know that ack_wait has been
+// lowered goes on renewing at its old pace, so a delivery keeps the longest that it has had.
+func (d *dispatcher) renew(seq Seq, t try, now Instant) {
+	if _, flying := d.flights[seq]; flying && t.wait == 0 {
+		t.wait = min(time.Duration(t.until-now), maxInferredWait)
+	}
+	t.wait = max(t.wait, d.group.AckWait)
+	t.until, t.renewed, t.shared = now.Add(t.wait), true, false
+	d.setInFlight(seq, t)
+	d.record(seq, note{charges: t.charges, phase: inFlight, time: t.until})
+	d.markDue()
 }
 
 // Bounce takes back, uncounted, the deliveries from first to last of the batch
@@ -176,8 +216,7 @@ func (d *dispatcher) release(seq Seq, attempt Attempt, due, now Instant) bool {
 	if !current || !flying || t.answered || t.count == 0 {
 		return false
 	}
-	t.count--
-	t.answered = true
-	d.takeBack(seq, t, due, now)
+	t.charges, t.answered = t.undone(), true
+	d.takeBack(seq, t, "", due, now)
 	return true
 }

@@ -1,23 +1,38 @@
 package queue
 
-import "time"
+import (
+	"time"
+
+	"github.com/holdfast/holdfast/cluster"
+)
 
 // try is the primary's account of a message's latest delivery to one group.
 type try struct {
-	count uint32
+	charges
 	// serial is that of the batch, or zero if an earlier primary sent it.
 	serial uint32
+	// consumer is zero too if an earlier primary sent it.
+	consumer ConsumerID
 	// until is the deadline while the message is in flight, and then the end of
 	// its back-off.
 	until Instant
-	// answered is set once the consumer has given the message up.
-	answered bool
+	// wait is what a renewal adds. It is zero if an earlier primary sent it.
+	wait time.Duration
+	// answered is set once the consumer has given the message up, and renewed once it has asked
+	// for more time.
+	answered, renewed bool
+	// retry is set once the message has failed or been put off.
+	retry bool
+	// alone is set if it was sent as a suspect, and last if that was its last allowed delivery.
+	alone, last bool
+	// shared is set once another delivery to the same consumer has timed out.
+	shared bool
 }
 
 // dispatcher chooses one group's next messages.
 //
 // A cursor passes over the backlog once, and only as far as fetches need. Each
-// pending message behind it is in one place: ready, delayed, blocked behind its
+// pending message behind it is in one place: a ready lane, delayed, blocked behind its
 // key, or in flight. So a message that cannot go yet is looked at when the cursor
 // passes and when its turn comes, and never in between. Messages that have since
 // been confirmed or removed are skipped when their turn comes.
@@ -33,7 +48,7 @@ type dispatcher struct {
 	firstDeadline Instant
 
 	cursor  Seq
-	ready   dueHeap
+	ready   lanes
 	delayed dueHeap
 	// holders has each key's oldest pending message, and blocked those behind it.
 	holders map[Key]Seq
@@ -44,11 +59,16 @@ type dispatcher struct {
 	blockedCount int
 
 	flights map[Seq]try
+	// holdings is nil unless a suspect is ready or in flight.
+	holdings *holdings
+	// tookOver is set until the flights of an earlier primary have been given time to be renewed.
+	tookOver bool
 	// overdue is no later than any flight's deadline.
 	overdue Instant
 	// tries has the messages that came back in this lease. It overrides the notes.
 	tries map[Seq]try
 
+	turns    turns
 	activity activity
 	damage   damage
 	alarm    alarm
@@ -77,19 +97,19 @@ func (d *dispatcher) markDue() {
 
 // rewind starts the cursor again from the oldest message.
 func (d *dispatcher) rewind() {
-	d.cursor, d.ready, d.delayed = d.group.start, dueHeap{}, dueHeap{}
+	d.cursor, d.ready, d.delayed = d.group.start, lanes{}, dueHeap{}
 	d.holders, d.blocked, d.freed, d.blockedCount = nil, nil, nil, 0
 	d.markDue()
 }
 
 // settled hears, in the middle of Apply, that some messages are no longer pending.
 func (d *dispatcher) settled(c *chunk, slots bitmap) {
-	if len(d.waiting) > 0 && len(d.flights) >= d.group.MaxUnconfirmed {
+	if len(d.waiting) > 0 && (len(d.flights) >= d.group.MaxUnconfirmed || d.holdings != nil) {
 		d.markDue()
 	}
 	for slot := range slots.slots() {
 		seq := c.number.seq(slot)
-		delete(d.flights, seq)
+		d.endFlight(seq)
 		delete(d.tries, seq)
 		if c.conditional && d.holders != nil {
 			if key := d.queue.unpacker.unpack(c)[slot].key; key != 0 && d.holders[key] == seq {
@@ -125,15 +145,28 @@ func (d *dispatcher) history(seq Seq) try {
 		return t
 	}
 	n := d.group.note(seq)
-	return try{count: n.count, until: n.time}
+	return try{charges: n.charges, until: n.time, retry: n.count > 0 || n.time != 0}
 }
 
 func (d *dispatcher) setInFlight(seq Seq, t try) {
 	if len(d.flights) == 0 || t.until < d.overdue {
 		d.overdue = t.until
 	}
+	if d.holdings != nil {
+		d.endFlight(seq)
+		d.holdings.add(t, 1)
+	}
 	setKey(&d.flights, seq, t)
 	delete(d.tries, seq)
+}
+
+func (d *dispatcher) endFlight(seq Seq) {
+	if d.holdings != nil {
+		if t, flying := d.flights[seq]; flying {
+			d.holdings.add(t, -1)
+		}
+	}
+	delete(d.flights, seq)
 }
 
 // place lines up a message that is behind the cursor and not blocked.
@@ -141,10 +174,11 @@ func (d *dispatcher) place(seq Seq, e *entry, now Instant) {
 	if _, flying := d.flights[seq]; flying {
 		return
 	}
-	if due := max(e.due(), d.history(seq).until); due > now {
+	past := d.history(seq)
+	if due := max(e.due(), past.until); due > now {
 		d.delayed.push(dueItem{due, seq})
 	} else {
-		d.ready.push(dueItem{seq: seq})
+		d.makeReady(seq, past, now)
 	}
 }
 
@@ -161,6 +195,10 @@ func (d *dispatcher) run(now Instant) {
 		}
 	} else {
 		d.markDue()
+	}
+
+	if d.holdings != nil && d.holdings.alone == 0 && d.ready[suspects].len() == 0 {
+		d.holdings = nil
 	}
 
 	next := Never
@@ -181,35 +219,36 @@ func (d *dispatcher) run(now Instant) {
 	d.primary.alarms.set(&d.alarm, next)
 }
 
-// fail ends a delivery that counts against the message.
-func (d *dispatcher) fail(seq Seq, t try, due Instant, reason string, now Instant) {
-	if d.group.outOfDeliveries(t.count) {
-		d.kill(seq, t, reason, now)
-	} else {
-		d.takeBack(seq, t, due, now)
-	}
-}
-
-// takeBack makes a message that was delivered due again.
-func (d *dispatcher) takeBack(seq Seq, t try, due, now Instant) {
+// takeBack makes a message that was delivered due again. The reason may be empty.
+func (d *dispatcher) takeBack(seq Seq, t try, reason string, due, now Instant) {
+	t.alone, t.last = false, false
 	t.until = due
 	if due <= now {
 		t.until = 0
 	}
-	delete(d.flights, seq)
+	d.endFlight(seq)
 	setKey(&d.tries, seq, t)
-	d.record(seq, note{phase: returned, count: t.count, time: t.until})
+	d.record(seq, note{charges: t.charges, phase: returned, time: t.until, reason: reason})
 	if e := d.lookup(seq); e != nil && seq < d.cursor && (e.key == 0 || d.holders[e.key] == seq) {
 		d.place(seq, e, now)
 	}
 	d.markDue()
 }
 
+// death is the note of a message that dies now: for the reason that its consumer has given,
+// or if that is empty for the queue's own.
+func death(t try, given, own string, now Instant) note {
+	if given == "" {
+		return note{charges: charges{count: t.count}, phase: deadUnexplained, time: now, reason: own}
+	}
+	return note{charges: charges{count: t.count}, phase: dead, time: now, reason: given}
+}
+
 // kill asks the log for a message's death.
-func (d *dispatcher) kill(seq Seq, t try, reason string, now Instant) {
-	d.record(seq, note{phase: dead, count: t.count, time: now, reason: reason})
+func (d *dispatcher) kill(seq Seq, t try, death note) {
+	d.record(seq, death)
 	d.primary.deaths++
-	d.hold(seq, t, now)
+	d.hold(seq, t, death.time)
 }
 
 // holdTime outlasts the deadline of an append.
@@ -224,5 +263,12 @@ func (d *dispatcher) hold(seq Seq, t try, now Instant) {
 }
 
 func (d *dispatcher) record(seq Seq, n note) {
+	if d.primary.state.level == cluster.Level1 {
+		// The log cannot say that deliveries were excused, and a successor must not kill for them.
+		if n.phase == returned && d.group.outOfDeliveries(n.count) {
+			n.count = n.own()
+		}
+		n = n.short()
+	}
 	d.primary.progress.add(step{stepNote, d.queue.id, d.group.ID, n}, seq)
 }

@@ -12,6 +12,12 @@ type Fetch struct {
 	ID       string
 	Batch    int
 	MaxBytes int64
+	// Consumer is the same for all fetches of one consumer, as far as the front end can tell.
+	// With zero, the fetch counts as a consumer of its own.
+	Consumer ConsumerID
+	// Prefetches says that the consumer may fetch while it works on other messages, and
+	// answers every delivery for as long as it lives.
+	Prefetches bool
 	// Deadline is when to stop waiting for the first message.
 	Deadline Instant
 	// Sink takes the answer. This package never calls it.
@@ -173,67 +179,24 @@ func (d *dispatcher) serve(now Instant) (finished bool) {
 		if p.exhausted() {
 			return false
 		}
-		d.ready.push(dueItem{seq: d.delayed.pop()})
+		first := d.delayed.first()
+		d.makeReady(d.delayed.pop(), d.history(first.seq), first.at)
 	}
-	for len(d.waiting) > 0 {
-		serial := p.nextSerial()
-		deliveries := d.choose(d.waiting[0], serial, now)
+	for i := 0; i < len(d.waiting); {
+		fetch, serial := d.waiting[i], p.nextSerial()
+		deliveries := d.choose(fetch, serial, now)
 		if len(deliveries) == 0 {
-			return !p.exhausted()
+			if p.exhausted() || d.holdings.of(fetch.Consumer) == (holding{}) {
+				return !p.exhausted()
+			}
+			i++ // something may be ready for a consumer that holds nothing
+			continue
 		}
-		batch := d.newBatch(d.waiting[0], serial)
+		batch := d.newBatch(fetch, serial)
 		batch.chosen, batch.Deliveries, batch.Counted = now, deliveries, d.group.MaxDeliveries > 0
 		p.batches = append(p.batches, batch)
+		copy(d.waiting[1:], d.waiting[:i])
 		d.waiting[0], d.waiting = Fetch{}, d.waiting[1:]
 	}
 	return true
-}
-
-// choose puts in flight as many ready messages as a fetch may have.
-func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []Delivery) {
-	p, g := d.primary, d.group
-	if p.exhausted() {
-		return nil
-	}
-	deadline := now.Add(g.AckWait)
-	var size int64
-	for len(chosen) < fetch.Batch && len(d.flights) < g.MaxUnconfirmed {
-		// The allowance bounds the messages that are passed over. Those chosen earn their cost back.
-		if p.effort+2*len(chosen) <= 0 {
-			break
-		}
-		if d.ready.len() == 0 {
-			if !d.scan(now) {
-				break
-			}
-			continue
-		}
-		seq := d.ready.first().seq
-		e, past := d.lookup(seq), d.history(seq)
-		_, flying := d.flights[seq]
-		offered := e != nil && !flying && past.until <= now && !p.tooOld(d.queue, e)
-		if offered && len(chosen) > 0 && size+int64(e.size) > fetch.MaxBytes {
-			break
-		}
-		d.ready.pop()
-		p.effort--
-		switch {
-		case e != nil && !flying && past.until > now: // the clock has been set back
-			d.delayed.push(dueItem{past.until, seq})
-		case !offered:
-		case g.outOfDeliveries(past.count): // the limit has been lowered
-			d.kill(seq, past, ReasonLimit, now)
-		default:
-			if chosen == nil {
-				chosen = make([]Delivery, 0, min(int64(fetch.Batch), int64(g.MaxUnconfirmed), g.owedCount, 4*chunkSpan))
-			}
-			t := try{count: max(past.count+1, past.count), serial: serial, until: deadline}
-			chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t), e.size})
-			size += int64(e.size)
-			d.setInFlight(seq, t)
-			d.record(seq, note{phase: inFlight, count: t.count, time: deadline})
-		}
-	}
-	p.bytes -= size
-	return chosen
 }

@@ -2,25 +2,6 @@ package queue
 
 import "slices"
 
-// phase is what has become of a message since its latest delivery to one group.
-type phase byte
-
-const (
-	inFlight phase = iota
-	returned
-	dead
-)
-
-// note is the log's account of one message's deliveries to one group.
-type note struct {
-	phase phase
-	count uint32
-	// time is the deadline of a message in flight, the end of a returned one's
-	// back-off, or a dead one's time of death.
-	time   Instant
-	reason string
-}
-
 // delivered says which of a chunk's messages a group has been sent and still owes.
 type delivered struct {
 	// sent holds those in flight for the first time, which is nearly all of them.
@@ -42,7 +23,7 @@ func (m *delivered) note(slot uint8) note {
 	switch {
 	case m == nil:
 	case m.sent.has(slot):
-		return note{phase: inFlight, count: 1, time: m.deadline}
+		return firstDelivery(m.deadline)
 	case m.noted.has(slot):
 		return m.notes[m.noted.rank(slot)]
 	}
@@ -156,15 +137,27 @@ func (g *group) erase(n chunkNumber, slots bitmap) {
 	}
 }
 
-// annotate replaces what is known of some pending messages. A note of a message
-// that was never delivered, and waits for nothing, is no note.
+// annotate replaces what is known of some pending messages, but for their last reasons.
 func (g *group) annotate(n chunkNumber, slots bitmap, with note) {
+	if m := g.delivered.get(n); m != nil {
+		for slot := range m.noted.and(slots).slots() {
+			if earlier := g.note(n.seq(slot)).reason; earlier != "" {
+				g.replaceNotes(n, only(slot), with.after(earlier))
+				slots = slots.without(only(slot))
+			}
+		}
+	}
+	g.replaceNotes(n, slots, with.after(""))
+}
+
+// replaceNotes keeps no note of a message that was never delivered, and waits for nothing.
+func (g *group) replaceNotes(n chunkNumber, slots bitmap, with note) {
 	g.erase(n, slots)
-	if slots.empty() || with.phase == returned && with.count == 0 {
+	if slots.empty() || with == (note{phase: returned}) {
 		return
 	}
 	m := g.delivered.edit(n)
-	if with.phase == inFlight && with.count == 1 {
+	if with == firstDelivery(with.time) {
 		m.sent, m.deadline = m.sent.or(slots), max(m.deadline, with.time)
 		return
 	}
@@ -181,7 +174,7 @@ func (g *group) annotate(n chunkNumber, slots bitmap, with note) {
 	case returned:
 		m.returned = m.returned.or(slots)
 		g.returnedCount += int64(slots.count())
-	case inFlight:
+	default:
 	}
 }
 
@@ -190,22 +183,4 @@ func (g *group) snapshot() *group {
 	c := *g
 	c.done, c.delivered, c.dispatcher = g.done.snapshot(), g.delivered.snapshot(), nil
 	return &c
-}
-
-func (e *encoder) note(n note) {
-	e.byte(byte(n.phase))
-	e.number(uint64(n.count))
-	e.number(uint64(n.time))
-	if n.phase == dead {
-		e.text(n.reason)
-	}
-}
-
-func (d *decoder) note() note {
-	n := note{phase: phase(d.Byte()), count: d.tally(), time: d.instant()}
-	d.Require(n.phase <= dead)
-	if n.phase == dead {
-		n.reason = d.text()
-	}
-	return n
 }

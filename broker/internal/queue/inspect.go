@@ -47,7 +47,7 @@ type Listed struct {
 	Ref
 	// Size counts the body and the headers.
 	Size int
-	// Count is how often it has been delivered to the group, and Reason why it is dead.
+	// Count is how often it has been delivered to the group, and Reason why it is dead, or last failed.
 	Count  uint32
 	Reason string
 }

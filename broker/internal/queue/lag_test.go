@@ -47,6 +47,8 @@ type laggingLog struct {
 	keys       map[Seq]Key
 	acked      map[Seq]bool
 	deliveries map[Seq]uint32
+	// excused has the messages that have ever timed out beside others.
+	excused map[Seq]bool
 }
 
 type pending struct {
@@ -73,7 +75,7 @@ func (l *laggingLog) answer(t *rapid.T) {
 		return
 	}
 	d := l.sent[len(l.sent)-1-rapid.IntRange(0, len(l.sent)-1).Draw(t, "delivery")]
-	for _, confirm := range rapid.SliceOfN(rapid.SampledFrom(confirms[2:len(confirms)-1]), 1, 2).Draw(t, "confirms") {
+	for _, confirm := range rapid.SliceOfN(rapid.SampledFrom(confirms[2:]), 1, 2).Draw(t, "confirms") {
 		l.acked[d.Seq] = l.acked[d.Seq] || confirm == ack
 		confirm.Seq, confirm.Attempt = d.Seq, d.Attempt
 		l.consumer("g").Confirm(confirm, l.now)
@@ -82,6 +84,11 @@ func (l *laggingLog) answer(t *rapid.T) {
 
 func (l *laggingLog) step(t *rapid.T) {
 	work := l.primary.Step(l.now)
+	if d := l.state.queues[testQueue].groups[0].dispatcher; d != nil {
+		for seq := range l.keys {
+			setKey(&l.excused, seq, l.excused[seq] || d.flights[seq].excused > 0 || d.tries[seq].excused > 0)
+		}
+	}
 	p := pending{record: bytes.Clone(work.Record)}
 	for _, batch := range work.Batches {
 		l.checkTurn(t, batch)
@@ -127,8 +134,9 @@ func (l *laggingLog) send(t *rapid.T, batch DeliveryBatch) {
 		require.Equal(t, fmt.Sprint(d.Seq), string(l.read(d.Location).Body))
 		l.sent = append(l.sent, d)
 		l.deliveries[d.Seq]++
-		if l.def.Groups[0].MaxDeliveries > 0 {
-			require.LessOrEqual(t, l.deliveries[d.Seq], l.def.Groups[0].MaxDeliveries, "deliveries of %d", d.Seq)
+		if limit := l.def.Groups[0].MaxDeliveries; limit > 0 {
+			require.LessOrEqual(t, l.deliveries[d.Seq], d.Count, "a delivery of %d was not counted", d.Seq)
+			require.True(t, d.Count <= limit || l.excused[d.Seq], "message %d is past its limit", d.Seq)
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package queue
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,6 +19,10 @@ type model struct {
 	last     Seq
 	messages []*modelMessage
 	ids      map[string]*modelMessage
+	// brief is set while the log is at feature level 1.
+	brief bool
+	// passed counts the batches in a row that have had nothing from a lane that had messages.
+	passed map[GroupID]*[suspects + 1]int
 }
 
 type modelMessage struct {
@@ -28,11 +35,26 @@ type modelMessage struct {
 }
 
 type debt struct {
-	count        uint32
-	flying, dead bool
+	// count is all deliveries. Of those, excused timed out beside others, and the last silences timed out.
+	count, excused, silences uint32
+	flying, dead             bool
+	// retry is set once the message has failed or been put off.
+	retry bool
 	// until is the deadline of a message in flight, or else the end of its back-off.
 	until  Instant
 	reason string
+	// brief is set if the log has only what feature level 1 can say of the message.
+	brief bool
+
+	// These describe the latest delivery.
+	consumer               ConsumerID
+	alone, renewed, shared bool
+}
+
+// modelConsumer is who fetches.
+type modelConsumer struct {
+	id         ConsumerID
+	prefetches bool
 }
 
 func (m *model) size() (bytes int64) {
@@ -108,30 +130,201 @@ func (m *model) tally(g *GroupDefinition) (tally Tally, ready []*modelMessage) {
 	return tally, ready
 }
 
-func (m *model) fetch(g *GroupDefinition, batch int) []*modelMessage {
-	tally, ready := m.tally(g)
-	if g.Paused {
-		return nil
-	}
-	ready = ready[:min(len(ready), batch, g.MaxUnconfirmed-int(tally.InFlight))]
-	for _, msg := range ready {
-		d := msg.owed[g.ID]
-		d.count, d.flying, d.until = d.count+1, true, m.now.Add(g.AckWait)
-	}
-	return ready
+func (d *debt) lastTry(g *GroupDefinition) bool {
+	return g.MaxDeliveries > 0 && d.count+1 >= g.MaxDeliveries
 }
 
-// fail ends a delivery at the given time. The wait, if zero, is the group's back-off.
-func (d *debt) fail(g *GroupDefinition, at Instant, wait time.Duration, reason string) {
+func (d *debt) lane(g *GroupDefinition) lane {
+	switch {
+	case d.silences >= 2 || d.silences == 1 && d.lastTry(g):
+		return suspects
+	case d.retry:
+		return retries
+	}
+	return fresh
+}
+
+// holding counts what a consumer has in flight.
+func (m *model) holding(g *GroupDefinition, consumer ConsumerID) (all int, held holding) {
+	for _, msg := range m.messages {
+		if d := msg.owed[g.ID]; d != nil && d.flying && d.consumer == consumer {
+			all++
+			if !d.renewed {
+				held.recent++
+			}
+			if d.alone && !d.renewed {
+				held.alone++
+			}
+			if d.alone && g.MaxDeliveries > 0 && d.count >= g.MaxDeliveries {
+				held.last++
+			}
+		}
+	}
+	return all, held
+}
+
+// fetch puts in flight the messages that the queue has chosen, if the rules allow that choice.
+func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Seq) (chosen []*modelMessage, err error) {
+	tally, ready := m.tally(g)
+	var offered, taken [suspects + 1][]*modelMessage
+	for _, msg := range ready {
+		l := msg.owed[g.ID].lane(g)
+		offered[l] = append(offered[l], msg)
+		if slices.Contains(seqs, msg.seq) {
+			taken[l], chosen = append(taken[l], msg), append(chosen, msg)
+		}
+	}
+	_, held := m.holding(g, by.id)
+	if held.last > 0 {
+		offered[suspects] = nil
+	}
+	room := min(batch, g.MaxUnconfirmed-int(tally.InFlight))
+	if g.Paused || by.prefetches && held.alone > 0 {
+		room = 0
+	}
+	busy, full := by.prefetches && held.recent > 0, min(room, len(offered[fresh])+len(offered[retries]))
+	switch suspectWaits := len(offered[suspects]) > 0 && room > 0; {
+	case len(chosen) != len(seqs) || !slices.IsSorted(seqs):
+		return nil, errors.New("a message is not ready, or is out of order")
+	case !slices.Equal(taken[fresh], offered[fresh][:len(taken[fresh])]):
+		return nil, errors.New("a first delivery has passed an older one")
+	case len(taken[suspects]) > 0 && (len(chosen) > 1 || busy || !suspectWaits):
+		return nil, errors.New("a suspect is not alone")
+	case len(taken[suspects]) > 0, len(chosen) == 0 && suspectWaits && busy:
+	case len(chosen) != full, len(chosen) == 0 && suspectWaits:
+		return nil, fmt.Errorf("%d messages could go, or a suspect", full)
+	}
+	if len(chosen) == 0 {
+		return nil, nil
+	}
+	for _, msg := range chosen {
+		d := msg.owed[g.ID]
+		d.alone, d.consumer, d.renewed, d.shared = d.lane(g) == suspects, by.id, false, false
+		d.count, d.flying, d.until, d.brief = d.count+1, true, m.now.Add(g.AckWait), m.brief
+	}
+	return chosen, m.checkSharing(g.ID, chosen[0].seq, offered, taken)
+}
+
+// checkSharing is the rule that nothing starves: each lane has a part in one batch of any four.
+// A message may also wait for older ones, of which there are only so many.
+func (m *model) checkSharing(g GroupID, oldestTaken Seq, offered, taken [suspects + 1][]*modelMessage) error {
+	if m.passed[g] == nil {
+		setKey(&m.passed, g, new([suspects + 1]int))
+	}
+	for l, passed := range m.passed[g] {
+		switch {
+		case len(offered[l]) == 0, len(taken[l]) > 0, len(taken[fresh]) > 0 && oldestTaken < offered[l][0].seq:
+			m.passed[g][l] = 0
+		case passed == 3:
+			return fmt.Errorf("lane %d starves", l)
+		default:
+			m.passed[g][l]++
+		}
+	}
+	return nil
+}
+
+// backOff ends a delivery at the given time. The wait, if zero, is the group's back-off.
+func (d *debt) backOff(g *GroupDefinition, at Instant, wait time.Duration) {
 	if wait == 0 && len(g.Backoff) > 0 {
 		wait = g.Backoff[min(int(d.count), len(g.Backoff))-1]
 	}
-	d.flying, d.until = false, at.Add(wait)
-	if wait == 0 {
-		d.until = 0
+	d.flying, d.retry, d.until = false, true, 0
+	if wait > 0 {
+		d.until = at.Add(wait)
 	}
-	if g.MaxDeliveries > 0 && d.count >= g.MaxDeliveries {
-		d.dead, d.reason = true, reason
+}
+
+func (d *debt) die(given, own string) {
+	if d.reason != "" {
+		own = d.reason + " (then " + own + ")"
+	}
+	d.flying, d.dead, d.reason = false, true, cmp.Or(given, own)
+}
+
+func (d *debt) uncount() { d.count, d.excused = d.count-1, min(d.excused, d.count-1) }
+
+func (m *model) answer(g *GroupDefinition, seq Seq, confirm Confirm) {
+	d := m.debt(g, seq)
+	d.brief = m.brief
+	switch confirm.Action {
+	case ActionAck:
+		m.confirm(g, seq)
+	case ActionNak:
+		d.backOff(g, m.now, confirm.Delay)
+		d.silences = 0
+		if confirm.Uncounted {
+			d.uncount()
+		}
+		if !confirm.Uncounted && g.MaxDeliveries > 0 && d.count-d.excused >= g.MaxDeliveries {
+			d.die(confirm.Reason, ReasonRefused)
+		} else if g.MaxDeliveries > 0 && !m.brief {
+			d.reason = cmp.Or(confirm.Reason, d.reason)
+		}
+	case ActionProgress:
+		d.until, d.renewed, d.shared = m.now.Add(g.AckWait), true, false
+	case ActionTerm:
+		d.die(confirm.Reason, ReasonTerminated)
+	case ActionRelease:
+		d.flying, d.until = false, 0
+		d.uncount()
+	}
+}
+
+// timeOut is the rule that a message is charged only for its own failures: of a consumer that
+// falls silent on several, none is blamed.
+func (m *model) timeOut(g *GroupDefinition) {
+	var late []*debt
+	crashed := map[ConsumerID]bool{}
+	for _, msg := range m.messages {
+		if d := msg.owed[g.ID]; d != nil && d.flying && d.until <= m.now {
+			late = append(late, d)
+			if !d.shared && !crashed[d.consumer] {
+				all, _ := m.holding(g, d.consumer)
+				crashed[d.consumer] = all > 1
+			}
+		}
+	}
+	for _, msg := range m.messages {
+		if d := msg.owed[g.ID]; d != nil && d.flying && crashed[d.consumer] {
+			d.shared = true
+		}
+	}
+	for _, d := range late {
+		d.silences, d.brief = d.silences+1, m.brief
+		if d.shared && !d.alone {
+			d.flying, d.retry, d.until, d.excused = false, true, 0, d.excused+1
+			continue
+		}
+		d.backOff(g, d.until, 0)
+		if d.until <= m.now {
+			d.until = 0 // no back-off that has already passed is recorded
+		}
+		d.excused = 0
+		if g.MaxDeliveries > 0 && d.count >= g.MaxDeliveries {
+			d.die("", ReasonTimedOut)
+		}
+	}
+}
+
+// failOver forgets what only the primary knew.
+func (m *model) failOver() {
+	m.passed = nil
+	for _, msg := range m.messages {
+		for _, g := range m.def.Groups {
+			d := msg.owed[g.ID]
+			if d == nil || d.dead {
+				continue
+			}
+			if d.brief && !d.flying && g.MaxDeliveries > 0 && d.count >= g.MaxDeliveries {
+				d.count -= d.excused
+			}
+			if d.brief {
+				d.excused, d.silences = 0, 0
+			}
+			d.consumer, d.alone, d.renewed, d.shared = 0, d.alone && !d.brief, false, false
+			d.retry = d.count > 1 || !d.flying && (d.count > 0 || d.until != 0)
+		}
 	}
 }
 
@@ -145,18 +338,10 @@ func (m *model) confirm(g *GroupDefinition, seq Seq) {
 
 // tidy does what time and confirms have made due.
 func (m *model) tidy() {
+	for i := range m.def.Groups {
+		m.timeOut(&m.def.Groups[i])
+	}
 	m.messages = slices.DeleteFunc(m.messages, func(msg *modelMessage) bool {
 		return len(msg.owed) == 0 || m.def.MaxAge > 0 && msg.time.Add(m.def.MaxAge) <= m.now
 	})
-	for _, msg := range m.messages {
-		for i := range m.def.Groups {
-			g := &m.def.Groups[i]
-			if d := msg.owed[g.ID]; d != nil && d.flying && d.until <= m.now {
-				d.fail(g, d.until, 0, ReasonTimedOut)
-				if d.until <= m.now {
-					d.until = 0 // no back-off that has already passed is recorded
-				}
-			}
-		}
-	}
 }

@@ -143,10 +143,11 @@ func TestABounceTakesBackOnlyItsOwnDeliveries(t *testing.T) {
 
 func TestLoweringMaxDeliveriesKillsWhatIsPastIt(t *testing.T) {
 	r := newRig(t, nil)
-	r.put("a", "b")
+	r.put("a")
 	for range 3 {
 		r.say("g", nak, r.fetch("g", 1)...)
 	}
+	r.put("b")
 	r.redefine(func(def *Definition) { def.Groups[0].MaxDeliveries = 2 })
 	require.Equal(t, []string{"b"}, r.bodies(r.fetch("g", 2)))
 	dead, err := r.state.list(Filter{Group: "g", Dead: true, Limit: 10})

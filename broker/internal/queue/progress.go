@@ -54,7 +54,7 @@ func (s *State) applyGroupStep(d *decoder, kind stepKind, q *queue) {
 	id := GroupID(d.Fixed())
 	var with note
 	if kind == stepNote {
-		with = d.note()
+		with = d.wholeNote(s.level)
 	}
 	s.selections = d.seqs(s.selections[:0])
 	if d.Failed || q == nil {
@@ -125,7 +125,7 @@ func (b *progressBuilder) close() {
 	b.record.number(uint64(b.open.queue))
 	b.record.fixed(uint64(b.open.group))
 	if b.open.kind == stepNote {
-		b.record.note(b.open.note)
+		b.record.wholeNote(b.open.note)
 	}
 	b.record.seqs(b.seqs)
 	b.seqs = b.seqs[:0]

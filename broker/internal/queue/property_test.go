@@ -27,7 +27,7 @@ func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 			"put": c.putOne, "put again": c.putOne, "batch": c.putBatch,
 			"fetch": c.fetchSome, "fetch again": c.fetchSome,
 			"answer": c.answer, "answer again": c.answer, "answer late": c.answerLate,
-			"wait": c.wait, "decide fate": c.decideFate, "administer": c.administer,
+			"crash": c.crash, "wait": c.wait, "decide fate": c.decideFate, "administer": c.administer,
 			"fail over": c.failOverOrRestart, "carry": c.carry,
 			"raise": func(*rapid.T) { c.commit(RaiseRecord(cluster.NewestLevel)) },
 			"":      c.compare,
@@ -102,11 +102,12 @@ func (c *comparison) putBatch(t *rapid.T) {
 
 func (c *comparison) fetchSome(t *rapid.T) {
 	g, batch := c.pickGroup(t), rapid.SampledFrom([]int{1, 2, 10, 1000}).Draw(t, "batch")
-	want, got := c.model.fetch(g, batch), c.fetch(g.Name, batch)
-	require.Len(t, got, len(want))
+	by := rapid.SampledFrom([]modelConsumer{{1, true}, {2, true}, {3, false}}).Draw(t, "consumer")
+	got := c.fetchAs(by, g.Name, batch)
+	want, err := c.model.fetch(g, by, batch, seqsIn(got))
+	require.NoError(t, err, "it was given %v", seqsIn(got))
 	for i, d := range got {
 		debt := want[i].owed[g.ID]
-		require.Equal(t, want[i].seq, d.Seq)
 		require.Equal(t, debt.count, d.Count)
 		require.Equal(t, want[i].body, string(c.read(d.Location).Body))
 		for j := range c.sent {
@@ -129,38 +130,43 @@ func (c *comparison) some(t *rapid.T, g *GroupDefinition, test func(*sent) bool)
 }
 
 var confirms = []Confirm{
-	ack, ack, ack, nak, {Action: ActionNak, Delay: 5 * time.Second}, {Action: ActionProgress},
-	term, {Action: ActionTerm, Reason: "poison"}, {Action: ActionRelease},
+	ack, ack, ack, nak, {Action: ActionNak, Delay: 5 * time.Second}, {Action: ActionNak, Reason: "failed"}, {Action: ActionProgress},
+	term, {Action: ActionTerm, Reason: "poison"},
+}
+
+var uncounted = []Confirm{
+	{Action: ActionRelease}, {Action: ActionNak, Uncounted: true}, {Action: ActionNak, Uncounted: true, Delay: 5 * time.Second, Reason: "busy"},
+}
+
+func (c *comparison) drawConfirm(t *rapid.T) Confirm {
+	if c.model.brief {
+		// The log cannot hold the delay of a message that has no deliveries, so the counts would differ.
+		return rapid.SampledFrom(slices.Concat(confirms, uncounted[:1])).Draw(t, "confirm")
+	}
+	return rapid.SampledFrom(slices.Concat(confirms, uncounted)).Draw(t, "confirm")
+}
+
+// crash has a consumer say no more of what it holds, and lets that time out.
+func (c *comparison) crash(t *rapid.T) {
+	c.fetchSome(t)
+	c.pass(30 * time.Second)
+	c.model.now, c.vague = c.now, false
 }
 
 // answer says something of deliveries that are in flight.
 func (c *comparison) answer(t *rapid.T) {
-	g, confirm := c.pickGroup(t), rapid.SampledFrom(confirms).Draw(t, "confirm")
+	g, confirm := c.pickGroup(t), c.drawConfirm(t)
 	var deliveries []Delivery
 	for _, s := range c.some(t, g, func(s *sent) bool { return s.open && s.debt.flying && c.model.debt(g, s.Seq) == s.debt }) {
 		deliveries, s.open = append(deliveries, s.Delivery), confirm.Action == ActionProgress
-		switch d := s.debt; confirm.Action {
-		case ActionAck:
-			c.model.confirm(g, s.Seq)
-		case ActionNak:
-			d.fail(g, c.now, confirm.Delay, ReasonRefused)
-		case ActionProgress:
-			d.until = c.now.Add(g.AckWait)
-		case ActionTerm:
-			d.flying, d.dead, d.reason = false, true, confirm.Reason
-			if confirm.Reason == "" {
-				d.reason = ReasonTerminated
-			}
-		case ActionRelease:
-			d.flying, d.until, d.count = false, 0, d.count-1
-		}
+		c.model.answer(g, s.Seq, confirm)
 	}
 	c.say(g.Name, confirm, deliveries...)
 }
 
 // answerLate says something of superseded deliveries, or confirms any at all.
 func (c *comparison) answerLate(t *rapid.T) {
-	g, confirm := c.pickGroup(t), rapid.SampledFrom(confirms).Draw(t, "confirm")
+	g, confirm := c.pickGroup(t), c.drawConfirm(t)
 	var deliveries []Delivery
 	for _, s := range c.some(t, g, func(s *sent) bool {
 		return confirm == ack || c.model.debt(g, s.Seq) == s.debt && s.Count < s.debt.count
@@ -239,6 +245,7 @@ func (c *comparison) failOverOrRestart(t *rapid.T) {
 	if rapid.Bool().Draw(t, "fail over") {
 		require.Empty(t, c.failOver())
 		c.vague = true
+		c.model.failOver()
 	}
 }
 
@@ -254,6 +261,7 @@ func (c *comparison) carry(t *rapid.T) {
 
 func (c *comparison) compare(t *rapid.T) {
 	require.Empty(t, c.settle())
+	c.model.brief = c.state.level == cluster.Level1
 	c.model.tidy()
 	summary := c.summary()
 	require.Equal(t, int64(len(c.model.messages)), summary.Messages)

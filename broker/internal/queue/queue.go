@@ -78,7 +78,7 @@ func (q *queue) purge() {
 	for _, g := range q.groups {
 		*g = group{GroupDefinition: g.GroupDefinition, start: g.start, dispatcher: g.dispatcher}
 		if d := g.dispatcher; d != nil {
-			d.flights, d.tries = nil, nil
+			d.flights, d.tries, d.holdings = nil, nil, nil
 			d.rewind()
 		}
 	}
@@ -180,7 +180,7 @@ func (q *queue) remove(c *chunk, slots bitmap) {
 func (q *queue) annotate(g *group, c *chunk, slots bitmap, with note) {
 	slots = slots.and(g.pending(c))
 	g.annotate(c.number, slots, with)
-	if with.phase == dead && g.dispatcher != nil {
+	if with.phase >= dead && g.dispatcher != nil {
 		g.dispatcher.activity.deaths += int64(slots.count())
 		g.dispatcher.settled(c, slots)
 	}

@@ -209,7 +209,7 @@ func (r *blockReader) group(q *queue, g *group) {
 			return 1
 		},
 		listDelivered: func() int {
-			r.delivered(q, g)
+			r.delivered(r.level, q, g)
 			return 1
 		},
 	})
@@ -219,15 +219,15 @@ func (r *blockReader) group(q *queue, g *group) {
 }
 
 // delivered reads what a group has been sent of one chunk.
-func (d *decoder) delivered(q *queue, g *group) {
+func (d *decoder) delivered(level cluster.Level, q *queue, g *group) {
 	c := q.backlog.chunk(chunkNumber(d.Uvarint()))
 	sent, deadline, noted := d.bitmap(), d.instant(), d.bitmap()
 	d.Require(c != nil && sent.or(noted).without(g.owed(c)).empty())
 	if d.Failed {
 		return
 	}
-	g.annotate(c.number, sent, note{phase: inFlight, count: 1, time: deadline})
+	g.annotate(c.number, sent, firstDelivery(deadline))
 	for slot := range noted.slots() {
-		g.annotate(c.number, only(slot), d.note())
+		g.annotate(c.number, only(slot), d.wholeNote(level))
 	}
 }

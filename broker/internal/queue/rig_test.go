@@ -133,10 +133,22 @@ func (e encoder) appendAddress(a storagemgr.Address) []byte {
 
 // fetch asks for messages without waiting.
 func (r *rig) fetch(group string, batch int) []Delivery {
-	require.NoError(r.t, r.primary.Fetch(testQueue, group, Fetch{Batch: batch, MaxBytes: 1 << 30, Deadline: r.now}))
+	return r.fetchAs(modelConsumer{}, group, batch)
+}
+
+func (r *rig) fetchAs(by modelConsumer, group string, batch int) []Delivery {
+	fetch := Fetch{Batch: batch, MaxBytes: 1 << 30, Deadline: r.now, Consumer: by.id, Prefetches: by.prefetches}
+	require.NoError(r.t, r.primary.Fetch(testQueue, group, fetch))
 	batches := r.settle()
 	require.Len(r.t, batches, 1)
 	return batches[0].Deliveries
+}
+
+func seqsIn(deliveries []Delivery) (seqs []Seq) {
+	for _, d := range deliveries {
+		seqs = append(seqs, d.Seq)
+	}
+	return seqs
 }
 
 func (r *rig) consumer(group string) Consumer {

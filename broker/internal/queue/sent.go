@@ -19,12 +19,12 @@ func (p *Primary) Sent(batch *DeliveryBatch, now Instant) {
 	for i := range batch.Deliveries {
 		seq := batch.Deliveries[i].Seq
 		if t := d.flights[seq]; t.serial == batch.serial && !t.answered {
-			t.until = now.Add(d.group.AckWait)
+			t.until = now.Add(max(t.wait, d.group.AckWait))
 			d.setInFlight(seq, t)
 		}
 	}
 	if len(d.flights) > 0 && d.overdue < d.alarm.at {
-		d.markDue() // ack_wait has been lowered meanwhile
+		d.markDue() // the clock has been set back meanwhile
 	}
 }
 

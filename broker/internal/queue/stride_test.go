@@ -26,7 +26,7 @@ func (r *rig) annotateAll(group GroupID, first, last Seq, with note) {
 func withDead(t require.TestingT, count int) *rig {
 	r := newRig(t, nil)
 	r.putMany(count+1, Message{})
-	r.annotateAll(1, 1, Seq(count), note{phase: dead, count: 1, reason: "poison"})
+	r.annotateAll(1, 1, Seq(count), note{phase: dead, charges: charges{count: 1}, reason: "poison"})
 	return r
 }
 
@@ -69,7 +69,7 @@ func TestACensusAndASearchAreNotChangedByLaterRecords(t *testing.T) {
 	census, _ := r.state.Census(testQueue)
 	search, _ := r.state.Search(testQueue, filter)
 
-	r.annotateAll(1, 3, 3, note{phase: dead, count: 9})
+	r.annotateAll(1, 3, 3, note{phase: dead, charges: charges{count: 9}})
 	r.say("g", ack, r.fetch("g", 100)...)
 	_, tallies := census.Count(r.now)
 	require.Equal(t, wantTallies, tallies)
@@ -198,12 +198,14 @@ func TestAKeyIsPassedOverManyGoneMessagesInSteps(t *testing.T) {
 
 func TestManyDeliveriesTimeOutInSteps(t *testing.T) {
 	const count = stepEffort + 100
-	r := newRig(t, func(def *Definition) { def.Groups[0].MaxUnconfirmed, def.Groups[0].MaxDeliveries = count, 1 })
+	r := newRig(t, func(def *Definition) { def.Groups[0].MaxUnconfirmed = count })
 	r.putMany(count, Message{})
 	require.Len(t, r.fetch("g", count), count)
 	r.now = r.now.Add(10 * time.Second)
-	require.Equal(t, stepEffort, r.primary.Step(r.now).Deaths)
-	require.Equal(t, 100, r.primary.Step(r.now).Deaths)
+	for _, left := range []int64{100, 0} {
+		r.commit(r.primary.Step(r.now).Record)
+		require.Equal(t, left, r.summary().Tallies[0].InFlight)
+	}
 }
 
 func TestOneQueuesProducersDoNotShutOutAnothers(t *testing.T) {

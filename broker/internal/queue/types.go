@@ -2,6 +2,7 @@ package queue
 
 import (
 	"crypto/sha256"
+	"hash/crc32"
 	"hash/fnv"
 	"math"
 	"time"
@@ -72,6 +73,15 @@ func KeyOf(key []byte) Key {
 	h := fnv.New64a()
 	_, _ = h.Write(key) // a hash never fails
 	return Key(max(h.Sum64(), 1))
+}
+
+// ConsumerID is the hash of what a front end knows a consumer by, or zero if it knows
+// nothing. Two consumers with one hash would merely share their suspects' turns.
+type ConsumerID uint32
+
+// ConsumerIDOf hashes a consumer's name.
+func ConsumerIDOf(name string) ConsumerID {
+	return ConsumerID(max(crc32.ChecksumIEEE([]byte(name)), 1))
 }
 
 // MessageID is the hash of a publisher's ID for a message, or zero for none. Two

@@ -1,0 +1,140 @@
+package queue
+
+import (
+	"cmp"
+	"slices"
+)
+
+// lane is a kind of ready message. The lanes take turns, so that none starves another.
+type lane uint8
+
+const (
+	// fresh has the messages that have never failed, oldest first.
+	fresh lane = iota
+	// retries has those that have failed or been put off, in the order in which they came due.
+	retries
+	// suspects has, in that order too, those that may be what kills their consumers. Each is sent alone.
+	suspects
+)
+
+// lanes has a group's ready messages.
+type lanes [suspects + 1]dueHeap
+
+func (l *lanes) len() int { return l[fresh].len() + l[retries].len() + l[suspects].len() }
+
+// laneOf goes by a message's past. Most timeouts are nobody's fault, and sending alone is slow,
+// so one makes a suspect only of a message that has a single delivery left.
+func (d *dispatcher) laneOf(past try) lane {
+	switch {
+	case past.silences > 1, past.silences == 1 && d.group.outOfDeliveries(past.count+1):
+		return suspects
+	case past.retry:
+		return retries
+	}
+	return fresh
+}
+
+// makeReady puts a message that came due at the given time in its lane.
+func (d *dispatcher) makeReady(seq Seq, past try, due Instant) {
+	l := d.laneOf(past)
+	if l == fresh {
+		due = 0
+	}
+	d.ready[l].push(dueItem{due, seq})
+	if l == suspects && d.holdings == nil {
+		d.holdings = holdingsOf(d.flights)
+	}
+}
+
+// turns remembers which lanes the latest batches began with.
+type turns struct{ afterSuspect, afterRetries bool }
+
+// next is the lane that a batch's next message comes from. Suspects have every other batch. Of
+// the rest, retries and fresh messages have first choice in turn, and the other fills what is left.
+func (t turns) next(ready *lanes, suspectAllowed bool) (l lane, found bool) {
+	hasFresh, hasRetries := ready[fresh].len() > 0, ready[retries].len() > 0
+	switch {
+	case suspectAllowed && ready[suspects].len() > 0 && (!t.afterSuspect || !hasFresh && !hasRetries):
+		return suspects, true
+	case hasRetries && (!t.afterRetries || !hasFresh):
+		return retries, true
+	}
+	return fresh, hasFresh
+}
+
+// after returns the turns that follow a batch which began with a lane.
+func (t turns) after(l lane) turns {
+	if l == suspects {
+		return turns{afterSuspect: true, afterRetries: t.afterRetries}
+	}
+	return turns{afterRetries: l == retries}
+}
+
+// choose puts in flight as many ready messages as a fetch may have, and returns them in order of seq.
+func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []Delivery) {
+	p, g := d.primary, d.group
+	fetch.Consumer = cmp.Or(fetch.Consumer, ConsumerID(serial))
+	if p.exhausted() || fetch.Prefetches && d.holdings.of(fetch.Consumer).alone > 0 {
+		return nil
+	}
+	var size int64
+	turns, inOrder := d.turns, true
+	// The allowance bounds the messages that are passed over. Those chosen earn their cost back.
+	for len(chosen) < fetch.Batch && len(d.flights) < g.MaxUnconfirmed && p.effort+2*len(chosen) > 0 {
+		if d.ready[fresh].len() == 0 && d.scan(now) {
+			continue
+		}
+		l, found := turns.next(&d.ready, len(chosen) == 0 && d.holdings.of(fetch.Consumer).last == 0)
+		if !found {
+			break
+		}
+		seq := d.ready[l].first().seq
+		e, past := d.offer(seq, l, now)
+		if e != nil && (len(chosen) > 0 && size+int64(e.size) > fetch.MaxBytes ||
+			l == suspects && fetch.Prefetches && d.holdings.of(fetch.Consumer).recent > 0) {
+			break
+		}
+		d.ready[l].pop()
+		p.effort--
+		if e == nil {
+			continue
+		}
+		if chosen == nil {
+			d.turns = turns.after(l)
+			if l == suspects {
+				fetch.Batch = 1
+			}
+			chosen = make([]Delivery, 0, min(int64(fetch.Batch), int64(g.MaxUnconfirmed), g.owedCount, 4*chunkSpan))
+		} else if seq < chosen[len(chosen)-1].Seq {
+			inOrder = false
+		}
+		t := try{charges: past.charges, serial: serial, consumer: fetch.Consumer, until: now.Add(g.AckWait), wait: g.AckWait, retry: past.retry}
+		t.count = max(t.count+1, t.count)
+		t.alone, t.last = l == suspects, l == suspects && g.outOfDeliveries(t.count)
+		chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t), e.size})
+		size += int64(e.size)
+		d.setInFlight(seq, t)
+		d.record(seq, note{charges: t.charges, phase: inFlight, time: t.until})
+	}
+	p.bytes -= size
+	if !inOrder {
+		slices.SortFunc(chosen, func(a, b Delivery) int { return cmp.Compare(a.Seq, b.Seq) })
+	}
+	return chosen
+}
+
+// offer returns the entry and the past of the first message in a lane. The entry is nil if the
+// message is to be dropped from the lane and not delivered.
+func (d *dispatcher) offer(seq Seq, l lane, now Instant) (*entry, try) {
+	e, past := d.lookup(seq), d.history(seq)
+	switch _, flying := d.flights[seq]; {
+	case e == nil, flying, d.laneOf(past) != l, d.primary.tooOld(d.queue, e):
+	case past.until > now: // the clock has been set back
+		d.delayed.push(dueItem{past.until, seq})
+	case d.group.outOfDeliveries(past.own()) && !past.inDoubt(): // the limit has been lowered
+		d.kill(seq, past, death(past, "", ReasonLimit, now))
+	default:
+		return e, past
+	}
+	return nil, past
+}
