@@ -23,6 +23,8 @@ type lifecycle struct {
 	// overran is set from when a snapshot fills the disk, though it had been given room, until
 	// all that can go before the next one has gone.
 	overran bool
+	// repairOverran is set from when a repair fills the disk until the store is open again.
+	repairOverran bool
 
 	cause    error
 	failures FailureCount
@@ -122,6 +124,9 @@ func (t *Open) done(c *Core) {
 	c.lifecycle.open, c.lifecycle.renewed = true, c.lifecycle.renewed || t.Recovery.Renewed
 	c.restored()
 	c.upkeep.scrubDue = c.now + c.tuning.Upkeep
+	if c.lifecycle.repairOverran {
+		c.lifecycle.repairOverran, c.repair.pausedUntil = false, c.now+recheckPause*c.tuning.Upkeep
+	}
 }
 
 // noteDoubt is for every task that ends, since the store's state is not taken from one that has

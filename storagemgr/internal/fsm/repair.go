@@ -19,6 +19,8 @@ type repair struct {
 	// recheckDue is when a hole that nobody has filled is next read again. They take turns.
 	recheckDue time.Duration
 	rechecks   int
+	// pausedUntil, unless zero, is when repairs go on after one that found no room.
+	pausedUntil time.Duration
 
 	// after is where the search for the next hole starts. It moves past a hole that
 	// nobody can fill, so that one does not hold up the rest.
@@ -75,6 +77,10 @@ func (c *Core) pullRepairs() {
 	if _, writing := c.lanes[DiskLane].task.(*Repair); len(c.log.Holes) == 0 || len(r.inbox) > 0 || writing || c.emptied() {
 		return
 	}
+	if r.pausedUntil != 0 {
+		c.makeRoomForRepairs()
+		return
+	}
 	hole := c.log.Holes[0]
 	for _, span := range c.log.Holes {
 		if span.First > r.after {
@@ -92,11 +98,24 @@ func (c *Core) pullRepairs() {
 	}
 	// A hole whose frame has been applied goes away when its segment is reclaimed. One
 	// whose frame has not, and has been reclaimed by the others, needs a snapshot.
-	mayInstall := !c.state.Primary() || c.state == cluster.PrimaryCatchingUp
-	if r.pull.reclaimedBy != "" && hole.Last > c.applied && mayInstall {
+	if r.pull.reclaimedBy != "" && hole.Last > c.applied && c.mayInstall() {
 		c.beginIncoming(r.pull.reclaimedBy)
 	}
 	r.after, r.pull = hole.Last, pull{turn: r.pull.turn}
+}
+
+func (c *Core) mayInstall() bool { return !c.state.Primary() || c.state == cluster.PrimaryCatchingUp }
+
+// makeRoomForRepairs gives the log time to be reclaimed. A hole that stops the state machine also
+// stops that, so a snapshot takes the state machine past it.
+func (c *Core) makeRoomForRepairs() {
+	switch {
+	case c.lease.incoming != nil:
+	case c.now >= c.repair.pausedUntil:
+		c.repair.pausedUntil = 0
+	case c.log.Holes.Contains(c.applied+1) && c.mayInstall():
+		c.beginIncoming(c.snapshotSource())
+	}
 }
 
 func (c *Core) onRepairFrames(frames []filestore.Frame) {

@@ -47,11 +47,17 @@ func (c *Core) findSnapshotRoom() trigger {
 	return fault
 }
 
-// noteOverrun is for every task that ends. A manifest's size is an estimate, so a snapshot that
-// only just fits by it might otherwise be given room, and fill the disk, again and again.
+// noteOverrun is for every task that ends, so that one which fills the disk is not simply tried
+// again. A manifest's size is an estimate, and a repair may have to copy a whole segment.
 func (c *Core) noteOverrun(e Done) {
-	if _, staging := e.Task.(*Stage); staging && errors.Is(e.Err, syscall.ENOSPC) {
+	if !errors.Is(e.Err, syscall.ENOSPC) {
+		return
+	}
+	switch e.Task.(type) {
+	case *Stage:
 		c.lifecycle.overran = true
+	case *Repair:
+		c.lifecycle.repairOverran = true
 	}
 }
 

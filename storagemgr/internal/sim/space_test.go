@@ -193,3 +193,24 @@ func TestAReplicaThatFillsItsDiskBehindAHoleGetsItsRoomBack(t *testing.T) {
 	require.Equal(t, uint64(1), s.c.core().Counts().SnapshotsInstalled)
 	require.Less(t, s.c.core().Counts().CaughtUpBytes-before, uint64(8*s.mix.maxBody), "it copied frames that it had")
 }
+
+func TestARepairThatHasNoRoomForItsCopyGetsSomeFromASnapshot(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	s.commit(backlogSize / 2)
+	damaged := s.commit(2)
+	s.commit(2)
+	s.until("all are whole", s.whole)
+	s.c.kill()
+	at := s.locate(s.c, damaged)
+	require.NoError(t, s.c.disk.MakeUnreadableForGood(at.Path, at.Offset, 1))
+	s.c.damaged = true
+	require.True(t, s.a.confirm(6))
+	s.until("the confirm is applied", func() bool { return len(s.a.machine().messages) == 6 })
+
+	require.NoError(t, s.c.disk.RemoveAll(nodeDir + "/reserve"))
+	s.c.disk.SetCapacity(s.c.disk.Used() + reserveSize/16 + 600)
+	s.c.boot()
+	s.until("c finds no room for the copy", s.c.outOfSpace)
+	s.until("all are whole", s.whole)
+	require.Equal(t, uint64(1), s.c.core().Counts().SnapshotsInstalled)
+}
