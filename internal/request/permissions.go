@@ -29,7 +29,11 @@ func (w PermissionWatch) Check(subjects ...string) error {
 		return nil
 	}
 	for _, subject := range subjects {
-		if strings.Contains(err.Error(), strconv.Quote(subject)) {
+		switch text := err.Error(); {
+		case strings.Contains(text, "Subscription to "+strconv.Quote(subject)):
+			return fmt.Errorf("%w; this user may not receive replies there, so give the inbox prefix that it may use: "+
+				"--inbox-prefix for a command, or nats.CustomInboxPrefix in Go", err)
+		case strings.Contains(text, strconv.Quote(subject)):
 			return fmt.Errorf("%w; connect as a user that has this permission", err)
 		}
 	}

@@ -40,7 +40,7 @@ func (s *session) command(command *cobra.Command, act action) *cobra.Command {
 			return err
 		}
 		defer s.caller.Conn.Close()
-		return withAdvice(act(command.Context(), args))
+		return s.explain(act(command.Context(), args))
 	}
 	return command
 }

@@ -24,6 +24,7 @@ type messageJSON struct {
 	Deliveries uint32              `json:"deliveries,omitempty"`
 	Reason     string              `json:"reason,omitempty"`
 	Headers    map[string][]string `json:"headers,omitempty"`
+	wire.ExactBytes
 	// Body is given if the body is UTF-8, and BodyBase64 if not.
 	Body       *string `json:"body,omitempty"`
 	BodyBase64 []byte  `json:"body_base64,omitempty"`
@@ -34,7 +35,7 @@ type messageJSON struct {
 func messageLine(m wire.StoredMessage) []byte {
 	shown := messageJSON{
 		Seq: m.Seq, Time: m.Time.UTC(), Subject: m.Subject, Deliveries: m.Deliveries, Reason: m.Reason,
-		Headers: m.Headers, Size: m.Size, Truncated: len(m.Body) < m.Size,
+		Headers: m.Headers, ExactBytes: m.ExactBytes(), Size: m.Size, Truncated: len(m.Body) < m.Size,
 	}
 	if utf8.Valid(m.Body) {
 		shown.Body = new(string(m.Body))
