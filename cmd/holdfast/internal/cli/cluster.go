@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -46,14 +47,14 @@ holdfast cluster replicas 1 --yes`,
 			return err
 		}
 		if count < before.Replicas {
-			effect := fmt.Sprintf("delete copies, leaving each partition %d of %d, so that %s", count, before.Replicas, tolerance(count))
+			effect := fmt.Sprintf("delete copies, so that each partition keeps %d of its %d, and %s", count, before.Replicas, tolerance(count))
 			if err := yes.require(ctx, s, func() (string, error) { return effect, nil }); err != nil {
 				return err
 			}
 		}
 		change := clusterChange{
 			name: "the change to " + plural(count, "replica"),
-			done: fmt.Sprintf("Every partition has %s, so %s.\nThe cluster remembers this; a node's --replicas counts only at founding.",
+			done: fmt.Sprintf("Every partition has %s, and %s.\nThe cluster remembers this; a node's --replicas counts only at founding.",
 				plural(count, "replica"), tolerance(count)),
 			stage: func(status wire.Status) stage { return replicasStage(status, count) },
 		}
@@ -78,12 +79,16 @@ func checkReplicasCanChange(status wire.Status) error {
 		status.Level, commaList(status.LevelHeldBy))
 }
 
-// tolerance says what count copies of each partition are good for.
+// tolerance says what a partition with count copies does when nodes fail.
 func tolerance(count int) string {
-	if spare := (count - 1) / 2; spare > 0 {
-		return "it outlasts the loss of any " + plural(spare, "node")
+	switch spare := (count - 1) / 2; spare {
+	case 0:
+		return "stops when a node that holds it is down"
+	case 1:
+		return "outlasts the loss of any one node"
+	default:
+		return fmt.Sprintf("outlasts the loss of any %d nodes", spare)
 	}
-	return "it stops when a node that holds it is down"
 }
 
 // withReplicas counts the partitions that have come to rest with count replicas. One
@@ -102,7 +107,7 @@ func replicasStage(status wire.Status, count int) stage {
 	if status.Replicas != count {
 		return stage{}
 	}
-	var notes commaList
+	var notes []string
 	active := true
 	for _, p := range status.Partitions {
 		active = active && p.Active
@@ -115,11 +120,8 @@ func replicasStage(status wire.Status, count int) stage {
 		return stage{done: true}
 	}
 	if len(notes) == 0 && len(status.Problems) > 0 {
-		notes = commaList{"waiting: " + status.Problems[0]}
+		notes = []string{"waiting: " + status.Problems[0]}
 	}
-	doing := fmt.Sprintf("%d of %d partitions have %s", reached, len(status.Partitions), plural(count, "replica"))
-	if len(notes) > 0 {
-		doing += "; " + notes.String()
-	}
-	return stage{doing: doing}
+	summary := fmt.Sprintf("%d of %d partitions have %s", reached, len(status.Partitions), plural(count, "replica"))
+	return stage{doing: strings.Join(append([]string{summary}, notes...), "; ")}
 }
