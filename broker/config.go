@@ -2,11 +2,14 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
@@ -115,8 +118,23 @@ func (c Config) withDefaults() Config {
 
 // Check reports what Start would refuse in c. It reads the files that c names,
 // but opens no port and does not touch Dir.
+//
+// Failing that, it reports a certificate that has expired or is not valid yet. Start takes
+// one, since the clock may be wrong and Reload can replace it, and the node then names it
+// in its log and its status.
 func (c Config) Check() error {
 	c = c.withDefaults()
+	if err := c.checkStart(); err != nil {
+		return err
+	}
+	if c.NATS != "" {
+		return errors.Join(newLogin(c).certificates().Invalid(time.Now())...)
+	}
+	certificates, err := natsserver.Certificates(c.embedded())
+	return cmp.Or(err, errors.Join(certificates.Invalid(time.Now())...))
+}
+
+func (c Config) checkStart() error {
 	if err := c.checkMembers(); err != nil {
 		return err
 	}
@@ -137,7 +155,7 @@ func (c Config) Check() error {
 	if err := wire.Prefix(c.Prefix).Validate(); err != nil {
 		return setting.Errorf("%s: %w", setting.Prefix, err)
 	}
-	if err := cmp.Or(c.checkHTTP(), c.checkTuning()); err != nil {
+	if err := cmp.Or(c.checkHTTP(), c.checkPorts(), c.checkTuning()); err != nil {
 		return err
 	}
 	if c.NATS == "" {
@@ -147,7 +165,7 @@ func (c Config) Check() error {
 		return setting.Errorf("%s, %s and %s are for the embedded NATS server; leave them out with %s",
 			setting.NATSConfig, setting.PeerSecret, setting.PeerListen, setting.NATS)
 	}
-	return checkURLs(c.NATS)
+	return checkLogin(c)
 }
 
 func (c Config) checkMembers() error {
@@ -218,6 +236,36 @@ func (c Config) checkHTTP() error {
 			setting.HTTP, c.HTTP, setting.Set(setting.HTTPPassword), setting.Insecure)
 	}
 	return nil
+}
+
+// checkPorts refuses two listeners that could not both be bound.
+func (c Config) checkPorts() error {
+	if c.NATS != "" || c.Hooks.Server != nil {
+		return nil
+	}
+	type listener struct {
+		field   setting.Field
+		address string
+	}
+	all := []listener{{setting.Listen, c.Listen}, {setting.HTTP, c.HTTP}, {setting.Members, c.embedded().PeerAddress}}
+	if c.PeerListen != "" && all[2].address != "" {
+		all[2] = listener{setting.PeerListen, c.PeerListen}
+	}
+	for i, a := range all {
+		for _, b := range all[:i] {
+			if overlap(a.address, b.address) {
+				return setting.Errorf("%s %s and %s %s need the same port; give each its own", b.field, b.address, a.field, a.address)
+			}
+		}
+	}
+	return nil
+}
+
+func overlap(a, b string) bool {
+	hostA, portA, _ := splitAddress(strings.Replace(a, "localhost:", "127.0.0.1:", 1))
+	hostB, portB, _ := splitAddress(strings.Replace(b, "localhost:", "127.0.0.1:", 1))
+	everywhere := func(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
+	return portA == portB && portA != 0 && (hostA == hostB || everywhere(hostA) || everywhere(hostB))
 }
 
 func splitAddress(address string) (host string, port uint64, ok bool) {

@@ -5,20 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/certs"
 	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/natsserver"
 	"github.com/holdfast/holdfast/internal/natsurl"
 	"github.com/holdfast/holdfast/internal/peernet"
-	"github.com/holdfast/holdfast/internal/setting"
 )
 
 // network is a node's NATS: its three connections, and the server if it is embedded.
@@ -26,6 +26,10 @@ type network struct {
 	// server is nil unless this node runs it.
 	server                *natsserver.Server
 	control, bulk, queues *natsconn.Conn
+	// login is nil unless NATS is an existing one.
+	login atomic.Pointer[login]
+	// embedded is the server that the node uses, its own or a shared one, or is nil.
+	embedded *natsserver.Server
 	// valve is on queues.
 	valve *natsapi.Valve
 	// transport is on control and bulk.
@@ -37,19 +41,21 @@ type network struct {
 func openNetwork(config Config) (*network, error) {
 	n := &network{valve: natsapi.NewValve(), url: natsurl.Redact(config.NATS)}
 	connect := func(_ natsserver.Purpose, options ...nats.Option) (*nats.Conn, error) {
-		return nats.Connect(config.NATS, slices.Concat(config.NATSOptions, options)...)
+		return n.login.Load().connect(options...)
 	}
 	var err error
-	if config.NATS == "" {
+	if config.NATS != "" {
+		n.login.Store(newLogin(config))
+	} else {
 		if config.Hooks.Server == nil {
 			n.server, err = natsserver.Start(config.embedded())
 			if err != nil {
 				return nil, err
 			}
 		}
-		server := cmp.Or(config.Hooks.Server, n.server)
-		connect, n.url = server.Connect, server.URL()
-		n.valve.SetPacer(server)
+		n.embedded = cmp.Or(config.Hooks.Server, n.server)
+		connect, n.url = n.embedded.Connect, n.embedded.URL()
+		n.valve.SetPacer(n.embedded)
 	}
 	for purpose, conn := range map[natsserver.Purpose]**natsconn.Conn{
 		natsserver.Control: &n.control, natsserver.Bulk: &n.bulk, natsserver.Queues: &n.queues,
@@ -113,6 +119,11 @@ func (n *network) serving() error {
 
 // explain adds to the reason for which a node waits whatever NATS has to do with it.
 func (n *network) explain(waiting error) error {
+	// The cause comes first: without it the rest reads as if the peers were at fault.
+	certificates := n.certificates()
+	for _, fault := range append(certificates.Mismatched(), certificates.Invalid(time.Now())...) {
+		waiting = fmt.Errorf("%w; %w", fault, waiting)
+	}
 	if strangers := n.transport.Strangers(); len(strangers) > 0 {
 		waiting = fmt.Errorf("%w; %s", waiting, strings.Join(strangers, "; "))
 	}
@@ -120,6 +131,14 @@ func (n *network) explain(waiting error) error {
 		return fmt.Errorf("%w; and this node's NATS user lacks a permission: %w", waiting, denial)
 	}
 	return waiting
+}
+
+// certificates returns those in force. It never waits.
+func (n *network) certificates() certs.List {
+	if n.embedded != nil {
+		return n.embedded.Certificates()
+	}
+	return n.login.Load().certificates()
 }
 
 // flush gives NATS a moment to take the node's last messages.
@@ -137,19 +156,4 @@ func (n *network) close() {
 	if n.server != nil {
 		n.server.Close()
 	}
-}
-
-// checkURLs never quotes a URL, nor the parser's complaint: both can hold a password.
-func checkURLs(urls string) error {
-	for i, text := range strings.Split(urls, ",") {
-		text = strings.TrimSpace(text)
-		if !strings.Contains(text, "://") {
-			text = "nats://" + text
-		}
-		parsed, err := url.Parse(text)
-		if err != nil || parsed.Hostname() == "" || !slices.Contains([]string{"nats", "tls", "ws", "wss"}, parsed.Scheme) {
-			return setting.Errorf("%s: entry %d is not a URL such as nats://127.0.0.1:4222", setting.NATS, i+1)
-		}
-	}
-	return nil
 }

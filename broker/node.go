@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/health"
@@ -40,6 +41,11 @@ type Node struct {
 	// for a state machine or a probe before that.
 	wired chan struct{}
 
+	// reloading is held during a Reload.
+	reloading    sync.Mutex
+	reloadFailed atomic.Bool
+	httpPassword atomic.Pointer[string]
+
 	routines  sync.WaitGroup
 	stopping  chan struct{}
 	closeOnce sync.Once
@@ -49,21 +55,23 @@ type Node struct {
 // other; Ready says when it can serve. The same call founds a cluster, restarts a
 // node, brings back one whose folder was wiped, and joins one that has been added.
 func Start(config Config) (*Node, error) {
-	if err := config.Check(); err != nil {
+	config = config.withDefaults()
+	if err := config.checkStart(); err != nil {
 		return nil, err
 	}
-	config = config.withDefaults()
 	config.Logger = config.Logger.With("node", config.Name)
 	n := &Node{
 		config: config, logger: config.Logger, metrics: metrics.New(config.Name),
 		wired: make(chan struct{}), stopping: make(chan struct{}),
 	}
+	n.httpPassword.Store(&config.HTTPPassword)
 	if err := n.openStorage(); err != nil {
 		return nil, errors.Join(err, n.kill())
 	}
 	n.startQueues()
 	n.serveHTTP()
 	n.routines.Go(n.watch)
+	n.routines.Go(n.watchCertificates)
 	n.logger.Info("started", "version", release.Version(), "dir", config.Dir, "nats", n.URL(), "http", n.HTTPAddress())
 	if started := config.Hooks.Started; started != nil {
 		// Errors from the disk of a node that is being killed do not matter.

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/health"
@@ -21,14 +22,14 @@ func (n *Node) status() wire.Status {
 		Node: n.config.Name, Waiting: n.Ready(), Ledger: n.storage.Ledger().Status(), Strangers: n.network.transport.Strangers(),
 		NoPeerAddress: n.network.server != nil && n.config.embedded().PeerAddress == "",
 	})
-	status.Problems = append(status.Problems, n.api.Problems()...)
+	status.Problems = slices.Concat(n.certificateProblems(), status.Problems, n.api.Problems())
 	status.Healthy = len(status.Problems) == 0
 	return status
 }
 
 // degraded lists what is amiss although the node is available.
 func (n *Node) degraded() []string {
-	return append(n.storage.Manager().Degraded(), n.api.Problems()...)
+	return slices.Concat(n.certificateProblems(), n.storage.Manager().Degraded(), n.api.Problems())
 }
 
 // watch records the cluster's transitions for the status page, and logs why the node

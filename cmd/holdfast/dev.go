@@ -1,18 +1,19 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/holdfast/holdfast/broker"
-	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/cmd/holdfast/internal/config"
 	"github.com/holdfast/holdfast/cmd/holdfast/internal/devcluster"
-	"github.com/holdfast/holdfast/cmd/holdfast/internal/gcpace"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -27,28 +28,42 @@ cluster does, and keep their data in --dir from one run to the next.`,
   holdfast dev --dir /tmp/queues --listen 127.0.0.1:4333 --http 127.0.0.1:8333`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			resolved, err := resolve(command, settings)
-			if err == nil {
-				err = config.NameFlags(devcluster.Check(resolved))
-			}
+			hangUps := catchHangUps()
+			resolved, err := resolveToRun(command, settings, devcluster.Check)
 			if err != nil {
-				return cli.UsageError{Err: err}
+				return err
 			}
-			go gcpace.Run(command.Context())
+			ctx, cancel := context.WithCancel(command.Context())
+			defer cancel()
+			if term.IsTerminal(int(os.Stderr.Fd())) {
+				go stopWithTerminal(ctx, cancel)
+			}
+			prepareProcess(ctx, resolved.Logger)
 			nodes, err := devcluster.Start(resolved)
 			if err != nil {
 				return config.NameFlags(err)
 			}
-			if nodes.AwaitReady(command.Context()) {
+			go reloader{settings, resolved.Logger, devcluster.Check, nodes.Reload}.run(ctx, hangUps)
+			if nodes.AwaitReady(ctx) {
 				printWelcome(command.OutOrStdout(), resolved, nodes)
 			}
-			nodes.Wait(command.Context())
+			nodes.Wait(ctx)
 			// All three go together, so there is nobody to hand over to.
 			return stop(0, nodes.Close)
 		},
 	}
 	addFlags(command, settings)
 	return command
+}
+
+// stopWithTerminal stops the nodes when their terminal has closed, since its SIGHUP only reloads them.
+func stopWithTerminal(ctx context.Context, stop func()) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for ctx.Err() == nil && term.IsTerminal(int(os.Stderr.Fd())) {
+		<-ticker.C
+	}
+	stop()
 }
 
 func printWelcome(out io.Writer, settings broker.Config, nodes *devcluster.Cluster) {

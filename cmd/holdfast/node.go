@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -11,7 +12,7 @@ import (
 	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/cmd/holdfast/internal/config"
-	"github.com/holdfast/holdfast/cmd/holdfast/internal/gcpace"
+	"github.com/holdfast/holdfast/internal/certs"
 )
 
 // A stopping node has handOverTimeout to find successors, and stopTimeout in all.
@@ -31,6 +32,7 @@ whose disk was wiped, and joins one that "holdfast member add" has let in.
 Each flag can also come from a variable, such as HOLDFAST_LOG_LEVEL, or from the
 YAML file in --config. A flag beats a variable, which beats the file.
 
+On SIGHUP the node takes up new certificates, users, permissions and passwords.
 On SIGTERM the node hands its partitions over and exits within ten seconds.`,
 		Example: `  holdfast node --name n1 --dir data/n1 --listen 127.0.0.1:4222 --http 127.0.0.1:8222 \
       --members n1=127.0.0.1:6221,n2=127.0.0.1:6222,n3=127.0.0.1:6223
@@ -38,15 +40,17 @@ On SIGTERM the node hands its partitions over and exits within ten seconds.`,
   holdfast node --config /etc/holdfast/holdfast.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			checked, err := check(command, settings)
+			hangUps := catchHangUps()
+			checked, err := resolveToRun(command, settings, broker.Config.Check)
 			if err != nil {
-				return cli.UsageError{Err: err}
+				return err
 			}
-			go gcpace.Run(command.Context())
+			prepareProcess(command.Context(), checked.Logger)
 			node, err := broker.Start(checked)
 			if err != nil {
 				return config.NameFlags(err)
 			}
+			go reloader{settings, checked.Logger.With("node", checked.Name), broker.Config.Check, node.Reload}.run(command.Context(), hangUps)
 			select {
 			case <-command.Context().Done():
 			case <-node.Failed():
@@ -63,19 +67,32 @@ func addFlags(command *cobra.Command, settings *config.Node) {
 	command.Flags().AddFlagSet(settings.Flags)
 }
 
-func resolve(command *cobra.Command, settings *config.Node) (broker.Config, error) {
+// resolve returns the settings that pass a check. A certificate's dates are left to the caller.
+func resolve(command *cobra.Command, settings *config.Node, check func(broker.Config) error) (broker.Config, error) {
 	if err := settings.Resolve(os.Getenv); err != nil {
 		return broker.Config{}, err
 	}
-	return settings.Broker(command.ErrOrStderr())
+	resolved, err := settings.Broker(command.ErrOrStderr())
+	if err == nil {
+		err = check(resolved)
+	}
+	if _, onlyDates := errors.AsType[certs.DateError](err); onlyDates {
+		return resolved, nil
+	}
+	return resolved, config.NameFlags(err)
 }
 
-func check(command *cobra.Command, settings *config.Node) (broker.Config, error) {
-	resolved, err := resolve(command, settings)
-	if err == nil {
-		err = config.NameFlags(resolved.Check())
+// resolveToRun only warns of unknown variables. One that the node has always ignored must not stop it.
+func resolveToRun(command *cobra.Command, settings *config.Node, check func(broker.Config) error) (broker.Config, error) {
+	resolved, err := resolve(command, settings, check)
+	misspelt, others := settings.UnknownVariables(os.Environ())
+	if err != nil {
+		return resolved, cli.UsageError{Err: errors.Join(append(misspelt, err)...)}
 	}
-	return resolved, err
+	for _, unknown := range append(misspelt, others...) {
+		resolved.Logger.Warn("a variable is ignored", "why", unknown)
+	}
+	return resolved, nil
 }
 
 // stop closes the nodes, and gives up after stopTimeout in case a disk hangs. Exiting
@@ -91,32 +108,4 @@ func stop(handOver time.Duration, closeNodes func(context.Context) error) error 
 	case <-time.After(stopTimeout):
 		return fmt.Errorf("the node did not close its files within %v; nothing acknowledged is lost, but check its disk", stopTimeout)
 	}
-}
-
-func configCommand() *cobra.Command {
-	settings := config.NewNode()
-	checkCommand := &cobra.Command{
-		Use:   "check [FILE]",
-		Short: "Validate a node's settings, and print those in force",
-		Long: `Validate what "holdfast node" would run with: the file, the HOLDFAST_ variables and
-any flags. It reads the secrets and the NATS configuration that they name, opens
-no port, leaves the data alone, and prints no secret.`,
-		Example: "  holdfast config check /etc/holdfast/holdfast.yaml",
-		Args:    cobra.MaximumNArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			if len(args) == 1 {
-				if err := settings.Flags.Set("config", args[0]); err != nil {
-					return err
-				}
-			}
-			if _, err := check(command, settings); err != nil {
-				return err
-			}
-			return settings.Print(command.OutOrStdout())
-		},
-	}
-	addFlags(checkCommand, settings)
-	command := &cobra.Command{Use: "config", Short: "Check a node's configuration", Example: checkCommand.Example}
-	command.AddCommand(checkCommand)
-	return command
 }

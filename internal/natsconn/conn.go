@@ -53,6 +53,9 @@ type Conn struct {
 	// lastMaxPayload is that of the connection which the current one replaced.
 	lastMaxPayload atomic.Int64
 
+	// outdated is set while the current connection has options that Connect no longer gives.
+	outdated atomic.Bool
+
 	// wake tells keep that there is something to settle, and ended that nats.go has closed the
 	// current connection.
 	wake, ended wake.Signal
@@ -94,8 +97,13 @@ func (c *Conn) Close() {
 	c.state.down(nats.ErrConnectionClosed)
 }
 
+// Renew says that Config.Connect gives other options now. A connection that works is kept, since
+// replacing it would lose the messages on their way. It is replaced when it next fails.
+func (c *Conn) Renew() { c.outdated.Store(true) }
+
 // connect makes the current connection. It also tries the servers that an earlier one knew.
 func (c *Conn) connect(servers []string) error {
+	c.outdated.Store(false)
 	conn, err := c.config.Connect(func(options *nats.Options) error {
 		c.handleEvents(options)
 		options.Servers = withServers(options.Servers, servers)
@@ -154,6 +162,7 @@ func (c *Conn) handleEvents(options *nats.Options) {
 	onFailure := func(next nats.ConnErrHandler) nats.ConnErrHandler {
 		return func(conn *nats.Conn, err error) {
 			c.state.down(err)
+			c.dropIfOutdated(conn)
 			if next != nil {
 				next(conn, err)
 			}
@@ -167,9 +176,19 @@ func (c *Conn) handleEvents(options *nats.Options) {
 	options.ReconnectErrCB = onFailure(given.ReconnectErrCB)
 	options.AsyncErrorCB = func(conn *nats.Conn, sub *nats.Subscription, err error) {
 		c.failed(err)
+		if errors.Is(err, nats.ErrAuthorization) {
+			c.dropIfOutdated(conn)
+		}
 		if given.AsyncErrorCB != nil {
 			given.AsyncErrorCB(conn, sub, err)
 		}
+	}
+}
+
+func (c *Conn) dropIfOutdated(conn *nats.Conn) {
+	if conn == c.current.Load() && c.outdated.CompareAndSwap(true, false) {
+		conn.Close() // which calls no handler
+		c.ended.Raise()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -21,6 +22,9 @@ type clientListener struct {
 	sockets sockets
 	// adopted is set once the server has asked for the address, as it does before it accepts.
 	adopted atomic.Bool
+
+	// admitting is held while no new client may reach the server.
+	admitting sync.Mutex
 
 	mu        sync.Mutex
 	byAddress map[string]*gatedConn
@@ -73,11 +77,45 @@ func (l *clientListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	gated := &gatedConn{TCPConn: conn, listener: l, closed: closed}
+	l.admitting.Lock()
+	defer l.admitting.Unlock()
+	gated := &gatedConn{TCPConn: conn, listener: l, closed: closed, accepted: time.Now()}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.byAddress[conn.RemoteAddr().String()] = gated
 	return gated, nil
+}
+
+// greetingPatience is half of the time for which clients usually wait for a server.
+const greetingPatience = time.Second
+
+// pauseUntilGreeted keeps new clients waiting until resume is called. It returns when those that
+// came just before have logged in, or have had greetingPatience to. The listener may be nil.
+func (l *clientListener) pauseUntilGreeted(inner *server.Server) (resume func()) {
+	if l == nil {
+		return func() {}
+	}
+	l.admitting.Lock()
+	for l.anyGreeting(inner) {
+		time.Sleep(5 * time.Millisecond)
+	}
+	return l.admitting.Unlock
+}
+
+func (l *clientListener) anyGreeting(inner *server.Server) bool {
+	known, _ := inner.Connz(&server.ConnzOptions{Username: true, Limit: inner.NumClients() + 1024}) // fails only for bad options
+	loggedIn := map[string]bool{}
+	for _, c := range known.Conns {
+		loggedIn[addressOf(c)] = c.AuthorizedUser != ""
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for address, conn := range l.byAddress {
+		if !loggedIn[address] && time.Since(conn.accepted) < greetingPatience {
+			return true
+		}
+	}
+	return false
 }
 
 func addressOf(c *server.ConnInfo) string { return net.JoinHostPort(c.IP, strconv.Itoa(c.Port)) }
@@ -102,6 +140,7 @@ type gatedConn struct {
 	*net.TCPConn
 	listener *clientListener
 	closed   func()
+	accepted time.Time
 	rate     sendRate
 }
 

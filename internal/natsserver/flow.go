@@ -35,6 +35,18 @@ var defaultLimits = limits{
 	crowded: 64 << 20, full: 192 << 20, overfull: 320 << 20,
 }
 
+// ampleMemory is the least limit on the process's memory that has room for defaultLimits.
+const ampleMemory = 768 << 20
+
+// within lowers the limits for all clients together in proportion to a smaller limit on memory.
+func (l limits) within(memory int64) limits {
+	share := float64(min(max(memory, ampleMemory/8), ampleMemory)) / ampleMemory
+	for _, limit := range []*int{&l.crowded, &l.full, &l.overfull} {
+		*limit = int(float64(*limit) * share)
+	}
+	return l
+}
+
 const (
 	// serverMaxPending is NATS's own limit for a connection. It cannot tell the node's from a
 	// client's, so it is put out of reach, and flow applies clientHard instead.
@@ -89,9 +101,7 @@ func newFlow(options *server.Options, limits limits) *flow {
 		options.MaxConn++
 	}
 	limits.clientHard = cmp.Or(int(options.MaxPending), limits.clientHard)
-	if limits.clientHard >= int(cmp.Or(options.MaxPayload, server.MAX_PAYLOAD_SIZE)) { // otherwise NATS refuses it, and says why
-		options.MaxPending = int64(max(serverMaxPending, limits.clientHard))
-	}
+	options.MaxPending = int64(max(serverMaxPending, limits.clientHard))
 	m := newMeter()
 	return &flow{limits: limits, meter: m, gate: newGate(m), outlets: newOutlets(), stop: func() {}}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/setting"
 )
 
@@ -27,37 +29,53 @@ const (
 	peerUser      = "holdfast"
 )
 
-func buildOptions(config Config) (*server.Options, map[Purpose]nkeys.KeyPair, error) {
+// identity is what a server makes up for itself, and keeps through reloads.
+type identity struct {
+	// name is new in each run, since after a power cut the peers may still hold routes to the
+	// previous run.
+	name string
+	keys map[Purpose]nkeys.KeyPair
+}
+
+func newIdentity(node cluster.NodeID) (self identity, err error) {
+	self = identity{name: string(node) + "-" + rand.Text()[:6], keys: map[Purpose]nkeys.KeyPair{}}
+	for _, purpose := range []Purpose{Control, Bulk, Queues} {
+		self.keys[purpose], err = nkeys.CreateUser()
+		if err != nil {
+			break
+		}
+	}
+	return self, err
+}
+
+func buildOptions(config Config, self identity) (*server.Options, error) {
 	options := &server.Options{}
 	var err error
 	if config.File != "" {
 		options, err = readFile(config.File)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
-	// Each run has a new name, since after a power cut the peers may still hold routes to
-	// the previous run.
-	options.ServerName = string(config.Node) + "-" + rand.Text()[:6]
+	options.ServerName = self.name
 	options.NoSigs = true
 	// Every put has a reply subject of its own, so the cache would only ever miss.
 	options.NoSublistCache = true
 	options.NoSystemAccount = len(options.Accounts) == 0
 	options.Host, options.Port, err = splitAddress(setting.Listen, config.Listen)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if !config.Insecure && !IsLoopback(config.Listen) && !authenticatesClients(options) {
-		return nil, nil, setting.Errorf("%s %s is open to the network, and clients need no credentials: define users in a file given to %s, or %s",
+		return nil, setting.Errorf("%s %s is open to the network, and clients need no credentials: define users in a file given to %s, or %s",
 			setting.Listen, config.Listen, setting.NATSConfig, setting.Set(setting.Insecure))
 	}
 	if config.PeerAddress == "" {
 		options.Cluster = server.ClusterOpts{}
 	} else if err := addRoutes(options, config); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	keys, err := addOwnUsers(options)
-	return options, keys, err
+	return options, addOwnUsers(options, self)
 }
 
 func splitAddress(field setting.Field, address string) (string, int, error) {
@@ -134,7 +152,8 @@ func addRoutes(options *server.Options, config Config) (err error) {
 	// Two members that joined separately may know each other only from gossip.
 	// Such routes are redialled this many times, a second apart.
 	c.ConnectRetries = cmp.Or(c.ConnectRetries, 3600)
-	for _, peer := range config.Peers {
+	// A reload would sort the routes while the server reads them.
+	for _, peer := range slices.Sorted(slices.Values(config.Peers)) {
 		if _, _, err := splitAddress(setting.Members, peer); err != nil {
 			return err
 		}
@@ -149,7 +168,7 @@ func addRoutes(options *server.Options, config Config) (err error) {
 
 // addOwnUsers adds the peer accounts and the node's way into each account. They
 // are nkey users, which NATS accepts beside every other kind of authentication.
-func addOwnUsers(options *server.Options) (map[Purpose]nkeys.KeyPair, error) {
+func addOwnUsers(options *server.Options, self identity) error {
 	accounts := map[Purpose]*server.Account{
 		Control: server.NewAccount(controlAccount),
 		Bulk:    server.NewAccount(bulkAccount),
@@ -159,7 +178,7 @@ func addOwnUsers(options *server.Options) (map[Purpose]nkeys.KeyPair, error) {
 	for _, account := range options.Accounts {
 		switch account.Name {
 		case controlAccount, bulkAccount:
-			return nil, fmt.Errorf("the NATS configuration defines the account %s, which is kept for peer traffic; rename it", account.Name)
+			return fmt.Errorf("the NATS configuration defines the account %s, which is kept for peer traffic; rename it", account.Name)
 		case queueAccount:
 			accounts[Queues] = account
 		case options.SystemAccount, server.DEFAULT_SYSTEM_ACCOUNT, server.DEFAULT_GLOBAL_ACCOUNT:
@@ -168,7 +187,7 @@ func addOwnUsers(options *server.Options) (map[Purpose]nkeys.KeyPair, error) {
 		}
 	}
 	if len(others) > 0 && accounts[Queues] == nil {
-		return nil, fmt.Errorf("the NATS configuration defines the accounts %s: name the one that holds the queues %s", strings.Join(others, ", "), queueAccount)
+		return fmt.Errorf("the NATS configuration defines the accounts %s: name the one that holds the queues %s", strings.Join(others, ", "), queueAccount)
 	}
 	options.Accounts = append(options.Accounts, accounts[Control], accounts[Bulk])
 
@@ -177,22 +196,21 @@ func addOwnUsers(options *server.Options) (map[Purpose]nkeys.KeyPair, error) {
 		options.Users = append(options.Users, &server.User{Username: anonymousUser, Account: accounts[Queues]})
 		options.NoAuthUser = anonymousUser
 	}
-	keys := map[Purpose]nkeys.KeyPair{}
+	// At a reload NATS disconnects the clients of a user that is not in a list.
+	if options.Username != "" && options.Authorization == "" && !options.TLSMap && len(options.Users) == 0 {
+		options.Users = []*server.User{{Username: options.Username, Password: options.Password}}
+		options.Username, options.Password = "", ""
+	}
 	for purpose, account := range accounts {
-		key, err := nkeys.CreateUser()
+		public, err := self.keys[purpose].PublicKey()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		public, err := key.PublicKey()
-		if err != nil {
-			return nil, err
-		}
-		keys[purpose] = key
 		options.Nkeys = append(options.Nkeys, &server.NkeyUser{
 			Nkey:                   public,
 			Account:                account,
 			AllowedConnectionTypes: map[string]struct{}{"IN_PROCESS": {}},
 		})
 	}
-	return keys, nil
+	return nil
 }

@@ -12,14 +12,18 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nkeys"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/certs"
 	"github.com/holdfast/holdfast/internal/fdlimit"
 	"github.com/holdfast/holdfast/internal/setting"
 )
@@ -64,45 +68,66 @@ type Server struct {
 	server *server.Server
 	flow   *flow
 	log    *logAdapter
-	keys   map[Purpose]nkeys.KeyPair
+	self   identity
 	scheme string
 	// maxConnections is the limit in force.
 	maxConnections int
+	// tlsFirstWait is how many nanoseconds the server waits for a TLS handshake before it greets.
+	tlsFirstWait atomic.Int64
+	certificates atomic.Pointer[certs.List]
+
+	// reloading guards the rest. configured is the options as the file and the node gave them, and
+	// started is those with the limits that the node put in their place.
+	reloading           sync.Mutex
+	config              Config
+	configured, started *server.Options
 }
 
 const startTimeout = 10 * time.Second
 
-// Check reports what Start would refuse in config, and opens no port.
-func Check(config Config) error {
-	_, _, err := buildOptions(config)
-	return err
+func newServer(inner *server.Server, options *server.Options, self identity, logger *slog.Logger) *Server {
+	s := &Server{server: inner, log: newLogAdapter(logger), self: self, scheme: "nats", maxConnections: options.MaxConn}
+	s.tlsFirstWait.Store(int64(options.TLSHandshakeFirstFallback))
+	if options.TLSConfig != nil {
+		s.scheme = "tls"
+	}
+	// NATS's debug and trace output can hold credentials and message bodies.
+	inner.SetLoggerV2(s.log, false, false, false)
+	return s
 }
 
 // Start returns once the server listens. Routes come up in the background.
 func Start(config Config) (*Server, error) {
-	options, keys, err := buildOptions(config)
+	self, err := newIdentity(config.Node)
 	if err != nil {
 		return nil, err
 	}
-	configured := options.MaxConn
-	options.MaxConn = connectionLimit(configured, fdlimit.Process().Clients)
-	flow := newFlow(options, cmp.Or(config.limits, defaultLimits))
+	options, err := buildOptions(config, self)
+	if err != nil {
+		return nil, err
+	}
+	certificates, err := certificatesIn(options, config)
+	if err != nil {
+		return nil, err
+	}
+	configured := options.Clone()
+	configured.Accounts = slices.Clone(options.Accounts)
+	options.MaxConn = connectionLimit(configured.MaxConn, fdlimit.Process().Clients)
+	flow := newFlow(options, cmp.Or(config.limits, defaultLimits.within(debug.SetMemoryLimit(-1))))
+	started := options.Clone()
 	inner, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
-	s := &Server{server: inner, log: newLogAdapter(cmp.Or(config.Logger, slog.Default())), keys: keys, scheme: "nats", maxConnections: options.MaxConn}
-	if options.TLSConfig != nil {
-		s.scheme = "tls"
-	}
-	if configured > options.MaxConn {
-		s.log.logger.Warn("the limit on open files is too low for max_connections; raise it", "max_connections", configured, "in_force", options.MaxConn)
+	s := newServer(inner, options, self, cmp.Or(config.Logger, slog.Default()))
+	s.config, s.configured, s.started = config, configured, started
+	s.certificates.Store(&certificates)
+	if configured.MaxConn > options.MaxConn {
+		s.log.logger.Warn("the limit on open files is too low for max_connections; raise it", "max_connections", configured.MaxConn, "in_force", options.MaxConn)
 	}
 	if peersUnguarded(options) {
 		s.log.logger.Warn("clients need credentials but peers need none, so whoever reaches the peer port can read and change everything; pass --peer-secret-file, or in Go set Config.PeerSecret")
 	}
-	// NATS's debug and trace output can hold credentials and message bodies.
-	inner.SetLoggerV2(s.log, false, false, false)
 	s.flow, err = flow, flow.startServer(inner, s.log, config.Listen)
 	if err == nil {
 		err = s.awaitListeners(config)
@@ -152,7 +177,7 @@ func (s *Server) URL() string { return s.scheme + "://" + s.server.Addr().String
 
 // Connect opens one of the node's own connections, through a pipe.
 func (s *Server) Connect(purpose Purpose, options ...nats.Option) (*nats.Conn, error) {
-	key := s.keys[purpose]
+	key := s.self.keys[purpose]
 	public, err := key.PublicKey()
 	if err != nil {
 		return nil, err
@@ -161,7 +186,10 @@ func (s *Server) Connect(purpose Purpose, options ...nats.Option) (*nats.Conn, e
 	if purpose == Queues {
 		dialer.account, _ = s.server.LookupAccount(queueAccount) // nil unless the configuration defines it
 	}
-	own := []nats.Option{nats.InProcessServer(dialer), nats.Nkey(public, key.Sign), nats.IgnoreDiscoveredServers()}
+	own := []nats.Option{
+		nats.InProcessServer(dialer), nats.Nkey(public, key.Sign), nats.IgnoreDiscoveredServers(),
+		nats.Timeout(nats.DefaultTimeout + time.Duration(s.tlsFirstWait.Load())),
+	}
 	return nats.Connect("", append(own, options...)...)
 }
 

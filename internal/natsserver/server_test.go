@@ -87,7 +87,7 @@ func TestClientsCannotReadOrForgePeerTraffic(t *testing.T) {
 		require.Equal(t, "from a client", string(m.Data))
 	}
 
-	key := a.keys[Control]
+	key := a.self.keys[Control]
 	public, err := key.PublicKey()
 	require.NoError(t, err)
 	_, err = nats.Connect(a.URL(), nats.Nkey(public, key.Sign))

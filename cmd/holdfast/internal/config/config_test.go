@@ -64,6 +64,10 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"block of members": respell("n1=a:1,n2=b:2", "|\n  n1=a:1\n  n2=b:2"),
 		"spaced size":      respell("10GiB", "10 gib"),
 		"leading zero":     respell("partitions: 10", "partitions: 010"),
+		"tabs":             respell("n1=a:1,n2=b:2", "\n\tn1:\ta:1\t# first\n\t\n\tn2: b:2"),
+		"tabs in a list":   respell("n1=a:1,n2=b:2", "\n\t-\tn1=a:1\n\t- n2: b:2"),
+		"no-break spaces":  strings.ReplaceAll(respell("n1=a:1,n2=b:2", "\n  n1: a:1\n  n2 : b:2"), " ", "\u00a0"),
+		"one in UTF-16":    inUTF16(respell("dir: data", "dir:\u00a0data\u202f# here")),
 		"capitals":         respell("name", "Name"),
 		"empty value":      plain + "log_level:\n",
 	} {
@@ -91,7 +95,6 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		"name: [a, b]":               `line 1: name takes a single value`,
 		"members: n.1=a:1":           `node name "n.1"`,
 		"name=n1":                    `line 1: expected "key: value"`,
-		"members:\n\tn1: a:1":        `no tabs to indent`,
 		"name: a\n---\nname: b":      `a second YAML document`,
 		"peer-secret-file: missing":  `--peer-secret-file: open `,
 		"user: u\npassword-file: pw": `are for --nats`,

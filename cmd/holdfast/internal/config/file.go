@@ -45,14 +45,14 @@ func readFile(path string) ([]entry, error) {
 
 func parseFile(data []byte) ([]entry, error) {
 	var root *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	for decoder := yaml.NewDecoder(bytes.NewReader(withPlainSpaces(data))); ; {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF):
 			return entriesOf(root)
 		case err != nil:
-			return nil, fmt.Errorf(`%s; it must be YAML in UTF-8, with "key: value" on each line and no tabs to indent`, strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf(`%s; it must be YAML in UTF-8, with "key: value" on each line`, strings.TrimPrefix(err.Error(), "yaml: "))
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second YAML document starts here; a file describes one node", document.Line)
@@ -74,7 +74,7 @@ func entriesOf(root *yaml.Node) ([]entry, error) {
 	for i := 0; i < len(root.Content); i += 2 {
 		key, value := root.Content[i], unalias(root.Content[i+1])
 		e := entry{written: key.Value, line: key.Line, compound: value.Kind != yaml.ScalarNode}
-		e.key = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key.Value)), "_", "-")
+		e.key = keyOf(key.Value)
 		if first, repeated := lines[e.key]; repeated {
 			return nil, fmt.Errorf("line %d: %.60q is already set on line %d", e.line, e.written, first)
 		}
@@ -87,6 +87,11 @@ func entriesOf(root *yaml.Node) ([]entry, error) {
 		entries = append(entries, e)
 	}
 	return entries, nil
+}
+
+// keyOf spells a name as the flags are spelt.
+func keyOf(written string) string {
+	return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(written)), "_", "-")
 }
 
 // flatten writes a list as a,b and a map as a=1,b=2. A list may hold maps.

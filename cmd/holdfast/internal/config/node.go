@@ -29,11 +29,15 @@ type Node struct {
 	peerSecretFile, httpPasswordFile string
 	logLevel, logFormat              choice
 	sources                          map[string]string
+	// level is that of the logger which Broker returned.
+	level slog.LevelVar
+	// defaults made these settings.
+	defaults func() *Node
 }
 
 // NewNode returns the defaults of the node command.
 func NewNode() *Node {
-	n := newSettings("info")
+	n := newSettings(NewNode, "info")
 	flags, c := n.Flags, &n.config
 	flags.StringVar(&n.file, fileFlag, "", "YAML `file` with any of these settings")
 	flags.StringVar((*string)(&c.Name), "name", "", "this node's `name`, one of --members")
@@ -50,18 +54,19 @@ func NewNode() *Node {
 
 // NewDev returns the defaults of the dev command.
 func NewDev() *Node {
-	n := newSettings("warn")
+	n := newSettings(NewDev, "warn")
 	n.addShared("holdfast-data")
 	return n
 }
 
-func newSettings(logLevel string) *Node {
+func newSettings(defaults func() *Node, logLevel string) *Node {
 	n := &Node{
 		Flags:     pflag.NewFlagSet("holdfast", pflag.ContinueOnError),
 		reserve:   128 << 20,
 		logLevel:  choice{logLevel, []string{"debug", "info", "warn", "error"}},
 		logFormat: choice{"text", []string{"text", "json"}},
 		sources:   map[string]string{},
+		defaults:  defaults,
 	}
 	n.Flags.SortFlags = false
 	return n
@@ -98,12 +103,14 @@ func (n *Node) Broker(log io.Writer) (config broker.Config, err error) {
 		return config, errors.New("--partitions must be at least 1")
 	case config.Reserve == 0:
 		return config, errors.New("--reserve cannot be 0: without it a full disk could not be drained")
-	case config.NATS == "" && n.auth != natsauth.Flags{}:
+	case config.NATS == "" && n.hasOwnCredentials():
 		return config, errors.New("--creds, --nkey, --user, --token-file and the --tls flags are for --nats; give the embedded server its TLS and users with --nats-config")
 	}
-	config.NATSOptions, err = n.auth.Options()
-	if err != nil {
-		return config, err
+	if config.NATS != "" {
+		config.NATSOptions, err = n.auth.Options()
+		if err != nil {
+			return config, err
+		}
 	}
 	config.PeerSecret, err = readSecret("--peer-secret-file", n.peerSecretFile)
 	if err != nil {
@@ -111,6 +118,22 @@ func (n *Node) Broker(log io.Writer) (config broker.Config, err error) {
 	}
 	config.HTTPPassword, err = readSecret("--http-password-file", n.httpPasswordFile)
 	return config, err
+}
+
+// hasOwnCredentials reports whether a flag or the file gives credentials for NATS. Variables do not
+// count, since the client commands in the same shell read those too.
+func (n *Node) hasOwnCredentials() (given bool) {
+	credentialFlags().VisitAll(func(flag *pflag.Flag) {
+		own := n.Flags.Lookup(flag.Name)
+		given = given || own != nil && own.Value.String() != own.DefValue && n.sources[flag.Name] != variableOf(flag.Name)
+	})
+	return given
+}
+
+func credentialFlags() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("credentials", pflag.ContinueOnError)
+	new(natsauth.Flags).Register(flags)
+	return flags
 }
 
 func readSecret(flag, path string) (string, error) {
@@ -124,9 +147,11 @@ func readSecret(flag, path string) (string, error) {
 	return secret, nil
 }
 
+var levels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+
 func (n *Node) logger(log io.Writer) *slog.Logger {
-	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
-	options := &slog.HandlerOptions{Level: levels[n.logLevel.chosen]}
+	n.level.Set(levels[n.logLevel.chosen])
+	options := &slog.HandlerOptions{Level: &n.level}
 	if n.logFormat.chosen == "json" {
 		return slog.New(slog.NewJSONHandler(log, options))
 	}

@@ -22,7 +22,7 @@ const fileFlag = "config"
 func (n *Node) Resolve(getenv func(string) string) error {
 	var errs []error
 	n.Flags.VisitAll(func(flag *pflag.Flag) {
-		variable := "HOLDFAST_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		variable := variableOf(flag.Name)
 		if flag.Changed {
 			n.sources[flag.Name] = "--" + flag.Name
 		} else if text := getenv(variable); text != "" {
@@ -50,7 +50,9 @@ func (n *Node) applyFile(entries []entry) error {
 		flag := n.Flags.Lookup(e.key)
 		var err error
 		switch {
-		case flag == nil || e.key == fileFlag:
+		case e.key == fileFlag:
+			err = errors.New("one file cannot name another")
+		case flag == nil:
 			err = fmt.Errorf("unknown key %.60q; the nearest known one is %q", e.written, n.nearest(e.key))
 		case e.compound && e.key != "members" && e.key != "nats":
 			err = fmt.Errorf("%s takes a single value", e.key)
@@ -115,7 +117,7 @@ func (n *Node) nearest(key string) (best string) {
 		if edits > 2 && !strings.Contains(key, flag.Name) && !strings.Contains(flag.Name, key) {
 			edits += 100
 		}
-		if flag.Name != fileFlag && (least < 0 || edits < least) {
+		if (flag.Name != fileFlag || distance(key, fileFlag) <= 2) && (least < 0 || edits < least) {
 			best, least = flag.Name, edits
 		}
 	})

@@ -24,9 +24,11 @@ type Cluster struct {
 }
 
 // Check reports what Start would refuse in config, and opens nothing.
-func Check(config broker.Config) error {
+func Check(config broker.Config) error { return asOneNode(config).Check() }
+
+func asOneNode(config broker.Config) broker.Config {
 	config.Name, config.Members = "n1", []broker.Member{{Name: "n1"}}
-	return config.Check()
+	return config
 }
 
 // Start gives each node config, with a name, the members and a folder under Dir.
@@ -53,6 +55,14 @@ func Start(config broker.Config) (*Cluster, error) {
 		config.HTTP, config.Profiling = "", false
 	}
 	return c, nil
+}
+
+// Reload is that of the first node, which has the HTTP port and shares the server with the others.
+func (c *Cluster) Reload(read func() (broker.Config, error)) error {
+	return c.nodes[0].Reload(func() (broker.Config, error) {
+		config, err := read()
+		return asOneNode(config), err
+	})
 }
 
 // URL is where clients connect.
