@@ -285,7 +285,7 @@ func (c Config) names() []cluster.NodeID {
 func (c Config) embedded() natsserver.Config {
 	server := natsserver.Config{
 		Node: c.Name, Listen: c.Listen, PeerListen: c.PeerListen, PeerSecret: c.PeerSecret,
-		File: c.NATSConfig, Insecure: c.Insecure, Logger: c.Logger,
+		File: c.NATSConfig, Prefix: c.Prefix, Insecure: c.Insecure, Logger: c.Logger,
 	}
 	for _, m := range c.Members {
 		if m.Name == c.Name {

@@ -72,6 +72,8 @@ func checkValues(o *server.Options) error {
 		return fmt.Errorf("max_payload (%d) above max_pending (%d), which is all that may wait for a client; lower the one, or raise the other", payload, pending)
 	case o.MaxConn != 0 && o.MaxConn < ownConnections:
 		return fmt.Errorf("max_connections to %d; the node itself needs %d", o.MaxConn, ownConnections)
+	case o.MaxClosedClients < 0:
+		return errors.New("a negative max_closed_clients")
 	case o.PingInterval < 0 || o.Cluster.PingInterval < 0 || o.WriteDeadline < 0 || o.Cluster.WriteDeadline < 0:
 		return errors.New("a negative ping_interval or write_deadline")
 	case o.Cluster.TLSConfig != nil && len(o.Cluster.TLSConfig.Certificates) == 0:

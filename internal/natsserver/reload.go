@@ -63,7 +63,7 @@ func (s *Server) Reload(file string) (needRestart []string, err error) {
 		cause, _, _ := strings.Cut(err.Error(), ": old=")
 		return nil, fmt.Errorf("NATS configuration %s: %s", file, cause)
 	}
-	s.configured.NoAuthUser = noAuthUser
+	s.config, s.configured.NoAuthUser = config, noAuthUser
 	s.tlsFirstWait.Store(int64(tlsFirstWait))
 	s.certificates.Store(&certificates)
 	return needRestart, nil

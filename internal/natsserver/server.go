@@ -43,6 +43,8 @@ type Config struct {
 	Peers []string
 	// File names a NATS configuration file with TLS settings, users and limits.
 	File string
+	// Prefix starts the node's subjects. Check tries subjects under it.
+	Prefix string
 	// PeerSecret, if set, must be the same on every member.
 	PeerSecret string
 	// Insecure allows listening beyond loopback with no authentication.

@@ -2,6 +2,7 @@ package natsserver
 
 import (
 	"log/slog"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
@@ -196,12 +197,26 @@ func TestOpenAddressesNeedAuthentication(t *testing.T) {
 
 func TestConfigurationFileIsHeldToWhatTheNodeCanHonour(t *testing.T) {
 	for text, refusal := range map[string]string{
-		`port: 4000`:                             "use Config.Listen",
-		`http_port: 4000`:                        "use Config.HTTP",
-		`cluster { port: 4000 }`:                 "use Config.Members",
-		`jetstream {}`:                           "jetstream",
-		`max_payload: 1KB`:                       "at least 64KB",
-		`accounts { HOLDFAST_PEER_BULK {} }`:     "kept for peer traffic",
+		`port: 4000`:                         "use Config.Listen",
+		`http_port: 4000`:                    "use Config.HTTP",
+		`cluster { port: 4000 }`:             "use Config.Members",
+		`jetstream {}`:                       "jetstream",
+		`max_payload: 1KB`:                   "at least 64KB",
+		`accounts { HOLDFAST_PEER_BULK {} }`: "kept for peer traffic",
+		`max_payload: 128MB`:                 "above max_pending",
+		`max_pending: 100KB`:                 "above max_pending",
+		`max_control_line: 64`:               "max_control_line",
+		`max_subscriptions: 3`:               "at least 15 subscriptions",
+		`max_sub_tokens: 5`:                  "too many tokens",
+		`max_closed_clients: -1`:             "max_closed_clients",
+		`write_deadline: "-1s"`:              "write_deadline",
+		`system_account: ABSENT`:             "system account",
+		`lame_duck_grace_period: "5m"`:       "lame duck",
+		`pid_file: /dev/null/pid`:            "pid_file",
+		`client_advertise: "a:b"`:            "client_advertise",
+		`cluster { tls {} }`:                 "no certificate",
+		`mappings { "trial.>": "other.>" }`:  "mappings divert",
+		`accounts { HOLDFAST { limits { max_connections: 0 } } }`: "the account's limits",
 		`max_connections: 2`:                     "the node itself needs 4",
 		`accounts { SHOP {} }`:                   "name the one that holds the queues HOLDFAST",
 		"\nautorization { token: hunter2 }":      `:2:`,
@@ -213,4 +228,11 @@ func TestConfigurationFileIsHeldToWhatTheNodeCanHonour(t *testing.T) {
 		require.ErrorContains(t, err, refusal, text)
 		require.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestSmallLimitOnMemoryLowersWhatMayWaitForClients(t *testing.T) {
+	require.Equal(t, defaultLimits, defaultLimits.within(math.MaxInt64))
+	halved := defaultLimits
+	halved.crowded, halved.full, halved.overfull = 32<<20, 96<<20, 160<<20
+	require.Equal(t, halved, defaultLimits.within(ampleMemory/2))
 }

@@ -2,6 +2,7 @@ package natsserver
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -11,9 +12,13 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// A node with no queue needs at least this many subscriptions on one connection, with subjects of
-// this many tokens.
-const leastSubscriptions, leastTokens = 15, 5
+const (
+	// A node with no queue needs at least this many subscriptions on one connection, with this many
+	// tokens after the prefix.
+	leastSubscriptions, leastTokens = 15, 5
+	// trialAttempts keeps a machine that stalls for a moment from failing a good file.
+	trialAttempts = 3
+)
 
 // Check reports what Start would refuse in config, or would keep the node from using the server.
 // It opens no port.
@@ -26,7 +31,7 @@ func Check(config Config) error {
 	if err != nil || config.File == "" {
 		return err
 	}
-	if err := try(options, self); err != nil {
+	if err := try(options, self, cmp.Or(config.Prefix, "trial")); err != nil {
 		return fmt.Errorf("NATS configuration %s: %w", config.File, err)
 	}
 	return nil
@@ -34,12 +39,12 @@ func Check(config Config) error {
 
 // try runs a server that has no port and writes no file, and connects to it as the node would.
 // NATS finds many mistakes only then.
-func try(options *server.Options, self identity) error {
+func try(options *server.Options, self identity, prefix string) error {
 	options.DontListen, options.PidFile, options.PortsFileDir = true, "", ""
 	options.OCSPCacheConfig = &server.OCSPResponseCacheConfig{Type: server.NONE}
 	inner, err := server.NewServer(options)
 	if err != nil {
-		return fmt.Errorf("%s", withoutValues(err))
+		return errors.New(withoutValues(err))
 	}
 	options.Cluster.Port = 0 // now that NewServer has judged the cluster block
 	s := newServer(inner, options, self, slog.New(slog.DiscardHandler))
@@ -51,26 +56,36 @@ func try(options *server.Options, self identity) error {
 		return err
 	default:
 	}
-	if err := s.tryConnection(); err != nil {
-		return fmt.Errorf("the node could not use its own server: %w", err)
+	for range trialAttempts {
+		err = s.tryConnection(prefix)
+		if err == nil {
+			return nil
+		}
 	}
-	return nil
+	return fmt.Errorf("the node could not use its own server: %w", err)
 }
 
-func (s *Server) tryConnection() error {
-	conn, err := s.Connect(Queues, nats.NoReconnect(), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+func (s *Server) tryConnection(prefix string) error {
+	conn, err := s.Connect(Queues, nats.Name("holdfast "+s.self.name), nats.NoReconnect(),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})) // LastError has it
 	if err != nil {
-		return err
+		return fmt.Errorf("%w; look at max_control_line, the timeouts and the account's limits", err)
 	}
 	defer conn.Close()
+	arrived := make(chan *nats.Msg, 1)
+	var subject string
 	for i := 0; i < leastSubscriptions && err == nil; i++ {
-		_, err = conn.SubscribeSync(strings.Repeat("trial.", leastTokens-1) + strconv.Itoa(i))
+		subject = prefix + strings.Repeat("."+strconv.Itoa(i), leastTokens)
+		_, err = conn.ChanSubscribe(subject, arrived)
 	}
 	if err == nil {
-		err = conn.FlushTimeout(startTimeout)
+		err = cmp.Or(conn.Publish(subject, nil), conn.FlushTimeout(startTimeout))
 	}
 	if refusal := cmp.Or(conn.LastError(), err); refusal != nil {
-		return fmt.Errorf("%w; it needs at least %d subscriptions, to subjects of %d tokens", refusal, leastSubscriptions, leastTokens)
+		return fmt.Errorf("%w; it needs at least %d subscriptions, to subjects with %d tokens after its prefix", refusal, leastSubscriptions, leastTokens)
+	}
+	if len(arrived) == 0 {
+		return fmt.Errorf("mappings divert the subjects under %s", prefix)
 	}
 	return nil
 }

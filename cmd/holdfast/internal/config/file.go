@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -52,7 +53,8 @@ func parseFile(data []byte) ([]entry, error) {
 		case errors.Is(err, io.EOF):
 			return entriesOf(root)
 		case err != nil:
-			return nil, fmt.Errorf(`%s; it must be YAML in UTF-8, with "key: value" on each line`, strings.TrimPrefix(err.Error(), "yaml: "))
+			advice := cmp.Or(suspectCharacter(data), `it must be YAML in UTF-8, with "key: value" on each line`)
+			return nil, fmt.Errorf("%s; %s", strings.TrimPrefix(err.Error(), "yaml: "), advice)
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second YAML document starts here; a file describes one node", document.Line)

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast/holdfast/broker"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/bytesize"
+	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/certs"
 	"github.com/holdfast/holdfast/internal/natsserver"
 )
@@ -26,7 +28,7 @@ type Findings struct{ Mistakes, Warnings []error }
 // Examine looks at what broker.Config.Check leaves to the start: the folder, the addresses and the
 // certificates' near future. It writes nothing and binds nothing.
 func (n *Node) Examine(ctx context.Context) (f Findings) {
-	f.examineFolder(n.config.Dir)
+	f.examineFolder(n.config.Dir, n.reserve)
 	server := natsserver.Config{File: n.config.NATSConfig}
 	if own := slices.IndexFunc(n.config.Members, func(m broker.Member) bool { return m.Name == n.config.Name }); own >= 0 {
 		server.PeerAddress = n.config.Members[own].Address
@@ -52,7 +54,7 @@ func (n *Node) Examine(ctx context.Context) (f Findings) {
 	return f
 }
 
-func (f *Findings) examineFolder(dir string) {
+func (f *Findings) examineFolder(dir string, reserve bytesize.Size) {
 	existing := dir
 	info, err := os.Stat(existing)
 	for errors.Is(err, fs.ErrNotExist) && existing != filepath.Dir(existing) {
@@ -65,6 +67,10 @@ func (f *Findings) examineFolder(dir string) {
 	case !info.IsDir():
 		f.Mistakes = append(f.Mistakes, fmt.Errorf("cannot use --dir %s: %s is not a folder", dir, existing))
 	case unix.Access(existing, unix.W_OK|unix.X_OK) == nil:
+		// A folder that exists may hold its reserve already.
+		if free, err := vfs.OS().Free(existing); err == nil && existing != dir && free < int64(reserve) {
+			f.Mistakes = append(f.Mistakes, fmt.Errorf("cannot use --dir %s: its disk has %d bytes free, which is less than --reserve", dir, free))
+		}
 	case existing == dir:
 		f.Mistakes = append(f.Mistakes, fmt.Errorf("cannot use --dir %s: this user cannot write there", dir))
 	default:
