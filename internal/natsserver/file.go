@@ -72,6 +72,8 @@ func checkValues(o *server.Options) error {
 		return fmt.Errorf("max_payload (%d) above max_pending (%d), which is all that may wait for a client; lower the one, or raise the other", payload, pending)
 	case o.MaxConn != 0 && o.MaxConn < ownConnections:
 		return fmt.Errorf("max_connections to %d; the node itself needs %d", o.MaxConn, ownConnections)
+	case o.MaxControlLine != 0 && o.MaxControlLine <= tooShortLine:
+		return fmt.Errorf("max_control_line to %d, which is too short for the node to log in", o.MaxControlLine)
 	case o.MaxClosedClients < 0:
 		return errors.New("a negative max_closed_clients")
 	case o.PingInterval < 0 || o.Cluster.PingInterval < 0 || o.WriteDeadline < 0 || o.Cluster.WriteDeadline < 0:
@@ -105,7 +107,7 @@ func canWrite(path string) bool {
 
 func use(field setting.Field) error { return setting.Errorf("use %s", field) }
 
-const minPayload = 64 << 10
+const minPayload, tooShortLine = 64 << 10, 300
 
 // withoutValues keeps a parser's message and line number, without the parts of
 // the file that some messages print: a user entry holds a password.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -67,6 +68,7 @@ func try(options *server.Options, self identity, prefix string) error {
 
 func (s *Server) tryConnection(prefix string) error {
 	conn, err := s.Connect(Queues, nats.Name("holdfast "+s.self.name), nats.NoReconnect(),
+		nats.FlusherTimeout(time.Second),                                  // a refusal can leave both ends of the pipe writing
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})) // LastError has it
 	if err != nil {
 		return fmt.Errorf("%w; look at max_control_line, the timeouts and the account's limits", err)
