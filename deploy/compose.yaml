@@ -11,6 +11,9 @@ x-node: &node
   restart: unless-stopped
   stop_grace_period: 15s
   read_only: true
+  # A node reads both limits, and fits itself to them.
+  mem_limit: 1g
+  ulimits: {nofile: 65536}
   environment:
     HOLDFAST_MEMBERS: n1=n1:6222,n2=n2:6222,n3=n3:6222
     HOLDFAST_LISTEN: 0.0.0.0:4222
