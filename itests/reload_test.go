@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/internal/certs/certstest"
@@ -26,6 +27,12 @@ func hangUp(t *testing.T, n *procs.Node, awaited string) (logged string) {
 		return Unless(strings.Contains(logged, awaited), "%q is not in: %s", awaited, logged)
 	})
 	return logged
+}
+
+// withCertificate gives the nodes one, which their clients need not ask for.
+func withCertificate(t *testing.T) Option {
+	pair := certstest.NewAuthority(t, t.TempDir(), "ca").Issue("node")
+	return NATSConfig(fmt.Sprintf("tls {cert_file: %q, key_file: %q}\nallow_non_tls: true", pair.CertFile, pair.KeyFile))
 }
 
 func awaitLog(t *testing.T, n *procs.Node, text string) {
@@ -70,7 +77,7 @@ func TestNodeChangesItsUserOnAnExistingNATS(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	users := func(names ...string) *server.Options {
-		text := fmt.Sprintf("listen: 127.0.0.1:-1\ntls {cert_file: %q, key_file: %q}\nauthorization { users: [\n", s.path("node.pem"), s.path("node.key"))
+		text := fmt.Sprintf("listen: 127.0.0.1:-1\ntls {cert_file: %q, key_file: %q, handshake_first: true}\nauthorization { users: [\n", s.path("node.pem"), s.path("node.key"))
 		for _, name := range append(names, "admin") {
 			text += fmt.Sprintf("{user: %s, password: %s-%s}\n", name, secretMark, name)
 		}
@@ -93,7 +100,7 @@ func TestNodeChangesItsUserOnAnExistingNATS(t *testing.T) {
 
 	logInAs := func(user string) {
 		s.addPassword(user)
-		s.write("node.yaml", fmt.Sprintf("name: n1\nmembers: n1\ndir: data\nreserve: 2MiB\npartitions: 1\nnats: %s\ntls-ca: ca.pem\nuser: %s\npassword-file: %[2]s.password\n", existing.ClientURL(), user))
+		s.write("node.yaml", fmt.Sprintf("name: n1\nmembers: n1\ndir: data\nreserve: 2MiB\npartitions: 1\nnats: %s\ntls-ca: ca.pem\ntls-first: true\nuser: %s\npassword-file: %[2]s.password\n", existing.ClientURL(), user))
 	}
 	logInAs("old")
 	block, err := ports.Claim()
@@ -105,7 +112,7 @@ func TestNodeChangesItsUserOnAnExistingNATS(t *testing.T) {
 	t.Cleanup(n.Kill)
 	require.NoError(t, n.Start())
 	Eventually(t, n.Ready)
-	admin := &Users{t: t, Conn: Connect(t, existing.ClientURL(), s.login("admin")...), history: newHistory()}
+	admin := &Users{t: t, Conn: Connect(t, existing.ClientURL(), append(s.login("admin"), nats.TLSHandshakeFirst())...), history: newHistory()}
 	admin.CreateQueue("orders", "")
 
 	logInAs("new")

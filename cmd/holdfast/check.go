@@ -48,7 +48,8 @@ func checkSettings(command *cobra.Command, settings *config.Node) error {
 		found = settings.Examine(command.Context())
 	}
 	for _, warning := range append(others, found.Warnings...) {
-		fmt.Fprintln(command.ErrOrStderr(), "holdfast: warning:", warning)
+		// As a comment, it leaves the output YAML even where the two streams are joined.
+		fmt.Fprintln(command.ErrOrStderr(), "# Warning:", warning)
 	}
 	return errors.Join(append(misspelt, found.Mistakes...)...)
 }
