@@ -22,6 +22,9 @@ import (
 // another port, or take over what the node decides.
 func readFile(path string) (*server.Options, error) {
 	o, err := server.ProcessConfigFile(path)
+	if err != nil && strings.Contains(err.Error(), "unknown field") {
+		return nil, fmt.Errorf("NATS configuration %s: %s; it is misspelt, or is a variable that nothing uses", path, withoutValues(err))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("NATS configuration %s: %s", path, withoutValues(err))
 	}
