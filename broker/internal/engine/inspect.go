@@ -42,8 +42,8 @@ type GroupInfo struct {
 	Dead     uint64 `json:"dead"`
 	// OldestAge is the longest that a ready, blocked or in flight message has been due.
 	OldestAge time.Duration `json:"oldest_age"`
-	// Activity is known only on the primary.
-	Activity queue.Activity `json:"-"`
+	// Activity is zero if it came by a level 1 link.
+	Activity queue.Activity `json:"activity"`
 	// Overrides is left out of Stats.
 	Overrides queueconf.Policy `json:"overrides"`
 }

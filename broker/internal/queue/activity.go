@@ -5,8 +5,10 @@ import "sync/atomic"
 // Activity counts what one Primary has done for a group.
 type Activity struct {
 	// Deliveries includes Redeliveries.
-	Deliveries, Redeliveries int64
-	Confirms, Deaths         int64
+	Deliveries   int64 `json:"deliveries"`
+	Redeliveries int64 `json:"redeliveries"`
+	Confirms     int64 `json:"confirms"`
+	Deaths       int64 `json:"deaths"`
 }
 
 // activity is an Activity as it is counted. Deliveries are sent outside the lock.
