@@ -31,6 +31,7 @@ func TestMetricsCountWhatHappenedAndMatchTheManual(t *testing.T) {
 	for name, value := range map[string]float64{
 		`available{node="n1"}`:                                           1,
 		`feature_level{node="n1"}`:                                       float64(cluster.NewestLevel),
+		`zones_not_spread{node="n1"}`:                                    0,
 		`puts_total{node="n1"}`:                                          3,
 		`put_duplicates_total{node="n1"}`:                                1,
 		`put_refusals_total{node="n1",reason="queue_full"}`:              1,

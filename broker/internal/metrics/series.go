@@ -23,6 +23,7 @@ func (s Sample) writeNode(w writer) {
 	w.gauge("queues", float64(s.Status.Queues), "Queues in the cluster.")
 	if s.Status.Level != 0 {
 		w.gauge("feature_level", float64(s.Status.Level), "The cluster's feature level.")
+		w.flag("zones_not_spread", len(s.Status.NotSpread) > 0, "Whether nodes have zones, and the loss of one might stop something.")
 	}
 	if s.DiskFree >= 0 {
 		w.gauge("disk_free_bytes", float64(s.DiskFree), "Free space on the node's disk, its reserve aside.")
