@@ -112,7 +112,12 @@ func (w *world) whole(chosen func(*node) bool) error {
 	if len(up) == 0 {
 		return nil
 	}
+	wanted := up[0].storage.Ledger().Status().Replicas
 	for _, a := range up[0].view().Partitions {
+		// With small disks there may be no room for more than there were at first.
+		if len(a.Replicas) != wanted && !w.mix.flood {
+			return fmt.Errorf("partition %d has %d replicas, and %d are wanted", a.Partition, len(a.Replicas), wanted)
+		}
 		if err := w.partitionWhole(a, up); err != nil {
 			return err
 		}

@@ -49,6 +49,7 @@ var faults = []fault{
 	{"unreliable network", outage, unreliableNetwork},
 	{"clock step", outage, stepClock},
 	{"move", callTimeout, move},
+	{"change of replicas", callTimeout, changeReplicas},
 }
 
 // lastingFault is one that leaves a majority up and connected, so the queues must work while
@@ -268,6 +269,24 @@ func move(s strike) func() {
 			s.w.trace.count("replicas moved", 1)
 		} else if ledger.TransferPrimary(ctx, a.Partition, to) == nil {
 			s.w.trace.count("primaries moved", 1)
+		}
+	})
+	return cancel
+}
+
+// changeReplicas is an operator's request for another number of replicas. It is never fewer than
+// at founding, which is what bounds the damage.
+func changeReplicas(s strike) func() {
+	p, spares := s.node.up(), len(s.w.nodes)-s.w.mix.replicas
+	if p == nil || spares == 0 {
+		return nil
+	}
+	count := s.w.mix.replicas + s.dice.IntN(spares+1)
+	ctx, cancel := context.WithCancel(p.alive)
+	s.w.running.Go(func() {
+		if p.storage.Ledger().SetReplicas(ctx, count) == nil {
+			s.w.trace.headline("%d replicas are wanted", count)
+			s.w.trace.count("numbers of replicas set", 1)
 		}
 	})
 	return cancel
