@@ -54,7 +54,8 @@ func (n *Node) serveHTTP() {
 		Handler: web.Handler(web.Config{
 			Ready: n.Ready, Degraded: n.degraded, Status: n.status, Transitions: n.transitions.Recent,
 			Queues: n.api.List, Engine: n.engine,
-			Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Password: n.config.HTTPPassword, Profiling: n.config.Profiling,
+			Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Profiling: n.config.Profiling,
+			Password: func() string { return *n.httpPassword.Load() },
 		}),
 		ReadTimeout: 10 * time.Second,
 		// A profile extends this by its own length.
@@ -88,6 +89,7 @@ func (n *Node) sample() metrics.Sample {
 	}
 	return metrics.Sample{
 		Available: n.Ready() == nil, Status: n.status(), DiskFree: free,
+		Expiries: n.network.certificates().Expiries(), ReloadFailed: n.reloadFailed.Load(),
 		Replicas: n.storage.Manager().Stats(), Queues: n.engine.Stats(), API: n.api.Stats(), Peers: n.network.transport.Stats(),
 	}
 }

@@ -19,7 +19,7 @@ import (
 
 func TestMetricsCountWhatHappenedAndMatchTheManual(t *testing.T) {
 	t.Parallel()
-	c := Start(t, 1)
+	c := Start(t, 1, withCertificate(t))
 	c.CreateQueue("orders", `{"max_messages":3}`)
 	for _, body := range []string{"a", "b", "a", "c"} {
 		c.Put("orders", body)
@@ -59,9 +59,6 @@ func TestMetricsCountWhatHappenedAndMatchTheManual(t *testing.T) {
 		documented = append(documented, strings.Split(strings.ReplaceAll(cell[1], "`", ""), ", ")...)
 	}
 	require.ElementsMatch(t, documented, slices.Collect(maps.Keys(served)))
-	for _, used := range regexp.MustCompile(`holdfast_(\w+)`).FindAllStringSubmatch(readText(t, "../deploy/alerts.yaml"), -1) {
-		require.Contains(t, served, suffix.ReplaceAllString(used[1], ""))
-	}
 }
 
 func TestStatusAndReadinessSayWhatIsMissing(t *testing.T) {

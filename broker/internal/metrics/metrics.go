@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/certs"
 	"github.com/holdfast/holdfast/internal/peernet"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
@@ -27,7 +28,9 @@ type Sample struct {
 	API       natsapi.Stats
 	Peers     peernet.Stats
 	// DiskFree is negative if it is not known.
-	DiskFree int64
+	DiskFree     int64
+	Expiries     map[certs.Use]time.Time
+	ReloadFailed bool
 }
 
 // Metrics is one node's.

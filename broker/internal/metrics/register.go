@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/natsapi"
+	"github.com/holdfast/holdfast/internal/certs"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -88,6 +90,7 @@ func oneOfEverything() Sample {
 			Nodes:      make([]wire.NodeStatus, 1),
 			Partitions: []wire.PartitionStatus{{Replicas: make([]wire.ReplicaStatus, 1)}},
 		},
+		Expiries: map[certs.Use]time.Time{certs.Clients: {}},
 		Replicas: make([]storagemgr.ReplicaStats, 1),
 		Queues:   engine.Stats{Queues: []engine.QueueStats{{Groups: make([]engine.GroupInfo, 1)}}},
 		API:      natsapi.Stats{Refusals: map[wire.Code]uint64{wire.CodeBusy: 0}},

@@ -28,6 +28,10 @@ func (s Sample) writeNode(w writer) {
 	if s.DiskFree >= 0 {
 		w.gauge("disk_free_bytes", float64(s.DiskFree), "Free space on the node's disk, its reserve aside.")
 	}
+	w.flag("reload_failed", s.ReloadFailed, "Whether the last reload failed.")
+	for use, expiry := range s.Expiries {
+		w.with("use", string(use)).gauge("certificate_expiry_timestamp_seconds", float64(expiry.Unix()), "When a certificate in force expires.")
+	}
 	for _, member := range s.Status.Nodes {
 		w.with("member", member.Name).flag("member_alive", member.Alive, "Whether this node hears a member's heartbeats.")
 		if member.Name == s.Status.Node {

@@ -39,7 +39,7 @@ func newSite(t *testing.T, queues int, password string) *site {
 			Vitals:  &engine.Vitals{Owed: &engine.Owed{Backlog: uint64(i)}},
 		})
 	}
-	s.handler = Handler(Config{Engine: s, Metrics: http.NotFoundHandler(), Password: password})
+	s.handler = Handler(Config{Engine: s, Metrics: http.NotFoundHandler(), Password: func() string { return password }})
 	return s
 }
 

@@ -29,8 +29,8 @@ type Config struct {
 	Queues      func(context.Context, wire.ListRequest) (wire.QueueList, error)
 	Engine      Engine
 	Metrics     http.Handler
-	// Password, if set, guards all but the health checks.
-	Password  string
+	// Password returns what guards all but the health checks, or "" if nothing does.
+	Password  func() string
 	Profiling bool
 }
 
@@ -109,14 +109,12 @@ func atMost(limit int, handler http.HandlerFunc) http.HandlerFunc {
 }
 
 // guard asks for the password by basic authentication, under any user name.
-func guard(password string, next http.Handler) http.Handler {
-	if password == "" {
-		return next
-	}
-	want := sha256.Sum256([]byte(password))
+func guard(current func() string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		password := current()
 		_, given, _ := r.BasicAuth()
-		if got := sha256.Sum256([]byte(given)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		want, got := sha256.Sum256([]byte(password)), sha256.Sum256([]byte(given))
+		if password != "" && subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
 			w.Header().Set("WWW-Authenticate", `Basic realm="holdfast", charset="UTF-8"`)
 			http.Error(w, "give this node's HTTP password, with any user name", http.StatusUnauthorized)
 			return
