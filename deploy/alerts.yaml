@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: The cluster is degraded. "holdfast status" says why.
 
+      - alert: HoldfastZonesNotSpread
+        expr: max by (job) (holdfast_zones_not_spread) == 1
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: The loss of one zone might stop the cluster. "holdfast status" says which zone, and why.
+
       - alert: HoldfastDiskDamage
         expr: increase(holdfast_replica_repaired_frames_total[1h]) > 0 or holdfast_replica_damaged_frames > 0
         labels: {severity: ticket}
