@@ -69,6 +69,7 @@ func (c *Client) Consume(ctx context.Context, queue string, handler Handler, opt
 	k := &consumer{
 		caller: c.caller, queue: queue, options: options, inbox: c.caller.Conn.NewInbox() + ".",
 		permissions: request.WatchPermissions(c.caller.Conn), lookup: c.caller.QueueLookup(queue), held: map[uint64]*job{},
+		ackWait: request.AckWaitOf(ctx),
 	}
 	defer k.lookup.Forget()
 
@@ -121,6 +122,9 @@ type consumer struct {
 	fetchState
 	confirmState
 	renewState
+	pauseState
+	// ackWait is kept up to date for holdfast work.
+	ackWait *request.AckWait
 
 	// lastAnswer is when the queue last answered, and lastErr what has gone wrong since.
 	lastAnswer, failingSince time.Time
@@ -140,6 +144,7 @@ func (k *consumer) run(ctx context.Context, replies <-chan *nats.Msg) error {
 	var finished []*job
 	for cancelled := ctx.Done(); ; {
 		now := time.Now()
+		k.notePause(now)
 		if ctx.Err() != nil || k.options.Limit > 0 && k.taken >= k.options.Limit && k.working == 0 {
 			k.stop(now)
 		}

@@ -161,7 +161,7 @@ func (k *consumer) handleFetchReply(id requestID, reply *nats.Msg, now time.Time
 		k.group = append(wire.GroupToken{}, batch.Group...)
 	}
 	if batch.Count > 0 {
-		k.hold(batch, now)
+		k.hold(batch, k.waitedTooLong(id, batch.AckWait, now), now)
 	}
 	switch {
 	case id != k.fetchID:
@@ -175,8 +175,9 @@ func (k *consumer) handleFetchReply(id requestID, reply *nats.Msg, now time.Time
 	}
 }
 
-// hold passes deliveries to the handlers.
-func (k *consumer) hold(batch wire.DeliveryBatch, now time.Time) {
+// hold passes deliveries to the handlers, or gives them back if they are stale.
+func (k *consumer) hold(batch wire.DeliveryBatch, stale bool, now time.Time) {
+	k.ackWait.Set(batch.AckWait)
 	putSubject := k.caller.Prefix.Put(k.queue)
 	memory, jobs := make([]job, batch.Count), make([]*job, 0, batch.Count)
 	times := &holdTimes{ackWait: batch.AckWait, received: now, renewAsked: now, renewed: now}
@@ -186,7 +187,7 @@ func (k *consumer) hold(batch wire.DeliveryBatch, now time.Time) {
 			j.attempt, j.hold = d.Attempt, times
 			continue
 		}
-		if k.stopping || k.options.Limit > 0 && k.taken >= k.options.Limit {
+		if stale || k.stopping || k.options.Limit > 0 && k.taken >= k.options.Limit {
 			k.confirms = append(k.confirms, wire.Confirm{Action: wire.ActionRelease, Seq: d.Seq, Attempt: d.Attempt})
 			continue
 		}
