@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/job"
 )
 
 // The exit statuses.
@@ -32,7 +34,13 @@ func usagef(format string, args ...any) error { return UsageError{fmt.Errorf(for
 // Execute runs the command that root's arguments choose, prints its error if it
 // has one, and returns the exit status. Whatever cobra refuses before a RunE
 // starts is wrong usage. Cancelling ctx asks the command to stop cleanly.
+//
+// In a process that work has started to supervise its jobs, it does that instead.
 func Execute(ctx context.Context, root *cobra.Command) int {
+	if job.IsSupervisor() {
+		job.Supervise()
+		return exitDone
+	}
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.InitDefaultCompletionCmd()
 	started := false

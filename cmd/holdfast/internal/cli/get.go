@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,7 +23,8 @@ status 0 when the count is reached or nothing arrives within the wait.
 
 Bodies are written byte for byte, except that a terminal gets control characters
 spelled out. With --json each message is a line of JSON, which has "body" if the
-body is UTF-8 text and "body_base64" if not.`,
+body is UTF-8 text and "body_base64" if not. Headers that are not UTF-8 are
+also in "headers_base64".`,
 		Example: `holdfast get orders
 holdfast get orders --group audit --count 10 --json
 holdfast get orders --follow`,
@@ -52,15 +50,10 @@ holdfast get orders --follow`,
 }
 
 func (s *session) get(ctx context.Context, queue string, options client.ConsumeOptions) error {
-	// A closed pipe must be an error and not the end of the process, or the
-	// messages that it holds could not be delivered again until their ack_wait has passed.
-	brokenPipe := make(chan os.Signal, 1)
-	signal.Notify(brokenPipe, syscall.SIGPIPE)
-	defer signal.Stop(brokenPipe)
-
 	terminal := isTerminal(s.out)
 	var line []byte
-	return s.consume(ctx, queue, options, func(d *client.Delivery) (_, fatal error) {
+	c := newConsumption(ctx)
+	return c.run(s, queue, options, func(_ context.Context, d *client.Delivery) error {
 		switch {
 		case s.json:
 			line = messageLine(wire.StoredMessage{
@@ -72,28 +65,10 @@ func (s *session) get(ctx context.Context, queue string, options client.ConsumeO
 		default:
 			line = append(append(line[:0], d.Body...), '\n')
 		}
-		return nil, s.write(line)
+		if err := s.write(line); err != nil {
+			c.fail(err)
+			return c.giveBack()
+		}
+		return nil
 	})
-}
-
-// consume runs a consumer whose handler can also fail in a way that is not the
-// message's fault. That gives the message back uncounted, and ends the command.
-func (s *session) consume(ctx context.Context, queue string, options client.ConsumeOptions, handle func(*client.Delivery) (result, fatal error)) error {
-	consuming, stop := context.WithCancel(ctx)
-	defer stop()
-	first := make(chan error, 1)
-	err := s.client.Consume(consuming, queue, func(_ context.Context, d *client.Delivery) error {
-		result, fatal := handle(d)
-		if fatal == nil {
-			return result
-		}
-		select {
-		case first <- fatal:
-		default:
-		}
-		stop()
-		return consuming.Err()
-	}, options)
-	close(first)
-	return errors.Join(<-first, err)
 }
