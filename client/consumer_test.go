@@ -28,6 +28,10 @@ type feed struct {
 	loseFetches, loseConfirms int
 	// ignoreBatch sends all that is ready, whatever was asked for.
 	ignoreBatch bool
+	// firstRelease refuses the confirms that the first release cannot read.
+	firstRelease bool
+	// superseded is reported in the reply to every batch of confirms.
+	superseded []uint64
 
 	fetches  uint64
 	largest  int
@@ -94,8 +98,12 @@ func (f *feed) confirm(m *nats.Msg) []byte {
 	if f.loseConfirms >= 0 || err != nil {
 		return nil
 	}
-	f.confirms = slices.AppendSeq(f.confirms, batch.Confirms())
-	return []byte{wire.BatchVersion}
+	confirms := slices.Collect(batch.Confirms())
+	if f.firstRelease && slices.ContainsFunc(confirms, func(c wire.Confirm) bool { return c != c.ForFirstRelease() }) {
+		return refuse(wire.CodeBadRequest)
+	}
+	f.confirms = append(f.confirms, confirms...)
+	return wire.AppendConfirmed(nil, f.superseded)
 }
 
 // said returns the messages of which something was said, in order and once each.

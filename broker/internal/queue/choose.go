@@ -108,7 +108,8 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 		} else if seq < chosen[len(chosen)-1].Seq {
 			inOrder = false
 		}
-		t := try{charges: past.charges, serial: serial, consumer: fetch.Consumer, until: now.Add(g.AckWait), wait: g.AckWait, retry: past.retry}
+		t := try{charges: past.charges, serial: serial, consumer: fetch.Consumer, retry: past.retry}
+		t.sent, t.until, t.wait = now, now.Add(g.AckWait), g.AckWait
 		t.count = max(t.count+1, t.count)
 		t.alone, t.last = l == suspects, l == suspects && g.outOfDeliveries(t.count)
 		chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t), e.size})

@@ -185,7 +185,7 @@ func (d *dispatcher) renew(seq Seq, t try, now Instant) {
 		t.wait = min(time.Duration(t.until-now), maxInferredWait)
 	}
 	t.wait = max(t.wait, d.group.AckWait)
-	t.until, t.renewed, t.shared = now.Add(t.wait), true, false
+	t.until, t.long, t.shared = now.Add(t.wait), now >= t.sent.Add(longJob), false
 	d.setInFlight(seq, t)
 	d.record(seq, note{charges: t.charges, phase: inFlight, time: t.until})
 	d.markDue()

@@ -13,14 +13,16 @@ type try struct {
 	serial uint32
 	// consumer is zero too if an earlier primary sent it.
 	consumer ConsumerID
+	// sent is when it was chosen, or zero if an earlier primary did that.
+	sent Instant
 	// until is the deadline while the message is in flight, and then the end of
 	// its back-off.
 	until Instant
 	// wait is what a renewal adds. It is zero if an earlier primary sent it.
 	wait time.Duration
-	// answered is set once the consumer has given the message up, and renewed once it has asked
-	// for more time.
-	answered, renewed bool
+	// answered is set once the consumer has given the message up, and long once it has asked
+	// for more time after longJob.
+	answered, long bool
 	// retry is set once the message has failed or been put off.
 	retry bool
 	// alone is set if it was sent as a suspect, and last if that was its last allowed delivery.

@@ -1,13 +1,18 @@
 package queue
 
+import "time"
+
+// longJob is how long a delivery that is being renewed stays recent.
+const longJob = 5 * time.Second
+
 // holding counts what one consumer has in flight, to keep suspects apart.
 //
 // A consumer that prefetches is given a suspect only when it has nothing recent, and then
-// nothing beside it. A delivery ceases to be recent when it is renewed, so that a long job does
-// not keep the consumer's other handlers idle. No consumer is given a suspect while it has
+// nothing beside it. A delivery ceases to be recent at its first renewal after longJob, so that it
+// does not keep the consumer's other handlers idle. No consumer is given a suspect while it has
 // one on its last delivery, however long that takes.
 type holding struct {
-	// recent counts the flights that have not been renewed, and alone the suspects among them.
+	// recent counts the flights that are recent, and alone the suspects among them.
 	recent, alone int
 	// last counts the suspects on their last deliveries.
 	last int
@@ -40,10 +45,10 @@ func (h *holdings) of(consumer ConsumerID) holding {
 // add counts a flight that begins, with 1, or ends, with -1.
 func (h *holdings) add(t try, change int) {
 	held := h.byConsumer[t.consumer]
-	if !t.renewed {
+	if !t.long {
 		held.recent += change
 	}
-	if t.alone && !t.renewed {
+	if t.alone && !t.long {
 		held.alone += change
 	}
 	if t.last {

@@ -47,8 +47,9 @@ type debt struct {
 	brief bool
 
 	// These describe the latest delivery.
-	consumer               ConsumerID
-	alone, renewed, shared bool
+	sent                Instant
+	consumer            ConsumerID
+	alone, long, shared bool
 }
 
 // modelConsumer is who fetches.
@@ -149,10 +150,10 @@ func (m *model) holding(g *GroupDefinition, consumer ConsumerID) (all int, held 
 	for _, msg := range m.messages {
 		if d := msg.owed[g.ID]; d != nil && d.flying && d.consumer == consumer {
 			all++
-			if !d.renewed {
+			if !d.long {
 				held.recent++
 			}
-			if d.alone && !d.renewed {
+			if d.alone && !d.long {
 				held.alone++
 			}
 			if d.alone && g.MaxDeliveries > 0 && d.count >= g.MaxDeliveries {
@@ -199,7 +200,8 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 	}
 	for _, msg := range chosen {
 		d := msg.owed[g.ID]
-		d.alone, d.consumer, d.renewed, d.shared = d.lane(g) == suspects, by.id, false, false
+		d.sent = m.now
+		d.alone, d.consumer, d.long, d.shared = d.lane(g) == suspects, by.id, false, false
 		d.count, d.flying, d.until, d.brief = d.count+1, true, m.now.Add(g.AckWait), m.brief
 	}
 	return chosen, m.checkSharing(g.ID, chosen[0].seq, offered, taken)
@@ -262,7 +264,7 @@ func (m *model) answer(g *GroupDefinition, seq Seq, confirm Confirm) {
 			d.reason = cmp.Or(confirm.Reason, d.reason)
 		}
 	case ActionProgress:
-		d.until, d.renewed, d.shared = m.now.Add(g.AckWait), true, false
+		d.until, d.long, d.shared = m.now.Add(g.AckWait), m.now >= d.sent.Add(longJob), false
 	case ActionTerm:
 		d.die(confirm.Reason, ReasonTerminated)
 	case ActionRelease:
@@ -322,7 +324,7 @@ func (m *model) failOver() {
 			if d.brief {
 				d.excused, d.silences = 0, 0
 			}
-			d.consumer, d.alone, d.renewed, d.shared = 0, d.alone && !d.brief, false, false
+			d.consumer, d.alone, d.long, d.shared = 0, d.alone && !d.brief, false, false
 			d.retry = d.count > 1 || !d.flying && (d.count > 0 || d.until != 0)
 		}
 	}
