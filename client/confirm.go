@@ -89,7 +89,7 @@ func (k *consumer) shorten(now time.Time) {
 func (k *consumer) confirmUnawaited() {
 	for len(k.confirms) > 0 {
 		k.confirms = k.confirms[k.encodeConfirms(k.confirms):]
-		_ = request.Publish(k.caller.Conn, k.caller.Prefix.AckBatch(k.queue, k.options.Group), "", k.confirmData)
+		_ = k.caller.Conn.Publish(k.caller.Prefix.AckBatch(k.queue, k.options.Group), k.confirmData)
 	}
 }
 
