@@ -17,12 +17,11 @@ func TestLongOnlyPoisonDies(t *testing.T) {
 
 func TestLongAJobRunsOnThroughAFailoverThatOutlastsItsAckWait(t *testing.T) {
 	c := Start(t, 3)
-	q, plain := newJobQueue(t, c, `{"ack_wait":"500ms","max_deliveries":1}`)
-	primary := c.Primary(q.name)
-	plain.conn = Connect(t, c.Replicas(q.name)[0].URL())
-	q.Client = newClient(t, plain.conn)
+	c.CreateQueue("q", `{"ack_wait":"500ms","max_deliveries":1}`)
+	conn := Connect(t, c.Replicas("q")[0].URL())
+	q, plain := clientQueue{newClient(t, conn), t, "q"}, plainQueue{t, conn, "q"}
 	ended := q.longJob()
-	c.Kill(primary)
+	c.Kill(c.Primary("q"))
 	require.Equal(t, uint64(1), q.info().Groups[0].InFlight)
 	Eventually(t, func() error {
 		_, err := plain.conn.Request("hf.fetch."+q.name+".default", []byte(`{"wait":"0s"}`), time.Second)
