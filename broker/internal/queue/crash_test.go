@@ -57,7 +57,7 @@ func TestGoodMessagesSurviveCrashesAndDoNotStarve(t *testing.T) {
 			if round == failOver && level > cluster.Level1 {
 				w.loseThePrimary()
 			}
-			w.round()
+			w.round(round%4 == 0)
 		}
 
 		dead, err := w.replica.list(Filter{Group: "g", Dead: true, Limit: 100})
@@ -69,7 +69,7 @@ func TestGoodMessagesSurviveCrashesAndDoNotStarve(t *testing.T) {
 }
 
 // crashingConsumer starts on one message each round. One that prefetches also fetches each round,
-// and holds its confirms back until it has nothing left to do.
+// and holds its confirms back for a few rounds.
 type crashingConsumer struct {
 	modelConsumer
 	batch         int
@@ -119,7 +119,7 @@ func (w *workforce) loseThePrimary() {
 	w.failOver()
 }
 
-func (w *workforce) round() {
+func (w *workforce) round(confirming bool) {
 	for _, c := range w.consumers {
 		if len(c.held) == 0 || c.prefetches && len(c.held) < c.batch {
 			c.held = append(c.held, w.fetchAs(c.modelConsumer, "g", c.batch-len(c.held))...)
@@ -127,7 +127,7 @@ func (w *workforce) round() {
 		if len(c.held) > 0 {
 			w.handle(c)
 		}
-		if !c.prefetches || len(c.held) == 0 || len(c.handled) > 3 {
+		if !c.prefetches || len(c.held) == 0 || confirming {
 			w.say("g", ack, c.handled...)
 			c.handled = nil
 		}
