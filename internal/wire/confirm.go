@@ -32,13 +32,13 @@ const (
 
 // Confirm is a consumer's word on one delivery.
 type Confirm struct {
-	Action  Action
-	Seq     uint64
-	Attempt uint64
-	Delay   time.Duration
-	Reason  string
+	Action Action
 	// Uncounted keeps an ActionNak from using up a delivery.
 	Uncounted bool
+	Seq       uint64
+	Attempt   uint64
+	Delay     time.Duration
+	Reason    string
 }
 
 // ForFirstRelease returns as much of c as a node of the first release can read.

@@ -79,6 +79,7 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 	}
 	var size int64
 	turns, inOrder := d.turns, true
+	t := try{serial: serial, consumer: fetch.Consumer, sent: now, until: now.Add(g.AckWait), wait: g.AckWait}
 	// The allowance bounds the messages that are passed over. Those chosen earn their cost back.
 	for len(chosen) < fetch.Batch && len(d.flights) < g.MaxUnconfirmed && p.effort+2*len(chosen) > 0 {
 		if d.ready[fresh].len() == 0 && d.scan(now) {
@@ -108,34 +109,53 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 		} else if seq < chosen[len(chosen)-1].Seq {
 			inOrder = false
 		}
-		t := try{charges: past.charges, serial: serial, consumer: fetch.Consumer, retry: past.retry}
-		t.sent, t.until, t.wait = now, now.Add(g.AckWait), g.AckWait
+		t.charges, t.retry = past, l != fresh
 		t.count = max(t.count+1, t.count)
 		t.alone, t.last = l == suspects, l == suspects && g.outOfDeliveries(t.count)
 		chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t), e.size})
 		size += int64(e.size)
 		d.setInFlight(seq, t)
-		d.record(seq, note{charges: t.charges, phase: inFlight, time: t.until})
+		if t.count > 1 {
+			d.record(seq, note{charges: t.charges, phase: inFlight, time: t.until})
+		}
 	}
 	p.bytes -= size
 	if !inOrder {
 		slices.SortFunc(chosen, func(a, b Delivery) int { return cmp.Compare(a.Seq, b.Seq) })
 	}
+	d.recordFirstDeliveries(chosen, t.until)
 	return chosen
 }
 
-// offer returns the entry and the past of the first message in a lane. The entry is nil if the
+// recordFirstDeliveries makes one step of them all.
+func (d *dispatcher) recordFirstDeliveries(batch []Delivery, deadline Instant) {
+	begun := false
+	for i := range batch {
+		if seq := batch[i].Seq; batch[i].Count == 1 && (!begun || !d.primary.progress.extend(seq)) {
+			d.record(seq, firstDelivery(deadline))
+			begun = true
+		}
+	}
+}
+
+// offer returns the entry and the charges of the first message in a lane. The entry is nil if the
 // message is to be dropped from the lane and not delivered.
-func (d *dispatcher) offer(seq Seq, l lane, now Instant) (*entry, try) {
-	e, past := d.lookup(seq), d.history(seq)
-	switch _, flying := d.flights[seq]; {
-	case e == nil, flying, d.laneOf(past) != l, d.primary.tooOld(d.queue, e):
+func (d *dispatcher) offer(seq Seq, l lane, now Instant) (*entry, charges) {
+	e := d.lookup(seq)
+	if e == nil || d.flying(seq) || d.primary.tooOld(d.queue, e) {
+		return nil, charges{}
+	}
+	if l == fresh && d.untried(seq) {
+		return e, charges{}
+	}
+	switch past := d.history(seq); {
+	case d.laneOf(past) != l:
 	case past.until > now: // the clock has been set back
 		d.delayed.push(dueItem{past.until, seq})
 	case d.group.outOfDeliveries(past.own()) && !past.inDoubt(): // the limit has been lowered
 		d.kill(seq, past, death(past, "", ReasonLimit, now))
 	default:
-		return e, past
+		return e, past.charges
 	}
-	return nil, past
+	return nil, charges{}
 }

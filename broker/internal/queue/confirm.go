@@ -35,16 +35,16 @@ const (
 
 // Confirm is a consumer's answer to one delivery.
 type Confirm struct {
-	Action  Action
+	Action Action
+	// Uncounted keeps an ActionNak from using up a delivery.
+	Uncounted bool
+	// Report is for the engine: the consumer wants to hear if the delivery is superseded.
+	Report  bool
 	Seq     Seq
 	Attempt Attempt
 	Delay   time.Duration
 	// Reason is valid UTF-8. A message that dies keeps the last that was given.
 	Reason string
-	// Uncounted keeps an ActionNak from using up a delivery.
-	Uncounted bool
-	// Report is for the engine: the consumer wants to hear if the delivery is superseded.
-	Report bool
 }
 
 // Attempt tells one delivery of a message from the others. It holds its
@@ -105,7 +105,7 @@ func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {
 		if _, flying := d.flights[seq]; !flying && d.lookup(seq) != nil {
 			d.hold(seq, d.history(seq), now)
 		}
-		d.primary.progress.add(step{kind: stepConfirm, queue: d.queue.id, group: d.group.ID}, seq)
+		d.primary.progress.addConfirm(d.queue.id, d.group.ID, seq)
 		return true
 	}
 	if confirm.Action == ActionRelease {

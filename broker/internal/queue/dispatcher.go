@@ -61,6 +61,8 @@ type dispatcher struct {
 	blockedCount int
 
 	flights map[Seq]try
+	// highest is no lower than the seq of any flight.
+	highest Seq
 	// holdings is nil unless a suspect is ready or in flight.
 	holdings *holdings
 	// tookOver is set until the flights of an earlier primary have been given time to be renewed.
@@ -150,6 +152,21 @@ func (d *dispatcher) history(seq Seq) try {
 	return try{charges: n.charges, until: n.time, retry: n.count > 0 || n.time != 0}
 }
 
+// untried reports whether a message has no history, as nearly all have not.
+func (d *dispatcher) untried(seq Seq) bool {
+	_, tried := d.tries[seq]
+	return !tried && !d.group.hasNote(seq)
+}
+
+// flying needs no look in the map for a message that is newer than all that have been sent.
+func (d *dispatcher) flying(seq Seq) bool {
+	if seq > d.highest {
+		return false
+	}
+	_, flying := d.flights[seq]
+	return flying
+}
+
 func (d *dispatcher) setInFlight(seq Seq, t try) {
 	if len(d.flights) == 0 || t.until < d.overdue {
 		d.overdue = t.until
@@ -159,6 +176,7 @@ func (d *dispatcher) setInFlight(seq Seq, t try) {
 		d.holdings.add(t, 1)
 	}
 	setKey(&d.flights, seq, t)
+	d.highest = max(d.highest, seq)
 	delete(d.tries, seq)
 }
 
@@ -173,7 +191,11 @@ func (d *dispatcher) endFlight(seq Seq) {
 
 // place lines up a message that is behind the cursor and not blocked.
 func (d *dispatcher) place(seq Seq, e *entry, now Instant) {
-	if _, flying := d.flights[seq]; flying {
+	if d.flying(seq) {
+		return
+	}
+	if d.untried(seq) && e.due() <= now {
+		d.ready[fresh].push(dueItem{seq: seq})
 		return
 	}
 	past := d.history(seq)

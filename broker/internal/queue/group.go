@@ -106,10 +106,15 @@ func (g *group) pending(c *chunk) bitmap {
 
 func (g *group) pendingCount() int64 { return g.owedCount - g.deadCount }
 
+func (g *group) hasNote(seq Seq) bool {
+	m := g.delivered.get(seq.chunk())
+	return m != nil && m.noted.has(seq.slot())
+}
+
 // note returns the note of a message, which is zero if it has none.
 func (g *group) note(seq Seq) note {
-	if m := g.delivered.get(seq.chunk()); m != nil && m.noted.has(seq.slot()) {
-		return m.note(seq.slot())
+	if g.hasNote(seq) {
+		return g.delivered.get(seq.chunk()).note(seq.slot())
 	}
 	return note{}
 }

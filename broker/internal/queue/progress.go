@@ -95,6 +95,22 @@ func (b *progressBuilder) add(s step, seq Seq) {
 	b.open, b.seqs = s, append(b.seqs, seq)
 }
 
+// extend adds a seq to the step that was last added, if the seq is above all that that has.
+func (b *progressBuilder) extend(seq Seq) bool {
+	if n := len(b.seqs); n == 0 || seq <= b.seqs[n-1] {
+		return false
+	}
+	b.seqs = append(b.seqs, seq)
+	return true
+}
+
+// addConfirm is add, without the cost of comparing notes.
+func (b *progressBuilder) addConfirm(queue ID, group GroupID, seq Seq) {
+	if b.open.kind != stepConfirm || b.open.queue != queue || b.open.group != group || !b.extend(seq) {
+		b.add(step{kind: stepConfirm, queue: queue, group: group}, seq)
+	}
+}
+
 // addTime adds a step that tells a queue the time.
 func (b *progressBuilder) addTime(kind stepKind, queue ID, now Instant) {
 	b.begin(kind, queue)
