@@ -30,6 +30,25 @@ groups:
         annotations:
           summary: '{{ $labels.node }} is down to its disk reserve. Consume, purge or add space.'
 
+      - alert: HoldfastCertificateAboutToExpire
+        expr: holdfast_certificate_expiry_timestamp_seconds - time() < 2 * 86400
+        labels: {severity: page}
+        annotations:
+          summary: The {{ $labels.use }} certificate of {{ $labels.node }} has under two days left. Renew it, and reload.
+
+      - alert: HoldfastCertificateExpiring
+        expr: holdfast_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: ticket}
+        annotations:
+          summary: The {{ $labels.use }} certificate of {{ $labels.node }} has under two weeks left. Renew it, and reload.
+
+      - alert: HoldfastReloadFailed
+        expr: holdfast_reload_failed == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ $labels.node }} refused its new settings, and may not start with them. Its log has the cause.'
+
       - alert: HoldfastDiskFilling
         expr: predict_linear(holdfast_disk_free_bytes[1h], 4 * 3600) < 0
         for: 15m
