@@ -49,7 +49,9 @@ func TestExpiredCertificateIsNamedAndAReloadMendsIt(t *testing.T) {
 	p := layOutProcesses(t, 2, procs.Config{Flags: []string{"--config", s.path("node.yaml")}})
 	p.Start(p.Nodes...)
 	n := p.Nodes[0]
-	Eventually(t, func() error { return mentions(n.Ready(), `the certificate for peers ("CN=node" in `+s.path("node.pem")+") expired on") })
+	Eventually(t, func() error {
+		return mentions(n.Ready(), `the certificate for peers ("CN=node" in `+s.path("node.pem")+") expired on")
+	})
 	awaitLog(t, n, "a certificate is not valid")
 	awaitLog(t, p.Nodes[1], "a certificate is not valid")
 

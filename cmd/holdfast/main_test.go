@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -114,10 +116,13 @@ func TestCrashIsNotTheStatusOfAMistake(t *testing.T) {
 		}
 		panic("on purpose")
 	}
-	for how, says := range map[string]string{"panic": "panic: on purpose", "out of memory": "fatal error: "} {
-		if how == "out of memory" && runtime.GOOS != "linux" {
-			continue
-		}
+	crashes := map[string]string{"panic": "panic: on purpose"}
+	// Only Linux enforces the limit, and the race detector would reach it before Go does.
+	build, _ := debug.ReadBuildInfo()
+	if runtime.GOOS == "linux" && !slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		crashes["out of memory"] = "fatal error: "
+	}
+	for how, says := range crashes {
 		child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 		child.Env = append(os.Environ(), variable+"="+how)
 		output, err := child.CombinedOutput()
