@@ -41,7 +41,7 @@ func TestBrowserPicture(t *testing.T) {
 
 	page := startChromium(t)
 	b := &browsers{t, map[string]tab{"chromium": page}}
-	b.resize(screen{1280, 530})
+	b.resize(screen{1280, 515})
 	b.open("http://" + c.Nodes[0].HTTP + "/")
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()

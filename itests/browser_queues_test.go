@@ -64,7 +64,7 @@ func TestBrowserLeadsToTheQueuesInTrouble(t *testing.T) {
 
 	// A click does not wait for a poll.
 	b.run(`(window.asked = [], window.realFetch = window.fetch, window.fetch = (url, options) => (window.asked.push(String(url)), window.realFetch.call(window, url, options)))`)
-	b.check(`(one("#previous").click(), window.asked.at(-1).endsWith("page=2"))`)
+	b.check(`(one("#previous").click(), window.asked.at(-1).includes("page=2&at_once"))`)
 
 	// Sorting and narrowing.
 	b.click(`#queues thead a[href*="sort=backlog"]`)

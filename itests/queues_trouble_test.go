@@ -18,7 +18,7 @@ func TestTheListAndTheStatusPageFlagTheSameQueues(t *testing.T) {
 	for _, name := range []string{"calm", "paused", "rejected"} {
 		c.CreateQueue(name, "")
 	}
-	require.Equal(t, "No queue is in trouble.\n", sh.run("queue list --trouble"))
+	require.Equal(t, "No queue is flagged.\n", sh.run("queue list --trouble"))
 	c.MustAdmin(wire.OpGroupPause, "", nil, "paused", wire.DefaultGroup)
 	c.Fill("rejected", "private", 3, 10)
 	c.reject("rejected", wire.DefaultGroup, 2, "no such customer")

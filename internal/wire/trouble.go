@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 	"strings"
 	"time"
@@ -42,14 +43,16 @@ type Trouble struct {
 }
 
 // WorstFirst orders queues by their gravest trouble, then by their dead messages, their backlog's
-// age and their names. Ages count in whole minutes, so that busy queues keep their places.
+// age and length, and their names. So that busy queues keep their places, ages count in whole
+// minutes, and lengths in doublings from a thousand.
 func WorstFirst(a, b *QueueSummary) int {
 	if order := cmp.Compare(a.troubleRank(), b.troubleRank()); order != 0 {
 		return order
 	}
 	x, y := a.OwedOrZero(), b.OwedOrZero()
 	const minute = Duration(time.Minute)
-	return cmp.Or(cmp.Compare(y.Dead, x.Dead), cmp.Compare(y.OldestAge/minute, x.OldestAge/minute), strings.Compare(a.Name, b.Name))
+	return cmp.Or(cmp.Compare(y.Dead, x.Dead), cmp.Compare(y.OldestAge/minute, x.OldestAge/minute),
+		cmp.Compare(bits.Len64(y.Backlog/1000), bits.Len64(x.Backlog/1000)), strings.Compare(a.Name, b.Name))
 }
 
 // troubleRank puts a kind that only a newer server knows before all others.

@@ -31,6 +31,7 @@ func TestQueuesAreFlaggedAndOrderedWorstFirst(t *testing.T) {
 		{"room-for-another", &engine.Vitals{Size: engine.Size{Messages: 9, Bytes: 900}, MaxBytes: 1000, MaxMessages: 100}, "90% full"},
 		{"paused", &engine.Vitals{Paused: 1}, "1 group paused"},
 		{"slow", &engine.Vitals{Owed: &engine.Owed{Backlog: 1e6, OldestAge: oldBacklog - 1}}, ""},
+		{"long", &engine.Vitals{Owed: &engine.Owed{Backlog: 1000}}, ""},
 		{"empty", &engine.Vitals{MaxMessages: 1, MaxBytes: 1, Owed: &engine.Owed{}}, ""},
 		{"quick", &engine.Vitals{Owed: &engine.Owed{Backlog: 5, OldestAge: time.Second}}, ""},
 		{"uncounted", &engine.Vitals{Size: engine.Size{Messages: 89}, MaxMessages: 100}, ""},

@@ -18,7 +18,7 @@ const (
 	// An overview is used for minOverviewLife, or for lifePerQueue for each queue if that is longer.
 	minOverviewLife = 900 * time.Millisecond
 	lifePerQueue    = 200 * time.Microsecond
-	// overviewGrace is how much longer it is given out while the next one is being made.
+	// overviewGrace is how much longer it is given to those who should not wait for the next.
 	overviewGrace = 5 * time.Second
 )
 
@@ -43,7 +43,9 @@ type overview struct {
 	// sorted gives the rows in each order, and sorts them at its first call.
 	sorted   map[order]func() []*row
 	troubled map[wire.Severity]int
-	expires  time.Time
+	// uncounted is how many queues may lack flags, although their primaries answered.
+	uncounted int
+	expires   time.Time
 }
 
 func newOverview(queues []engine.ListedQueue, asked time.Time, before *overview) *overview {
@@ -60,6 +62,9 @@ func newOverview(queues []engine.ListedQueue, asked time.Time, before *overview)
 		}
 		if len(r.Trouble) > 0 {
 			o.troubled[r.Trouble[0].Severity]++
+		}
+		if q.Vitals != nil && q.Vitals.Owed == nil {
+			o.uncounted++
 		}
 		o.byName = append(o.byName, r)
 	}
@@ -93,12 +98,26 @@ func newOverviews(list func(context.Context) ([]engine.ListedQueue, error)) *ove
 	return s
 }
 
-func (s *overviews) get(ctx context.Context) (*overview, error) {
+// recent returns the latest overview, or nil if that is too old to be shown.
+func (s *overviews) recent() *overview {
+	if o := s.latest.Load(); time.Since(o.expires) < overviewGrace {
+		return o
+	}
+	return nil
+}
+
+// get makes the next overview if that is due. A caller with a reader waiting gives atOnce, and
+// leaves that to the next poll.
+func (s *overviews) get(ctx context.Context, atOnce bool) (*overview, error) {
+	recent := s.recent()
+	if atOnce && recent != nil {
+		return recent, nil
+	}
 	select {
 	case s.making <- struct{}{}:
 	default:
-		if o := s.latest.Load(); time.Since(o.expires) < overviewGrace {
-			return o, nil
+		if recent != nil {
+			return recent, nil
 		}
 		s.making <- struct{}{}
 	}

@@ -50,13 +50,15 @@ func (q queueRoutes) serveList(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, list)
 }
 
+func wantedAtOnce(r *http.Request) bool { return r.URL.Query().Has("at_once") }
+
 func (q queueRoutes) serveSearch(w http.ResponseWriter, r *http.Request) {
 	asked, err := parseSearch(r.URL.Query())
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	o, err := q.overviews.get(r.Context())
+	o, err := q.overviews.get(r.Context(), wantedAtOnce(r))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
@@ -76,7 +78,7 @@ type detail struct {
 }
 
 func (q queueRoutes) serveDetail(w http.ResponseWriter, r *http.Request) {
-	d, err := q.detail(r.Context(), r.URL.Query().Get("name"))
+	d, err := q.detail(r.Context(), r.URL.Query().Get("name"), wantedAtOnce(r))
 	switch {
 	case errors.Is(err, refusal.NoQueue):
 		http.Error(w, err.Error(), http.StatusNotFound)
@@ -88,8 +90,8 @@ func (q queueRoutes) serveDetail(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (q queueRoutes) detail(ctx context.Context, name string) (detail, error) {
-	o, err := q.overviews.get(ctx)
+func (q queueRoutes) detail(ctx context.Context, name string, atOnce bool) (detail, error) {
+	o, err := q.overviews.get(ctx, atOnce)
 	if err != nil {
 		return detail{}, err
 	}

@@ -64,6 +64,8 @@ func TestManyQueuesAreSearchedSortedAndPagedFromOneListing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, 20_000, "")
 		s.queues[12_345].Vitals.Owed.Dead, s.queues[77].Vitals.Paused = 1, 1
+		s.queues[5].Vitals.Owed = nil
+		require.Equal(t, 1, s.search("").Uncounted)
 		for query, want := range map[string]string{
 			"":                           "Q-12345 first, 20 of 20000, page 1 of 1000",
 			"sort=backlog&page=2":        "Q-19979 first, 20 of 20000, page 2 of 1000",
@@ -82,6 +84,8 @@ func TestManyQueuesAreSearchedSortedAndPagedFromOneListing(t *testing.T) {
 		s.search("")
 		require.EqualValues(t, 1, s.listings.Load())
 		time.Sleep(time.Second)
+		s.search("at_once")
+		require.EqualValues(t, 1, s.listings.Load(), "a click is not kept waiting")
 		s.search("")
 		require.EqualValues(t, 2, s.listings.Load())
 	})

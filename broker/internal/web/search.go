@@ -77,9 +77,10 @@ type found struct {
 	Page     int `json:"page"`
 	Pages    int `json:"pages"`
 	Matching int `json:"matching"`
-	// Total and Troubled count all queues, matching or not.
-	Total    int                   `json:"total"`
-	Troubled map[wire.Severity]int `json:"troubled"`
+	// Total and those after it count all queues, matching or not.
+	Total     int                   `json:"total"`
+	Troubled  map[wire.Severity]int `json:"troubled"`
+	Uncounted int                   `json:"uncounted"`
 }
 
 func (s search) in(o *overview) found {
@@ -93,6 +94,6 @@ func (s search) in(o *overview) found {
 	page := min(s.page, pages)
 	return found{
 		Now: time.Now(), Queues: matching[(page-1)*rowsPerPage : min(page*rowsPerPage, len(matching))],
-		Page: page, Pages: pages, Matching: len(matching), Total: len(o.byName), Troubled: o.troubled,
+		Page: page, Pages: pages, Matching: len(matching), Total: len(o.byName), Troubled: o.troubled, Uncounted: o.uncounted,
 	}
 }

@@ -39,7 +39,7 @@ export function showDetail(name, feed) {
   const full = lastFull?.queue.id === queue.id && lastFull.queue.name === name ? lastFull : null;
   const live = !feed.stale && full === feed.answer;
   draw($("#detail-note"), failureNote(feed) || (!live && silenceNote(queue, full, now)));
-  draw($("#detail-body"), facts(queue, live), timeline(queue, now), full && groups(full, live), full && deaths(full, now));
+  draw($("#detail-body"), facts(queue, live), samplesOf(queue).length > 0 && timeline(queue, now), full && groups(full, live), full && deaths(full, now));
 }
 
 function silenceNote(queue, full, now) {
@@ -97,7 +97,7 @@ function deaths({ queue, groups: all, deaths: summed }, now) {
   return element("div", { "data-key": "deaths" },
     element("h3", {}, "Why messages died"),
     element("ol", { id: "reasons" }, reasons.map(line)),
-    element("p", { class: "faint" }, summed ? coverage(summed, reasons) : "The primary did not give the reasons. ",
+    element("p", { class: "faint" }, summed ? coverage(summed, reasons) : "The primary gave no reasons, as at feature level 1. ",
       "To see the messages: ", element("code", {}, `holdfast dead list ${queue.name} --group ${reasons[0]?.group ?? dying.name}`)));
 }
 

@@ -34,19 +34,20 @@ export class Feed {
   follow(path) {
     if (path === this.#path) return;
     this.#path = path;
-    this.#ask();
+    this.#ask({ atOnce: true });
   }
 
   forget() {
     this.answer = this.failure = null;
   }
 
-  async #ask() {
+  // With atOnce the node answers from the counts that it has, even if new ones are due.
+  async #ask({ atOnce = false } = {}) {
     clearTimeout(this.#timer);
     this.#request.abort();
     if (this.#path == null) return;
     const { signal } = (this.#request = new AbortController());
-    const { answer, failure = null } = await get(this.#path, signal);
+    const { answer, failure = null } = await get(this.#path, atOnce, signal);
     if (signal.aborted) return;
     this.failure = failure;
     if (answer) [this.answer, this.#answeredAt] = [answer, Date.now()];
@@ -55,10 +56,11 @@ export class Feed {
   }
 }
 
-async function get(path, signal) {
+async function get(path, atOnce, signal) {
   try {
     // A page opened as user:password@host may not fetch relative to that URL.
     const url = new URL(path, location.origin + location.pathname);
+    if (atOnce) url.searchParams.set("at_once", "");
     const response = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(patience)]) });
     if (response.ok) return { answer: await response.json() };
     // A proxy's error page is not for quoting.

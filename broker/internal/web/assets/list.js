@@ -17,6 +17,10 @@ const columns = [
   { title: "Backlog, last 2 min" },
 ];
 
+// Very many queues are counted seldom enough for the list to say when.
+const noticeableAge = 10_000;
+const ageOfCounts = (queue, now) => now - Date.parse(queue.counted_at);
+
 export const listPath = ({ search, sort, only, page }) => `page/queues.json?${new URLSearchParams({ search, sort, only, page })}`;
 
 export function listenToControls(feed) {
@@ -39,12 +43,14 @@ export function showControls({ search, sort, only }) {
 
 export function showList(feed) {
   const list = feed.answer;
-  draw($("#list-note"), failureNote(feed) || (list && noteOn(list)));
+  draw($("#list-note"), failureNote(feed) || (list ? noteOn(list) : "Counting the queues…"));
   $("#queues").classList.toggle("stale", feed.stale);
   if (!list) return;
 
   const matching = list.matching === list.total ? plural(list.total, "queue") : `${count(list.matching)} of ${plural(list.total, "queue")}`;
-  draw($("#position"), `${matching} · page ${count(list.page)} of ${count(list.pages)}`);
+  const answering = list.queues.find((queue) => !isSilent(queue));
+  const old = answering && !feed.stale && ageOfCounts(answering, nodeTime(feed));
+  draw($("#position"), old >= noticeableAge && `counted ${age(old)} ago · `, `${matching} · page ${count(list.page)} of ${count(list.pages)}`);
   // A button that was truly disabled would lose the focus.
   $("#previous").setAttribute("aria-disabled", list.page === 1);
   $("#next").setAttribute("aria-disabled", list.page === list.pages);
@@ -52,11 +58,10 @@ export function showList(feed) {
   draw($("#queues tbody"), list.queues.map((queue) => row(queue, nodeTime(feed))));
 }
 
-function noteOn({ total, matching, queues }) {
+function noteOn({ total, matching, uncounted }) {
   if (!total) return "There are no queues yet. Make one with: holdfast queue create NAME";
-  if (!matching) return currentView().search ? "No queue matches." : "No queue is in trouble.";
-  return queues.some((queue) => queue.backlog == null && !isSilent(queue)) &&
-    "Queues with a ? are not counted yet, or cannot be at feature level 1, so flags may be missing.";
+  if (!matching) return currentView().search ? "No queue matches." : "No queue is flagged.";
+  return uncounted > 0 && "Queues with a ? are not counted yet, or cannot be at feature level 1, so flags may be missing.";
 }
 
 function heading({ title, sort, numeric }) {
@@ -68,7 +73,7 @@ function heading({ title, sort, numeric }) {
 function row(queue, now) {
   const silent = isSilent(queue);
   const samples = samplesOf(queue);
-  const counted = queue.counted_at ? `counted ${age(now - Date.parse(queue.counted_at))} ago` : "no counts";
+  const counted = queue.counted_at ? `counted ${age(ageOfCounts(queue, now))} ago` : "no counts";
   return element("tr", { "data-key": queue.name, class: silent && "silent" },
     element("th", { scope: "row" }, element("a", { href: linkTo({ queue: queue.name }) }, breakable(queue.name))),
     element("td", { class: "flags" }, flags(queue), silent && small(counted)),

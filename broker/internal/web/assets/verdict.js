@@ -12,9 +12,7 @@ export function showVerdict(statusFeed, listFeed) {
   document.title = `${word} · Holdfast`;
 
   const problems = statusFeed.failure ? [] : status.problems ?? [];
-  draw($("#banners"),
-    headline && banner("problems", tone, headline, advice, problems),
-    !statusFeed.failure && status.not_spread && banner("zones", "notice", "Losing one zone would stop some of the cluster", "", status.not_spread));
+  draw($("#problems"), headline && banner(tone, headline, advice, problems));
   if (status) showTotals(status);
   if (listFeed.answer) showQueueTotal(listFeed.answer);
   $("#totals").classList.toggle("stale", statusFeed.stale);
@@ -33,7 +31,7 @@ function judge({ healthy, node, nodes, partitions, ledger_leader: leader }) {
   const stopped = partitions.filter((partition) => !partition.active).length;
   const heard = nodes.filter(({ alive }) => alive).length;
   if (healthy) return { tone: "good", word: "Healthy" };
-  if (!partitions.length) return { tone: "warning", word: "Starting", headline: `${node} does not know its cluster yet` };
+  if (!partitions.length) return { tone: "critical", word: "Not serving", headline: `${node} has started, and is waiting for its cluster` };
   if (!stopped) return { tone: "warning", word: "Degraded", headline: "Every partition is still active" };
   const all = stopped === partitions.length;
   return {
@@ -45,26 +43,33 @@ function judge({ healthy, node, nodes, partitions, ledger_leader: leader }) {
   };
 }
 
-function banner(id, tone, headline, advice, lines) {
-  return element("div", { id, class: `banner ${tone}`, "data-key": id },
+function banner(tone, headline, advice, lines) {
+  return element("div", { class: `banner ${tone}` },
     element("p", {}, element("strong", {}, headline), advice),
     lines.length > 0 && element("ul", { tabindex: 0 }, lines.map((line) => element("li", { "data-key": line }, line))));
 }
 
-function showTotals({ node, cluster, nodes, partitions }) {
+function showTotals({ node, cluster, nodes, partitions, not_spread: notSpread }) {
   draw($("#origin"), `as seen from ${node}`, cluster && element("span", {}, ` · cluster ${cluster}`));
   const up = nodes.filter(({ alive }) => alive).length;
   const active = partitions.filter((partition) => partition.active).length;
   showTotal("#node-total", up === nodes.length ? "good" : 2 * up > nodes.length ? "warning" : "critical", up, nodes.length, "nodes up");
-  showTotal("#partition-total", active === partitions.length ? "good" : "critical", active, partitions.length, "partitions active");
+  showTotal("#partition-total", active < partitions.length ? "critical" : notSpread ? "notice" : "good", active, partitions.length,
+    notSpread ? "partitions active, not spread over zones" : "partitions active");
+  draw($("#zones"), notSpread && banner("notice", "Not spread over zones", "", notSpread));
 }
 
-function showQueueTotal({ total, troubled }) {
-  const tone = ["critical", "warning", "notice"].find((severity) => troubled[severity]) ?? "good";
-  showTotal("#queue-total", tone, Object.values(troubled).reduce((a, b) => a + b, 0), total, "queues in trouble");
+function showQueueTotal({ total, troubled, uncounted }) {
+  const tone = ["critical", "warning", "notice"].find((severity) => troubled[severity]) ?? (uncounted ? "notice" : "good");
+  showTotal("#queue-total", tone, Object.values(troubled).reduce((a, b) => a + b, 0), total,
+    uncounted ? `queues in trouble, ${count(uncounted)} not counted` : "queues in trouble");
 }
 
+// A total of none is left empty, which hides it.
 function showTotal(selector, tone, part, whole, what) {
-  $(selector).className = whole ? tone : "";
-  draw($(selector), element("span", {}, element("b", {}, count(part)), ` of ${count(whole)} `), element("span", { class: "faint" }, what));
+  $(selector).className = tone;
+  draw($(selector), whole > 0 && [
+    element("span", {}, element("b", {}, count(part)), ` of ${count(whole)} `),
+    element("span", { class: "faint" }, what),
+  ]);
 }

@@ -74,7 +74,7 @@ holdfast queue list --trouble`,
 		switch {
 		case onlyTrouble && len(troubled) == 0:
 			list.Queues = troubled
-			return s.report(list, "No queue is in trouble.")
+			return s.report(list, "No queue is flagged.")
 		case onlyTrouble:
 			list.Queues = troubled
 		case len(troubled) > 0 && !s.json:
@@ -89,12 +89,12 @@ holdfast queue list --trouble`,
 func describeQueues(queues []wire.QueueSummary) string {
 	t := newTable("QUEUE", "MESSAGES", "SIZE", "PARTITION", "PRIMARY", "BACKLOG", "OLDEST AGE", "TROUBLE", "GROUPS")
 	for _, q := range queues {
-		messages, size, backlog, oldest := "?", "?", "?", "?"
+		messages, size, backlog, oldest, unflagged := "?", "?", "?", "?", "?"
 		if q.Messages != nil && q.Bytes != nil {
 			messages, size = fmt.Sprint(*q.Messages), roughSize(*q.Bytes)
 		}
 		if q.Owed != nil {
-			backlog, oldest = fmt.Sprint(q.Backlog), "-"
+			backlog, oldest, unflagged = fmt.Sprint(q.Backlog), "-", "-"
 			if q.Backlog > 0 {
 				oldest = roughAge(time.Duration(q.OldestAge))
 			}
@@ -103,7 +103,7 @@ func describeQueues(queues []wire.QueueSummary) string {
 		for _, trouble := range q.Trouble {
 			flags = append(flags, trouble.Text)
 		}
-		t.row(q.Name, messages, size, q.Partition, q.Primary, backlog, oldest, cmp.Or(strings.Join(flags, ", "), "-"), strings.Join(q.Groups, ", "))
+		t.row(q.Name, messages, size, q.Partition, q.Primary, backlog, oldest, cmp.Or(strings.Join(flags, ", "), unflagged), strings.Join(q.Groups, ", "))
 	}
 	return t.String()
 }
