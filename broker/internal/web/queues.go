@@ -70,9 +70,8 @@ func (q queueRoutes) serveSearch(w http.ResponseWriter, r *http.Request) {
 type detail struct {
 	Now   time.Time `json:"now"`
 	Queue *row      `json:"queue"`
-	// Groups and LastSeq are of one moment. They are left out if the primary did not answer.
-	Groups  []engine.GroupInfo `json:"groups,omitzero"`
-	LastSeq queue.Seq          `json:"last_seq"`
+	// Groups is left out if the primary did not answer.
+	Groups []engine.GroupInfo `json:"groups,omitzero"`
 	// Deaths is nil then too, and at feature level 1 unless this node is the primary.
 	Deaths *queue.Deaths `json:"deaths,omitempty"`
 }
@@ -111,6 +110,6 @@ func (q queueRoutes) detail(ctx context.Context, name string, atOnce bool) (deta
 	if errors.Is(err, refusal.NoQueue) {
 		return d, err
 	}
-	d.Groups, d.LastSeq = info.Groups, info.LastSeq
+	d.Groups = info.Groups
 	return d, nil
 }

@@ -19,10 +19,9 @@ export function recordDetail(answer) {
   recordQueue(answer.queue);
   if (!answer.groups) return;
   lastFull = answer;
-  for (const group of answer.groups) {
-    const backlog = backlogOf(group);
-    record(keyOf(answer.queue, group), { ...group, at: Date.parse(answer.now), backlog, done: answer.last_seq - backlog - group.dead });
-  }
+  // A primary that cannot tell its deaths, at feature level 1, does not tell its activity either.
+  if (!answer.deaths) return;
+  for (const group of answer.groups) record(keyOf(answer.queue, group), { ...group.activity, at: Date.parse(answer.now) });
 }
 
 export function showDetail(name, feed) {
@@ -72,7 +71,9 @@ const groupColumns = {
   "Blocked": (group) => group.blocked,
   "Dead": (group) => group.dead,
   "Oldest": (group) => (backlogOf(group) ? age(group.oldest_age / nanosecondsInMillisecond) : "–"),
-  "Done/s": (_, samples) => rate(rateOf(samples, "done")),
+  "Deliveries/s": (_, samples) => rate(rateOf(samples, "deliveries")),
+  "Confirms/s": (_, samples) => rate(rateOf(samples, "confirms")),
+  "Deaths/s": (_, samples) => rate(rateOf(samples, "deaths")),
 };
 
 function groups({ queue, groups: all }, live) {

@@ -23,9 +23,13 @@ export function forgetOld(now) {
 
 export const forgetAll = () => all.clear();
 
-// rateOf says by how much a field has lately grown each second, or null if that is not known yet.
-export function rateOf(samples, field) {
-  const last = samples.at(-1);
-  const first = samples.findLast(({ at }) => at <= last.at - rateSpan) ?? samples[0];
-  return first === last ? null : (Math.max(0, last[field] - first[field]) * 1000) / (last.at - first.at);
+// rateOf says by how much a counter has lately grown each second, or null if that is not known yet.
+// A counter that falls has started again from zero, as it does with a new primary.
+export function rateOf(samples, counter) {
+  if (samples.length < 2) return null;
+  const end = samples.at(-1).at;
+  const recent = samples.slice(Math.max(0, samples.findLastIndex(({ at }) => at <= end - rateSpan)));
+  const values = recent.map((sample) => sample[counter]);
+  const growth = values.slice(1).reduce((sum, value, i) => sum + (value < values[i] ? value : value - values[i]), 0);
+  return (growth * 1000) / (end - recent[0].at);
 }
