@@ -52,7 +52,7 @@ func TestBrowserLeadsToTheQueuesInTrouble(t *testing.T) {
 	b.check(`one(%q).textContent == "5"`, row("uploads")+" .scale span")
 
 	// The pages' buttons stay put, and a reload keeps the page.
-	const place = `JSON.stringify(one("#next").getBoundingClientRect())`
+	const place = `[one("#next").offsetLeft, one("#next").offsetTop - one("#list").offsetTop].join()`
 	b.run(`window.place = ` + place)
 	b.click("#next")
 	b.await(`text("#position").endsWith("page 2 of 15")`)
@@ -102,11 +102,15 @@ func TestBrowserLeadsToTheQueuesInTrouble(t *testing.T) {
 	b.await(`all("#reasons :is(b, samp)").map((e) => e.innerText).join() == %q`, "37,the card was declined,3,"+markup)
 	b.check(`!one("#injected") && !document.body.innerText.includes("secret-body")`)
 	b.await(`%s == "0"`, number("audit", "Confirms/s"))
+	// A rate soon falls to zero again, so the page is made to note each that rises.
+	b.run(`(window.risen = new Set(), new MutationObserver(() => all("#groups [data-label$='/s']").filter((cell) => cell.textContent > 0)
+		.forEach((cell) => window.risen.add(cell.parentNode.dataset.key + " " + cell.dataset.label))
+	).observe(one("#detail"), {subtree: true, characterData: true}))`)
 	c.Fill("webhooks", "later", 50, 100)
 	c.Drain("webhooks", "audit")
-	b.await(`Number(%s) > 0 && %s == "0" && %s == "50"`, number("audit", "Confirms/s"), number("billing", "Confirms/s"), number("billing", "Ready"))
 	c.reject("webhooks", "billing", 10, "the card was declined")
-	b.await(`Number(%s) > 0 && Number(%s) > 0`, number("billing", "Deliveries/s"), number("billing", "Deaths/s"))
+	b.await(`[...window.risen].sort().join() == "audit Confirms/s,audit Deliveries/s,billing Deaths/s,billing Deliveries/s"`)
+	b.await(`%s == "40"`, number("billing", "Ready"))
 	b.photograph("detail")
 	b.resize(phone)
 	b.checkFitsWidth("#groups td, #reasons li")
@@ -118,7 +122,7 @@ func TestBrowserLeadsToTheQueuesInTrouble(t *testing.T) {
 	b.run(`(location.hash = "", scrollTo(0, 0))`)
 	b.await(`%s == "120"`, number(long, "Backlog"))
 	b.checkFitsWidth(`#grid thead th, #queues tbody th, #queues [data-label]`)
-	b.check(`one(%q).offsetHeight < 2 * parseFloat(getComputedStyle(document.body).fontSize)`, row(long)+" a")
+	b.await(`one(%q).offsetHeight < 2 * parseFloat(getComputedStyle(document.body).fontSize)`, row(long)+" a")
 	b.photograph("queues-phone")
 
 	// An address that leads nowhere says so.

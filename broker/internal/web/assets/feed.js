@@ -10,13 +10,16 @@ export class Feed {
   failure = null;
 
   #onChange;
+  #rest;
   #path = null;
   #answeredAt = 0;
   #request = new AbortController();
   #timer;
 
-  constructor(onChange) {
+  // After an answer, it waits at least rest times as long as that took.
+  constructor(onChange, { rest = 0 } = {}) {
     this.#onChange = onChange;
+    this.#rest = rest;
     document.addEventListener("visibilitychange", () => document.hidden || this.#ask());
   }
 
@@ -47,11 +50,12 @@ export class Feed {
     this.#request.abort();
     if (this.#path == null) return;
     const { signal } = (this.#request = new AbortController());
+    const began = performance.now();
     const { answer, failure = null } = await get(this.#path, atOnce, signal);
     if (signal.aborted) return;
     this.failure = failure;
     if (answer) [this.answer, this.#answeredAt] = [answer, Date.now()];
-    this.#timer = setTimeout(() => this.#ask(), interval);
+    this.#timer = setTimeout(() => this.#ask(), Math.max(interval, answer ? this.#rest * (performance.now() - began) : 0));
     this.#onChange(answer);
   }
 }

@@ -29,10 +29,11 @@ const list = new Feed((answer) => {
   show();
 });
 
+// Each request has the primary count the groups, which takes long for millions of messages with keys.
 const detail = new Feed((answer) => {
   if (answer) recordDetail(answer);
   show();
-});
+}, { rest: 3 });
 
 function show() {
   if (status.answer || status.failure) showVerdict(status, list);
