@@ -62,7 +62,7 @@ func (c *Core) pullCatchUp() {
 		c.beginIncoming(c.snapshotSource())
 	case next < c.lease.following.first, !known && next <= up.target.Last.Index:
 		c.beginIncoming(up.source)
-	case next > up.target.Last.Index || c.shortOfRoom(next):
+	case next > up.target.Last.Index || c.shortOfRoom(next) || c.freeing():
 	case up.pull.reclaimedBy != "" && up.pull.wanted == wanted:
 		c.beginIncoming(up.pull.reclaimedBy)
 	default:

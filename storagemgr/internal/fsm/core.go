@@ -231,6 +231,7 @@ func (c *Core) sendDue() {
 	}
 	c.pullCatchUp()
 	c.pullSnapshot()
+	c.free()
 	c.pullRepairs()
 }
 

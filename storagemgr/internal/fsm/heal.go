@@ -107,7 +107,7 @@ func (c *Core) heal() trigger {
 		matched = c.log.History.Last.Index
 	}
 	c.commit = max(c.commit, min(c.lease.following.commit, matched))
-	if c.healed() && c.lease.incoming == nil && matched+1 >= c.lease.following.first {
+	if c.healed() && c.lease.incoming == nil && !c.freeing() && matched+1 >= c.lease.following.first {
 		return caughtUp
 	}
 	return ""

@@ -110,7 +110,7 @@ func (c *Core) finish(e Done) {
 	}
 	c.lanes[id] = lane{}
 	c.noteDoubt(e.Task)
-	c.noteOverrun(e)
+	c.noteFullDisk(e)
 	switch e.Task.(type) {
 	case *Close:
 		// A store that fails to close is closed all the same.

@@ -20,11 +20,11 @@ type lifecycle struct {
 	renewed bool
 	// doubted is set while the store may be worse off than the core's log says.
 	doubted bool
-	// overran is set from when a snapshot fills the disk, though it had been given room, until
-	// all that can go before the next one has gone.
-	overran bool
-	// repairOverran is set from when a repair fills the disk until the store is open again.
-	repairOverran bool
+	// snapshotOverran is set from when a snapshot fills the disk, though it had been given room,
+	// until all that can go before the next one has gone. A manifest's size is only an estimate.
+	snapshotOverran bool
+	// logOverran is set from when a write to the log fills the disk until the store is open again.
+	logOverran bool
 
 	cause    error
 	failures FailureCount
@@ -124,9 +124,7 @@ func (t *Open) done(c *Core) {
 	c.lifecycle.open, c.lifecycle.renewed = true, c.lifecycle.renewed || t.Recovery.Renewed
 	c.restored()
 	c.upkeep.scrubDue = c.now + c.tuning.Upkeep
-	if c.lifecycle.repairOverran {
-		c.lifecycle.repairOverran, c.repair.pausedUntil = false, c.now+recheckPause*c.tuning.Upkeep
-	}
+	c.beginFreeing()
 }
 
 // noteDoubt is for every task that ends, since the store's state is not taken from one that has

@@ -19,8 +19,6 @@ type repair struct {
 	// recheckDue is when a hole that nobody has filled is next read again. They take turns.
 	recheckDue time.Duration
 	rechecks   int
-	// pausedUntil, unless zero, is when repairs go on after one that found no room.
-	pausedUntil time.Duration
 
 	// after is where the search for the next hole starts. It moves past a hole that
 	// nobody can fill, so that one does not hold up the rest.
@@ -74,11 +72,7 @@ func (t *Repair) done(c *Core) {
 
 func (c *Core) pullRepairs() {
 	r := &c.repair
-	if _, writing := c.lanes[DiskLane].task.(*Repair); len(c.log.Holes) == 0 || len(r.inbox) > 0 || writing || c.emptied() {
-		return
-	}
-	if r.pausedUntil != 0 {
-		c.makeRoomForRepairs()
+	if _, writing := c.lanes[DiskLane].task.(*Repair); len(c.log.Holes) == 0 || len(r.inbox) > 0 || writing || c.emptied() || c.freeing() {
 		return
 	}
 	hole := c.log.Holes[0]
@@ -102,20 +96,6 @@ func (c *Core) pullRepairs() {
 		c.beginIncoming(r.pull.reclaimedBy)
 	}
 	r.after, r.pull = hole.Last, pull{turn: r.pull.turn}
-}
-
-func (c *Core) mayInstall() bool { return !c.state.Primary() || c.state == cluster.PrimaryCatchingUp }
-
-// makeRoomForRepairs gives the log time to be reclaimed. A hole that stops the state machine also
-// stops that, so a snapshot takes the state machine past it.
-func (c *Core) makeRoomForRepairs() {
-	switch {
-	case c.lease.incoming != nil:
-	case c.now >= c.repair.pausedUntil:
-		c.repair.pausedUntil = 0
-	case c.log.Holes.Contains(c.applied+1) && c.mayInstall():
-		c.beginIncoming(c.snapshotSource())
-	}
 }
 
 func (c *Core) onRepairFrames(frames []filestore.Frame) {

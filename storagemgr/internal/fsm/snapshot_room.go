@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"syscall"
@@ -23,12 +22,12 @@ func (c *Core) findSnapshotRoom() trigger {
 	if c.staged != 0 || unstaging || !c.writesDone() {
 		return ""
 	}
-	if c.lifecycle.overran {
+	if c.lifecycle.snapshotOverran || c.freeing() {
 		in.lackedRoom = true
 		if c.mustMakeRoom() || c.mustEmpty() {
 			return ""
 		}
-		c.lifecycle.overran = false
+		c.lifecycle.snapshotOverran, c.upkeep.freeingUntil = false, 0
 	}
 	bytes := in.manifest.Size
 	if !in.extendsLog {
@@ -45,20 +44,6 @@ func (c *Core) findSnapshotRoom() trigger {
 	}
 	c.lifecycle.cause = fmt.Errorf("%w: a snapshot from %s needs %d bytes, which is %d too many", syscall.ENOSPC, in.source, bytes, lacking)
 	return fault
-}
-
-// noteOverrun is for every task that ends, so that one which fills the disk is not simply tried
-// again. A manifest's size is an estimate, and a repair may have to copy a whole segment.
-func (c *Core) noteOverrun(e Done) {
-	if !errors.Is(e.Err, syscall.ENOSPC) {
-		return
-	}
-	switch e.Task.(type) {
-	case *Stage:
-		c.lifecycle.overran = true
-	case *Repair:
-		c.lifecycle.repairOverran = true
-	}
 }
 
 // commitsWait reports whether the partition may be unable to commit without this replica.
@@ -80,7 +65,13 @@ func (c *Core) emptied() bool { return c.log.Emptied.Index != 0 }
 func (c *Core) mustEmpty() bool {
 	in := c.lease.incoming
 	return in != nil && in.lackedRoom && !in.hasRoom && c.level >= cluster.Level2 && in.manifest.History.Last.Index > c.applied &&
-		min(in.manifest.Needed, c.log.History.Last.Index+1) > c.log.Needed
+		min(in.manifest.Needed, c.log.History.Last.Index+1) > c.log.Needed && !c.backsUp(in.manifest)
+}
+
+// backsUp reports whether the replica can reach a snapshot's state by itself. It may then be
+// the only one beside the source that can, and must not give that up.
+func (c *Core) backsUp(snapshot *filestore.Manifest) bool {
+	return c.log.History.Holds(snapshot.History.Last) && len(c.log.Holes) == 0 && !c.emptied()
 }
 
 func (c *Core) emptyTask() Task {

@@ -30,6 +30,8 @@ type upkeep struct {
 
 	reclaimable bool
 	reclaimDue  time.Duration
+	// freeingUntil, unless zero, is when a replica that found its disk full takes frames again.
+	freeingUntil time.Duration
 
 	scrubFrom cluster.Index
 	scrubDue  time.Duration

@@ -214,3 +214,36 @@ func TestARepairThatHasNoRoomForItsCopyGetsSomeFromASnapshot(t *testing.T) {
 	s.until("all are whole", s.whole)
 	require.Equal(t, uint64(1), s.c.core().Counts().SnapshotsInstalled)
 }
+
+func TestAReplicaWhoseCatchUpFillsItsDiskFreesRoomBeforeItTriesAgain(t *testing.T) {
+	for name, confirmed := range map[string]bool{"its own log has the confirm": true, "only the primary's state has": false} {
+		t.Run(name, func(t *testing.T) {
+			s := newStory(t, withSmallDisks, func(m *mix) { m.tuning.Retain = 1 << 20 })
+			s.commit(backlogSize / 2)
+			confirm := func() {
+				require.True(t, s.a.confirm(5))
+				s.until("the confirm is applied", func() bool { return len(s.a.machine().messages) == 5 && s.synced(s.b) == s.synced(s.a) })
+			}
+			if confirmed {
+				s.c.stalledUntil[fsm.BackgroundLane] = s.now + 100*tick
+				confirm()
+				s.until("c has it", func() bool { return s.synced(s.c) == s.synced(s.a) })
+			}
+			s.c.kill()
+			clear(s.c.stalledUntil[:])
+			s.commit(4)
+			if !confirmed {
+				confirm()
+			}
+			s.b.kill()
+			require.NoError(t, s.c.disk.RemoveAll(nodeDir+"/reserve"))
+			s.c.disk.SetCapacity(s.c.disk.Used() + reserveSize/8 + 100)
+			require.True(t, s.a.put())
+			s.runFor(30 * tick) // a finds that commits wait for c
+			s.c.boot()
+			s.until("c finds no room", s.c.outOfSpace)
+			s.until("the put is applied", func() bool { return s.a.core().Applied() == s.a.core().Last().Index })
+			require.Equal(t, !confirmed, s.counters["stores emptied"] > 0)
+		})
+	}
+}
