@@ -12,7 +12,7 @@ const (
 	relocateAfter = 5
 	// maxMoves bounds the moves that placement runs at once, and so the copying.
 	maxMoves = 4
-	// avoidFor is how many steady periods rebalancing avoids a node where a replica kept failing.
+	// avoidFor is how many steady periods rebalancing avoids a node where a replica kept failing, or did not fit.
 	avoidFor = 20
 )
 
@@ -45,8 +45,9 @@ func (r *planning) neededMove(p Partition) (Move, string) {
 				return Move{From: from, To: to}, "the member is draining"
 			}
 			// A set shrinks only when no member could ever take the replica, not
-			// because one is down just now.
-			if m.Membership == Removing && !slices.ContainsFunc(r.hosts(), func(n cluster.NodeID) bool { return !p.holds(n) }) {
+			// because one is down just now. One with a replica to spare has had its turn.
+			if m.Membership == Removing && len(p.Replicas) <= r.Replicas &&
+				!slices.ContainsFunc(r.hosts(), func(n cluster.NodeID) bool { return !p.holds(n) }) {
 				return Move{From: from}, "the member is being removed, and no other can take its replica"
 			}
 		case r.report(p, from).Failures >= relocateAfter && r.healthy(p, from):
@@ -99,17 +100,20 @@ func (r *planning) continueMove(p Partition) {
 	to := p.Move.To
 	// An abort discards the newcomer's copy, so the old set must be able to do without it.
 	abortable := r.viable(p.aborted())
-	stuck := !r.viable(p) || to != "" && (!r.running(to) || r.full(to) && !r.caughtUp(p, to))
+	needed := r.dropsSurplus(p) && !r.mayDrop(p, p.Move.From)
+	stuck := needed || !r.viable(p) || to != "" && (!r.running(to) || r.behindOnFullDisk(p, to))
 	switch {
 	case r.partitions[p.Partition].stuck.exceeds(stuck && abortable, r.now, r.Timings.steady()):
-		r.propose(p, Command{Kind: AbortMove, Reason: "a replica of the new set is down, lost or full"})
+		if r.behindOnFullDisk(p, to) {
+			r.avoid(to) // the abort gives it room again, for the same copy to fill
+		}
+		r.propose(p, Command{Kind: AbortMove, Reason: "a replica of the new set is down, not whole or full"})
 	case r.report(p, to).Failures >= relocateAfter && abortable:
 		r.avoid(to)
 		r.propose(p, Command{Kind: AbortMove, Reason: "the new replica keeps failing"})
 	case r.outdated(p) && abortable:
 		r.propose(p, Command{Kind: AbortMove, Reason: "another number of replicas is wanted now"})
-	case r.dropsSurplus(p) && r.othersDamaged(p, p.Move.From):
-	case !r.active(p) || to != "" && !r.ready(p.withBothSets(), to) || !r.survives(p, p.Move):
+	case needed || !r.active(p) || to != "" && !r.ready(p.withBothSets(), to) || !r.survives(p, p.Move):
 	case !p.Joint():
 		r.propose(p, Command{Kind: JoinSets, Reason: "the new set is ready"})
 	case p.Primary != p.Move.From:

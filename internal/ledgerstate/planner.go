@@ -52,6 +52,8 @@ type partitionMemory struct {
 	troubled, handingOver, serving stopwatch
 	// stuck times a move whose new set cannot go on.
 	stuck stopwatch
+	// behindOnFullDisk times there being such a replica.
+	behindOnFullDisk stopwatch
 	// replacements counts the live primaries replaced since one last served well.
 	replacements int
 	replacedAt   time.Duration
@@ -64,7 +66,7 @@ type memberMemory struct {
 	gone stopwatch
 	// notServing times a node's failure to serve its clients.
 	notServing stopwatch
-	// avoidUntil keeps rebalancing from returning replicas to a node where they fail.
+	// avoidUntil keeps rebalancing from returning replicas to a node where they fail, or do not fit.
 	avoidUntil time.Duration
 }
 
@@ -151,6 +153,8 @@ func (r *planning) remember() {
 		if memory.serving.exceeds(r.active(p), r.now, 5*r.Timings.patience()) {
 			memory.replacements, memory.tried = 0, nil
 		}
+		behind := slices.ContainsFunc(p.Replicas, func(record cluster.Replica) bool { return r.behindOnFullDisk(p, record.Node) })
+		memory.behindOnFullDisk.exceeds(behind, r.now, 0)
 		if p.Moving() {
 			r.moves++
 		} else {

@@ -39,21 +39,40 @@ func (v observation) vetReplicas(count int) error {
 // just now. One that is out of use goes first. A good one goes only while all are whole.
 func (r *planning) surplusReplica(p Partition) cluster.NodeID {
 	nodes := p.nodes()
-	outOfUse := func(n cluster.NodeID) bool {
-		return r.longGone(n) || r.report(p, n).Failures >= relocateAfter || r.full(n) && !r.caughtUp(p, n)
-	}
 	leaver := slices.MinFunc(nodes, func(a, b cluster.NodeID) int {
 		return cmp.Or(
-			falseFirst(!outOfUse(a), !outOfUse(b)),
+			falseFirst(!r.outOfUse(p, a), !r.outOfUse(p, b)),
+			falseFirst(r.intact(p, a), r.intact(p, b)),
 			falseFirst(!r.leaving(a), !r.leaving(b)),
 			cmp.Compare(r.neighbours(b, nodes), r.neighbours(a, nodes)),
 			r.compareLeavers(p, a, b),
 		)
 	})
-	if r.othersDamaged(p, leaver) || !outOfUse(leaver) && !r.healthy(p, "") {
+	if !r.mayDrop(p, leaver) || !r.outOfUse(p, leaver) && !r.healthy(p, "") {
 		return ""
 	}
 	return leaver
+}
+
+// outOfUse reports whether node's replica has been no help to p for a good while.
+func (r *planning) outOfUse(p Partition, node cluster.NodeID) bool {
+	behind := r.partitions[p.Partition].behindOnFullDisk
+	return r.longGone(node) || r.report(p, node).Failures >= relocateAfter ||
+		behind.exceeds(r.behindOnFullDisk(p, node), r.now, r.Timings.steady())
+}
+
+// behindOnFullDisk also holds for a moment in each new lease, of a replica that keeps up.
+func (v observation) behindOnFullDisk(p Partition, node cluster.NodeID) bool {
+	return v.full(node) && !v.caughtUp(p, node)
+}
+
+// mayDrop reports whether p's other replicas can do without node's. It is asked before
+// each step of the move.
+func (r *planning) mayDrop(p Partition, node cluster.NodeID) bool {
+	if m, _ := r.Member(node); m.Membership == Removing && r.longGone(node) {
+		return true // the operator has given up whatever it holds
+	}
+	return !r.othersDamaged(p, node) && (r.outOfUse(p, node) || r.healthy(p, node))
 }
 
 // compareLeavers puts first the replica that is best taken off its node.

@@ -18,8 +18,8 @@ func (s *State) VoteSettled(node cluster.NodeID) bool {
 }
 
 // voterLimit is MaxVoters, unless only three would outlast the loss of any zone: when two
-// of three zones have one member each. It is never below the number of replicas, so the
-// ledger outlasts as many failed nodes as a partition does.
+// of three zones have one member each. With more than three replicas it is MaxVoters
+// all the same, since five replicas outlast two failed nodes.
 func (s *State) voterLimit() int {
 	candidates := s.names(func(m Member) bool { return m.Membership != Removing && m.RaftID != 0 })
 	if len(candidates) > fewestVoters && s.Replicas <= fewestVoters &&
@@ -40,13 +40,15 @@ func (r *planning) planVoters() {
 	voters, limit := r.Voters(), r.voterLimit()
 	spare, crowded := r.spareVoter(voters), r.mostCrowdedVoter(voters)
 	swap := spare != "" && r.spreadGain(voters, Move{From: crowded, To: spare}) > 0
+	// A member that is being removed is replaced before it loses its vote, if there is room.
+	remaining := len(r.names(func(m Member) bool { return m.Voter && m.Membership != Removing }))
 	switch {
-	case spare != "" && len(voters) < limit:
+	case spare != "" && remaining < limit && len(voters) < MaxVoters:
 		r.changeMember(Promote, spare, "its ledger has caught up")
 	case swap && len(voters) < MaxVoters:
 		r.changeMember(Promote, spare, "its zone has too few votes")
 	case r.planDepartures(spare != ""):
-	case (swap || len(voters) > limit) && !slices.ContainsFunc(without(voters, crowded), r.unreliable):
+	case (swap || remaining > limit) && !slices.ContainsFunc(without(voters, crowded), r.unreliable):
 		r.changeMember(Demote, crowded, "its zone has too many votes")
 	}
 }
@@ -79,12 +81,14 @@ func (r *planning) mostCrowdedVoter(voters []cluster.NodeID) cluster.NodeID {
 // planDepartures takes the vote from a member that is leaving or gone, or ends a removal.
 // It reports whether it did.
 func (r *planning) planDepartures(haveSpare bool) bool {
+	// A voter that is down is replaced first: until then the ledger needs every live vote.
+	replacing := haveSpare && slices.ContainsFunc(r.Voters(), func(n cluster.NodeID) bool { return !r.running(n) })
 	for _, m := range r.Members {
 		emptied := m.Membership == Removing && r.replicaCount(m.Node) == 0
 		switch {
 		case m.Voter && !r.quorumWithout(m.Node):
 			continue
-		case m.Voter && emptied:
+		case m.Voter && emptied && (!replacing || !r.running(m.Node)):
 			r.changeMember(Demote, m.Node, "it is being removed")
 		case m.Voter && haveSpare && r.longGone(m.Node):
 			r.changeMember(Demote, m.Node, "it is down, and another member can vote")

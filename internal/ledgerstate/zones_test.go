@@ -123,6 +123,59 @@ func TestVoteIsNotMovedWhileAnotherVoterIsDown(t *testing.T) {
 	require.Equal(t, "aabbc", w.zonesOf(w.Voters()))
 }
 
+func TestRemovedVoterIsReplacedBeforeItLosesItsVote(t *testing.T) {
+	w := foundWorld(t, zonedFounding("aaabc", 1, 3))
+	require.Equal(t, names("n1", "n4", "n5"), w.Voters())
+	w.must(Command{Kind: RemoveMember, Node: "n1"})
+	for range 40 {
+		w.step()
+		require.GreaterOrEqual(t, len(w.Voters()), fewestVoters)
+	}
+	require.Len(t, w.Members, 4)
+	w.requireAllSpread()
+}
+
+// Each seed stops, starts and removes nodes, and leaves some of them down.
+func TestVotesComeToRestAndNoneIsTakenThatTheLedgerNeeds(t *testing.T) {
+	for seed := range uint64(30) {
+		random := rand.New(rand.NewPCG(seed, 2))
+		layout := "abc"
+		for range 1 + random.IntN(4) {
+			layout += string("aaaabcd"[random.IntN(7)])
+		}
+		w := foundWorld(t, zonedFounding(layout, 1, 3))
+		w.planner.Timings.Steady = 2 * time.Second
+		up := func(nodes []cluster.NodeID) int {
+			return len(slices.DeleteFunc(nodes, func(n cluster.NodeID) bool { return w.down[n] }))
+		}
+		// margin is how many more voters may fail.
+		margin := func() int { return up(w.Voters()) - len(w.Voters())/2 - 1 }
+		for range 8 {
+			node := w.Members[random.IntN(len(w.Members))].Node
+			switch random.IntN(4) {
+			case 0:
+				_ = w.Apply(Command{Kind: RemoveMember, Node: node}) // it may be refused
+			case 1:
+				clear(w.down)
+			default:
+				w.down[node] = true
+				w.down[node] = margin() >= 0
+			}
+			for range random.IntN(20) {
+				before, spares := margin(), up(w.names(func(m Member) bool { return !m.Voter && m.Membership != Removing }))
+				w.step()
+				require.GreaterOrEqual(t, margin(), 0, "seed %d", seed)
+				if before > 0 && spares > 0 {
+					require.Positive(t, margin(), "seed %d: %v of %v, down %v", seed, w.Voters(), w.zones, w.down)
+				}
+			}
+		}
+		for rounds := 0; len(w.run(4*time.Second)) > 0; rounds++ {
+			require.Less(t, rounds, 20, "seed %d does not come to rest", seed)
+		}
+	}
+}
+
 func TestDrainedAndFailingReplicasStayInTheirZones(t *testing.T) {
 	w := foundWorld(t, zonedFounding("aabbccc", 6, 3))
 	w.must(Command{Kind: DrainMember, Node: "n1"})
