@@ -79,15 +79,16 @@ func checkReplicasCanChange(status wire.Status) error {
 		status.Level, commaList(status.LevelHeldBy))
 }
 
-// tolerance says what a partition with count copies does when nodes fail.
+// tolerance says what a partition with count copies does when nodes fail. A failover needs
+// the ledger, whose five voters outlast two.
 func tolerance(count int) string {
-	switch spare := (count - 1) / 2; spare {
+	switch (count - 1) / 2 {
 	case 0:
 		return "stops when a node that holds it is down"
 	case 1:
-		return "outlasts the loss of any one node"
+		return "outlasts the loss of any one node if its other copies are whole"
 	default:
-		return fmt.Sprintf("outlasts the loss of any %d nodes", spare)
+		return "outlasts the loss of any 2 nodes if its other copies are whole"
 	}
 }
 

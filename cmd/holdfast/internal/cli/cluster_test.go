@@ -8,6 +8,13 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
+func TestToleranceClaimsNoMoreThanTheClusterHas(t *testing.T) {
+	require.Equal(t, tolerance(5), tolerance(7), "three nodes may be a majority of the ledger's voters")
+	for _, count := range []int{3, 5} {
+		require.Contains(t, tolerance(count), "if its other copies are whole", "a change ends even with a node down")
+	}
+}
+
 func TestChangeOfReplicasIsDoneOnlyWhenEveryCopyCounts(t *testing.T) {
 	with := func(wanted, replicas int, move *wire.MoveStatus) wire.Status {
 		p := wire.PartitionStatus{Active: true, Replicas: make([]wire.ReplicaStatus, replicas), Move: move}
