@@ -237,7 +237,7 @@ func TestAReplicaWhoseCatchUpFillsItsDiskFreesRoomBeforeItTriesAgain(t *testing.
 			}
 			s.b.kill()
 			require.NoError(t, s.c.disk.RemoveAll(nodeDir+"/reserve"))
-			s.c.disk.SetCapacity(s.c.disk.Used() + reserveSize/8 + 100)
+			s.c.disk.SetCapacity(s.c.disk.Used() + reserveSize*3/8 + 100)
 			require.True(t, s.a.put())
 			s.runFor(30 * tick) // a finds that commits wait for c
 			s.c.boot()
@@ -246,4 +246,22 @@ func TestAReplicaWhoseCatchUpFillsItsDiskFreesRoomBeforeItTriesAgain(t *testing.
 			require.Equal(t, !confirmed, s.counters["stores emptied"] > 0)
 		})
 	}
+}
+
+func TestAReplicaWithNoRoomForFramesCanStillReplaceAnUnreadableMark(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	s.commit(2)
+	s.until("all are whole", s.whole)
+	s.b.kill()
+	s.c.kill()
+	require.NoError(t, s.c.disk.RemoveAll(nodeDir+"/reserve"))
+	s.c.disk.SetCapacity(s.c.disk.Used() + reserveSize/2)
+	s.c.boot()
+	s.until("c finds no room", func() bool { s.a.append(record(confirmRecord, 100, 300)); return s.c.outOfSpace() })
+
+	s.c.kill()
+	s.c.damaged = true
+	require.NoError(t, s.c.disk.MakeUnreadableForGood(storeDir+"/log-000001/mark", 0, 1))
+	s.c.boot()
+	s.reaches(s.c, cluster.ReplicaHealing)
 }

@@ -6,7 +6,8 @@
 //	below 1               puts that were taken have all been written, and so have snapshots
 //	                      that no commit waits for
 //	below 1/2             a replica is sent only the frames that a commit waits for
-//	below 1/8             no frame is written, which leaves room for checkpoints
+//	below 1/4             no frame is written, which leaves room for a checkpoint, or for the
+//	                      copy of a file that has an unreadable sector
 //	below 1/16            only the ledger writes
 package space
 
@@ -56,7 +57,10 @@ func (b *Budget) measure() error {
 	return err
 }
 
-func (b *Budget) frameFloor() int64  { return b.reserve.Size() / 8 }
+// markRoom is more than a log's mark takes, which does not shrink with a small reserve.
+const markRoom = 5 << 10
+
+func (b *Budget) frameFloor() int64  { return max(b.reserve.Size()/4, b.ledgerFloor()+markRoom) }
 func (b *Budget) ledgerFloor() int64 { return b.reserve.Size() / 16 }
 
 // unclaimed returns the space above the reserve that is promised to nobody. It may be negative.

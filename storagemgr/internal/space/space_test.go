@@ -90,15 +90,15 @@ func TestASnapshotsRoomIsKeptFromPutsAndOtherSnapshots(t *testing.T) {
 	require.Zero(t, first.ClaimSnapshot(spare, false))
 	require.Zero(t, second.Update(Demand{}, 0).Grant.Now)
 	require.Equal(t, int64(1), second.ClaimSnapshot(1, false))
-	require.Equal(t, int64(reserveSize/8), second.ClaimSnapshot(reserveSize, true))
-	require.Zero(t, second.ClaimSnapshot(reserveSize*7/8, true))
+	require.Equal(t, int64(reserveSize/16+markRoom), second.ClaimSnapshot(reserveSize, true))
+	require.Zero(t, second.ClaimSnapshot(reserveSize*15/16-markRoom, true))
 	require.Equal(t, filestore.Exhausted, first.Update(Demand{}, spare).Room)
 }
 
 func TestFramesLeaveRoomForCheckpointsAndThoseForTheLedger(t *testing.T) {
 	b := budgetWith(t, reserveSize)
 	stores := b.FS(b.reserve.FS())
-	require.Equal(t, int64(reserveSize/8), fill(t, b, create(t, stores, "1.segment")))
+	require.Equal(t, int64(reserveSize/16+markRoom), fill(t, b, create(t, stores, "1.segment")))
 	require.Equal(t, int64(reserveSize/16), fill(t, b, create(t, stores, "checkpoint")))
 	require.Zero(t, fill(t, b, create(t, b.reserve.FS(), "ledger")))
 }
