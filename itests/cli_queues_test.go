@@ -27,7 +27,7 @@ func TestCommands(t *testing.T) {
 		require.Contains(t, sh.fails(1, "queue create life"), "holdfast queue update")
 
 		sh.typing("1\n2\n").run("put life")
-		require.Regexp(t, `life +2 +2 B +\d +n\d +2 +\d\S* +- +a, b\n`, sh.run("queue list"))
+		require.Regexp(t, `life +2 +2 B +\d +n\d +a, b +2 +\d\S* +-\n`, sh.run("queue list"))
 		sh.run("queue update life --max-age 0 --ack-wait 1m --backoff", "")
 		info := sh.run("queue info life")
 		require.Contains(t, info, "max-age none, max-messages none, max-bytes 1GB")

@@ -24,7 +24,7 @@ func TestTheListAndTheStatusPageFlagTheSameQueues(t *testing.T) {
 	c.reject("rejected", wire.DefaultGroup, 2, "no such customer")
 
 	all, hint := sh.expect(0, "queue list")
-	require.Regexp(t, `calm .* - +default\npaused .* 1 group paused +default\nrejected .* 2 dead +default\n$`, all)
+	require.Regexp(t, `calm .* default .* -\npaused .* default .* 1 group paused\nrejected .* default .* 2 dead\n$`, all)
 	require.Contains(t, hint, "In trouble: 2 of 3 queues")
 	flags := func(list wire.QueueList) (lines []string) {
 		for _, q := range list.Queues {

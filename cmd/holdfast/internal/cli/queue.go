@@ -86,8 +86,9 @@ holdfast queue list --trouble`,
 	return command
 }
 
+// describeQueues has new columns last, since scripts count them.
 func describeQueues(queues []wire.QueueSummary) string {
-	t := newTable("QUEUE", "MESSAGES", "SIZE", "PARTITION", "PRIMARY", "BACKLOG", "OLDEST AGE", "TROUBLE", "GROUPS")
+	t := newTable("QUEUE", "MESSAGES", "SIZE", "PARTITION", "PRIMARY", "GROUPS", "BACKLOG", "OLDEST AGE", "TROUBLE")
 	for _, q := range queues {
 		messages, size, backlog, oldest, unflagged := "?", "?", "?", "?", "?"
 		if q.Messages != nil && q.Bytes != nil {
@@ -103,7 +104,7 @@ func describeQueues(queues []wire.QueueSummary) string {
 		for _, trouble := range q.Trouble {
 			flags = append(flags, trouble.Text)
 		}
-		t.row(q.Name, messages, size, q.Partition, q.Primary, backlog, oldest, cmp.Or(strings.Join(flags, ", "), unflagged), strings.Join(q.Groups, ", "))
+		t.row(q.Name, messages, size, q.Partition, q.Primary, strings.Join(q.Groups, ", "), backlog, oldest, cmp.Or(strings.Join(flags, ", "), unflagged))
 	}
 	return t.String()
 }
