@@ -1,10 +1,14 @@
 package job
 
 import (
+	"bytes"
 	"context"
+	"encoding/gob"
 	"errors"
 	"io"
 	"os"
+	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -158,4 +162,25 @@ func TestAJobEndsWithItsSupervisor(t *testing.T) {
 	_, err := r.Run(t.Context(), script(`sleep 60 & echo $PPID $$ $!; wait`))
 	require.ErrorContains(t, err, "supervisor ended early")
 	require.Eventually(t, func() bool { return !running(ids[1]) && !running(ids[2]) }, 30*time.Second, time.Millisecond)
+}
+
+func TestAProcessThatHasTakenAJobsNumberIsLeftAlone(t *testing.T) {
+	other := exec.CommandContext(t.Context(), "sleep", "60")
+	other.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	require.NoError(t, other.Start())
+	var reports bytes.Buffer
+	require.NoError(t, gob.NewEncoder(&reports).Encode(report{Leader: other.Process.Pid}))
+
+	_, err := (&remote{reports: gob.NewDecoder(&reports)}).follow(io.Discard, io.Discard)
+	require.ErrorContains(t, err, "supervisor ended early")
+	require.NoError(t, other.Process.Signal(syscall.SIGTERM))
+	require.EqualError(t, other.Wait(), "signal: terminated")
+}
+
+func TestAJobIgnoresWhatItsWorkerIgnores(t *testing.T) {
+	signal.Ignore(syscall.SIGHUP)
+	defer signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // Reset would leave it ignored
+	result, err := newRunner(t, io.Discard).Run(t.Context(), script(`kill -HUP $$`))
+	require.NoError(t, err)
+	require.Zero(t, result.Status)
 }

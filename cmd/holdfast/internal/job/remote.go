@@ -15,6 +15,8 @@ import (
 
 // remote is a supervisor as its worker sees it.
 type remote struct {
+	// id is that of its process, and so of its session.
+	id      int
 	socket  *os.File
 	reports *gob.Decoder
 	exited  chan struct{}
@@ -44,7 +46,7 @@ func startRemote(stdout, stderr *os.File) (*remote, error) {
 		discard(ours)
 		return nil, err
 	}
-	r := &remote{socket: ours, reports: gob.NewDecoder(ours), orders: gob.NewEncoder(ours), exited: make(chan struct{})}
+	r := &remote{id: process.Process.Pid, socket: ours, reports: gob.NewDecoder(ours), orders: gob.NewEncoder(ours), exited: make(chan struct{})}
 	go func() {
 		_ = process.Wait() // an early end shows on the socket
 		close(r.exited)
@@ -121,13 +123,11 @@ func (r *remote) follow(stdout, stderr io.Writer) (result Result, err error) {
 			r.send(order{Kind: orderKill})
 		}
 	}
-	for leader := 0; ; {
+	for leader := noLeader; ; {
 		var next report
 		if r.reports.Decode(&next) != nil {
 			r.retired = true
-			if leader > 0 {
-				signalGroup(leader, syscall.SIGKILL)
-			}
+			signalGroup(r.id, leader, syscall.SIGKILL)
 			return result, errors.New("a job's supervisor ended early; it may have been killed, or have run out of memory")
 		}
 		leader = max(leader, next.Leader)

@@ -21,8 +21,13 @@ func IsSupervisor() bool { return len(os.Args) == 1 && os.Args[0] == supervisorN
 // Supervise runs a worker's jobs until that hangs up.
 func Supervise() {
 	// A service manager signals every process, and it is for the worker to act on that. These
-	// are caught and not ignored, because jobs would inherit the ignoring.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	// are caught and not ignored, because jobs would inherit the ignoring. They do inherit it from a
+	// worker that was started so, as by nohup.
+	for _, s := range []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP} {
+		if !signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	becomeSupervisor()
 	orders := make(chan order)
 	go func() {
@@ -72,7 +77,7 @@ func (s *supervisor) run(start order) (retired bool) {
 		return false
 	}
 	s.send(report{Leader: processes.leader})
-	result := s.watch(start, processes, pipes)
+	result := s.watch(start, &processes, pipes)
 	if result.Status != 0 || result.Ending != Exited {
 		processes.killLeftovers() // they must not run beside the next delivery
 	}
@@ -83,7 +88,7 @@ func (s *supervisor) run(start order) (retired bool) {
 }
 
 // watch obeys the worker and the clocks, until the job's first process has ended and its output is sent.
-func (s *supervisor) watch(start order, processes tree, pipes *pipes) (result end) {
+func (s *supervisor) watch(start order, processes *tree, pipes *pipes) (result end) {
 	exited, sent := make(chan syscall.WaitStatus), pipes.relay(s.send)
 	go func() { exited <- processes.awaitLeader() }()
 	lapse, timeout := time.NewTimer(start.Until.left()), newCountdown(start.Timeout)
@@ -99,6 +104,7 @@ func (s *supervisor) watch(start order, processes tree, pipes *pipes) (result en
 		select {
 		case result.Status = <-exited:
 			exited = nil
+			processes.forgetEmptyGroup()
 			timeout.pause()
 			pipes.endSoon()
 		case <-sent:

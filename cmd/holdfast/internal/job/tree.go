@@ -5,6 +5,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // killPatience is how long a kill waits for processes that do not die, such as those stuck on a disk.
@@ -13,6 +15,9 @@ const killPatience = 2 * time.Second
 // tree is a job's processes: the group of the first, which is its leader, and whatever descends
 // from the supervisor.
 type tree struct{ leader int }
+
+// noLeader stands for a group that is not to be signalled.
+const noLeader = 0
 
 // process is a line of the system's list.
 type process struct {
@@ -42,8 +47,21 @@ func reapChildren() (running bool) {
 	}
 }
 
-// signalGroup fails only if the group is empty, or another user's.
-func signalGroup(leader int, signal syscall.Signal) { _ = syscall.Kill(-leader, signal) }
+// signalGroup signals a job's process group. A job's output may be awaited long after that has
+// emptied, so its number may by then be that of a process outside the supervisor's session.
+func signalGroup(supervisor, leader int, signal syscall.Signal) {
+	if session, err := unix.Getsid(leader); leader == noLeader || err == nil && session != supervisor {
+		return
+	}
+	_ = syscall.Kill(-leader, signal) // it fails only if the group is empty, or another user's
+}
+
+// forgetEmptyGroup is for right after awaitLeader, when the group's number cannot yet be another's.
+func (t *tree) forgetEmptyGroup() {
+	if errors.Is(syscall.Kill(-t.leader, 0), syscall.ESRCH) {
+		t.leader = noLeader
+	}
+}
 
 // signal reports whether it reached a live descendant.
 func (t tree) signal(signal syscall.Signal) (reached bool) {
@@ -51,7 +69,7 @@ func (t tree) signal(signal syscall.Signal) (reached bool) {
 	for _, p := range listProcesses() {
 		children[p.parent] = append(children[p.parent], p)
 	}
-	signalGroup(t.leader, signal)
+	signalGroup(os.Getpid(), t.leader, signal)
 	for parents := []int{os.Getpid()}; len(parents) > 0; parents = parents[1:] {
 		for _, p := range children[parents[0]] {
 			parents = append(parents, p.id)
@@ -64,7 +82,7 @@ func (t tree) signal(signal syscall.Signal) (reached bool) {
 
 // kill returns when the processes are dead. It looks again, for any that were started meanwhile.
 func (t tree) kill() {
-	signalGroup(t.leader, syscall.SIGSTOP) // at once, since listing takes time
+	signalGroup(os.Getpid(), t.leader, syscall.SIGSTOP) // at once, since listing takes time
 	for began := time.Now(); t.signal(syscall.SIGKILL) && time.Since(began) < killPatience; {
 		time.Sleep(time.Since(began) / 2)
 	}
@@ -72,7 +90,7 @@ func (t tree) kill() {
 
 // killLeftovers is kill for after awaitLeader, when there is seldom anything to list.
 func (t tree) killLeftovers() {
-	signalGroup(t.leader, syscall.SIGKILL)
+	signalGroup(os.Getpid(), t.leader, syscall.SIGKILL)
 	if reapChildren() {
 		t.kill()
 	}
