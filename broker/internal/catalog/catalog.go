@@ -21,7 +21,7 @@ type Ledger interface {
 	Barrier(ctx context.Context) error
 	CreateQueue(ctx context.Context, name string, settings []byte, ifCatalog csl.Revision) (csl.Queue, error)
 	UpdateQueue(ctx context.Context, q csl.Queue, ifCatalog csl.Revision) (csl.Queue, error)
-	DeleteQueue(ctx context.Context, q csl.Queue) error
+	DeleteQueueIf(ctx context.Context, q csl.Queue, ifCatalog csl.Revision) error
 }
 
 // Config is what a Catalog needs.

@@ -66,7 +66,7 @@ func (d *Directory) checkSubjects(name string, subjects, had []string) (csl.Revi
 // Create adds a queue. If there is one with that name and equal settings, it returns that.
 func (c *Catalog) Create(ctx context.Context, name string, given queueconf.Settings) (*Listing, error) {
 	wanted := queue.NewSpec(given, newGroupID)
-	return c.create(ctx, name, wanted, func(existing *Listing) (bool, error) {
+	return c.create(ctx, name, wanted, func(_ *Directory, existing *Listing) (bool, error) {
 		if existing.Restoring {
 			return false, refusal.QueueExists.Errorf("queue %q is being restored; let that finish, or delete the queue", name)
 		}
@@ -88,11 +88,15 @@ func (c *Catalog) BeginRestore(ctx context.Context, name string, saved *queue.Sp
 		own.Paused = saved.Groups[group].Paused
 		spec.Groups[group] = own
 	}
-	return c.create(ctx, name, spec, func(existing *Listing) (bool, error) {
+	return c.create(ctx, name, spec, func(d *Directory, existing *Listing) (bool, error) {
 		if !existing.Restoring {
 			return false, errRestoreOverwrites(name)
 		}
-		return false, c.Delete(ctx, existing)
+		// The other restore may open it at any moment, and then it must stay.
+		if err := c.config.Ledger.DeleteQueueIf(ctx, existing.entry, d.source.Revision()); err != nil && !overtaken(err) {
+			return false, ledgerError(err)
+		}
+		return false, nil
 	})
 }
 
@@ -120,7 +124,7 @@ func errRestoreOverwrites(name string) error {
 
 // create adds a queue to the ledger. If the name is taken, onExisting accepts the queue
 // that has it, refuses, or deletes that queue.
-func (c *Catalog) create(ctx context.Context, name string, spec *queue.Spec, onExisting func(*Listing) (accept bool, err error)) (*Listing, error) {
+func (c *Catalog) create(ctx context.Context, name string, spec *queue.Spec, onExisting func(*Directory, *Listing) (accept bool, err error)) (*Listing, error) {
 	if err := names.Check("queue", name); err != nil {
 		return nil, refusal.BadName.Errorf("%v", err)
 	}
@@ -140,7 +144,7 @@ func (c *Catalog) create(ctx context.Context, name string, spec *queue.Spec, onE
 			d = current
 		}
 		if existing := d.Get(name); existing != nil {
-			if accept, err := onExisting(existing); accept || err != nil {
+			if accept, err := onExisting(d, existing); accept || err != nil {
 				return existing, err
 			}
 			continue
@@ -233,7 +237,7 @@ func (c *Catalog) tryAmend(ctx context.Context, d *Directory, q *Listing, edit E
 
 // Delete removes a queue, unless it is gone already.
 func (c *Catalog) Delete(ctx context.Context, q *Listing) error {
-	if err := c.config.Ledger.DeleteQueue(ctx, q.entry); err != nil && !errors.Is(err, csl.ErrNotFound) {
+	if err := c.config.Ledger.DeleteQueueIf(ctx, q.entry, 0); err != nil && !errors.Is(err, csl.ErrNotFound) {
 		return ledgerError(err)
 	}
 	return nil
