@@ -36,6 +36,14 @@ type confirmState struct {
 	interrupted bool
 }
 
+// say adds a confirm to those that are to be sent.
+func (k *consumer) say(confirm wire.Confirm) {
+	if confirm.Action == wire.ActionRelease {
+		k.givingBack++
+	}
+	k.confirms = append(k.confirms, confirm)
+}
+
 // confirm sends a batch or a probe if one is due, and returns when to look again.
 func (k *consumer) confirm(now time.Time) time.Time {
 	if len(k.confirms) == 0 || k.failure != nil {
@@ -144,8 +152,12 @@ func (k *consumer) handleConfirmReply(id requestID, reply *nats.Msg, now time.Ti
 	}
 	k.noteAnswer(now)
 	for _, confirm := range k.confirms[:k.batched] {
-		if confirm.Action == wire.ActionAck {
+		switch confirm.Action {
+		case wire.ActionAck:
 			delete(k.held, confirm.Seq)
+		case wire.ActionRelease:
+			k.givingBack--
+		default:
 		}
 	}
 	k.noteRenewals(k.confirms[:k.batched], superseded, sent)

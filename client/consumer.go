@@ -277,7 +277,7 @@ func (k *consumer) addConfirm(j *job, confirm wire.Confirm) {
 		delete(k.held, j.seq) // it may be delivered again before the confirm is answered
 	}
 	confirm.Seq, confirm.Attempt = j.seq, j.attempt
-	k.confirms = append(k.confirms, confirm)
+	k.say(confirm)
 }
 
 func (k *consumer) giveBack(jobs []*job) {

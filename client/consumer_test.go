@@ -30,6 +30,8 @@ type feed struct {
 	ignoreBatch bool
 	// firstRelease refuses the confirms that the first release cannot read.
 	firstRelease bool
+	// offerAgain makes what is given back ready, in its old place.
+	offerAgain bool
 	// superseded is reported in the reply to every batch of confirms.
 	superseded []uint64
 
@@ -103,6 +105,11 @@ func (f *feed) confirm(m *nats.Msg) []byte {
 		return refuse(wire.CodeBadRequest)
 	}
 	f.confirms = append(f.confirms, confirms...)
+	for _, c := range confirms {
+		if place, ready := slices.BinarySearch(f.ready, c.Seq); f.offerAgain && c.Action == wire.ActionRelease && !ready {
+			f.ready = slices.Insert(f.ready, place, c.Seq)
+		}
+	}
 	return wire.AppendConfirmed(nil, f.superseded)
 }
 

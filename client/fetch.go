@@ -104,7 +104,7 @@ func (k *consumer) fetchSize() int {
 	ahead := min(k.options.Prefetch, k.recentlyHandled)
 	count := min(k.options.Concurrency+ahead-k.working, wire.MaxFetchBatch)
 	backlog := len(k.confirms) > 2*wire.MaxBatchConfirms
-	if count < (ahead+1)/2 || backlog || k.working >= k.options.Concurrency && k.workingBytes >= prefetchBytes {
+	if count < (ahead+1)/2 || backlog || k.givingBack > 0 || k.working >= k.options.Concurrency && k.workingBytes >= prefetchBytes {
 		return 0
 	}
 	if k.options.Limit > 0 {
@@ -161,7 +161,7 @@ func (k *consumer) handleFetchReply(id requestID, reply *nats.Msg, now time.Time
 		k.group = append(wire.GroupToken{}, batch.Group...)
 	}
 	if batch.Count > 0 {
-		k.hold(batch, k.waitedTooLong(id, batch.AckWait, now), now)
+		k.hold(batch, id <= k.stalledAfter || k.waitedTooLong(id, batch.AckWait, now), now)
 	}
 	switch {
 	case id != k.fetchID:
@@ -188,7 +188,7 @@ func (k *consumer) hold(batch wire.DeliveryBatch, stale bool, now time.Time) {
 			continue
 		}
 		if stale || k.stopping || k.options.Limit > 0 && k.taken >= k.options.Limit {
-			k.confirms = append(k.confirms, wire.Confirm{Action: wire.ActionRelease, Seq: d.Seq, Attempt: d.Attempt})
+			k.say(wire.Confirm{Action: wire.ActionRelease, Seq: d.Seq, Attempt: d.Attempt})
 			continue
 		}
 		j := &memory[len(jobs)]

@@ -57,6 +57,10 @@ type renewState struct {
 	roundBegan time.Time
 	// recentlyHandled is about how many quick jobs were handled in the last second.
 	recentlyHandled int
+	// stalledAfter is the last request before stalled messages were given back, and givingBack counts
+	// the unanswered confirms that give one back. They keep later messages from passing those.
+	stalledAfter requestID
+	givingBack   int
 }
 
 // limitPrefetch gives back prefetched messages that stand behind slow jobs, since another
@@ -66,7 +70,7 @@ func (k *consumer) limitPrefetch(now time.Time) time.Time {
 		k.recentlyHandled = k.recentlyHandled * 4 / 5
 		if stalled := k.pool.withdrawStalled(k.roundBegan, now.Add(-longestPrefetchWait)); len(stalled) > 0 {
 			k.giveBack(stalled)
-			k.recentlyHandled = 0
+			k.recentlyHandled, k.stalledAfter = 0, k.lastRequest
 		}
 		k.roundBegan = now
 	}
@@ -101,7 +105,7 @@ func (k *consumer) renew(now time.Time) time.Time {
 		}
 		if mayAsk && h.renewAsked.Equal(now) {
 			k.renewals++
-			k.confirms = append(k.confirms, wire.Confirm{Action: wire.ActionRenew, Seq: j.seq, Attempt: j.attempt})
+			k.say(wire.Confirm{Action: wire.ActionRenew, Seq: j.seq, Attempt: j.attempt})
 		}
 	}
 	k.lose(lost)

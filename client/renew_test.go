@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -124,4 +125,46 @@ func TestAConsumerThatFailsGivesBackWhatItHeld(t *testing.T) {
 		return context.Cause(ctx)
 	}, ConsumeOptions{Concurrency: 4, Drain: true}), ErrLimit)
 	require.Eventually(t, func() bool { return slices.Equal(f.said(wire.ActionRelease), upTo(3)) }, soon, tick)
+}
+
+func TestLaterMessagesDoNotPassThoseThatAreBeingGivenBack(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, nil)
+	f := r.feed(&feed{ready: upTo(3), ignoreBatch: true, ackWait: time.Hour, loseConfirms: 1, offerAgain: true})
+	finish := make(chan struct{})
+	var handled []uint64
+	result := r.consumeAside(t.Context(), func(_ context.Context, d *Delivery) error {
+		<-finish
+		handled = append(handled, d.Seq)
+		return nil
+	}, ConsumeOptions{Limit: 4})
+	require.Eventually(t, func() (sent bool) {
+		f.change(func() { sent = f.loseConfirms <= 0 })
+		return sent
+	}, soon, tick)
+	f.change(func() { f.ready = append(f.ready, 4) })
+	close(finish)
+	require.NoError(t, <-result)
+	require.Equal(t, upTo(4), handled)
+}
+
+func TestAFetchFromBeforeAStallBringsNothingToTheHandlers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, nil)
+	f := &feed{ready: upTo(3), token: "one", ignoreBatch: true, ackWait: time.Hour}
+	var first atomic.Pointer[nats.Msg]
+	r.serve("hf.ackbatch.q.default", f.confirm)
+	r.serve("hf.fetchbatch.q.default", func(m *nats.Msg) []byte {
+		first.CompareAndSwap(nil, m)
+		return f.fetch(m)
+	})
+	finish := make(chan struct{})
+	result := r.consumeAside(t.Context(), func(context.Context, *Delivery) error { <-finish; return nil }, ConsumeOptions{Idle: tick})
+	require.Eventually(t, func() bool { return len(f.said(wire.ActionRelease)) == 2 }, soon, tick)
+	late := wire.DeliveryBatch{Group: wire.GroupToken("one"), AckWait: time.Hour}.AppendHeader(nil)
+	require.NoError(t, first.Load().Respond(wire.AppendDelivery(late, wire.Delivery{Seq: 4, Attempt: 1, Deliveries: 1})))
+	close(finish)
+	require.NoError(t, <-result)
+	require.Equal(t, []uint64{1}, f.said(wire.ActionAck))
+	require.Equal(t, []uint64{2, 3, 4}, f.said(wire.ActionRelease))
 }
