@@ -74,6 +74,7 @@ func (t turns) after(l lane) turns {
 func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []Delivery) {
 	p, g := d.primary, d.group
 	fetch.Consumer = cmp.Or(fetch.Consumer, ConsumerID(serial))
+	d.ageFlights(now)
 	if p.exhausted() || fetch.Prefetches && d.holdings.of(fetch.Consumer).alone > 0 {
 		return nil
 	}
@@ -83,6 +84,7 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 	// The allowance bounds the messages that are passed over. Those chosen earn their cost back.
 	for len(chosen) < fetch.Batch && len(d.flights) < g.MaxUnconfirmed && p.effort+2*len(chosen) > 0 {
 		if d.ready[fresh].len() == 0 && d.scan(now) {
+			d.ageFlights(now) // it may have found the first suspect
 			continue
 		}
 		l, found := turns.next(&d.ready, len(chosen) == 0 && d.holdings.of(fetch.Consumer).last == 0)

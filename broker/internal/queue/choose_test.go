@@ -222,3 +222,25 @@ func TestOnlyADeliveryThatAnotherMayHaveIsSuperseded(t *testing.T) {
 	r.commit(PurgeRecord(testQueue))
 	require.False(t, superseded())
 }
+
+func TestADeliveryThatNeverArrivedDoesNotIdleItsConsumerForAllOfAckWait(t *testing.T) {
+	for lost, lostIsSuspect := range map[string]bool{"a suspect": true, "an ordinary batch": false} {
+		r := newRig(t, func(def *Definition) { def.Groups[0].AckWait = time.Hour })
+		r.put("suspect", "suspect")
+		r.crashWith(2)
+		r.fetch("g", 2)
+		r.pass(time.Hour - time.Second)
+		if !lostIsSuspect {
+			r.put("lost")
+			require.Len(t, r.fetchAs(goClient, "g", 1), 1)
+		}
+		r.pass(time.Second)
+		if lostIsSuspect {
+			require.Len(t, r.fetchAs(goClient, "g", 1), 1)
+		}
+		r.pass(10 * time.Second)
+		require.Empty(t, r.fetchAs(goClient, "g", 1), "its first renewal may be on its way")
+		r.pass(5 * time.Second)
+		require.Len(t, r.fetchAs(goClient, "g", 1), 1, "after %s was lost", lost)
+	}
+}

@@ -21,7 +21,7 @@ type try struct {
 	// wait is what a renewal adds. It is zero if an earlier primary sent it.
 	wait time.Duration
 	// answered is set once the consumer has given the message up, and long once it has asked
-	// for more time after longJob.
+	// for more time after longJob, or has had it for longestRecent.
 	answered, long bool
 	// retry is set once the message has failed or been put off.
 	retry bool

@@ -2,8 +2,13 @@ package queue
 
 import "time"
 
-// longJob is how long a delivery that is being renewed stays recent.
-const longJob = 5 * time.Second
+const (
+	// longJob is how long a delivery that is being renewed stays recent.
+	longJob = 5 * time.Second
+	// longestRecent is how long any other does. A consumer that prefetches renews every 10 seconds
+	// at least, so by then the delivery has been lost on its way.
+	longestRecent = 15 * time.Second
+)
 
 // holding counts what one consumer has in flight, to keep suspects apart.
 //
@@ -24,6 +29,30 @@ type holdings struct {
 	byConsumer map[ConsumerID]holding
 	// alone counts all suspects in flight.
 	alone int
+	// review is when a flight may next have reached longestRecent.
+	review Instant
+}
+
+// ageFlights ends the recency of the flights that have reached longestRecent. As in timeOut,
+// the more flights there are the less often they are searched.
+func (d *dispatcher) ageFlights(now Instant) {
+	if d.holdings == nil || now < d.holdings.review {
+		return
+	}
+	next := now.Add(longestRecent)
+	for seq, t := range d.flights {
+		switch ends := t.sent.Add(longestRecent); {
+		case t.long:
+		case ends <= now:
+			d.holdings.add(t, -1)
+			t.long = true
+			d.holdings.add(t, 1)
+			d.flights[seq] = t
+		default:
+			next = min(next, ends)
+		}
+	}
+	d.holdings.review = max(next, now.Add(time.Duration(len(d.flights))*time.Microsecond))
 }
 
 func holdingsOf(flights map[Seq]try) *holdings {

@@ -150,10 +150,11 @@ func (m *model) holding(g *GroupDefinition, consumer ConsumerID) (all int, held 
 	for _, msg := range m.messages {
 		if d := msg.owed[g.ID]; d != nil && d.flying && d.consumer == consumer {
 			all++
-			if !d.long {
+			recent := !d.long && m.now < d.sent.Add(longestRecent)
+			if recent {
 				held.recent++
 			}
-			if d.alone && !d.long {
+			if d.alone && recent {
 				held.alone++
 			}
 			if d.alone && g.MaxDeliveries > 0 && d.count >= g.MaxDeliveries {
