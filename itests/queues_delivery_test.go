@@ -203,7 +203,8 @@ func delaysHoldBack(t *testing.T, c *Cluster) {
 	q.put("now")
 	require.Equal(t, []string{"now"}, plainBodies(q.ready("default")))
 	q.awaitGroup(wire.GroupInfo{Name: "default", Delayed: 1, InFlight: 2})
-	require.GreaterOrEqual(t, q.info().Groups[0].OldestAge, wire.Duration(299*time.Millisecond))
+	age := q.info().Groups[0].OldestAge
+	require.LessOrEqual(t, age, wire.Duration(time.Since(began)-299*time.Millisecond), "it counts from the end of the delay")
 }
 
 func keysTakeTurns(t *testing.T, c *Cluster) {

@@ -7,7 +7,6 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -278,7 +277,7 @@ func TestTheBacklogShrinksForASlowNodeAndGrowsAgain(t *testing.T) {
 func TestAServerThatCannotStartSaysWhy(t *testing.T) {
 	unwritable := file(t, fmt.Sprintf("pid_file: %q", t.TempDir()))
 	_, err := Start(Config{Node: "n", Listen: "127.0.0.1:0", File: unwritable, Logger: slog.New(slog.DiscardHandler)})
-	require.ErrorIs(t, err, syscall.EISDIR)
+	require.ErrorContains(t, err, "which cannot be written")
 
 	_, err = Start(Config{Node: "n", Listen: "127.0.0.1:0", File: file(t, "max_pending: 1KB")})
 	require.ErrorContains(t, err, "max_pending")
