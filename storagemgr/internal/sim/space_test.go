@@ -207,7 +207,7 @@ func TestARepairThatHasNoRoomForItsCopyGetsSomeFromASnapshot(t *testing.T) {
 	require.True(t, s.a.confirm(6))
 	s.until("the confirm is applied", func() bool { return len(s.a.machine().messages) == 6 })
 
-	require.NoError(t, s.c.disk.RemoveAll(nodeDir + "/reserve"))
+	require.NoError(t, s.c.disk.RemoveAll(nodeDir+"/reserve"))
 	s.c.disk.SetCapacity(s.c.disk.Used() + reserveSize/16 + 600)
 	s.c.boot()
 	s.until("c finds no room for the copy", s.c.outOfSpace)
