@@ -5,26 +5,26 @@ import (
 	"slices"
 )
 
-// lane is a kind of ready message. The lanes take turns, so that none starves another.
-type lane uint8
+// line is a kind of ready message. The lines take turns, so that none starves another.
+type line uint8
 
 const (
 	// fresh has the messages that have never failed, oldest first.
-	fresh lane = iota
+	fresh line = iota
 	// retries has those that have failed or been put off, in the order in which they came due.
 	retries
 	// suspects has, in that order too, those that may be what kills their consumers. Each is sent alone.
 	suspects
 )
 
-// lanes has a group's ready messages.
-type lanes [suspects + 1]dueHeap
+// lines has a group's ready messages.
+type lines [suspects + 1]dueHeap
 
-func (l *lanes) len() int { return l[fresh].len() + l[retries].len() + l[suspects].len() }
+func (l *lines) len() int { return l[fresh].len() + l[retries].len() + l[suspects].len() }
 
-// laneOf goes by a message's past. Most timeouts are nobody's fault, and sending alone is slow,
+// lineOf goes by a message's past. Most timeouts are nobody's fault, and sending alone is slow,
 // so one makes a suspect only of a message that has a single delivery left.
-func (d *dispatcher) laneOf(past try) lane {
+func (d *dispatcher) lineOf(past try) line {
 	switch {
 	case past.silences > 1, past.silences == 1 && d.group.outOfDeliveries(past.count+1):
 		return suspects
@@ -34,9 +34,9 @@ func (d *dispatcher) laneOf(past try) lane {
 	return fresh
 }
 
-// makeReady puts a message that came due at the given time in its lane.
+// makeReady puts a message that came due at the given time in its line.
 func (d *dispatcher) makeReady(seq Seq, past try, due Instant) {
-	l := d.laneOf(past)
+	l := d.lineOf(past)
 	if l == fresh {
 		due = 0
 	}
@@ -46,12 +46,12 @@ func (d *dispatcher) makeReady(seq Seq, past try, due Instant) {
 	}
 }
 
-// turns remembers which lanes the latest batches began with.
+// turns remembers which lines the latest batches began with.
 type turns struct{ afterSuspect, afterRetries bool }
 
-// next is the lane that a batch's next message comes from. Suspects have every other batch. Of
+// next is the line that a batch's next message comes from. Suspects have every other batch. Of
 // the rest, retries and fresh messages have first choice in turn, and the other fills what is left.
-func (t turns) next(ready *lanes, suspectAllowed bool) (l lane, found bool) {
+func (t turns) next(ready *lines, suspectAllowed bool) (l line, found bool) {
 	hasFresh, hasRetries := ready[fresh].len() > 0, ready[retries].len() > 0
 	switch {
 	case suspectAllowed && ready[suspects].len() > 0 && (!t.afterSuspect || !hasFresh && !hasRetries):
@@ -62,8 +62,8 @@ func (t turns) next(ready *lanes, suspectAllowed bool) (l lane, found bool) {
 	return fresh, hasFresh
 }
 
-// after returns the turns that follow a batch which began with a lane.
-func (t turns) after(l lane) turns {
+// after returns the turns that follow a batch which began with a line.
+func (t turns) after(l line) turns {
 	if l == suspects {
 		return turns{afterSuspect: true, afterRetries: t.afterRetries}
 	}
@@ -140,9 +140,9 @@ func (d *dispatcher) recordFirstDeliveries(batch []Delivery, deadline Instant) {
 	}
 }
 
-// offer returns the entry and the charges of the first message in a lane. The entry is nil if the
-// message is to be dropped from the lane and not delivered.
-func (d *dispatcher) offer(seq Seq, l lane, now Instant) (*entry, charges) {
+// offer returns the entry and the charges of the first message in a line. The entry is nil if the
+// message is to be dropped from the line and not delivered.
+func (d *dispatcher) offer(seq Seq, l line, now Instant) (*entry, charges) {
 	e := d.lookup(seq)
 	if e == nil || d.flying(seq) || d.primary.tooOld(d.queue, e) {
 		return nil, charges{}
@@ -151,7 +151,7 @@ func (d *dispatcher) offer(seq Seq, l lane, now Instant) (*entry, charges) {
 		return e, charges{}
 	}
 	switch past := d.history(seq); {
-	case d.laneOf(past) != l:
+	case d.lineOf(past) != l:
 	case past.until > now: // the clock has been set back
 		d.delayed.push(dueItem{past.until, seq})
 	case d.group.outOfDeliveries(past.own()) && !past.inDoubt(): // the limit has been lowered

@@ -34,7 +34,7 @@ type try struct {
 // dispatcher chooses one group's next messages.
 //
 // A cursor passes over the backlog once, and only as far as fetches need. Each
-// pending message behind it is in one place: a ready lane, delayed, blocked behind its
+// pending message behind it is in one place: a ready line, delayed, blocked behind its
 // key, or in flight. So a message that cannot go yet is looked at when the cursor
 // passes and when its turn comes, and never in between. Messages that have since
 // been confirmed or removed are skipped when their turn comes.
@@ -50,7 +50,7 @@ type dispatcher struct {
 	firstDeadline Instant
 
 	cursor  Seq
-	ready   lanes
+	ready   lines
 	delayed dueHeap
 	// holders has each key's oldest pending message, and blocked those behind it.
 	holders map[Key]Seq
@@ -101,7 +101,7 @@ func (d *dispatcher) markDue() {
 
 // rewind starts the cursor again from the oldest message.
 func (d *dispatcher) rewind() {
-	d.cursor, d.ready, d.delayed = d.group.start, lanes{}, dueHeap{}
+	d.cursor, d.ready, d.delayed = d.group.start, lines{}, dueHeap{}
 	d.holders, d.blocked, d.freed, d.blockedCount = nil, nil, nil, 0
 	d.markDue()
 }

@@ -11,7 +11,7 @@ func (d *dispatcher) takeOver() {
 		for slot := range m.flying().slots() {
 			sent := m.note(slot)
 			t := try{charges: sent.charges, until: sent.time, retry: sent.count > 1}
-			t.alone = d.laneOf(try{charges: t.undone()}) == suspects
+			t.alone = d.lineOf(try{charges: t.undone()}) == suspects
 			d.setInFlight(n.seq(slot), t)
 			d.tookOver = true
 		}

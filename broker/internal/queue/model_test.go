@@ -21,7 +21,7 @@ type model struct {
 	ids      map[string]*modelMessage
 	// brief is set while the log is at feature level 1.
 	brief bool
-	// passed counts the batches in a row that have had nothing from a lane that had messages.
+	// passed counts the batches in a row that have had nothing from a line that had messages.
 	passed map[GroupID]*[suspects + 1]int
 }
 
@@ -135,7 +135,7 @@ func (d *debt) lastTry(g *GroupDefinition) bool {
 	return g.MaxDeliveries > 0 && d.count+1 >= g.MaxDeliveries
 }
 
-func (d *debt) lane(g *GroupDefinition) lane {
+func (d *debt) line(g *GroupDefinition) line {
 	switch {
 	case d.silences >= 2 || d.silences == 1 && d.lastTry(g):
 		return suspects
@@ -170,7 +170,7 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 	tally, ready := m.tally(g)
 	var offered, taken [suspects + 1][]*modelMessage
 	for _, msg := range ready {
-		l := msg.owed[g.ID].lane(g)
+		l := msg.owed[g.ID].line(g)
 		offered[l] = append(offered[l], msg)
 		if slices.Contains(seqs, msg.seq) {
 			taken[l], chosen = append(taken[l], msg), append(chosen, msg)
@@ -202,13 +202,13 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 	for _, msg := range chosen {
 		d := msg.owed[g.ID]
 		d.sent = m.now
-		d.alone, d.consumer, d.long, d.shared = d.lane(g) == suspects, by.id, false, false
+		d.alone, d.consumer, d.long, d.shared = d.line(g) == suspects, by.id, false, false
 		d.count, d.flying, d.until, d.brief = d.count+1, true, m.now.Add(g.AckWait), m.brief
 	}
 	return chosen, m.checkSharing(g.ID, chosen[0].seq, offered, taken)
 }
 
-// checkSharing is the rule that nothing starves: each lane has a part in one batch of any four.
+// checkSharing is the rule that nothing starves: each line has a part in one batch of any four.
 // A message may also wait for older ones, of which there are only so many.
 func (m *model) checkSharing(g GroupID, oldestTaken Seq, offered, taken [suspects + 1][]*modelMessage) error {
 	if m.passed[g] == nil {
@@ -219,7 +219,7 @@ func (m *model) checkSharing(g GroupID, oldestTaken Seq, offered, taken [suspect
 		case len(offered[l]) == 0, len(taken[l]) > 0, len(taken[fresh]) > 0 && oldestTaken < offered[l][0].seq:
 			m.passed[g][l] = 0
 		case passed == 3:
-			return fmt.Errorf("lane %d starves", l)
+			return fmt.Errorf("line %d starves", l)
 		default:
 			m.passed[g][l]++
 		}
