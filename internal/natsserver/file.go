@@ -44,7 +44,7 @@ func readFile(path string) (*server.Options, error) {
 		{o.HTTPPort != 0 || o.HTTPSPort != 0 || o.ProfPort != 0, "a monitoring or profiling port", use(setting.HTTP)},
 		{o.LogFile != "" || o.Syslog || o.RemoteSyslog != "", "a log destination", setting.Errorf("%s", setting.Either{Go: "use Config.Logger", Command: "collect the node's standard error"})},
 		{o.NoHeaderSupport, "no_header_support", remove},
-		{o.ProxyProtocol || o.ProxyRequired, "proxy_protocol or proxy_required", useOwn},
+		{o.ProxyProtocol, "proxy_protocol", useOwn},
 		{o.JetStream, "jetstream", useOwn},
 		{len(o.TrustedOperators) > 0 || len(o.TrustedKeys) > 0, "operator", useOwn},
 		{o.AccountResolver != nil && !resolvesFromMemory, "resolver", useOwn},

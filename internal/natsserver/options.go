@@ -198,7 +198,7 @@ func addOwnUsers(options *server.Options, self identity) error {
 	}
 	// At a reload NATS disconnects the clients of a user that is not in a list.
 	if options.Username != "" && options.Authorization == "" && !options.TLSMap && len(options.Users) == 0 {
-		options.Users = []*server.User{{Username: options.Username, Password: options.Password}}
+		options.Users = []*server.User{{Username: options.Username, Password: options.Password, ProxyRequired: options.ProxyRequired}}
 		options.Username, options.Password = "", ""
 	}
 	for purpose, account := range accounts {

@@ -54,17 +54,20 @@ func (s *Server) Reload(file string) (needRestart []string, err error) {
 	}
 	next.ConfigFile = s.configured.ConfigFile // NATS would refuse another name
 	needRestart = keepFixed("", reflect.ValueOf(next).Elem(), reflect.ValueOf(s.configured).Elem(), reflect.ValueOf(s.started.Clone()).Elem())
-	noAuthUser, tlsFirstWait := next.NoAuthUser, next.TLSHandshakeFirstFallback
+	taken := next.Clone() // next will be the server's
 
 	// NATS would take a client that has not yet said who it is for one with the wrong password.
 	defer s.flow.clients.pauseUntilGreeted(s.server)()
+	if err := s.checkAccountRoom(next); err != nil {
+		return nil, err
+	}
 	if err := s.server.ReloadOptions(next); err != nil {
 		// What follows the setting's name is its old and new values.
 		cause, _, _ := strings.Cut(err.Error(), ": old=")
 		return nil, fmt.Errorf("NATS configuration %s: %s", file, cause)
 	}
-	s.config, s.configured.NoAuthUser = config, noAuthUser
-	s.tlsFirstWait.Store(int64(tlsFirstWait))
+	s.config, s.configured.NoAuthUser, s.configured.Users = config, taken.NoAuthUser, taken.Users
+	s.tlsFirstWait.Store(int64(taken.TLSHandshakeFirstFallback))
 	s.certificates.Store(&certificates)
 	return needRestart, nil
 }
@@ -83,12 +86,37 @@ func changedAdmission(old, next *server.Options) string {
 		return "verify_cert_and_check_known_urls"
 	case old.Cluster.Username != next.Cluster.Username, old.Cluster.Password != next.Cluster.Password:
 		return "the cluster block's authorization"
-	case next.NoAuthUser != "" && next.NoAuthUser != old.NoAuthUser:
+	case old.ProxyRequired != next.ProxyRequired:
+		return "proxy_required"
+	case next.NoAuthUser != "" && next.NoAuthUser != old.NoAuthUser, isOpen(next) && !isOpen(old):
 		return "who clients with no credentials are"
 	case hasQueueAccount(old) != hasQueueAccount(next), old.NoSystemAccount != next.NoSystemAccount, old.SystemAccount != next.SystemAccount:
 		return "which account holds the queues, or is the system's"
 	}
 	return ""
+}
+
+// isOpen reports whether the only user is the one that the node adds to a file with none. A file may
+// have a user of the same name.
+func isOpen(options *server.Options) bool {
+	return options.NoAuthUser == anonymousUser && len(options.Users) == 1 && options.Users[0].Permissions == nil
+}
+
+// checkAccountRoom refuses a limit under which NATS would close connections to the queues' account.
+// It spares none for being the node's, and clients would then hold every place.
+func (s *Server) checkAccountRoom(next *server.Options) error {
+	i := slices.IndexFunc(next.Accounts, func(a *server.Account) bool { return a.Name == queueAccount })
+	if i < 0 {
+		return nil
+	}
+	running, err := s.server.LookupAccount(queueAccount)
+	if err != nil {
+		return err
+	}
+	if limit, open := next.Accounts[i].MaxActiveConnections(), running.NumConnections(); limit >= 0 && limit < open {
+		return fmt.Errorf("the NATS configuration gives the account %s a max_connections of %d while it has %d, which needs a restart", queueAccount, limit, open)
+	}
+	return nil
 }
 
 func hasQueueAccount(options *server.Options) bool {

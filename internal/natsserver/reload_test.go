@@ -205,3 +205,52 @@ func TestAuthorityThatMattersIsTheOneThatSigned(t *testing.T) {
 	require.Len(t, expiring, 1)
 	require.ErrorContains(t, expiring[0], `the authority of peers ("CN=signer" in `+filepath.Join(dir, "signer.pem")+") expires soon")
 }
+
+func TestRemovingEveryUserIsRefusedWhateverTheirNames(t *testing.T) {
+	const guarded = `authorization { users: [{user: admin, password: p}, {user: anonymous, permissions: {publish: other}}] }
+no_auth_user: anonymous`
+	started, reloaded := start(t, Config{File: file(t, guarded)}), start(t, Config{})
+	reload(t, reloaded, guarded)
+	for _, s := range []*Server{started, reloaded} {
+		_, err := s.Reload(file(t, "# emptied"))
+		require.ErrorContains(t, err, "clients with no credentials")
+		guest := connect(t, s)
+		require.NoError(t, guest.Publish("who", nil))
+		require.NoError(t, guest.Flush())
+		require.ErrorIs(t, guest.LastError(), nats.ErrPermissionViolation)
+	}
+}
+
+func TestReloadLeavesTheNodeItsPlaceInTheAccount(t *testing.T) {
+	limited := func(connections int) string {
+		return fmt.Sprintf("accounts { HOLDFAST { users: [{user: u, password: p}], limits: {max_connections: %d} } }", connections)
+	}
+	s := start(t, Config{File: file(t, limited(-1))})
+	node, err := s.Connect(Queues, nats.NoReconnect())
+	require.NoError(t, err)
+	defer node.Close()
+	connect(t, s, nats.UserInfo("u", "p"))
+	connect(t, s, nats.UserInfo("u", "p"))
+
+	_, err = s.Reload(file(t, limited(2)))
+	require.ErrorContains(t, err, "max_connections")
+	for _, connections := range []int{9, 3, -1} {
+		reload(t, s, limited(connections))
+		require.NoError(t, node.Flush())
+	}
+}
+
+func TestProxyRequiredIsTakenAndKept(t *testing.T) {
+	for credentials, login := range map[string]nats.Option{"token: t": nats.Token("t"), "user: u, password: p": nats.UserInfo("u", "p")} {
+		direct, proxied := "authorization { "+credentials+" }", "authorization { "+credentials+", proxy_required: true }"
+		require.NoError(t, Check(Config{Node: "n", Listen: "127.0.0.1:0", File: file(t, proxied)}))
+		s := start(t, Config{File: file(t, proxied)})
+		require.Empty(t, reload(t, s, proxied))
+		require.NoError(t, own(t, s, Queues).Flush())
+		_, err := nats.Connect(s.URL(), login)
+		require.ErrorIs(t, err, nats.ErrAuthorization)
+
+		_, err = start(t, Config{File: file(t, direct)}).Reload(file(t, proxied))
+		require.ErrorContains(t, err, "changes proxy_required")
+	}
+}
