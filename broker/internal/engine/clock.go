@@ -25,8 +25,9 @@ type clock struct {
 	mu sync.Mutex
 	// believed is the wall time of start, by the last reading that was not in doubt.
 	believed queue.Instant
-	// doubtEnds counts from start. It is zero while there is no doubt.
-	doubtEnds time.Duration
+	// doubted is how far ahead the clock was after its last step, and is zero while there is no
+	// doubt. doubtEnds counts from start.
+	doubted, doubtEnds time.Duration
 }
 
 // newClock's wall may be nil, for time.Now.
@@ -49,13 +50,13 @@ func (c *clock) read() (now queue.Instant, doubt time.Duration) {
 	if doubt.Abs() >= clockStep && time.Since(c.start)-elapsed >= clockStep/2 {
 		return now, max(doubt, 0) // the process was paused between the two readings, so they prove nothing
 	}
-	if doubt >= clockStep && c.doubtEnds == 0 {
-		c.doubtEnds = elapsed + doubtSpan
+	if doubt >= c.doubted+clockStep {
+		c.doubted, c.doubtEnds = doubt, elapsed+doubtSpan
 		c.log.Warn("the clock was set forward; for now, nothing expires the sooner for it", "by", doubt.Round(time.Second), "for", doubtSpan)
 	}
 	if doubt >= clockStep && elapsed < c.doubtEnds {
 		return now, doubt
 	}
-	c.believed, c.doubtEnds = now-queue.Instant(elapsed), 0
+	c.believed, c.doubted = now-queue.Instant(elapsed), 0
 	return now, 0
 }

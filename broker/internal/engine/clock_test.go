@@ -26,6 +26,10 @@ func TestAClockThatIsSetForwardIsDoubtedForAWhile(t *testing.T) {
 		require.Equal(t, time.Hour, doubtAfter(time.Hour, time.Hour))
 		require.Equal(t, time.Hour, doubtAfter(doubtSpan-1, time.Hour))
 		require.Zero(t, doubtAfter(1, time.Hour), "it has stayed so")
+		require.Zero(t, doubtAfter(time.Second, 0))
+		require.Equal(t, time.Minute, doubtAfter(time.Second, time.Minute))
+		require.Equal(t, time.Hour, doubtAfter(doubtSpan-1, time.Hour))
+		require.Equal(t, time.Hour, doubtAfter(doubtSpan-1, time.Hour), "a second step has its own span")
 		require.Zero(t, doubtAfter(time.Second, -time.Hour))
 	})
 }
