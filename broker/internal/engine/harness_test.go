@@ -38,7 +38,11 @@ type world struct {
 	onDisk atomic.Pointer[func(cluster.NodeID, vfs.Op) error]
 	// level, if set, is the feature level that the engines are shown.
 	level atomic.Uint32
+	// clockAhead is how far every node's wall clock has been set forward, in nanoseconds.
+	clockAhead atomic.Int64
 }
+
+func (w *world) now() time.Time { return time.Now().Add(time.Duration(w.clockAhead.Load())) }
 
 // node is one member, through all its restarts.
 type node struct {
@@ -93,7 +97,7 @@ func startAt(t *testing.T, level cluster.Level, tuning storagemgr.Tuning) *world
 func (w *world) startEngine(n *node) {
 	r := n.run.Load()
 	r.front = &frontEnd{}
-	r.engine = engine.New(engine.Config{Node: n.Name(), Ledger: ledgerAt{n.Ledger(), &w.level}, Manager: n.Manager()})
+	r.engine = engine.New(engine.Config{Node: n.Name(), Ledger: ledgerAt{n.Ledger(), &w.level}, Manager: n.Manager(), Now: w.now})
 	r.engine.Attach(r.front)
 	w.t.Cleanup(r.engine.Close)
 	close(r.ready)
