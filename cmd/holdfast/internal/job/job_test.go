@@ -171,10 +171,12 @@ func TestAProcessThatHasTakenAJobsNumberIsLeftAlone(t *testing.T) {
 	other := exec.CommandContext(t.Context(), "sleep", "60")
 	other.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	require.NoError(t, other.Start())
+	supervisor := exec.CommandContext(t.Context(), "true")
+	require.NoError(t, supervisor.Run())
 	var reports bytes.Buffer
 	require.NoError(t, gob.NewEncoder(&reports).Encode(report{Leader: other.Process.Pid}))
 
-	_, err := (&remote{reports: gob.NewDecoder(&reports)}).follow(io.Discard, io.Discard)
+	_, err := (&remote{id: supervisor.Process.Pid, reports: gob.NewDecoder(&reports)}).follow(io.Discard, io.Discard)
 	require.ErrorContains(t, err, "supervisor ended early")
 	require.NoError(t, other.Process.Signal(syscall.SIGTERM))
 	require.EqualError(t, other.Wait(), "signal: terminated")
