@@ -50,14 +50,14 @@ func (c *Core) nearlyFull() bool { return c.allowance.Grant.Later < int64(c.tuni
 
 // Granted returns the room for puts that the primary's disk and a majority's have granted.
 //
-// While commits go on without a replica that is silent or far behind, its grant does not
+// While commits go on without a replica that is silent, stuck or far behind, its grant does not
 // count, since the puts would use up the others' reserves. When commits wait for it, its
 // last grant counts.
 func (c *Core) Granted() space.Grant {
 	if c.allowance.Grant == space.Unlimited() && c.majority(true, c.unlimited) {
 		return c.allowance.Grant
 	}
-	later := c.sendingReceipts
+	later := c.advancing
 	if !c.majority(true, later) {
 		later = func(*peer) bool { return true }
 	}

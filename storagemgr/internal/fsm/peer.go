@@ -55,6 +55,8 @@ type peer struct {
 	sentCommit     cluster.Index
 	lastSent       time.Duration
 	rewindDue      time.Duration
+	// advanced is when a receipt last showed it to have synced more than before, or everything.
+	advanced time.Duration
 
 	echoed ProbeID
 }
@@ -106,13 +108,14 @@ func (c *Core) peer(node cluster.NodeID) *peer {
 
 func (c *Core) responsive(p *peer) bool { return c.now-p.heard <= c.tuning.Patience }
 
-// sendingReceipts reports whether a peer is on the live path, and its receipts keep coming.
-func (c *Core) sendingReceipts(p *peer) bool {
-	return p.streaming && c.now-p.heard <= 2*c.tuning.Repeat
+// advancing reports whether a peer is on the live path, and its receipts keep coming and show
+// that it syncs what it lacks. One that hears nothing from the primary may still repeat its last.
+func (c *Core) advancing(p *peer) bool {
+	return p.streaming && c.now-p.heard <= 2*c.tuning.Repeat && c.now-p.advanced <= 3*c.tuning.Repeat
 }
 
-// keepingUp reports whether a peer is sending receipts, and has been sent all that is committed.
-func (c *Core) keepingUp(p *peer) bool { return c.sendingReceipts(p) && p.next > c.commit }
+// keepingUp reports whether a peer is advancing, and has been sent all that is committed.
+func (c *Core) keepingUp(p *peer) bool { return c.advancing(p) && p.next > c.commit }
 
 // majority reports whether the chosen peers, with this replica if self is set,
 // are a majority of each replica set.
@@ -136,7 +139,7 @@ func (c *Core) urgent(node cluster.NodeID) bool {
 	exhausted := it != nil && it.room == filestore.Exhausted
 	return !c.majority(true, func(p *peer) bool {
 		switch {
-		case p == it || !c.sendingReceipts(p):
+		case p == it || !c.advancing(p):
 			return false
 		case p.room == filestore.Exhausted:
 			// Of two that are out of room, the one with no backlog to write takes the frames.

@@ -83,6 +83,9 @@ func (c *Core) onReceipt(from cluster.NodeID, m Receipt) {
 	if m.Synced > p.match && c.waitsForBacklog(p) {
 		c.lease.progress = c.now
 	}
+	if !p.streaming || m.Synced > p.match || m.Synced == c.last.Index {
+		p.advanced = c.now
+	}
 	p.heard, p.match = c.now, max(p.match, m.Synced)
 	p.allow(m.Room, m.Grant)
 	// The frames that were already on their way each find the same gap. Going back

@@ -81,6 +81,37 @@ func TestAReplicaThatIsFarBehindGrantsNoRoomOnAFullOne(t *testing.T) {
 	require.Positive(t, s.a.core().Granted().Later, "c has room, once it has caught up")
 }
 
+func TestPutsDoNotWaitForTheRoomOfAReplicaThatHearsNothing(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	frames := s.hold(to[fsm.Live](s.c))
+	s.commit(30)
+	s.b.disk.SetCapacity(s.b.disk.Used())
+	s.until("there is no room to wait for", func() bool { return s.a.core().Granted().Later == 0 })
+	frames.lift()
+	s.until("c's room counts again", s.a.hasRoom)
+}
+
+func TestCommitsDoNotWaitForAReplicaThatHearsNothingWhileAFullOneIsSpared(t *testing.T) {
+	s := newStory(t, withSmallDisks)
+	s.commit(5)
+	s.until("all are whole", s.whole)
+	s.b.disk.SetCapacity(s.b.disk.Used() - reserveSize*3/5)
+	exhausted := false
+	s.watch(func(p packet) {
+		receipt, is := p.Message.(fsm.Receipt)
+		exhausted = exhausted || is && receipt.Room == filestore.Exhausted
+	})
+	s.until("b is out of room", func() bool { return exhausted })
+	s.hold(func(p packet) bool { return p.from == s.a && p.to == s.c })
+	s.runFor(10 * tick)
+	lease, before := s.lease(), s.a.core().Last()
+	require.True(t, s.a.confirm(0))
+	s.until("a has made a frame", func() bool { return s.a.core().Last() != before })
+	last := s.a.core().Last()
+	s.until("b has the frame", func() bool { return s.synced(s.b).Index >= last.Index })
+	require.Equal(t, lease, s.lease())
+}
+
 func TestAnEmptiedReplicaReopensIntactWhereItsLogEnded(t *testing.T) {
 	s := newStory(t, withSmallDisks)
 	frames := s.emptyC()
