@@ -68,6 +68,7 @@ func awaitState(t *testing.T, want string, ids ...int) {
 
 func (w *busyWorker) requireFailure(cause string) {
 	w.t.Helper()
+	awaitState(w.t, "Z", w.Process.Pid)
 	require.EqualError(w.t, w.Wait(), "exit status 1", &w.stderr)
 	require.Contains(w.t, w.stderr.String(), cause)
 	for _, id := range w.job {
@@ -219,6 +220,7 @@ func TestWorkChargesAMessageOnlyForItsOwnJob(t *testing.T) {
 		w := startBusyWorker(sh, "work "+queue)
 		w.signal(syscall.SIGTERM)
 		require.NoError(t, syscall.Kill(-w.job[0], syscall.SIGTERM))
+		awaitState(t, "Z", w.Process.Pid)
 		require.NoError(t, w.Wait())
 		requireUncharged(t, queue)
 	})

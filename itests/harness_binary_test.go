@@ -6,11 +6,13 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,7 +23,18 @@ import (
 // runDir lasts for the whole run, so that the command is built once.
 var runDir string
 
+// passOnNoIgnoredSignal gives the processes that the tests start their usual signals, even when the
+// tests run under nohup or in a script's background. A child inherits an ignored signal, but not a caught one.
+func passOnNoIgnoredSignal() {
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
+}
+
 func TestMain(m *testing.M) {
+	passOnNoIgnoredSignal()
 	var err error
 	runDir, err = os.MkdirTemp("", "holdfast-itests-")
 	if err != nil {
