@@ -101,7 +101,7 @@ type leaseState struct {
 	incoming *incomingSnapshot
 	// unanswered is the latest incoming snapshot that ran out of time before its first chunk.
 	unanswered *incomingSnapshot
-	// snapshotDue is when another may be asked for, after a refusal.
+	// snapshotDue is when another may be asked for, after a refusal or one that was of no use.
 	snapshotDue time.Duration
 	fetches     []pendingFetch
 	// start is the index of the frame that starts the lease, once that is known.

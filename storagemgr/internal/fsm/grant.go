@@ -51,8 +51,8 @@ func (c *Core) nearlyFull() bool { return c.allowance.Grant.Later < int64(c.tuni
 // Granted returns the room for puts that the primary's disk and a majority's have granted.
 //
 // While commits go on without a replica that is silent, stuck or far behind, its grant does not
-// count, since the puts would use up the others' reserves. When commits wait for it, its
-// last grant counts.
+// count, since the puts would use up the others' reserves. While no majority keeps up, any
+// replica may turn out to be the one that must take the puts, so they must fit in every grant.
 func (c *Core) Granted() space.Grant {
 	if c.allowance.Grant == space.Unlimited() && c.majority(true, c.unlimited) {
 		return c.allowance.Grant
@@ -61,14 +61,21 @@ func (c *Core) Granted() space.Grant {
 	if !c.majority(true, later) {
 		later = func(*peer) bool { return true }
 	}
-	now := c.keepingUp
-	if !c.majority(true, now) {
-		now = later
+	return space.Grant{Now: c.grantedNow(), Later: c.grantedBy(later, func(g space.Grant) int64 { return g.Later })}
+}
+
+func (c *Core) grantedNow() int64 {
+	now := func(g space.Grant) int64 { return g.Now }
+	if c.majority(true, c.keepingUp) {
+		return c.grantedBy(c.keepingUp, now)
 	}
-	return space.Grant{
-		Now:   c.grantedBy(now, func(g space.Grant) int64 { return g.Now }),
-		Later: c.grantedBy(later, func(g space.Grant) int64 { return g.Later }),
+	least := c.grantedBy(func(*peer) bool { return true }, now)
+	for _, p := range c.lease.leading.peers {
+		if p.hasGranted {
+			least = min(least, p.grant.Now)
+		}
 	}
+	return least
 }
 
 func (c *Core) unlimited(p *peer) bool { return p.grant == space.Unlimited() && c.keepingUp(p) }
@@ -91,7 +98,7 @@ func (c *Core) grantedBy(counted func(*peer) bool, bytesOf func(space.Grant) int
 
 // allow notes what a peer says of its disk.
 func (p *peer) allow(room filestore.Room, grant space.Grant) {
-	p.room, p.grant = room, space.Grant{}
+	p.room, p.grant, p.hasGranted = room, space.Grant{}, true
 	if room == filestore.Plenty {
 		p.grant = grant
 	}

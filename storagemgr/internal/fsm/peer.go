@@ -40,6 +40,8 @@ type peer struct {
 	heard time.Duration
 	room  filestore.Room
 	grant space.Grant
+	// hasGranted tells a grant of nothing from no word of its disk.
+	hasGranted bool
 
 	// answer is its latest LogStatus.
 	answer  *LogStatus

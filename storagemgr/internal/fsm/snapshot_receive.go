@@ -70,8 +70,11 @@ func (c *Core) pullSnapshot() {
 	switch late := c.now-in.progress > c.tuning.snapshotTimeout(); {
 	case late && in.manifest == nil:
 		c.lease.incoming, c.lease.unanswered = nil, in
-	case late, in.manifest != nil && in.manifest.History.Last.Index <= c.applied:
+	case late:
 		c.endIncoming()
+	case in.manifest != nil && in.manifest.History.Last.Index <= c.applied:
+		c.endIncoming()
+		c.lease.snapshotDue = c.now + c.tuning.Retry
 	case in.pending != nil:
 	case in.manifest == nil || in.offset < in.manifest.Size:
 		if c.due(&in.due, c.tuning.transferRetry()) {

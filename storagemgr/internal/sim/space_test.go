@@ -2,6 +2,7 @@ package sim
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -89,6 +90,37 @@ func TestPutsDoNotWaitForTheRoomOfAReplicaThatHearsNothing(t *testing.T) {
 	s.until("there is no room to wait for", func() bool { return s.a.core().Granted().Later == 0 })
 	frames.lift()
 	s.until("c's room counts again", s.a.hasRoom)
+}
+
+func TestTheRoomOfAnAbsentReplicaDoesNotCountWhileAFullOnePauses(t *testing.T) {
+	absences := map[string]func(*story){
+		"dead":          func(s *story) { s.b.kill() },
+		"hears nothing": func(s *story) { s.hold(to[fsm.Live](s.b)) },
+	}
+	pauses := map[string]func(*story, time.Duration){
+		"slow sync":     func(s *story, length time.Duration) { s.c.stalledUntil[fsm.DiskLane] = s.now + length },
+		"late receipts": func(s *story, _ time.Duration) { s.hold(from[fsm.Receipt](s.c)) },
+	}
+	for absence, leave := range absences {
+		for pause, begin := range pauses {
+			t.Run(absence+", "+pause, func(t *testing.T) {
+				s := newStory(t, withSmallDisks)
+				s.commit(5)
+				s.until("all are whole", s.whole)
+				leave(s)
+				s.commit(1)
+				s.c.disk.SetCapacity(s.c.disk.Used() + reserveSize/8)
+				s.until("a refuses puts", func() bool { return s.a.core().Granted().Later == 0 })
+
+				length := 4 * s.mix.tuning.Repeat
+				begin(s, length)
+				require.True(t, s.a.confirm(5))
+				for end := s.now + length; s.now < end; s.runFor(tick / 4) {
+					require.False(t, s.a.hasRoom())
+				}
+			})
+		}
+	}
 }
 
 func TestCommitsDoNotWaitForAReplicaThatHearsNothingWhileAFullOneIsSpared(t *testing.T) {
