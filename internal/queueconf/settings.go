@@ -107,6 +107,11 @@ type Bounds struct {
 	MaxAge      time.Duration `json:"max_age,omitempty"`
 	MaxMessages int64         `json:"max_messages,omitempty"`
 	MaxBytes    int64         `json:"max_bytes,omitempty"`
+	// Retain may be Forever.
+	Retain        time.Duration `json:"retain,omitempty"`
+	WhenFull      WhenFull      `json:"when_full,omitempty"`
+	MaxPerSubject int64         `json:"max_per_subject,omitempty"`
+	KeepUnmatched bool          `json:"keep_unmatched,omitempty"`
 }
 
 // Resolve needs every setting to be given.
@@ -125,6 +130,11 @@ type Rules struct {
 	Backoff        []time.Duration `json:"backoff,omitempty"`
 	MaxUnconfirmed int             `json:"max_unconfirmed,omitempty"`
 	MaxDeliveries  uint32          `json:"max_deliveries,omitempty"`
+	// Rate is how many deliveries there may be in each RatePeriod, or zero for no limit.
+	Rate       int64         `json:"rate,omitempty"`
+	RatePeriod time.Duration `json:"rate_period,omitempty"`
+	// HoldOnDead makes a dead message go on blocking its key.
+	HoldOnDead bool `json:"hold_on_dead,omitempty"`
 }
 
 // Resolve needs every setting to be given.

@@ -49,7 +49,7 @@ func (e *encoder) item(it *item) {
 	e.number(uint64(it.seq))
 	switch it.kind {
 	case itemMessage:
-		e.message(&it.message)
+		e.keptMessage(it.message)
 	case itemDone:
 		e.text(it.group)
 		e.bitmap(it.slots)

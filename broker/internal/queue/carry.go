@@ -130,7 +130,7 @@ func CarryRecord(queue ID) []byte { return beginRecord(nil, recordCarry, queue) 
 func AppendCarried(record []byte, seq Seq, m *Message) []byte {
 	e := encoder(record)
 	e.number(uint64(seq))
-	e.message(m)
+	e.keptMessage(*m)
 	return e
 }
 

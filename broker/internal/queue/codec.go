@@ -20,6 +20,7 @@ func (e *encoder) number(n uint64)  { *e = binary.AppendUvarint(*e, n) }
 func (e *encoder) signed(n int64)   { *e = binary.AppendVarint(*e, n) }
 func (e *encoder) fixed(n uint64)   { *e = binary.LittleEndian.AppendUint64(*e, n) }
 func (e *encoder) count(n int)      { e.number(uint64(n)) }
+func (e *encoder) seq(seq Seq)      { e.number(uint64(min(seq, maxSeq))) }
 func (e *encoder) raw(bytes []byte) { *e = append(*e, bytes...) }
 
 func (e *encoder) flag(set bool) {

@@ -21,7 +21,10 @@ type Definition struct {
 	// Restoring is set while the queue is being filled from a backup. It then takes
 	// imports, and neither takes puts nor delivers.
 	Restoring bool `json:"restoring,omitempty"`
+	// OwnSubject is what a message that was put with no subject counts as having.
+	OwnSubject string `json:"own_subject,omitempty"`
 	queueconf.Bounds
+	queueconf.StreamRules
 	Groups []GroupDefinition `json:"groups,omitempty"`
 	// Source is the encoded Spec that all this came from, kept for reports and backups.
 	Source []byte `json:"-"`
@@ -33,8 +36,15 @@ type GroupDefinition struct {
 	Name string  `json:"name"`
 	// FromNow makes a new group skip the messages that the queue already holds.
 	FromNow bool `json:"from_now,omitempty"`
-	Paused  bool `json:"paused,omitempty"`
+	// FromSeq, if not zero, makes a new group skip those before it.
+	FromSeq Seq `json:"from_seq,omitempty"`
+	// LastPerSubject makes a new group skip all but each subject's last.
+	LastPerSubject bool `json:"last_per_subject,omitempty"`
+	// Filters, if there are any, are patterns of which a message's subject must match one.
+	Filters []string `json:"filters,omitempty"`
+	Paused  bool     `json:"paused,omitempty"`
 	queueconf.Rules
+	queueconf.ConsumerRules
 }
 
 // outOfDeliveries reports whether a message that was delivered count times may not be again.

@@ -1,8 +1,6 @@
 package queue
 
 import (
-	"time"
-
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -48,93 +46,6 @@ func openRecord(record []byte) (recordKind, decoder, error) {
 		return 0, decoder{}, tooNew("a queue record", kind.level())
 	}
 	return kind, decoderOf(record[1:]), nil
-}
-
-// Message is what a put stores. Its slices are not copied.
-type Message struct {
-	Time  Instant
-	Key   Key
-	Delay time.Duration
-	// Subject is empty for the queue's own put subject.
-	Subject []byte
-	// Headers are opaque here.
-	Headers []byte
-	Body    []byte
-}
-
-// The flags of a message's content say which optional fields it has.
-const (
-	contentKey = 1 << iota
-	contentDelay
-	contentSubject
-	contentHeaders
-
-	contentKnown = 1<<iota - 1
-)
-
-func (m *Message) size() int { return len(m.Headers) + len(m.Body) }
-
-func (m *Message) flags() (flags uint64) {
-	if m.Key != 0 {
-		flags |= contentKey
-	}
-	if m.Delay > 0 {
-		flags |= contentDelay
-	}
-	if len(m.Subject) > 0 {
-		flags |= contentSubject
-	}
-	if len(m.Headers) > 0 {
-		flags |= contentHeaders
-	}
-	return flags
-}
-
-func (e *encoder) content(m *Message) {
-	flags := m.flags()
-	e.number(flags)
-	if flags&contentKey != 0 {
-		e.fixed(uint64(m.Key))
-	}
-	if flags&contentDelay != 0 {
-		e.number(uint64(m.Delay))
-	}
-	if flags&contentSubject != 0 {
-		e.bytes(m.Subject)
-	}
-	if flags&contentHeaders != 0 {
-		e.bytes(m.Headers)
-	}
-	e.bytes(m.Body)
-}
-
-// content reads all of m but its Time.
-func (d *decoder) content(m *Message) {
-	*m = Message{Time: m.Time}
-	flags := d.UpTo(contentKnown)
-	if flags&contentKey != 0 {
-		m.Key = Key(d.Fixed())
-	}
-	if flags&contentDelay != 0 {
-		m.Delay = d.duration()
-	}
-	if flags&contentSubject != 0 {
-		m.Subject = d.Field()
-	}
-	if flags&contentHeaders != 0 {
-		m.Headers = d.Field()
-	}
-	m.Body = d.Field()
-}
-
-func (e *encoder) message(m *Message) {
-	e.fixed(uint64(m.Time))
-	e.content(m)
-}
-
-func (d *decoder) message(m *Message) {
-	m.Time = d.stamp()
-	d.content(m)
 }
 
 func (e *encoder) optionalID(id MessageID) {

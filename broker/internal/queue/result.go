@@ -31,6 +31,19 @@ const (
 	EarlierRefused
 	// ExpiresFirst, from level 2, means that the message would expire before it is due.
 	ExpiresFirst
+	// Sealed means that the queue takes no more changes to its messages.
+	Sealed
+	// SubjectFull means that the subject is at its MaxPerSubject, and the queue refuses more.
+	SubjectFull
+	// TooManySubjects means that the queue or its partition can index no more subjects.
+	TooManySubjects
+	// WrongLastSeq and WrongSubjectSeq mean that a put's Terms expect another seq than the result's.
+	WrongLastSeq
+	WrongSubjectSeq
+	// WrongLastID means that they expect another ID.
+	WrongLastID
+	// NotIndexed means that the subjects of messages from feature level 1 are still being read.
+	NotIndexed
 
 	outcomeCount
 )
@@ -51,6 +64,13 @@ func (o Outcome) Reason() refusal.Reason {
 		Full:             refusal.QueueFull,
 		EarlierRefused:   refusal.EarlierRefused,
 		ExpiresFirst:     refusal.BadHeader,
+		Sealed:           refusal.Conflict,
+		SubjectFull:      refusal.QueueFull,
+		TooManySubjects:  refusal.Limit,
+		WrongLastSeq:     refusal.Conflict,
+		WrongSubjectSeq:  refusal.Conflict,
+		WrongLastID:      refusal.Conflict,
+		NotIndexed:       refusal.Busy,
 	}[o]
 }
 
