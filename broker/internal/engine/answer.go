@@ -25,6 +25,9 @@ type answerer struct {
 }
 
 func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err error) {
+	if served, found := operations[call.Op]; found {
+		return a.answerOperation(ctx, served, call)
+	}
 	switch call.Op {
 	case OpPing:
 	case OpAnnounce:
@@ -90,11 +93,7 @@ func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Defini
 
 // commit appends records for a queue, and returns how many messages the last one touched.
 func (a *answerer) commit(ctx context.Context, class storagemgr.Class, def *queue.Definition, records ...[]byte) (uint64, error) {
-	result, err := a.partition.Commit(ctx, class, records...)
-	if err != nil {
-		return 0, err
-	}
-	return result.Number, refusalOf(result, def.Name)
+	return a.commitTo(ctx, class, queueRef{Name: def.Name}, records...)
 }
 
 func (a *answerer) sizes(ids []queue.ID) (map[queue.ID]Size, error) {

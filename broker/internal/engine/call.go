@@ -44,7 +44,9 @@ const (
 )
 
 // repeatable reports whether it does no harm to ask twice.
-func (op Op) repeatable() bool { return op != OpPurge && op != OpDecideFate }
+func (op Op) repeatable() bool {
+	return op != OpPurge && op != OpDecideFate && operations[op].effect != changesOnce
+}
 
 // needsBarrier reports whether the answer is true only if it comes from the current primary.
 // A backup is of the moment at which it was opened.
@@ -67,6 +69,9 @@ type Call struct {
 	Session    backup.SessionID `json:"session,omitempty"`
 	PageNumber uint64           `json:"page_number,omitempty"`
 	Page       backup.Page      `json:"page,omitzero"`
+
+	// Request points to an operation's own.
+	Request any `json:"request,omitempty"`
 }
 
 // Answer is a primary's reply to a Call.
@@ -81,6 +86,9 @@ type Answer struct {
 
 	Vitals map[queue.ID]Vitals `json:"vitals,omitempty"`
 	Deaths queue.Deaths        `json:"deaths,omitzero"`
+
+	// Reply points to an operation's own.
+	Reply any `json:"reply,omitempty"`
 }
 
 // Link carries calls to primaries.

@@ -28,15 +28,45 @@ type reply struct {
 	Refusal *refusal.Error `json:"refusal,omitempty"`
 }
 
-// linkMessage is a *Call or a *reply.
+// linkMessage is a *Call, a *reply, or a pointer to an operation's request or reply that has raw
+// fields. How many it has must follow from its JSON.
 type linkMessage interface{ rawFields() []*[]byte }
 
-func (c *Call) rawFields() []*[]byte { return []*[]byte{&c.Page.Items} }
+func (c *Call) rawFields() []*[]byte {
+	return append([]*[]byte{&c.Page.Items}, rawFieldsOf(c.Request)...)
+}
+
+// UnmarshalJSON gives the Request the type that goes with the Op.
+func (c *Call) UnmarshalJSON(data []byte) error {
+	type plain Call
+	var request json.RawMessage
+	c.Request = &request
+	err := json.Unmarshal(data, (*plain)(c))
+	c.Request = nil
+	if served, found := operations[c.Op]; found && err == nil {
+		c.Request = served.newRequest()
+		err = json.Unmarshal(request, c.Request)
+	}
+	return err
+}
+
+func rawFieldsOf(part any) []*[]byte {
+	if message, ok := part.(linkMessage); ok {
+		return message.rawFields()
+	}
+	return nil
+}
 
 func (r *reply) rawFields() []*[]byte {
-	fields := []*[]byte{&r.Page.Items}
-	for i := range r.Messages.List {
-		fields = append(fields, &r.Messages.List[i].Headers, &r.Messages.List[i].Body)
+	if r.Refusal != nil {
+		return nil
+	}
+	return slices.Concat([]*[]byte{&r.Page.Items}, r.Messages.rawFields(), rawFieldsOf(r.Reply))
+}
+
+func (m *Messages) rawFields() (fields []*[]byte) {
+	for i := range m.List {
+		fields = append(fields, &m.List[i].Headers, &m.List[i].Body)
 	}
 	return fields
 }
@@ -61,6 +91,9 @@ func (l managerLink) Call(ctx context.Context, lease cluster.LeaseID, call Call)
 		return Answer{}, ErrMoved
 	}
 	var r reply
+	if served, found := operations[call.Op]; found {
+		r.Reply = served.newReply()
+	}
 	switch err := decodeMessage(encoded, &r); {
 	case err != nil:
 		return Answer{}, err
