@@ -23,14 +23,15 @@ import (
 
 // The limits on settings.
 const (
-	MaxGroups   = 256 // of a queue
-	MaxSubjects = 64  // captured by a queue
-	MaxBackoff  = 64  // steps in a back-off list
+	MaxGroups  = 20_000 // of a queue
+	MaxFilters = 256    // of a group
+	MaxBackoff = 64     // steps in a back-off list
 )
 
 // Settings are a queue's. Nil means not given: the default in a new queue, and
 // unchanged in an update.
 type Settings struct {
+	// Groups may be empty, which is not the same as nil.
 	Groups   []Group   `json:"groups,omitzero"`
 	Subjects *[]string `json:"subjects,omitempty"`
 	Limits
@@ -44,6 +45,12 @@ type Limits struct {
 	MaxAge      *duration.Duration `json:"max_age,omitempty"`
 	MaxMessages *int64             `json:"max_messages,omitempty"`
 	MaxBytes    *int64             `json:"max_bytes,omitempty"`
+	// Retain is how long after its put a message that no group owes is kept. Zero is not at all.
+	Retain        *Retention `json:"retain,omitempty"`
+	WhenFull      *WhenFull  `json:"when_full,omitempty"`
+	MaxPerSubject *int64     `json:"max_per_subject,omitempty"`
+	// KeepUnmatched makes a message that no group matches wait for one that does.
+	KeepUnmatched *bool `json:"keep_unmatched,omitempty"`
 }
 
 // Policy is the settings that a group can override.
@@ -52,7 +59,9 @@ type Policy struct {
 	Backoff        *[]duration.Duration `json:"backoff,omitempty"`
 	MaxUnconfirmed *int                 `json:"max_unconfirmed,omitempty"`
 	// MaxDeliveries is zero for no limit.
-	MaxDeliveries *int `json:"max_deliveries,omitempty"`
+	MaxDeliveries *int    `json:"max_deliveries,omitempty"`
+	Rate          *Rate   `json:"rate,omitempty"`
+	OnDead        *OnDead `json:"on_dead,omitempty"`
 }
 
 // Defaults gives every setting.
@@ -61,16 +70,22 @@ func Defaults() Settings {
 		Groups:   []Group{{Name: names.DefaultGroup}},
 		Subjects: &[]string{},
 		Limits: Limits{
-			DedupWindow: new(duration.Duration(2 * time.Minute)),
-			MaxAge:      new(duration.Duration),
-			MaxMessages: new(int64),
-			MaxBytes:    new(int64),
+			DedupWindow:   new(duration.Duration(2 * time.Minute)),
+			MaxAge:        new(duration.Duration),
+			MaxMessages:   new(int64),
+			MaxBytes:      new(int64),
+			Retain:        new(Retention),
+			WhenFull:      new(DropConfirmed),
+			MaxPerSubject: new(int64),
+			KeepUnmatched: new(bool),
 		},
 		Policy: Policy{
 			AckWait:        new(duration.Duration(30 * time.Second)),
 			Backoff:        &[]duration.Duration{},
 			MaxUnconfirmed: new(10_000),
 			MaxDeliveries:  new(int),
+			Rate:           new(Rate),
+			OnDead:         new(Release),
 		},
 	}
 }
@@ -81,6 +96,10 @@ func (l Limits) check() error {
 		return refusal.BadSettings.Errorf("max_messages cannot be negative; 0 is no limit")
 	case l.MaxBytes != nil && *l.MaxBytes < 0:
 		return refusal.BadSettings.Errorf("max_bytes cannot be negative; 0 is no limit")
+	case l.MaxPerSubject != nil && *l.MaxPerSubject < 0:
+		return refusal.BadSettings.Errorf("max_per_subject cannot be negative; 0 is no limit")
+	case l.WhenFull != nil && !slices.Contains([]WhenFull{DropConfirmed, DropOldest, Refuse}, *l.WhenFull):
+		return refusal.BadSettings.Errorf("when_full is %.40q, and must be %q, %q or %q", *l.WhenFull, DropConfirmed, DropOldest, Refuse)
 	}
 	return nil
 }
@@ -97,6 +116,8 @@ func (p Policy) Check() error {
 		return refusal.BadSettings.Errorf("max_unconfirmed must be from 1 to %d", most)
 	case p.MaxDeliveries != nil && (*p.MaxDeliveries < 0 || *p.MaxDeliveries > most):
 		return refusal.BadSettings.Errorf("max_deliveries must be from 1 to %d, or 0 for no limit", most)
+	case p.OnDead != nil && *p.OnDead != Release && *p.OnDead != Hold:
+		return refusal.BadSettings.Errorf("on_dead is %.40q, and must be %q or %q", *p.OnDead, Release, Hold)
 	}
 	return nil
 }
@@ -116,12 +137,20 @@ type Bounds struct {
 
 // Resolve needs every setting to be given.
 func (l Limits) Resolve() Bounds {
-	return Bounds{
-		DedupWindow: time.Duration(*l.DedupWindow),
-		MaxAge:      time.Duration(*l.MaxAge),
-		MaxMessages: *l.MaxMessages,
-		MaxBytes:    *l.MaxBytes,
+	bounds := Bounds{
+		DedupWindow:   time.Duration(*l.DedupWindow),
+		MaxAge:        time.Duration(*l.MaxAge),
+		MaxMessages:   *l.MaxMessages,
+		MaxBytes:      *l.MaxBytes,
+		Retain:        time.Duration(*l.Retain),
+		MaxPerSubject: *l.MaxPerSubject,
+		KeepUnmatched: *l.KeepUnmatched,
 	}
+	// The default is left empty, as it is in a definition of feature level 1.
+	if *l.WhenFull != DropConfirmed {
+		bounds.WhenFull = *l.WhenFull
+	}
+	return bounds
 }
 
 // Rules is Policy with every value given.
@@ -143,6 +172,9 @@ func (p Policy) Resolve() Rules {
 		AckWait:        time.Duration(*p.AckWait),
 		MaxUnconfirmed: *p.MaxUnconfirmed,
 		MaxDeliveries:  uint32(*p.MaxDeliveries),
+		Rate:           p.Rate.Count,
+		RatePeriod:     p.Rate.Period,
+		HoldOnDead:     *p.OnDead == Hold,
 	}
 	for _, wait := range *p.Backoff {
 		rules.Backoff = append(rules.Backoff, time.Duration(wait))
@@ -192,22 +224,18 @@ func (s Settings) Equal(other Settings) bool {
 
 // Check refuses what is given and wrong, as far as that needs no other queue.
 func (s Settings) Check() error {
-	switch {
-	case s.Groups != nil && len(s.Groups) == 0:
-		return refusal.BadSettings.Errorf("a queue needs at least one group, or nothing could read it")
-	case len(s.Groups) > MaxGroups:
+	if len(s.Groups) > MaxGroups {
 		return refusal.Limit.Errorf("there are %d groups, and the limit is %d", len(s.Groups), MaxGroups)
 	}
-	for i, group := range s.Groups {
-		if err := names.Check("group", group.Name); err != nil {
-			return refusal.BadName.Errorf("%v", err)
-		}
+	named := make(map[string]bool, len(s.Groups))
+	for _, group := range s.Groups {
 		if err := group.Check(); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(s.Groups[:i], func(g Group) bool { return g.Name == group.Name }) {
+		if named[group.Name] {
 			return refusal.BadSettings.Errorf("group %q is named twice", group.Name)
 		}
+		named[group.Name] = true
 	}
 	if s.Subjects != nil {
 		if err := checkSubjects(*s.Subjects); err != nil {
@@ -215,24 +243,4 @@ func (s Settings) Check() error {
 		}
 	}
 	return cmp.Or(s.check(), s.Policy.Check())
-}
-
-func checkSubjects(subjects []string) error {
-	if len(subjects) > MaxSubjects {
-		return refusal.Limit.Errorf("there are %d subjects, and the limit is %d; use wildcards", len(subjects), MaxSubjects)
-	}
-	for i, subject := range subjects {
-		if err := names.CheckPattern(subject); err != nil {
-			return refusal.BadSettings.Errorf("subject %.300q %v", subject, err)
-		}
-		if first, _, _ := strings.Cut(subject, "."); first == "*" || first == ">" {
-			return refusal.BadSettings.Errorf("subject %.300q must start with a literal token", subject)
-		}
-		for _, earlier := range subjects[:i] {
-			if names.Overlap(earlier, subject) {
-				return refusal.SubjectOverlap.Errorf("subjects %q and %q overlap, so a message would be stored twice", earlier, subject)
-			}
-		}
-	}
-	return nil
 }

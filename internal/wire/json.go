@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/duration"
 	"github.com/holdfast/holdfast/internal/plainjson"
+	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
 // Duration is written in JSON as a string such as "30s".
@@ -39,6 +40,9 @@ func Decode(data []byte, request any) error {
 
 // explain words a decoding error for someone who has never seen our Go types.
 func explain(err error) string {
+	if value, ok := errors.AsType[queueconf.ValueError](err); ok {
+		return value.Error()
+	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		field := mismatch.Field[strings.LastIndexByte(mismatch.Field, '.')+1:]
 		return fmt.Sprintf("field %q must be %s, not %s", field, describe(mismatch.Type), mismatch.Value)

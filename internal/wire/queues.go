@@ -14,29 +14,45 @@ type Policy struct {
 	Backoff        *[]Duration `json:"backoff,omitempty"`
 	MaxUnconfirmed *int        `json:"max_unconfirmed,omitempty"`
 	// MaxDeliveries is zero for no limit.
-	MaxDeliveries *int `json:"max_deliveries,omitempty"`
+	MaxDeliveries *int              `json:"max_deliveries,omitempty"`
+	Rate          *queueconf.Rate   `json:"rate,omitempty"`
+	OnDead        *queueconf.OnDead `json:"on_dead,omitempty"`
 }
 
 // Limits is the settings that bound what a queue keeps. Nil means not given.
 type Limits struct {
-	DedupWindow *Duration `json:"dedup_window,omitempty"`
-	MaxAge      *Duration `json:"max_age,omitempty"`
-	MaxMessages *int64    `json:"max_messages,omitempty"`
-	MaxBytes    *int64    `json:"max_bytes,omitempty"`
+	DedupWindow   *Duration            `json:"dedup_window,omitempty"`
+	MaxAge        *Duration            `json:"max_age,omitempty"`
+	MaxMessages   *int64               `json:"max_messages,omitempty"`
+	MaxBytes      *int64               `json:"max_bytes,omitempty"`
+	Retain        *queueconf.Retention `json:"retain,omitempty"`
+	WhenFull      *queueconf.WhenFull  `json:"when_full,omitempty"`
+	MaxPerSubject *int64               `json:"max_per_subject,omitempty"`
+	KeepUnmatched *bool                `json:"keep_unmatched,omitempty"`
 }
 
 // Group is one entry of the groups setting: in JSON a name, or an object with a
-// name and overrides.
+// name and more.
 type Group struct {
-	Name string `json:"name"`
+	Name    string   `json:"name"`
+	Filters []string `json:"filters,omitempty"`
+	From    Point    `json:"from,omitzero"`
 	Policy
 }
 
 type groupObject Group
 
+// Point is a place among a queue's messages.
+type Point = queueconf.Point
+
+// Conf converts a group to the engine's form.
+func (g Group) Conf() queueconf.Group {
+	return queueconf.Group{Name: g.Name, Filters: g.Filters, From: g.From, Policy: queueconf.Policy(g.Policy)}
+}
+
 // MarshalJSON implements json.Marshaler.
 func (g Group) MarshalJSON() ([]byte, error) {
-	if g.Policy == (Policy{}) {
+	if g.Policy == (Policy{}) && len(g.Filters) == 0 && g.From.IsZero() {
 		return json.Marshal(g.Name)
 	}
 	return json.Marshal(groupObject(g))
@@ -70,7 +86,7 @@ func (s Settings) Conf() queueconf.Settings {
 		conf.Groups = make([]queueconf.Group, len(s.Groups))
 	}
 	for i, g := range s.Groups {
-		conf.Groups[i] = queueconf.Group{Name: g.Name, Policy: queueconf.Policy(g.Policy)}
+		conf.Groups[i] = g.Conf()
 	}
 	return conf
 }

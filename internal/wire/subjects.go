@@ -149,7 +149,7 @@ func checkName(kind, name string) error {
 func (p Prefix) CheckCaptures(patterns []string) error {
 	for _, pattern := range patterns {
 		switch first, _, _ := strings.Cut(pattern, "."); {
-		case first == "_INBOX" || strings.HasPrefix(first, "$"):
+		case first == "_INBOX" || strings.HasPrefix(first, "$") && !strings.HasPrefix(pattern, "$KV.") && !strings.HasPrefix(pattern, "$O."):
 			return refusal.BadSettings.Errorf("subject %.300q is reserved by NATS", pattern)
 		case names.Overlap(pattern, string(p)+".>"):
 			return refusal.BadSettings.Errorf("subject %.300q overlaps Holdfast's own subjects, %s.>", pattern, p)

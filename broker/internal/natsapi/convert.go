@@ -2,6 +2,7 @@ package natsapi
 
 import (
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -9,7 +10,7 @@ func infoReply(info engine.Info, err error) (wire.QueueInfo, error) {
 	reply := wire.QueueInfo{
 		Name: info.Name, Partition: uint32(info.Partition), Primary: string(info.Primary),
 		Messages: info.Messages, Bytes: info.Bytes, LastSeq: uint64(info.LastSeq),
-		Settings: wire.SettingsOf(info.Settings),
+		Settings: wire.SettingsOf(info.Settings.Over(queueconf.Defaults())),
 	}
 	for _, g := range info.Groups {
 		reply.Groups = append(reply.Groups, wire.GroupInfo{
