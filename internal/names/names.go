@@ -7,32 +7,52 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 const (
-	// Max is the most characters in the name of a queue or a group.
-	Max = 128
+	// Max is the most bytes in the name of a queue or a group, and MaxPlain in one that is Plain.
+	Max      = 255
+	MaxPlain = 128
 	// MaxPattern is the most bytes in a pattern.
 	MaxPattern = 256
 	// DefaultGroup is the group that a queue has unless it names others.
 	DefaultGroup = "default"
 )
 
-// Valid reports whether name can name a queue or a group.
+// Valid reports whether name can name a queue or a group. These are JetStream's names, less
+// those that cannot be printed. Each is one literal token of a subject.
 func Valid(name string) bool {
+	forbidden := func(r rune) bool { return blank(r) || strings.ContainsRune(`.*>/\`, r) }
+	return name != "" && len(name) <= Max && utf8.ValidString(name) && !strings.ContainsFunc(name, forbidden)
+}
+
+func blank(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
+
+// Check says why name is not Valid. The kind is "queue" or "group".
+func Check(kind, name string) error {
+	if !Valid(name) {
+		return fmt.Errorf(`%s name %.160q must be 1 to %d bytes of UTF-8, with no space, control character or any of . * > / \`, kind, name, Max)
+	}
+	return nil
+}
+
+// Plain reports whether name is one that Holdfast's own protocol gives to something new.
+// Every client can use such a name, and feature level 1 has no others.
+func Plain(name string) bool {
 	for _, c := range []byte(name) {
 		letter := c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z'
 		if !letter && (c < '0' || c > '9') && c != '_' && c != '-' {
 			return false
 		}
 	}
-	return name != "" && len(name) <= Max
+	return name != "" && len(name) <= MaxPlain
 }
 
-// Check says why name is not Valid. The kind is "queue" or "group".
-func Check(kind, name string) error {
-	if !Valid(name) {
-		return fmt.Errorf("%s name %.160q must be 1 to %d of A-Z a-z 0-9 _ -", kind, name, Max)
+// CheckPlain says why name is not Plain.
+func CheckPlain(kind, name string) error {
+	if !Plain(name) {
+		return fmt.Errorf("%s name %.160q must be 1 to %d of A-Z a-z 0-9 _ -", kind, name, MaxPlain)
 	}
 	return nil
 }
@@ -48,7 +68,7 @@ func CheckPattern(pattern string) error {
 		switch {
 		case token == "":
 			return errors.New("has an empty token")
-		case strings.ContainsFunc(token, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
+		case strings.ContainsFunc(token, blank):
 			return errors.New("holds a space or a control character")
 		case len(token) > 1 && strings.ContainsAny(token, "*>"):
 			return errors.New("has a wildcard inside a token; * and > stand alone between dots")
