@@ -1,0 +1,127 @@
+// Package jsapi is the front end for JetStream's API. A stream is a queue, and a consumer is a
+// group. It turns NATS messages into calls of the engine, and their results into JetStream's
+// replies, for which it uses nats-server's own types.
+//
+// Any node takes a request that manages streams or consumers, and NATS gives each to one node.
+// Only a partition's primary subscribes to pulls, acks and direct gets. Publishes are puts like
+// any others, and come through natsapi.
+package jsapi
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/natsconn"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// Ledger is what a Server needs of a *csl.Ledger.
+type Ledger interface {
+	Watch() (cluster.View, <-chan struct{})
+}
+
+// Valve slows the reading of the connection while an inbox is behind.
+type Valve interface {
+	// Watch has it heed an inbox until forget is called.
+	Watch(inbox <-chan *nats.Msg) (forget func())
+	// Ease says that what was in an inbox has been taken.
+	Ease()
+}
+
+// Config is what a Server needs.
+type Config struct {
+	Node cluster.NodeID
+	// Conn reaches the clients, and Valve is the one that was fitted to it.
+	Conn   *natsconn.Conn
+	Valve  Valve
+	Prefix wire.Prefix
+	// MappedOnly leaves $JS.API to a real JetStream. The Server then answers only the requests
+	// that NATS maps to $JS.<Prefix>.API.
+	MappedOnly bool
+	Engine     *engine.Engine
+	Ledger     Ledger
+	Logger     *slog.Logger
+}
+
+// Server is one node's front end. It implements engine.FrontEnd.
+type Server struct {
+	config     Config
+	roots      roots
+	replies    *replier
+	consumers  *consumerAPI
+	dispatcher *dispatcher
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New returns a Server that is attached to the engine, and takes no requests until Start.
+func New(config Config) *Server {
+	s := &Server{config: config, roots: newRoots(config.Prefix, config.MappedOnly), stop: func() {}}
+	s.replies = &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory}
+	s.consumers = newConsumerAPI(config, s.roots, s.replies)
+	s.dispatcher = newDispatcher(s.roots, s.replies, config.Ledger, slices.Concat(s.consumers.routes(), unsupportedRoutes()))
+	config.Engine.Attach(s)
+	return s
+}
+
+// Start subscribes to the subjects that every node serves, once the node is in its cluster.
+// The connection says if NATS refuses one.
+func (s *Server) Start() {
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.running.Go(func() { s.dispatcher.run(ctx, s.config.Valve) })
+	s.running.Go(func() {
+		// A node that never gets into a cluster must take no share of its requests.
+		if !awaitStarted(ctx, s.config.Ledger) {
+			return
+		}
+		for _, subject := range s.roots.subjects(sharedSubjects...) {
+			defer s.config.Conn.Subscribe(natsconn.Interest{
+				Subject: subject, Group: queueGroup, Rank: natsconn.Essential, Inbox: s.dispatcher.inbox,
+			}).Unsubscribe()
+		}
+		<-ctx.Done()
+	})
+}
+
+func awaitStarted(ctx context.Context, ledger Ledger) bool {
+	for view, changed := ledger.Watch(); !view.Started; view, changed = ledger.Watch() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+// Close answers the requests that are in progress, and stops. Call it after the storage
+// manager has closed, and before the connection does.
+func (s *Server) Close() {
+	s.stop()
+	s.running.Wait()
+	s.config.Conn.FlushFor(flushPatience)
+}
+
+// Admit implements engine.FrontEnd. Every queue can be shown as a stream.
+func (s *Server) Admit(*queue.Spec) error { return nil }
+
+// Listen implements engine.FrontEnd.
+func (s *Server) Listen(primary *engine.Primary) engine.Listener {
+	return &listener{conn: s.config.Conn, parts: []engine.Listener{s.consumers.listen(primary)}}
+}
+
+// Announce implements engine.FrontEnd. It has nothing to add: natsapi's announcement goes on the
+// same connection, and so follows this front end's subscriptions too.
+func (s *Server) Announce(context.Context) {}
+
+// Dropped counts the requests with a forbidden reply subject, and the replies that NATS did not take.
+func (s *Server) Dropped() uint64 { return s.replies.dropped.Load() }
