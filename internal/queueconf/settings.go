@@ -23,7 +23,7 @@ import (
 
 // The limits on settings.
 const (
-	MaxGroups  = 20_000 // of a queue
+	MaxGroups  = 16_384 // of a queue
 	MaxFilters = 256    // of a group
 	MaxBackoff = 64     // steps in a back-off list
 )

@@ -158,13 +158,19 @@ type QueueList struct {
 
 // QueueSummary is a queue's line in a list.
 type QueueSummary struct {
-	Name      string   `json:"name"`
-	Partition uint32   `json:"partition"`
-	Primary   string   `json:"primary"`
-	Groups    []string `json:"groups"`
+	Name      string `json:"name"`
+	Partition uint32 `json:"partition"`
+	Primary   string `json:"primary"`
+	// Groups has the first names, at most 256, and GroupCount counts all.
+	Groups     []string `json:"groups"`
+	GroupCount int      `json:"group_count,omitempty"`
+	// Stream is set if the queue was made or changed through the JetStream API.
+	Stream bool `json:"stream,omitempty"`
 	// Messages and Bytes are nil if the answering node could not learn them.
 	Messages *uint64 `json:"messages,omitempty"`
 	Bytes    *uint64 `json:"bytes,omitempty"`
+	// Retained counts those of Messages that no group owes.
+	Retained uint64 `json:"retained,omitempty"`
 	// Owed is nil then too, and may be at feature level 1 or while a very long queue is first counted.
 	*Owed
 	// Trouble has the gravest first.
