@@ -68,10 +68,10 @@ func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Defini
 		a.announce(ctx)
 		err = a.awaitSweep(ctx, call.Queue)
 		if err == nil {
-			answer.Info, err = a.info(call.Queue)
+			answer.Info, err = a.infoOf(call.Queue, call.Groups)
 		}
 	case OpInfo:
-		answer.Info, err = a.info(call.Queue)
+		answer.Info, err = a.infoOf(call.Queue, call.Groups)
 	case OpRead:
 		answer.Name = def.Name
 		answer.Messages, err = readMessages(a.partition, call.Queue, call.Filter, call.MaxBytes)
@@ -105,27 +105,6 @@ func (a *answerer) sizes(ids []queue.ID) (map[queue.ID]Size, error) {
 			}
 		}
 	})
-}
-
-func (a *answerer) info(id queue.ID) (Info, error) {
-	summary, groups, err := countMessages(a.partition, id)
-	if err != nil {
-		return Info{}, err
-	}
-	spec, err := queue.ReadSpec(summary.Source)
-	if err != nil {
-		return Info{}, err
-	}
-	for i := range groups {
-		if g := spec.Group(groups[i].Name); g != nil {
-			groups[i].Overrides = g.Policy
-		}
-	}
-	spec.Settings.Groups = nil
-	return Info{
-		Name: summary.Name, Partition: a.partition.id, Primary: a.node,
-		Size: sizeOf(&summary), LastSeq: summary.LastSeq, Groups: groups, Settings: spec.Settings,
-	}, nil
 }
 
 func (a *answerer) decideFate(ctx context.Context, call Call, def *queue.Definition) (uint64, error) {

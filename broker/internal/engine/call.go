@@ -31,7 +31,7 @@ const (
 
 // The operations on the Call's Queue.
 const (
-	OpInfo Op = "info" // → Info
+	OpInfo Op = "info" // Groups → Info
 	// OpAnnouncedInfo is OpAnnounce, and then OpInfo once the queue has no sweep.
 	OpAnnouncedInfo Op = "announced info"
 	OpRead          Op = "read"        // Filter, MaxBytes → Name, Messages
@@ -60,15 +60,16 @@ type Call struct {
 	Revision queue.Revision `json:"revision"`
 	Queue    queue.ID       `json:"queue,omitempty"`
 
-	Queues     []queue.ID       `json:"queues,omitempty"`
-	Filter     queue.Filter     `json:"filter,omitzero"`
-	MaxBytes   int              `json:"max_bytes,omitempty"`
-	Group      string           `json:"group,omitempty"`
-	Fate       queue.Fate       `json:"fate,omitempty"`
-	Seqs       []queue.Seq      `json:"seqs,omitempty"`
-	Session    backup.SessionID `json:"session,omitempty"`
-	PageNumber uint64           `json:"page_number,omitempty"`
-	Page       backup.Page      `json:"page,omitzero"`
+	Queues     []queue.ID        `json:"queues,omitempty"`
+	Groups     queue.GroupChoice `json:"groups,omitzero"`
+	Filter     queue.Filter      `json:"filter,omitzero"`
+	MaxBytes   int               `json:"max_bytes,omitempty"`
+	Group      string            `json:"group,omitempty"`
+	Fate       queue.Fate        `json:"fate,omitempty"`
+	Seqs       []queue.Seq       `json:"seqs,omitempty"`
+	Session    backup.SessionID  `json:"session,omitempty"`
+	PageNumber uint64            `json:"page_number,omitempty"`
+	Page       backup.Page       `json:"page,omitzero"`
 
 	// Request points to an operation's own.
 	Request any `json:"request,omitempty"`

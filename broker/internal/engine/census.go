@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"sync"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
@@ -28,15 +29,21 @@ type slowCounts struct {
 
 	mu sync.Mutex
 	// waiting has the counts that have not begun. It has no more entries than there are callers.
-	waiting map[queue.ID]func() (counted, error)
+	waiting map[countKey]func() (counted, error)
+}
+
+// countKey is the same for callers who can share a count.
+type countKey struct {
+	queue  queue.ID
+	groups string
 }
 
 // join returns the queue's waiting count, which begins when it is first called and has its turn.
-func (s *slowCounts) join(id queue.ID, count func() (counted, error)) func() (counted, error) {
+func (s *slowCounts) join(id countKey, count func() (counted, error)) func() (counted, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.waiting == nil {
-		s.waiting = map[queue.ID]func() (counted, error){}
+		s.waiting = map[countKey]func() (counted, error){}
 	}
 	if s.waiting[id] == nil {
 		s.waiting[id] = sync.OnceValues(func() (counted, error) {
@@ -52,16 +59,19 @@ func (s *slowCounts) join(id queue.ID, count func() (counted, error)) func() (co
 }
 
 // count counts a queue's messages. It holds the lock only to copy the counts that are kept.
-func (p *partition) count(id queue.ID) (counted, error) {
-	census, err := p.census(id)
+func (p *partition) count(id queue.ID) (counted, error) { return p.countOf(id, queue.GroupChoice{}) }
+
+// countOf is count for some of the groups.
+func (p *partition) countOf(id queue.ID, choice queue.GroupChoice) (counted, error) {
+	census, err := p.censusOf(id, choice)
 	switch {
 	case err != nil:
 		return counted{}, err
 	case census.Quick():
 		return finishCensus(census, p.now()), nil
 	}
-	return p.slowCounts.join(id, func() (counted, error) {
-		census, err := p.census(id)
+	return p.slowCounts.join(countKey{id, fmt.Sprintf("%#v", choice)}, func() (counted, error) {
+		census, err := p.censusOf(id, choice)
 		if err != nil {
 			return counted{}, err
 		}
@@ -69,8 +79,12 @@ func (p *partition) count(id queue.ID) (counted, error) {
 	})()
 }
 
-func (p *partition) census(id queue.ID) (census *queue.Census, err error) {
-	err = p.Inspect(func(state *queue.State) { census, _ = state.Census(id) })
+func (p *partition) census(id queue.ID) (*queue.Census, error) {
+	return p.censusOf(id, queue.GroupChoice{})
+}
+
+func (p *partition) censusOf(id queue.ID, choice queue.GroupChoice) (census *queue.Census, err error) {
+	err = p.Inspect(func(state *queue.State) { census, _ = state.CensusOf(id, choice) })
 	if err == nil && census == nil {
 		err = queue.ErrNoQueue
 	}

@@ -15,7 +15,7 @@ func TestCallersShareACountOnlyUntilItBegins(t *testing.T) {
 	var count func() (counted, error)
 	count = func() (counted, error) {
 		counts++
-		late = s.join(1, count)
+		late = s.join(countKey{queue: 1}, count)
 		return counted{at: counts}, nil
 	}
 	numberOf := func(wait func() (counted, error)) queue.Instant {
@@ -23,7 +23,7 @@ func TestCallersShareACountOnlyUntilItBegins(t *testing.T) {
 		require.NoError(t, err)
 		return result.at
 	}
-	first, second, ofAnother := s.join(1, count), s.join(1, count), s.join(2, count)
+	first, second, ofAnother := s.join(countKey{queue: 1}, count), s.join(countKey{queue: 1}, count), s.join(countKey{queue: 2}, count)
 	require.EqualValues(t, 1, numberOf(second))
 	require.EqualValues(t, 1, numberOf(first))
 	require.EqualValues(t, 2, numberOf(late))

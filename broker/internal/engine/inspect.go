@@ -25,21 +25,26 @@ type Info struct {
 	Primary   cluster.NodeID      `json:"primary"`
 	Size
 	LastSeq queue.Seq `json:"last_seq"`
-	// Groups is in order of name.
-	Groups []GroupInfo `json:"groups"`
+	// FirstSeq is that of the oldest kept message, or LastSeq+1. Retained counts those that no group owes.
+	FirstSeq queue.Seq `json:"first_seq,omitempty"`
+	Retained uint64    `json:"retained,omitempty"`
+	// Groups has the chosen ones in order of name, and GroupCount counts all.
+	Groups     []GroupInfo `json:"groups"`
+	GroupCount int         `json:"group_count,omitempty"`
 	// Settings has all but the groups.
 	Settings queueconf.Settings `json:"settings"`
 }
 
 // GroupInfo counts the messages that a group has not confirmed.
 type GroupInfo struct {
-	Name     string `json:"name"`
-	Paused   bool   `json:"paused"`
-	Ready    uint64 `json:"ready"`
-	Delayed  uint64 `json:"delayed"`
-	InFlight uint64 `json:"in_flight"`
-	Blocked  uint64 `json:"blocked"`
-	Dead     uint64 `json:"dead"`
+	Name     string   `json:"name"`
+	Filters  []string `json:"filters,omitempty"`
+	Paused   bool     `json:"paused"`
+	Ready    uint64   `json:"ready"`
+	Delayed  uint64   `json:"delayed"`
+	InFlight uint64   `json:"in_flight"`
+	Blocked  uint64   `json:"blocked"`
+	Dead     uint64   `json:"dead"`
 	// OldestAge is the longest that a ready, blocked or in flight message has been due.
 	OldestAge time.Duration `json:"oldest_age"`
 	// Activity is zero if it came by a level 1 link.
@@ -50,8 +55,35 @@ type GroupInfo struct {
 
 // Info describes the named queue.
 func (e *Engine) Info(ctx context.Context, name string) (Info, error) {
-	answer, err := e.callQueue(ctx, name, Call{Op: OpInfo}, lookPatience)
+	return e.InfoOf(ctx, name, queue.GroupChoice{})
+}
+
+// InfoOf is Info with only some of the groups, and costs by those. At feature level 1 it may have all.
+func (e *Engine) InfoOf(ctx context.Context, name string, groups queue.GroupChoice) (Info, error) {
+	answer, err := e.callQueue(ctx, name, Call{Op: OpInfo, Groups: groups}, lookPatience)
 	return answer.Info, err
+}
+
+func (a *answerer) infoOf(id queue.ID, choice queue.GroupChoice) (Info, error) {
+	counts, err := a.partition.countOf(id, choice)
+	if err != nil {
+		return Info{}, err
+	}
+	summary, groups := &counts.Summary, counts.groups()
+	spec, err := queue.ReadSpec(summary.Source)
+	if err != nil {
+		return Info{}, err
+	}
+	for i := range groups {
+		if g := spec.Group(groups[i].Name); g != nil {
+			groups[i].Overrides = g.Policy
+		}
+	}
+	spec.Settings.Groups = nil
+	return Info{
+		Name: summary.Name, Partition: a.partition.id, Primary: a.node,
+		Size: sizeOf(summary), LastSeq: summary.LastSeq, Groups: groups, GroupCount: len(groups), Settings: spec.Settings,
+	}, nil
 }
 
 // countMessages describes a queue and its groups.
@@ -68,7 +100,7 @@ func (counts *counted) groups() []GroupInfo {
 	groups := make([]GroupInfo, len(summary.Groups))
 	for i, tally := range counts.tallies {
 		groups[i] = GroupInfo{
-			Name: summary.Groups[i].Name, Paused: summary.Groups[i].Paused,
+			Name: summary.Groups[i].Name, Filters: summary.Groups[i].Filters, Paused: summary.Groups[i].Paused,
 			Ready: uint64(tally.Ready), Delayed: uint64(tally.Delayed), InFlight: uint64(tally.InFlight),
 			Blocked: uint64(tally.Blocked), Dead: uint64(tally.Dead), Activity: counts.activities[i],
 			OldestAge: time.Duration(max(now-tally.Oldest, 0)).Round(time.Millisecond),

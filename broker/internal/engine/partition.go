@@ -22,6 +22,7 @@ type partition struct {
 	// readers holds idle *reader values.
 	readers sync.Pool
 	barrier *barrier
+	stepper *stepper
 	// due wakes the stepper.
 	due        wake.Signal
 	slowCounts slowCounts

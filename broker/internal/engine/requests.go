@@ -22,6 +22,8 @@ type Requests struct {
 	list []request
 	// confirms has those of every request, in order.
 	confirms []queue.Confirm
+	// receipts has one for each requestReceipt, in order.
+	receipts []queue.Receipt
 	// fetches is set if any is a fetch.
 	fetches bool
 }
@@ -31,7 +33,7 @@ type Group struct {
 	Queue *catalog.Listing
 	Name  string
 	// ID, from the delivery, keeps a confirm from fitting a later group of the same name.
-	// A fetch has none.
+	// A fetch has none, and a confirm with a receipt needs none.
 	ID queue.GroupID
 }
 
@@ -42,7 +44,11 @@ const (
 	requestCancel
 	requestConfirm
 	requestConfirmAll
+	requestReceipt
 	requestBounce
+	requestTouch
+	// requestFlush is done when every earlier decision has taken effect.
+	requestFlush
 )
 
 type request struct {
@@ -98,6 +104,17 @@ func (r *Requests) ConfirmAll(to Group, confirms iter.Seq[queue.Confirm], done f
 	r.list = append(r.list, all)
 }
 
+// ConfirmReceipt is Confirm for a numbered delivery. It is no error if the message is already done with.
+func (r *Requests) ConfirmReceipt(to Group, confirm queue.Confirm, receipt queue.Receipt, done func(error)) {
+	r.confirms, r.receipts = append(r.confirms, confirm), append(r.receipts, receipt)
+	r.list = append(r.list, request{kind: requestReceipt, group: to, confirms: 1, done: done})
+}
+
+// Touch counts as a use of a group, which keeps it from being removed as idle.
+func (r *Requests) Touch(group Group) {
+	r.list = append(r.list, request{kind: requestTouch, group: group})
+}
+
 // Bounce takes deliveries back, uncounted.
 func (r *Requests) Bounce(to Group, bounce Bounce) {
 	r.list = append(r.list, request{kind: requestBounce, group: to, bounce: bounce})
@@ -122,7 +139,7 @@ func (p *Primary) Submit(r *Requests) {
 	}
 	clear(r.list)
 	clear(r.confirms)
-	r.list, r.confirms, r.fetches = r.list[:0], r.confirms[:0], false
+	r.list, r.confirms, r.receipts, r.fetches = r.list[:0], r.confirms[:0], r.receipts[:0], false
 }
 
 func (r *request) fail(err error) {
@@ -140,30 +157,54 @@ func (r *request) fail(err error) {
 // apply hands the requests to the primary's decisions, under the lock. It reports whether
 // they can all wait for a later step.
 func (r *Requests) apply(decisions *queue.Primary, fetches *fetchShare, now queue.Instant, next *afterCommit) (canWait bool) {
-	confirms, canWait := r.confirms, true
+	confirms, receipts, canWait := r.confirms, r.receipts, true
 	for i := range r.list {
 		q := &r.list[i]
-		if q.kind == requestFetch {
+		switch q.kind {
+		case requestFetch:
 			q.err = fetches.admit(decisions, q.group.Queue.ID)
+			if q.err == nil {
+				q.err = decisions.Fetch(q.group.Queue.ID, q.group.Name, q.fetch)
+			}
+		case requestCancel:
+			decisions.Cancel(q.group.Queue.ID, q.group.Name, q.fetch.ID)
+		case requestFlush:
+		case requestReceipt:
+			q.err = q.applyReceipt(decisions, confirms[0], receipts[0], now, next)
+			receipts = receipts[1:]
+		case requestTouch:
+			if consumer, err := decisions.ConsumerNamed(q.group.Queue.ID, q.group.Name); err == nil {
+				consumer.Touch(now)
+			}
+		default:
+			q.err = q.applyConfirms(decisions, confirms[:q.confirms], now, next)
 		}
-		if q.err == nil {
-			q.err = q.apply(decisions, confirms[:q.confirms], now, next)
+		if q.done != nil && q.err == nil {
+			decisions.Flush()
+			next.waiters = append(next.waiters, q.done)
 		}
 		confirms, canWait = confirms[q.confirms:], canWait && q.canWait
 	}
 	return canWait
 }
 
-func (r *request) apply(decisions *queue.Primary, confirms []queue.Confirm, now queue.Instant, next *afterCommit) error {
-	id, name := r.group.Queue.ID, r.group.Name
-	switch r.kind {
-	case requestFetch:
-		return decisions.Fetch(id, name, r.fetch)
-	case requestCancel:
-		decisions.Cancel(id, name, r.fetch.ID)
-		return nil
+func (r *request) applyReceipt(decisions *queue.Primary, confirm queue.Confirm, receipt queue.Receipt, now queue.Instant, next *afterCommit) error {
+	consumer, err := decisions.ConsumerNamed(r.group.Queue.ID, r.group.Name)
+	if err != nil {
+		return err
 	}
-	consumer, err := decisions.Consumer(id, name, r.group.ID)
+	r.canWait = r.done == nil && consumer.Receiving()
+	if !consumer.ConfirmReceipt(confirm, receipt, now) {
+		return errSuperseded
+	}
+	if confirm.Action == queue.ActionAck {
+		next.acks++
+	}
+	return nil
+}
+
+func (r *request) applyConfirms(decisions *queue.Primary, confirms []queue.Confirm, now queue.Instant, next *afterCommit) error {
+	consumer, err := decisions.Consumer(r.group.Queue.ID, r.group.Name, r.group.ID)
 	if err != nil {
 		return err
 	}
@@ -182,9 +223,5 @@ func (r *request) apply(decisions *queue.Primary, confirms []queue.Confirm, now 
 		}
 	}
 	r.canWait = r.done == nil && consumer.Receiving()
-	if r.done != nil {
-		decisions.Flush()
-		next.waiters = append(next.waiters, r.done)
-	}
 	return nil
 }

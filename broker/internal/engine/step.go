@@ -31,6 +31,7 @@ type stepper struct {
 	timer    *time.Timer
 	alarm    queue.Instant
 	gathered afterCommit
+	onDeath  []func(queue.Death)
 }
 
 // afterCommit is what waits for the commit of one step's record.
@@ -39,12 +40,16 @@ type afterCommit struct {
 	counted      []*queue.DeliveryBatch
 	acks, deaths int
 	hasBatches   bool
+	// died is for each of onDeath.
+	died    []queue.Death
+	onDeath []func(queue.Death)
 	// ticket is the latest of the requests that came before the record.
 	ticket ticket
 }
 
 func newStepper(partition *partition, deliverer *deliverer, counters *counters) *stepper {
-	return &stepper{partition: partition, deliverer: deliverer, counters: counters, settled: wake.New(), timer: time.NewTimer(0)}
+	partition.stepper = &stepper{partition: partition, deliverer: deliverer, counters: counters, settled: wake.New(), timer: time.NewTimer(0)}
+	return partition.stepper
 }
 
 // run takes the steps that no request prompts.
@@ -96,6 +101,7 @@ func (s *stepper) step(requests *Requests) error {
 		if work.Record != nil {
 			// Appending under the lock keeps the records in the order of their decisions.
 			gathered.deaths, gathered.ticket = work.Deaths, barrier.latest()
+			gathered.died, gathered.onDeath = work.Died, s.onDeath
 			if len(work.Batches) > 0 {
 				gathered.hasBatches = true
 				s.inDoubt.Add(1)
@@ -108,6 +114,20 @@ func (s *stepper) step(requests *Requests) error {
 		s.committed(next, appendErr)
 	}
 	return err
+}
+
+// flush waits until every decision so far has taken effect.
+func (s *stepper) flush(ctx context.Context) error {
+	done := make(chan error, 1)
+	if err := s.step(&Requests{list: []request{{kind: requestFlush, done: func(err error) { done <- err }}}}); err != nil {
+		return err
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return errOutcomeUnknown
+	}
 }
 
 // ringBy makes sure that the timer rings no later than at. To ring early is harmless. An alarm
@@ -132,6 +152,11 @@ func (s *stepper) committed(p *afterCommit, err error) {
 		s.counters.confirms.Add(uint64(p.acks))
 		s.counters.deaths.Add(uint64(p.deaths))
 		s.partition.barrier.pass(p.ticket)
+		for _, tell := range p.onDeath {
+			for _, death := range p.died {
+				tell(death)
+			}
+		}
 	}
 	for _, batch := range p.counted {
 		s.deliver(batch, err)

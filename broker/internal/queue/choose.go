@@ -114,7 +114,7 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 		t.charges, t.retry = past, l != fresh
 		t.count = max(t.count+1, t.count)
 		t.alone, t.last = l == suspects, l == suspects && g.outOfDeliveries(t.count)
-		chosen = append(chosen, Delivery{e.Location, seq, t.count, p.attempt(t), e.size})
+		chosen = append(chosen, Delivery{Location: e.Location, Seq: seq, Attempt: p.attempt(t), Count: t.count, Size: e.size})
 		size += int64(e.size)
 		d.setInFlight(seq, t)
 		if t.count > 1 {

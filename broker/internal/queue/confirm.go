@@ -90,6 +90,12 @@ func (p *Primary) Consumer(queue ID, name string, id GroupID) (Consumer, error) 
 	return Consumer{d}, err
 }
 
+// ConsumerNamed finds the group that has a name now.
+func (p *Primary) ConsumerNamed(queue ID, name string) (Consumer, error) {
+	d, err := p.find(queue, name)
+	return Consumer{d}, err
+}
+
 // Receiving reports whether a batch is on its way to one of the group's consumers. Any
 // decision that no Step has taken by then makes work when that batch is Sent.
 func (c Consumer) Receiving() bool { return len(c.d.unsent) > 0 }

@@ -18,6 +18,13 @@ type Fetch struct {
 	// Prefetches says that the consumer may fetch while it works on other messages, and
 	// answers every delivery for as long as it lives.
 	Prefetches bool
+	// Numbered asks for deliveries that have a Number, and are answered with a Receipt. It needs
+	// feature level 2. They follow rules of their own: retries go before first deliveries, every
+	// timeout counts, no message is sent alone, and max_unconfirmed counts the messages that wait
+	// for a retry too, and holds back only first deliveries.
+	Numbered bool
+	// Overhead counts toward MaxBytes for each message, beside its Size.
+	Overhead int64
 	// Deadline is when to stop waiting for the first message.
 	Deadline Instant
 	// Sink takes the answer. This package never calls it.
@@ -59,29 +66,36 @@ type DeliveryBatch struct {
 	Group     GroupID
 	GroupName string
 	AckWait   time.Duration
-	// Deliveries is in order of seq. It is empty if the wait is over, or with Err.
+	// Deliveries has the highest priority first, and is in order of seq within each. It is
+	// empty if the wait is over, or with Err.
 	Deliveries []Delivery
-	// Counted is set if the deliveries count toward a limit. Then the batch may be
-	// sent only once its Step's record is committed, so that no failover gives a
-	// message more deliveries than the limit allows.
+	// Latest is how far the group's numbered deliveries had got before this batch.
+	Latest Reach
+	// Counted is set if the deliveries are numbered, or count toward a limit. Then the batch
+	// may be sent only once its Step's record is committed, so that no failover gives out a
+	// number twice, or gives a message more deliveries than the limit allows.
 	Counted bool
 	// Err says that the queue or the group is gone.
 	Err error
 
 	from   *dispatcher
 	serial uint32
+	mark   mark
 	chosen Instant
 }
 
 // Delivery is one message of a DeliveryBatch.
 type Delivery struct {
 	Location
-	Seq Seq
-	// Count is 1 for a message's first delivery to the group.
-	Count   uint32
+	Seq     Seq
 	Attempt Attempt
+	// Count is 1 for a message's first delivery to the group.
+	Count uint32
 	// Size counts the body and the headers.
 	Size uint32
+	// Number counts the group's numbered deliveries, from 1 and again after a seek. Pending
+	// counts the messages that it owes and has never been sent. Both are for a Numbered fetch.
+	Number, Pending uint64
 }
 
 // Fetch takes a request. Exactly one DeliveryBatch answers it, unless Resign returns it.

@@ -200,6 +200,8 @@ type Work struct {
 	Batches []DeliveryBatch
 	// Deaths counts the messages that Record makes dead.
 	Deaths int
+	// Died describes those among them whose groups take numbered deliveries. The caller may keep it.
+	Died []Death
 	// Next is the latest time for the next Step.
 	Next Instant
 }

@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/refusal"
+)
+
+// MaxProgress is how many groups one call can ask the progress of.
+const MaxProgress = 1024
+
+var opProgress = newOperation("consumer progress", looks, func(a *answerer, ctx context.Context, q queueRef, groups []string) ([]queue.Progress, error) {
+	return a.partition.progress(ctx, q.ID, groups)
+})
+
+// Progress describes those of the named groups that exist, at a cost that does not depend on the
+// queue's others. It includes every confirm that the primary has been given.
+func (e *Engine) Progress(ctx context.Context, name string, groups ...string) ([]queue.Progress, error) {
+	return opProgress.call(ctx, e, name, groups)
+}
+
+// Progress is Engine.Progress for a caller that has passed the barrier.
+func (p *Primary) Progress(ctx context.Context, id queue.ID, groups ...string) ([]queue.Progress, error) {
+	list, err := p.partition.progress(ctx, id, groups)
+	if errors.Is(err, queue.ErrNoQueue) {
+		return nil, refusal.NoQueue.Errorf("the queue has just been deleted")
+	}
+	return list, err
+}
+
+func (p *partition) progress(ctx context.Context, id queue.ID, groups []string) ([]queue.Progress, error) {
+	if len(groups) > MaxProgress {
+		return nil, refusal.Limit.Errorf("one request may ask about at most %d groups", MaxProgress)
+	}
+	unapplied := false
+	err := p.decide(func(decisions *queue.Primary) {
+		unapplied = slices.ContainsFunc(groups, func(group string) bool { return decisions.Unapplied(id, group) })
+	})
+	if unapplied {
+		err = p.stepper.flush(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	list := make([]queue.Progress, 0, len(groups))
+	for _, group := range groups {
+		var report *queue.Report
+		var missing error
+		ended := p.decide(func(decisions *queue.Primary) { report, missing = decisions.Report(id, group) })
+		switch err := cmp.Or(ended, missing); {
+		case err == nil:
+			list = append(list, report.Progress())
+		case !errors.Is(err, queue.ErrNoGroup):
+			return nil, err
+		}
+	}
+	return list, nil
+}
