@@ -7,17 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/holdfast/holdfast/internal/duration"
-)
-
-// The headers that have a meaning on a put, in any letter case.
-const (
-	HeaderID             = "Nats-Msg-Id"
-	HeaderExpectedStream = "Nats-Expected-Stream"
-	HeaderDelay          = "Holdfast-Delay"
-	HeaderKey            = "Holdfast-Key"
 )
 
 // The headers of a delivery. They are stripped from a put.
@@ -121,18 +110,23 @@ const (
 // WithoutTracing returns h less NATS's own trace headers, in any letter case. They were for the
 // put's way to the queue. It allocates only if there are any.
 func (h Headers) WithoutTracing() Headers {
+	return h.Without(func(name []byte) bool { return starts(name, tracePrefix) })
+}
+
+// Without returns h less the headers whose names are unwanted. It allocates only if there are any.
+func (h Headers) Without(unwanted func(name []byte) bool) Headers {
 	for name := range h.All() {
-		if starts(name, tracePrefix) {
-			return h.copyWithoutTracing()
+		if unwanted(name) {
+			return h.copyWithout(unwanted)
 		}
 	}
 	return h
 }
 
-func (h Headers) copyWithoutTracing() (kept Headers) {
+func (h Headers) copyWithout(unwanted func(name []byte) bool) (kept Headers) {
 	for name, value := range h.All() {
-		if !starts(name, tracePrefix) {
-			kept = kept.Add(string(name), string(value))
+		if !unwanted(name) {
+			kept = appendField(appendField(kept, name), value)
 		}
 	}
 	return kept
@@ -174,84 +168,6 @@ func (h Headers) Size() int {
 		size += len(name) + len(value) + len(": \r\n")
 	}
 	return size
-}
-
-// Meaning is what a put's headers ask for. ID and Key point into the headers,
-// and are empty if not given.
-type Meaning struct {
-	ID    []byte
-	Key   []byte
-	Delay time.Duration
-}
-
-// CheckPut applies every rule that depends on a put alone, and reads its
-// headers. The delivery headers must be gone already, as after EncodeHeaders.
-func CheckPut(queue string, h Headers, bodySize int, maxPayload int64) (Meaning, error) {
-	var meaning Meaning
-	headerSize := h.Size()
-	if size, limit := int64(headerSize+bodySize), maxPayload-Headroom; size > limit {
-		return meaning, Errorf(CodeTooLarge,
-			"body and headers have %d bytes, and the limit is %d; send less, or raise NATS's max_payload", size, limit)
-	}
-	if headerSize > MaxHeaderBytes {
-		return meaning, Errorf(CodeTooLarge, "the headers have %d bytes, and the limit is %d", headerSize, MaxHeaderBytes)
-	}
-	var delay []byte
-	for name, value := range h.All() {
-		var err error
-		switch {
-		case len(name) == 0 || bytes.ContainsFunc(name, barredFromNames):
-			err = badHeader(name, "is not a header name: use printable ASCII with no space and none of "+separators)
-		case bytes.ContainsAny(value, "\r\n"):
-			err = badHeader(name, "holds a line break")
-		case is(name, HeaderID):
-			err = setOnce(&meaning.ID, name, value, MaxID)
-		case is(name, HeaderKey):
-			err = setOnce(&meaning.Key, name, value, MaxKey)
-		case is(name, HeaderDelay):
-			meaning.Delay, err = duration.Parse(string(value))
-			if err != nil {
-				return Meaning{}, badHeader(name, "is wrong: "+err.Error())
-			}
-			err = setOnce(&delay, name, value, MaxKey)
-		case is(name, HeaderExpectedStream):
-			if string(value) != queue {
-				err = Errorf(CodeWrongQueue, "%s is %.160q, but this is queue %q", HeaderExpectedStream, value, queue)
-			}
-		case starts(name, "Holdfast-"):
-			err = badHeader(name, "is not one of Holdfast's; a put may have "+HeaderDelay+" and "+HeaderKey)
-		case starts(name, "Nats-Expected-"), starts(name, "Nats-Schedule"), starts(name, "Nats-Batch-"),
-			is(name, "Nats-TTL"), is(name, "Nats-Rollup"):
-			err = badHeader(name, "asks for a JetStream feature that Holdfast does not have; leave it out")
-		case bodySize == 0 && is(name, "Status"):
-			err = badHeader(name, "on an empty body would look like a server's error to a consumer; rename it or add a body")
-		}
-		if err != nil {
-			return Meaning{}, err
-		}
-	}
-	return meaning, nil
-}
-
-// separators cannot be in a header's name. Some clients send them, but nats.go,
-// which would have to deliver the header, does not.
-const separators = `"(),/:;<=>?@[\]{}`
-
-func barredFromNames(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(separators, r) }
-
-func setOnce(field *[]byte, name, value []byte, limit int) error {
-	switch {
-	case len(value) > limit:
-		return Errorf(CodeBadHeader, "header %q has %d bytes, and the limit is %d", name, len(value), limit)
-	case len(*field) > 0 && !bytes.Equal(*field, value):
-		return badHeader(name, "is given twice, with different values")
-	}
-	*field = value
-	return nil
-}
-
-func badHeader(name []byte, why string) error {
-	return Errorf(CodeBadHeader, "header %.100q %s", name, why)
 }
 
 func is(name []byte, known string) bool { return len(name) == len(known) && starts(name, known) }

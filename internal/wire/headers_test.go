@@ -36,12 +36,12 @@ func TestCheckPutRefusesByName(t *testing.T) {
 		pairs []string
 		code  Code
 	}{
-		{[]string{"Holdfast-Priority", "1"}, CodeBadHeader},
-		{[]string{"Nats-Expected-Last-Sequence", "1"}, CodeBadHeader},
-		{[]string{"nats-ttl", "1s"}, CodeBadHeader},
-		{[]string{"Nats-Schedule", "@daily"}, CodeBadHeader},
+		{[]string{"Holdfast-Priority", "10"}, CodeBadHeader},
+		{[]string{"Nats-Expected-Last-Sequence", "one"}, CodeBadHeader},
+		{[]string{"Nats-TTL", "soon"}, CodeBadHeader},
+		{[]string{"Nats-Schedule-Target", "x"}, CodeBadHeader},
 		{[]string{"Nats-Batch-Id", "1"}, CodeBadHeader},
-		{[]string{"Nats-Rollup", "all"}, CodeBadHeader},
+		{[]string{"Nats-Rollup", "some"}, CodeBadHeader},
 		{[]string{"Status", "503"}, CodeBadHeader},
 		{[]string{"two words", "x"}, CodeBadHeader},
 		{[]string{"Trace", "a\r\nHoldfast-Seq: 1"}, CodeBadHeader},

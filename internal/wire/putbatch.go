@@ -47,8 +47,10 @@ type ProducerID [16]byte
 // The reply is the outcomes (AppendOutcomes), after commit. Or it is an error
 // reply for the whole batch, which uses up no counter and says nothing about other
 // copies of it. A batch with a put that fails CheckPut gets such an error; clients
-// run the same check first. So only what depends on the queue's state, such as
-// CodeQueueFull, is an outcome.
+// run the same check first. So only what depends on the queue's state or settings, such
+// as CodeQueueFull, is an outcome.
+//
+// A put's HeaderSubject, if it has one, is the subject to store it under.
 //
 // A batch of no puts is a probe, sent when replies are overdue. It changes
 // nothing, and is answered with no outcomes, behind the replies to all batches
@@ -131,14 +133,20 @@ type Outcome struct {
 	Seq       uint64
 	Duplicate bool
 	Refusal   Code
+	// Detail, if not empty, is the refusal's description. It is sent only in answer to a
+	// batch that uses feature level 2, since older clients cannot read it.
+	Detail string
 }
+
+// kindDetailed is added to the kind of an outcome that has a Detail.
+const kindDetailed = 1 << 16
 
 // AddOutcome appends next to runs, or makes the last run longer if it can.
 func AddOutcome(runs []Outcome, next Outcome) []Outcome {
 	if len(runs) > 0 {
 		last := &runs[len(runs)-1]
 		follows := next.Refusal != 0 || next.Seq == last.Seq+uint64(last.Count)
-		if follows && next.Refusal == last.Refusal && next.Duplicate == last.Duplicate {
+		if follows && next.Refusal == last.Refusal && next.Duplicate == last.Duplicate && next.Detail == last.Detail {
 			last.Count += next.Count
 			return runs
 		}
@@ -147,9 +155,9 @@ func AddOutcome(runs []Outcome, next Outcome) []Outcome {
 }
 
 // AppendOutcomes encodes the reply to a PutBatch. Kind is 0 for stored, 1 for
-// duplicate, and otherwise the refusal's Code.
+// duplicate, and otherwise the refusal's Code, plus 65536 if a detail follows.
 //
-//	version:1 { count:uvarint kind:uvarint seq:uvarint }…
+//	version:1 { count:uvarint kind:uvarint seq:uvarint [detail:field] }…
 func AppendOutcomes(out []byte, runs []Outcome) []byte {
 	out = append(out, BatchVersion)
 	for _, run := range runs {
@@ -157,7 +165,13 @@ func AppendOutcomes(out []byte, runs []Outcome) []byte {
 		if run.Duplicate {
 			kind = 1
 		}
+		if run.Detail != "" {
+			kind += kindDetailed
+		}
 		out = binary.AppendUvarint(binary.AppendUvarint(binary.AppendUvarint(out, uint64(run.Count)), kind), run.Seq)
+		if run.Detail != "" {
+			out = appendField(out, run.Detail)
+		}
 	}
 	return out
 }
@@ -174,12 +188,17 @@ func DecodeOutcomes(data []byte, count int) ([]Outcome, error) {
 	var runs []Outcome
 	for r.More() {
 		run := Outcome{Count: int(r.UpTo(uint64(count)))}
-		if kind := r.UpTo(math.MaxUint16); kind == 1 {
+		kind := r.UpTo(kindDetailed + math.MaxUint16)
+		if kind == 1 {
 			run.Duplicate = true
 		} else {
-			run.Refusal = Code(kind)
+			run.Refusal = Code(kind % kindDetailed)
 		}
 		run.Seq = r.Uvarint()
+		if kind >= kindDetailed {
+			run.Detail = string(r.Field())
+			r.Require(run.Detail != "" && run.Refusal > 1)
+		}
 		if run.Count == 0 || run.Refusal == 0 && run.Seq == 0 {
 			r.Fail()
 		}

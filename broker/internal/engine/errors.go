@@ -70,6 +70,14 @@ func groupError(err error, queueName, group string) error {
 	return err
 }
 
+// Why says why a run of a batch was refused, given the place of one of its puts.
+func (b *StoredBatch) Why(run queue.Run, place int, name string) error {
+	if err := b.Declined[place]; err != nil && isDeclined(run.Outcome) {
+		return err
+	}
+	return refusalOf(queue.Result{Outcome: run.Outcome, Number: uint64(run.Seq)}, name)
+}
+
 // refusalOf words why a committed record did nothing, or returns nil.
 func refusalOf(result queue.Result, name string) error {
 	reason := result.Outcome.Reason()
@@ -86,6 +94,24 @@ func refusalOf(result queue.Result, name string) error {
 		return reason.Errorf("the message would take queue %q past its max_bytes; consume some, or raise the limit", name)
 	case queue.ExpiresFirst:
 		return reason.Errorf("the message would reach queue %q's max_age before its delay has passed; shorten the delay, or raise max_age", name)
+	case queue.Sealed:
+		return reason.Errorf("queue %q is a sealed stream, and its messages cannot be changed", name)
+	case queue.SubjectFull:
+		return reason.Errorf("queue %q holds its max_per_subject on that subject; remove some, or raise the limit", name)
+	case queue.TooManySubjects:
+		return reason.Errorf("queue %q, or its partition, holds as many different subjects as it may; remove some, or use fewer", name)
+	case queue.WrongLastSeq:
+		return reason.Errorf("the put expects another last sequence number than queue %q's, which is %d", name, result.Number)
+	case queue.WrongSubjectSeq:
+		return reason.Errorf("the put expects another last sequence number than its subject's in queue %q, which is %d", name, result.Number)
+	case queue.WrongLastID:
+		return reason.Errorf("the put expects another ID than that of queue %q's last message", name)
+	case queue.NotIndexed:
+		return reason.Errorf("queue %q is still reading the subjects of its messages from before the upgrade; try again in a moment", name)
+	case queue.Full:
+		return reason.Errorf("queue %q is at its max_messages or max_bytes; consume some, or raise the limit", name)
+	case queue.EarlierRefused:
+		return reason.Errorf("an earlier put of this producer to queue %q was refused", name)
 	case queue.TooManyIDs:
 		return reason.Errorf("no more IDs can be remembered: the limits are %d for a queue and %d for a partition; shorten dedup_window",
 			queue.MaxQueueIDs, queue.MaxPartitionIDs)

@@ -43,6 +43,8 @@ type Primary struct {
 	answerer   *answerer
 	// calls counts those in progress.
 	calls atomic.Int32
+	// raised is set once the log has been seen past feature level 1.
+	raised atomic.Bool
 	// drainPatience is the constant, except in tests.
 	drainPatience time.Duration
 

@@ -1,10 +1,10 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/queue"
@@ -17,32 +17,14 @@ const keptRecord = 2 << 20
 // recordBuffers holds idle *[]byte values. An append copies its record.
 var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// Put is a message to be stored. Its slices need stay valid only during the call.
-type Put struct {
-	// ID, if not empty, lets a repeat be recognised.
-	ID []byte
-	// Key, if not empty, keeps the message behind earlier ones with the same.
-	Key   []byte
-	Delay time.Duration
-	// Subject is empty for the queue's own. Headers are opaque.
-	Subject, Headers, Body []byte
-}
-
-func (p *Put) message(at queue.Instant) queue.Message {
-	return queue.Message{Time: at, Key: queue.KeyOf(p.Key), Delay: p.Delay, Subject: p.Subject, Headers: p.Headers, Body: p.Body}
-}
-
-// size is about what the put takes in a record.
-func (p *Put) size() int64 {
-	const fixed = 32
-	return int64(fixed + len(p.Subject) + len(p.Headers) + len(p.Body))
-}
-
 // Stored is the result of a put.
 type Stored struct {
 	Seq queue.Seq
 	// Duplicate is set if an earlier put had the same ID. Seq is then that one's.
 	Duplicate bool
+	// Refused goes with an error, if the queue's state was the cause. Seq is then what a failed
+	// expectation found in place of its own.
+	Refused queue.Outcome
 }
 
 // Put stores a message, after any that were put before the call. It never blocks. It calls
@@ -58,18 +40,22 @@ func (p *Primary) PutWhenRoom(ctx context.Context, to *catalog.Listing, put *Put
 }
 
 func (p *Primary) put(to *catalog.Listing, put *Put, take func(queue.ID, int64) bool, done func(Stored, error)) {
+	m, size := queue.Message{}, len(put.Body)
+	if err := p.prepare(put, cmp.Or(put.Time, p.partition.now()), &m); err != nil {
+		p.RefusePut(err, func(err error) { done(Stored{}, err) })
+		return
+	}
 	cost := put.size() + putOverhead
 	if !take(to.ID, cost) {
 		done(Stored{}, p.refused(errOverShare))
 		return
 	}
-	m, size := put.message(p.partition.now()), len(put.Body)
 	encode := func(buffer []byte) []byte { return queue.AppendPutRecord(buffer, to.ID, queue.MessageIDOf(put.ID), &m) }
 	p.appendPuts(storagemgr.Growing, encode, func(reply []byte, err error) {
 		p.puts.release(to.ID, cost)
 		stored, err := storedOf(to.Name, reply, err)
 		if err != nil {
-			done(Stored{}, p.refused(err))
+			done(stored, p.refused(err))
 			return
 		}
 		p.counters.notePuts(1, size, stored.Duplicate)
@@ -77,13 +63,17 @@ func (p *Primary) put(to *catalog.Listing, put *Put, take func(queue.ID, int64) 
 	})
 }
 
+// RefusePut answers a put that the queue's settings rule out. It calls fail with why, once a majority
+// has confirmed that this is the primary, whose settings count; or else with why it has not.
+func (p *Primary) RefusePut(why error, fail func(error)) { p.partition.barrier.refuse(why, fail) }
+
 func storedOf(name string, reply []byte, err error) (Stored, error) {
 	result, err := resultOf(reply, err)
 	switch {
 	case err != nil:
 		return Stored{}, err
 	case result.Outcome.Refused():
-		return Stored{}, refusalOf(result, name)
+		return Stored{Seq: queue.Seq(result.Number), Refused: result.Outcome}, refusalOf(result, name)
 	case result.Number == 0:
 		return Stored{}, errNoResult
 	}
@@ -95,6 +85,9 @@ type StoredBatch struct {
 	Runs []queue.Run
 	// Repeated is set if the batch was applied before. Runs is then what it was the first time.
 	Repeated bool
+	// Declined says why the puts at these places were refused before they reached the log.
+	// Their outcome in Runs is queue.Declined.
+	Declined map[int]error
 }
 
 // PutBatch is Put for many messages of one producer, which are stored once however often
@@ -102,6 +95,10 @@ type StoredBatch struct {
 //
 // A batch of no puts changes nothing, and is answered after all that came before it.
 func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put, done func(StoredBatch, error)) {
+	if err := p.checkBatchLevel(puts); err != nil {
+		p.RefusePut(err, func(err error) { done(StoredBatch{}, err) })
+		return
+	}
 	batch.Time = p.partition.now()
 	class, count, size := storagemgr.Growing, len(puts), 0
 	if count == 0 {
@@ -116,10 +113,18 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 		done(StoredBatch{}, p.refused(errOverShare))
 		return
 	}
+	var declined map[int]error
 	encode := func(buffer []byte) []byte {
 		record := batch.AppendRecord(buffer, to.ID)
+		var m queue.Message
 		for i := range puts {
-			m := puts[i].message(batch.Time)
+			if err := p.prepare(&puts[i], batch.Time, &m); err != nil {
+				// It uses up its number, so that the producer's other puts go on.
+				if declined == nil {
+					declined = map[int]error{}
+				}
+				declined[i], m = err, declinedMessage()
+			}
 			record = queue.AppendBatchPut(record, queue.MessageIDOf(puts[i].ID), &m)
 		}
 		return record
@@ -133,7 +138,7 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 			done(StoredBatch{}, p.refused(err))
 			return
 		}
-		stored := StoredBatch{Runs: result.Runs, Repeated: result.Outcome == queue.Duplicate}
+		stored := StoredBatch{Runs: result.Runs, Repeated: result.Outcome == queue.Duplicate, Declined: declined}
 		for _, run := range stored.Runs {
 			if !run.Outcome.Refused() {
 				p.counters.notePuts(int(run.Count), size*int(run.Count)/count, stored.Repeated || run.Outcome == queue.Duplicate)

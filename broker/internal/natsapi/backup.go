@@ -2,7 +2,6 @@ package natsapi
 
 import (
 	"context"
-	"strings"
 
 	"github.com/holdfast/holdfast/broker/internal/backup"
 	"github.com/holdfast/holdfast/broker/internal/queue"
@@ -47,7 +46,7 @@ func (a *queueAdmin) restorePage(ctx context.Context, r adminRequest) ([]byte, e
 	return wire.Encode(wire.Restoring{Done: done, Restore: uint64(id)}), err
 }
 
-// checkedPage decodes a page, and holds each of its messages to the rules for a put.
+// checkedPage decodes a page, and holds each of its messages to the rules for a stored one.
 func (a *queueAdmin) checkedPage(body []byte) (backup.Page, error) {
 	if wire.ReplyError(body) != nil {
 		return backup.Page{}, wire.Errorf(wire.CodeBadRequest, "the request is not a page of a backup")
@@ -58,26 +57,15 @@ func (a *queueAdmin) checkedPage(body []byte) (backup.Page, error) {
 	}
 	page, maxPayload := backup.Page(decoded), a.conn.MaxPayload()
 	err = page.Check(func(m *queue.Message) error {
-		if _, err := putOf(nameAtPut(page.Queue, m.Headers), m.Headers, m.Body, maxPayload); err != nil {
+		if _, err := wire.CheckStored(m.Headers, len(m.Body), maxPayload); err != nil {
 			return err
 		}
-		if !wire.Headers(m.Headers).WellFormed() || len(m.Subject) > maxPutSubject {
+		if !wire.Headers(m.Headers).WellFormed() || len(m.Subject) > wire.MaxPutSubject {
 			return wire.Errorf(wire.CodeBadRequest, "queue %q cannot be restored: a message is malformed", page.Queue)
 		}
 		return nil
 	})
 	return page, err
-}
-
-// nameAtPut is the queue's name when a message was put, as far as its headers tell. The queue
-// may be restored under another.
-func nameAtPut(restoredAs string, headers wire.Headers) string {
-	for name, value := range headers.All() {
-		if strings.EqualFold(string(name), wire.HeaderExpectedStream) {
-			return string(value)
-		}
-	}
-	return restoredAs
 }
 
 func (a *queueAdmin) finishRestore(ctx context.Context, r adminRequest, asked wire.RestoreFinish) (wire.QueueInfo, error) {

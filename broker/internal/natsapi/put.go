@@ -3,6 +3,7 @@ package natsapi
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,10 +15,24 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// maxPutSubject leaves room in wire.Headroom for the other headers of a delivery.
-const maxPutSubject = 2 << 10
+const (
+	// headerRequestInfo is what NATS adds to a message that crosses accounts. JetStream does not store it.
+	headerRequestInfo = "Nats-Request-Info"
+	// fastBatchSuffix ends the reply subject of each message of one of JetStream's fast batches.
+	fastBatchSuffix = ".$FI"
+)
 
-// putTaker passes a partition's puts to its primary, in the order in which they arrive.
+var errFastBatch = wire.FaultFastBatch.Errorf(wire.CodeBadRequest, "Holdfast does not have JetStream's fast batches; publish asynchronously")
+
+// latestListing is a route's queue, as one directory has it.
+type latestListing struct {
+	directory *catalog.Directory
+	route     *route
+	listing   *catalog.Listing
+}
+
+// putTaker passes a partition's puts to its primary, in the order in which they arrive. It
+// serves JetStream's publishers too, since a subject can have only one answer.
 type putTaker struct {
 	primary    *engine.Primary
 	replies    *replier
@@ -27,6 +42,7 @@ type putTaker struct {
 	// canSlowSenders is set if NATS answers a slow reading of the connection by slowing its
 	// publishers, and not by cutting it.
 	canSlowSenders bool
+	known          latestListing
 
 	// These are scratch space.
 	headers wire.Headers
@@ -57,109 +73,129 @@ func (t *putTaker) run(ctx context.Context, inbox chan *nats.Msg, valve *Valve) 
 }
 
 func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
-	if !t.replies.admits(m) {
-		return
+	to := t.finder.find(m)
+	answer := putAnswer{subject: m.Reply}
+	var q *catalog.Listing
+	if to != nil {
+		q = t.latest(to)
+		if stream := streamOf(q); stream != nil && to.kind == routeCaptured {
+			// A stream's pattern may start with a wildcard.
+			if names.Reserved(m.Subject, string(t.replies.prefix)) {
+				return
+			}
+			if answer.dialect = wire.JetStream; stream.NoAck {
+				m.Reply, answer.subject = "", ""
+			}
+		}
 	}
-	var err error
-	switch to := t.finder.find(m); {
+	switch {
+	case !t.replies.admits(m):
 	case to == nil:
-		err = engine.ErrMoved
+		t.refuse(answer, engine.Stored{}, engine.ErrMoved)
 	case to.kind == routeBatch:
-		err = t.putBatch(to.queue, m)
+		t.putBatch(q, m, answer)
 	default:
-		err = t.put(ctx, to, m)
-	}
-	if err != nil {
-		t.refuse(m.Reply, err)
+		t.put(ctx, q, to.kind, m, answer)
 	}
 }
 
-func (t *putTaker) refuse(reply string, err error) {
-	refused := wire.ErrorOf(err)
-	t.refusals.add(refused.Code, 1)
-	if reply != "" {
-		t.replies.refuse(reply, refused)
+// latest returns a route's queue with the settings that it has now.
+func (t *putTaker) latest(to *route) *catalog.Listing {
+	if d := t.replies.directory(); d != t.known.directory || to != t.known.route {
+		t.known = latestListing{d, to, to.queue}
+		if q := d.Get(to.queue.Name); q != nil && q.ID == to.queue.ID && q.Unreadable == nil {
+			t.known.listing = q
+		}
 	}
+	return t.known.listing
 }
 
-// putOf checks a put, and reads what its headers ask for.
-func putOf(name string, headers wire.Headers, body []byte, maxPayload int64) (engine.Put, error) {
-	meaning, err := wire.CheckPut(name, headers, len(body), maxPayload)
-	return engine.Put{ID: meaning.ID, Key: meaning.Key, Delay: meaning.Delay, Headers: headers.WithoutTracing(), Body: body}, err
-}
-
-func (t *putTaker) put(ctx context.Context, to *route, m *nats.Msg) error {
+// readHeaders leaves a message's headers in t.headers, less those that are never stored.
+func (t *putTaker) readHeaders(m *nats.Msg, dialect wire.Dialect) error {
 	// nats.go hands on a message whose headers it cannot parse as one with none.
 	if m.Header == nil && m.Size() > len(m.Subject)+len(m.Reply)+len(m.Data) {
 		return wire.Errorf(wire.CodeBadHeader, "the headers are not in NATS's format")
 	}
-	t.headers, t.subject = t.headers[:0], t.subject[:0]
+	t.headers = t.headers[:0]
 	for name, values := range m.Header {
-		if !wire.IsDeliveryHeader(name) {
-			for _, value := range values {
-				t.headers = t.headers.Add(name, value)
-			}
+		if wire.IsDeliveryHeader(name) || dialect == wire.JetStream && name == headerRequestInfo {
+			continue
 		}
-	}
-	if to.kind == routeCaptured {
-		if len(m.Subject) > maxPutSubject {
-			return wire.Errorf(wire.CodeTooLarge, "the subject has %d bytes, and the limit is %d", len(m.Subject), maxPutSubject)
+		for _, value := range values {
+			t.headers = t.headers.Add(name, value)
 		}
-		t.subject = append(t.subject, m.Subject...)
-	}
-	put, err := putOf(to.queue.Name, t.headers, m.Data, t.maxPayload)
-	if err != nil {
-		return err
-	}
-	put.Subject = t.subject
-	q, reply := to.queue, m.Reply
-	done := func(stored engine.Stored, err error) {
-		if err != nil {
-			t.refuse(reply, err)
-			return
-		}
-		var room [names.Max + 64]byte
-		t.replies.send(reply, wire.PutReply{Queue: q.Name, Seq: uint64(stored.Seq), Duplicate: stored.Duplicate}.Append(room[:0]))
-	}
-	if reply == "" && t.canSlowSenders {
-		t.primary.PutWhenRoom(ctx, q, &put, done)
-	} else {
-		t.primary.Put(q, &put, done)
 	}
 	return nil
 }
 
-func (t *putTaker) putBatch(to *catalog.Listing, m *nats.Msg) error {
-	batch, err := wire.DecodePutBatch(m.Data)
+func (t *putTaker) put(ctx context.Context, q *catalog.Listing, kind routeKind, m *nats.Msg, answer putAnswer) {
+	t.subject = t.subject[:0]
+	if kind == routeCaptured {
+		t.subject = append(t.subject, m.Subject...)
+	}
+	reader := t.readerFor(q, answer.dialect)
+	put := engine.Put{Subject: t.subject, Body: m.Data}
+	err := t.readHeaders(m, answer.dialect)
+	if err == nil && answer.dialect == wire.JetStream && strings.HasSuffix(m.Reply, fastBatchSuffix) {
+		err = errFastBatch
+	}
+	if err == nil {
+		err = reader.read(t.headers, &put)
+	}
 	if err != nil {
-		return err
+		t.refuse(answer, engine.Stored{}, err)
+		return
 	}
-	defer func() { t.puts = slices.Delete(t.puts, 0, len(t.puts)) }()
-	for headers, body := range batch.Puts() {
-		put, err := putOf(to.Name, headers, body, t.maxPayload)
+	done := func(stored engine.Stored, err error) {
 		if err != nil {
-			return err
-		}
-		t.puts = append(t.puts, put)
-	}
-	heading := queue.PutBatch{Producer: queue.ProducerID(batch.Producer), Strict: batch.Strict, First: batch.First, Settled: batch.Settled}
-	reply := m.Reply
-	t.primary.PutBatch(to, heading, t.puts, func(stored engine.StoredBatch, err error) {
-		if err != nil {
-			t.refuse(reply, err)
+			t.refuse(answer, stored, err)
 			return
 		}
-		outcomes := make([]wire.Outcome, len(stored.Runs))
-		for i, run := range stored.Runs {
-			outcomes[i] = wire.Outcome{Count: int(run.Count), Seq: uint64(run.Seq), Duplicate: run.Outcome == queue.Duplicate}
-			if run.Outcome.Refused() {
-				outcomes[i].Refusal = wire.CodeOf(run.Outcome.Reason())
-				if !stored.Repeated {
-					t.refusals.add(outcomes[i].Refusal, outcomes[i].Count)
-				}
+		var room [names.Max + 64]byte
+		t.replies.send(answer.subject, wire.PutReply{Queue: q.Name, Seq: uint64(stored.Seq), Duplicate: stored.Duplicate}.Append(room[:0]))
+	}
+	if answer.subject == "" && t.canSlowSenders {
+		t.primary.PutWhenRoom(ctx, q, &put, done)
+	} else {
+		t.primary.Put(q, &put, done)
+	}
+}
+
+func (t *putTaker) readerFor(q *catalog.Listing, dialect wire.Dialect) putReader {
+	return putReader{
+		to: q, prefix: t.replies.prefix, primary: t.primary,
+		check: wire.PutCheck{Queue: q.Name, MaxPayload: t.maxPayload, Dialect: dialect, Stream: streamOf(q)},
+	}
+}
+
+func (t *putTaker) putBatch(to *catalog.Listing, m *nats.Msg, answer putAnswer) {
+	batch, err := wire.DecodePutBatch(m.Data)
+	if err != nil {
+		t.refuse(answer, engine.Stored{}, err)
+		return
+	}
+	defer func() { t.puts = slices.Delete(t.puts, 0, len(t.puts)) }()
+	reader := t.readerFor(to, wire.Native)
+	for headers, body := range batch.Puts() {
+		t.puts = append(t.puts, engine.Put{Body: body})
+		if err := reader.read(headers, &t.puts[len(t.puts)-1]); err != nil {
+			t.refuse(answer, engine.Stored{}, err)
+			return
+		}
+	}
+	heading := queue.PutBatch{Producer: queue.ProducerID(batch.Producer), Strict: batch.Strict, First: batch.First, Settled: batch.Settled}
+	detailed := reader.usedLevel2
+	t.primary.PutBatch(to, heading, t.puts, func(stored engine.StoredBatch, err error) {
+		if err != nil {
+			t.refuse(answer, engine.Stored{}, err)
+			return
+		}
+		outcomes := outcomesOf(&stored, to.Name, detailed)
+		for _, outcome := range outcomes {
+			if outcome.Refusal != 0 && !stored.Repeated {
+				t.refusals.add(outcome.Refusal, outcome.Count)
 			}
 		}
-		t.replies.send(reply, wire.AppendOutcomes(nil, outcomes))
+		t.replies.send(answer.subject, wire.AppendOutcomes(nil, outcomes))
 	})
-	return nil
 }
