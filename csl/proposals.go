@@ -199,7 +199,7 @@ func (rn *raftNode) proposeBatch() (err error) {
 	begun := p.begin(&p.batch, func(r *request) bool {
 		fits := r.command.Kind != 0 && size < maxBatchBytes
 		if fits {
-			size += len(r.command.Queue.Name) + len(r.command.Queue.Settings)
+			size += r.command.Size()
 		}
 		return fits
 	})

@@ -24,15 +24,22 @@ type Queue struct {
 	ID   QueueID
 	// Partition is the one that had the fewest queues when this one was created.
 	Partition cluster.PartitionID
-	// Revision is the catalog's at the queue's last change.
+	// Revision is the catalog's at the last change to the queue or to one of its groups.
 	Revision Revision
 	// Settings, at most 256 KiB, are opaque to the ledger. Those that it returns are
 	// shared, and must not be changed.
 	Settings []byte
+	// Groups is empty at feature level 1.
+	Groups Groups
 }
 
 func queueOf(q ledgerstate.Queue) Queue {
-	return Queue{Name: q.Name, ID: QueueID(q.ID), Partition: q.Partition, Revision: Revision(q.Revision), Settings: q.Settings}
+	queue := Queue{Name: q.Name, ID: QueueID(q.ID), Partition: q.Partition, Revision: Revision(q.Revision), Settings: q.Settings}
+	queue.Groups.kept = q.Groups
+	if q.OwnRevision != q.Revision {
+		queue.Groups.ownRevision = Revision(q.OwnRevision)
+	}
+	return queue
 }
 
 // Catalog is the set of queues at one revision. It never changes, and is cheap to

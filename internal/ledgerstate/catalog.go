@@ -1,13 +1,13 @@
 package ledgerstate
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"slices"
 	"unicode/utf8"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/pagedmap"
 )
 
 // QueueID tells a queue from every earlier and later one of the same name.
@@ -21,98 +21,101 @@ type Queue struct {
 	Name      string
 	ID        QueueID
 	Partition cluster.PartitionID
-	// Revision is the catalog's at the queue's last change.
-	Revision Revision
+	// Revision is the catalog's at the last change to the queue or to one of its groups, and
+	// OwnRevision at the last change to Settings.
+	Revision, OwnRevision Revision
 	// Settings are opaque to the ledger. They are shared and must not be changed.
 	Settings []byte
+	// Groups is empty at feature level 1.
+	Groups Groups
 }
 
-func (q *Queue) size() int { return len(q.Name) + len(q.Settings) }
+// Key implements pagedmap.Item.
+func (q *Queue) Key() string { return q.Name }
 
-// pageSize keeps a change cheap: it copies one page and the list of pages.
-const pageSize = 128
+func (q *Queue) size() int { return len(q.Name) + len(q.Settings) + q.Groups.bytes }
 
 // Catalog is the set of queues at one revision. A copy is unaffected by changes
 // to the original.
 type Catalog struct {
 	revision Revision
-	// pages hold the queues in order of name. None is empty.
-	pages  [][]*Queue
-	counts []int // by partition
-	length int
-	bytes  int
+	queues   pagedmap.Map[*Queue]
+	counts   []int // by partition
+	bytes    int
 }
 
 // Revision orders catalogs: the higher is the newer.
 func (c *Catalog) Revision() Revision { return c.revision }
 
 // Len counts the queues.
-func (c *Catalog) Len() int { return c.length }
+func (c *Catalog) Len() int { return c.queues.Len() }
 
 // Get returns the queue called name.
 func (c *Catalog) Get(name string) (Queue, bool) {
-	page, i, ok := c.find(name)
-	if !ok {
-		return Queue{}, false
+	if q := c.queues.Get(name); q != nil {
+		return *q, true
 	}
-	return *c.pages[page][i], true
+	return Queue{}, false
 }
 
 // All yields the queues in order of name.
 func (c *Catalog) All() iter.Seq[Queue] {
 	return func(yield func(Queue) bool) {
-		for _, page := range c.pages {
-			for _, q := range page {
-				if !yield(*q) {
-					return
-				}
-			}
-		}
+		c.queues.After("")(func(q *Queue) bool { return yield(*q) })
 	}
-}
-
-func (c *Catalog) find(name string) (page, i int, ok bool) {
-	if len(c.pages) == 0 {
-		return 0, 0, false
-	}
-	page, _ = slices.BinarySearchFunc(c.pages[:len(c.pages)-1], name, func(p []*Queue, name string) int {
-		return cmp.Compare(p[len(p)-1].Name, name)
-	})
-	i, ok = slices.BinarySearchFunc(c.pages[page], name, func(q *Queue, name string) int { return cmp.Compare(q.Name, name) })
-	return page, i, ok
 }
 
 func (c *Catalog) apply(command Command, partitions int) error {
-	q := command.Queue
-	old, exists := c.Get(q.Name)
+	asked := command.Queue
+	old, exists := c.Get(asked.Name)
 	switch {
 	case command.Kind == CreateQueue && exists:
-		return fmt.Errorf("%w: %s", ErrQueueExists, q.Name)
-	case command.Kind != CreateQueue && (!exists || old.ID != q.ID):
-		return fmt.Errorf("queue %q %w", q.Name, ErrNotFound)
-	case command.Kind == UpdateQueue && old.Revision != q.Revision:
-		return fmt.Errorf("queue %q has %w", q.Name, ErrConflict)
+		return fmt.Errorf("%w: %s", ErrQueueExists, asked.Name)
+	case command.Kind != CreateQueue && (!exists || old.ID != asked.ID):
+		return fmt.Errorf("queue %q %w", asked.Name, ErrNotFound)
+	case command.overtaken(&old):
+		return fmt.Errorf("queue %q has %w", asked.Name, ErrConflict)
 	case command.IfCatalog != 0 && command.IfCatalog != c.revision:
 		return fmt.Errorf("the set of queues has %w", ErrConflict)
 	case command.Kind == DeleteQueue:
 		c.revision++
-		c.splice(q.Name, nil)
+		c.set(asked.Name, nil)
 		return nil
-	case !exists && c.length >= MaxQueues:
+	case !exists && c.Len() >= MaxQueues:
 		return refuse("a cluster has at most %d queues", MaxQueues)
-	case c.bytes-old.size()+q.size() > MaxCatalogBytes:
+	}
+	q := old
+	q.Name, q.Revision = asked.Name, c.revision+1
+	if !exists {
+		q.ID, q.Partition = QueueID(q.Revision), c.emptiest(partitions)
+	}
+	if command.Kind != AmendQueue || len(asked.Settings) > 0 {
+		q.Settings, q.OwnRevision = asked.Settings, q.Revision
+	}
+	if err := q.changeGroups(command.Groups); err != nil {
+		return err
+	}
+	if c.bytes-old.size()+q.size() > MaxCatalogBytes {
 		return refuse("all queues' settings together may take at most %d MiB", MaxCatalogBytes>>20)
 	}
 	if err := q.Validate(); err != nil {
 		return err
 	}
 	c.revision++
-	q.Revision, q.ID, q.Partition = c.revision, old.ID, old.Partition
-	if !exists {
-		q.ID, q.Partition = QueueID(c.revision), c.emptiest(partitions)
-	}
-	c.splice(q.Name, &q)
+	c.set(q.Name, &q)
 	return nil
+}
+
+// overtaken reports whether a queue is no longer as the command expects it.
+func (c Command) overtaken(q *Queue) bool {
+	switch c.Kind {
+	case UpdateQueue:
+		return c.Queue.Revision != q.Revision
+	case AmendQueue:
+		return c.Queue.OwnRevision != q.OwnRevision || c.Queue.Revision != 0 && c.Queue.Revision != q.Revision
+	default:
+		return false
+	}
 }
 
 // Validate reports why the ledger cannot hold q.
@@ -122,6 +125,10 @@ func (q *Queue) Validate() error {
 		return refuse("a queue's name must be 1 to %d bytes of UTF-8", MaxQueueName)
 	case len(q.Settings) > MaxSettings:
 		return refuse("the settings of queue %q take %d bytes; the limit is %d", q.Name, len(q.Settings), MaxSettings)
+	case q.Groups.bytes > MaxGroupBytes:
+		return refuse("the settings of the groups of queue %q may take at most %d MiB together", q.Name, MaxGroupBytes>>20)
+	case q.Groups.Len() > MaxGroups:
+		return refuse("queue %q may have at most %d groups", q.Name, MaxGroups)
 	}
 	return nil
 }
@@ -133,30 +140,16 @@ func (c *Catalog) emptiest(partitions int) cluster.PartitionID {
 	return cluster.PartitionID(slices.Index(c.counts, slices.Min(c.counts)))
 }
 
-// splice makes q the queue called name, or with nil removes that queue.
-func (c *Catalog) splice(name string, q *Queue) {
-	page, i, exists := c.find(name)
-	c.pages, c.counts = slices.Clone(c.pages), slices.Clone(c.counts)
-	if len(c.pages) == 0 {
-		c.pages = append(c.pages, nil)
-	}
-	queues := slices.Clone(c.pages[page])
-	if exists {
-		c.count(queues[i], -1)
-		queues = slices.Delete(queues, i, i+1)
+// set makes q the queue called name, or with nil removes that queue.
+func (c *Catalog) set(name string, q *Queue) {
+	c.counts = slices.Clone(c.counts)
+	if old := c.queues.Get(name); old != nil {
+		c.count(old, -1)
 	}
 	if q != nil {
 		c.count(q, 1)
-		queues = slices.Insert(queues, i, q)
 	}
-	switch {
-	case len(queues) == 0:
-		c.pages = slices.Delete(c.pages, page, page+1)
-	case len(queues) > pageSize:
-		c.pages = slices.Replace(c.pages, page, page+1, queues[:pageSize/2], queues[pageSize/2:])
-	default:
-		c.pages[page] = queues
-	}
+	c.queues.Set(name, q)
 }
 
 func (c *Catalog) count(q *Queue, delta int) {
@@ -164,50 +157,18 @@ func (c *Catalog) count(q *Queue, delta int) {
 		c.counts = append(c.counts, 0)
 	}
 	c.counts[q.Partition] += delta
-	c.length += delta
 	c.bytes += delta * q.size()
 }
 
 // Changes yields, in order of name, each queue that differs from what since held,
-// and whether it exists now. It skips the pages that the two catalogs share.
+// and whether it exists now. It looks at little more than those.
 func (c *Catalog) Changes(since *Catalog) iter.Seq2[Queue, bool] {
 	return func(yield func(Queue, bool) bool) {
-		before, after := cursor{pages: since.pages}, cursor{pages: c.pages}
-		for {
-			old, now := before.peek(), after.peek()
-			more := true
-			switch {
-			case old == nil && now == nil:
-				return
-			case old == now && &before.page[0] == &after.page[0] && len(before.page) == len(after.page):
-				before.page, after.page = nil, nil
-			case now == nil || old != nil && old.Name < now.Name:
-				more, before.page = yield(*old, false), before.page[1:]
-			case old == nil || now.Name < old.Name:
-				more, after.page = yield(*now, true), after.page[1:]
-			default:
-				more = old.Revision == now.Revision || yield(*now, true)
-				before.page, after.page = before.page[1:], after.page[1:]
+		c.queues.Changes(since.queues)(func(was, now *Queue) bool {
+			if now == nil {
+				return yield(*was, false)
 			}
-			if !more {
-				return
-			}
-		}
+			return was != nil && was.Revision == now.Revision || yield(*now, true)
+		})
 	}
-}
-
-// cursor is the rest of a catalog: what is left of one page, and the pages after it.
-type cursor struct {
-	page  []*Queue
-	pages [][]*Queue
-}
-
-func (c *cursor) peek() *Queue {
-	if len(c.page) == 0 {
-		if len(c.pages) == 0 {
-			return nil
-		}
-		c.page, c.pages = c.pages[0], c.pages[1:]
-	}
-	return c.page[0]
 }

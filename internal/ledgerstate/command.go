@@ -79,7 +79,7 @@ const (
 	// Balanced ends what Rebalance began.
 	Balanced
 
-	// CreateQueue adds Queue.Name with Queue.Settings.
+	// CreateQueue adds Queue.Name with Queue.Settings, and from level 2 with Groups.
 	CreateQueue
 	// UpdateQueue sets Queue.Settings, if Queue's ID and Revision still match.
 	UpdateQueue
@@ -93,13 +93,17 @@ const (
 	SetReplicas
 	// SetZone records that Node, in Run, is in Zone. It needs level 2.
 	SetZone
+
+	// AmendQueue changes Groups, and sets Queue.Settings unless they are empty. Queue's ID and
+	// OwnRevision must still match, and its Revision too unless that is zero. It needs level 2.
+	AmendQueue
 )
 
 var kindNames = [...]string{
 	"", "start", "join", "revoke", "promote", "demote", "add-member", "drain-member", "remove-member",
 	"keep-member", "expel", "add-partition", "name", "transfer", "register", "begin-move", "join-sets",
 	"finish-move", "abort-move", "forget", "rebalance", "balanced", "create-queue", "update-queue", "delete-queue",
-	"raise-level", "set-replicas", "set-zone",
+	"raise-level", "set-replicas", "set-zone", "amend-queue",
 }
 
 func (k Kind) known() bool { return k >= Start && int(k) < len(kindNames) }
@@ -119,7 +123,7 @@ func (k Kind) Reconfigures() bool { return k == Join || k == Promote || k == Dem
 func (k Kind) OnPartition() bool { return k >= Name && k <= Forget }
 
 // OnQueue reports whether the kind changes one queue.
-func (k Kind) OnQueue() bool { return k >= CreateQueue && k <= DeleteQueue }
+func (k Kind) OnQueue() bool { return k >= CreateQueue && k <= DeleteQueue || k == AmendQueue }
 
 // Command is one change to the ledger.
 type Command struct {
@@ -140,7 +144,11 @@ type Command struct {
 	// Chosen marks a Transfer, BeginMove or AbortMove as an operator's.
 	Chosen bool
 
+	// Queue has no Groups of its own.
 	Queue Queue
+	// Groups are those to change. Each has the Revision that it must have, which is zero if
+	// it must not exist. One with no Settings is removed.
+	Groups []Group
 	// IfCatalog, unless zero, is the revision that the whole catalog must have.
 	IfCatalog Revision
 
@@ -150,6 +158,15 @@ type Command struct {
 
 	// Reason says, for the log, why placement chose the command. It is not stored.
 	Reason string
+}
+
+// Size is about how many bytes the command takes, if it is on a queue.
+func (c Command) Size() int {
+	size := c.Queue.size()
+	for i := range c.Groups {
+		size += c.Groups[i].size()
+	}
+	return size
 }
 
 func (c Command) String() string {
@@ -168,6 +185,9 @@ func (c Command) String() string {
 	}
 	if c.Kind.OnQueue() {
 		text += fmt.Sprintf(" queue=%q", c.Queue.Name)
+	}
+	if len(c.Groups) > 0 {
+		text += fmt.Sprintf(" groups=%d", len(c.Groups))
 	}
 	if c.Kind == RaiseLevel {
 		text += fmt.Sprintf(" level=%d", c.Level)
@@ -208,6 +228,9 @@ func (s *State) Apply(c Command) error {
 		s.Rebalancing = false
 		return nil
 	default:
+		if err := s.CheckLevel(c); err != nil {
+			return err
+		}
 		return s.Catalog.apply(c, len(s.Partitions))
 	}
 }

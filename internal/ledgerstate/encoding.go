@@ -40,6 +40,9 @@ func (b Batch) Encode() ([]byte, error) {
 		}
 		if c.Kind.OnQueue() {
 			command.Queue = encodeQueue(c.Queue)
+			for i := range c.Groups {
+				command.Queue.Groups = append(command.Queue.Groups, encodeGroup(&c.Groups[i]))
+			}
 		}
 		out.Commands = append(out.Commands, command)
 	}
@@ -66,24 +69,13 @@ func DecodeBatch(data []byte) (Batch, error) {
 			Partition: cluster.PartitionID(c.Partition), Lease: cluster.LeaseID(c.Lease), Store: cluster.StoreID(c.Store),
 			Move:   Move{From: cluster.NodeID(c.MoveFrom), To: cluster.NodeID(c.MoveTo)},
 			Chosen: c.Chosen, Queue: decodeQueue(c.Queue), IfCatalog: Revision(c.IfCatalog), Level: cluster.Level(c.Level),
-			Replicas: int(c.Replicas), Zone: cluster.Zone(c.Zone),
+			Replicas: int(c.Replicas), Zone: cluster.Zone(c.Zone), Groups: decodeGroups(c.Queue),
 		})
 	}
 	if b.Level() > cluster.Level(in.Version) {
 		return Batch{}, fmt.Errorf("ledger entry: a batch of version %d holds a command of level %d", in.Version, b.Level())
 	}
 	return b, nil
-}
-
-func encodeQueue(q Queue) *ledgerpb.Queue {
-	return &ledgerpb.Queue{Name: q.Name, Id: uint64(q.ID), Partition: uint32(q.Partition), Revision: uint64(q.Revision), Settings: q.Settings}
-}
-
-func decodeQueue(q *ledgerpb.Queue) Queue {
-	return Queue{
-		Name: q.GetName(), ID: QueueID(q.GetId()), Partition: cluster.PartitionID(q.GetPartition()),
-		Revision: Revision(q.GetRevision()), Settings: q.GetSettings(),
-	}
 }
 
 // Encode returns the state as a snapshot. Equal states have equal encodings.
@@ -103,7 +95,7 @@ func (s *State) Encode() ([]byte, error) {
 		out.Partitions = append(out.Partitions, encodePartition(p))
 	}
 	for q := range s.Catalog.All() {
-		out.Queues = append(out.Queues, encodeQueue(q))
+		out.Queues = append(out.Queues, encodeKeptQueue(q))
 	}
 	return proto.Marshal(out)
 }
@@ -162,16 +154,9 @@ func decodeState(data []byte) (*State, error) {
 			return nil, fmt.Errorf("partition %d: %w", len(s.Partitions), err)
 		}
 	}
-	queues := make([]*Queue, len(in.Queues))
-	for i, encoded := range in.Queues {
-		q := decodeQueue(encoded)
-		if q.Validate() != nil || int(q.Partition) >= len(s.Partitions) || i > 0 && q.Name <= queues[i-1].Name {
-			return nil, fmt.Errorf("queue %d is invalid or out of order", i)
-		}
-		queues[i] = &q
-		s.Catalog.count(&q, 1)
+	if err := s.decodeQueues(in.Queues); err != nil {
+		return nil, err
 	}
-	s.Catalog.pages = slices.Collect(slices.Chunk(queues, pageSize))
 	return s, nil
 }
 

@@ -8,15 +8,18 @@ import (
 
 // level is the lowest feature level that has the command.
 func (c Command) level() cluster.Level {
-	switch c.Kind {
-	case RaiseLevel:
+	switch {
+	case c.Kind == RaiseLevel:
 		return c.Level
-	case SetReplicas, SetZone:
+	case c.Kind == SetReplicas, c.Kind == SetZone, c.Kind == AmendQueue, c.Kind.OnQueue() && len(c.Groups) > 0:
 		return cluster.Level2
 	default:
 		return cluster.Level1
 	}
 }
+
+// CheckLevel refuses a command on a queue if the cluster's feature level lacks it.
+func (s *State) CheckLevel(c Command) error { return s.needLevel(c.level(), "a change to one group") }
 
 func (s *State) needLevel(level cluster.Level, what string) error {
 	if s.Level < level {

@@ -28,6 +28,10 @@ const (
 	MaxQueueName  = 256
 	MaxSettings   = 256 << 10
 	MaxAddress    = 512
+	// MaxGroups and MaxGroupBytes bound one queue's groups, and MaxCommandBytes those that change at once.
+	MaxGroups       = 16_384
+	MaxGroupBytes   = 16 << 20
+	MaxCommandBytes = 4 << 20
 	// MaxCatalogBytes bounds all names and settings together, so that a snapshot
 	// always fits in one transport message.
 	MaxCatalogBytes = 64 << 20

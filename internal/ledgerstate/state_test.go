@@ -1,6 +1,7 @@
 package ledgerstate
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -24,7 +25,7 @@ func randomCommand(random *rand.Rand, s *State) Command {
 	node := func() cluster.NodeID { return names("", "n1", "n2", "n3", "n4", "n5", "n6", "n7")[random.IntN(8)] }
 	p := s.Partitions[random.IntN(len(s.Partitions))]
 	c := Command{
-		Kind: Start + Kind(random.IntN(int(SetZone))), Node: node(), Move: Move{From: node(), To: node()},
+		Kind: Start + Kind(random.IntN(int(AmendQueue))), Node: node(), Move: Move{From: node(), To: node()},
 		Partition: p.Partition, Lease: p.Lease, Store: cluster.StoreID(random.IntN(3)),
 		Incarnation: Incarnation(random.Uint64()), Rewound: random.IntN(2) == 0, Chosen: random.IntN(2) == 0,
 	}
@@ -50,6 +51,11 @@ func randomCommand(random *rand.Rand, s *State) Command {
 		name := fmt.Sprint("q", random.IntN(3))
 		c.Queue, _ = s.Catalog.Get(name)
 		c.Queue.Name = name
+		if c.Kind == AmendQueue {
+			g := c.Queue.Groups.Get(fmt.Sprint("g", random.IntN(3)))
+			c.Groups = []Group{{Name: cmp.Or(g.Name, "g0"), Revision: g.Revision, Settings: make([]byte, random.IntN(3))}}
+		}
+		c.Queue.Groups = Groups{}
 	}
 	return c
 }
@@ -125,7 +131,7 @@ func TestRandomCommandsKeepEveryInvariantAndPlacementThenComesToRest(t *testing.
 		require.False(t, slices.ContainsFunc(w.Partitions, Partition.Moving), "seed %d", seed)
 		require.False(t, slices.ContainsFunc(w.Members, func(m Member) bool { return m.Membership == Removing }), "seed %d", seed)
 	}
-	require.Len(t, applied, int(SetZone), "every kind has been tried")
+	require.Len(t, applied, int(AmendQueue), "every kind has been tried")
 }
 
 func TestCatalogAgreesWithAMapAcrossPages(t *testing.T) {
@@ -134,7 +140,7 @@ func TestCatalogAgreesWithAMapAcrossPages(t *testing.T) {
 	for planning := range 40 {
 		since, old := s.Catalog, maps.Clone(model)
 		for range random.IntN(150) {
-			name := fmt.Sprintf("q%03d", random.IntN(5*pageSize))
+			name := fmt.Sprintf("q%03d", random.IntN(640))
 			q, exists := model[name]
 			q.Name, q.Settings = name, []byte{byte(planning)}
 			switch {
@@ -147,7 +153,7 @@ func TestCatalogAgreesWithAMapAcrossPages(t *testing.T) {
 			case random.IntN(3) == 0:
 				require.NoError(t, s.Apply(Command{Kind: UpdateQueue, Queue: q}))
 				require.ErrorIs(t, s.Apply(Command{Kind: UpdateQueue, Queue: q}), ErrConflict)
-				q.Revision = s.Catalog.Revision()
+				q.Revision, q.OwnRevision = s.Catalog.Revision(), s.Catalog.Revision()
 				model[name] = q
 			default:
 				require.NoError(t, s.Apply(Command{Kind: DeleteQueue, Queue: q}))

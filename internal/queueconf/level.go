@@ -2,13 +2,16 @@ package queueconf
 
 import (
 	"fmt"
-	"strings"
 
+	"github.com/holdfast/holdfast/internal/names"
 	"github.com/holdfast/holdfast/internal/plainjson"
 )
 
-// maxGroupsAtLevel1 is the first release's limit.
-const maxGroupsAtLevel1 = 256
+// The first release's limits.
+const (
+	maxGroupsAtLevel1   = 256
+	maxSubjectsAtLevel1 = 64
+)
 
 // settingsObject has none of Settings's methods.
 type settingsObject Settings
@@ -53,6 +56,8 @@ func (s Settings) NeedsLevel2() string {
 		return "a queue with no group"
 	case len(s.Groups) > maxGroupsAtLevel1:
 		return fmt.Sprintf("a queue with more than %d groups", maxGroupsAtLevel1)
+	case s.Subjects != nil && len(*s.Subjects) > maxSubjectsAtLevel1:
+		return fmt.Sprintf("a queue with more than %d subjects", maxSubjectsAtLevel1)
 	}
 	for _, g := range s.Groups {
 		if what := g.NeedsLevel2(); what != "" {
@@ -61,7 +66,7 @@ func (s Settings) NeedsLevel2() string {
 	}
 	if s.Subjects != nil {
 		for _, subject := range *s.Subjects {
-			if strings.HasPrefix(subject, "$") {
+			if !names.Level1Capture(subject) {
 				return fmt.Sprintf("subject %.300q", subject)
 			}
 		}
@@ -72,6 +77,8 @@ func (s Settings) NeedsLevel2() string {
 // NeedsLevel2 is as for Settings. An override is stored even if it gives the default.
 func (g Group) NeedsLevel2() string {
 	switch {
+	case !names.Plain(g.Name):
+		return fmt.Sprintf("the group name %.160q", g.Name)
 	case len(g.Filters) > 0:
 		return "filters"
 	case !g.From.IsZero() && !g.From.Now:

@@ -1,14 +1,12 @@
 package queueconf
 
 import (
-	"strings"
-
 	"github.com/holdfast/holdfast/internal/names"
 	"github.com/holdfast/holdfast/internal/refusal"
 )
 
 // MaxSubjects is the most patterns that a queue may capture.
-const MaxSubjects = 64
+const MaxSubjects = 1024
 
 func checkSubjects(subjects []string) error {
 	if len(subjects) > MaxSubjects {
@@ -17,9 +15,6 @@ func checkSubjects(subjects []string) error {
 	for i, subject := range subjects {
 		if err := names.CheckPattern(subject); err != nil {
 			return refusal.BadSettings.Errorf("subject %.300q %v", subject, err)
-		}
-		if first, _, _ := strings.Cut(subject, "."); first == "*" || first == ">" {
-			return refusal.BadSettings.Errorf("subject %.300q must start with a literal token", subject)
 		}
 		for _, earlier := range subjects[:i] {
 			if names.Overlap(earlier, subject) {

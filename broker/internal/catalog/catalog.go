@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
@@ -18,9 +19,11 @@ import (
 // Ledger is what a Catalog needs of a *csl.Ledger.
 type Ledger interface {
 	Catalog() (csl.Catalog, <-chan struct{})
+	Watch() (cluster.View, <-chan struct{})
 	Barrier(ctx context.Context) error
 	CreateQueue(ctx context.Context, name string, settings []byte, ifCatalog csl.Revision) (csl.Queue, error)
 	UpdateQueue(ctx context.Context, q csl.Queue, ifCatalog csl.Revision) (csl.Queue, error)
+	ChangeQueue(ctx context.Context, change csl.QueueChange) (csl.Queue, error)
 	DeleteQueueIf(ctx context.Context, q csl.Queue, ifCatalog csl.Revision) error
 }
 
@@ -29,7 +32,11 @@ type Config struct {
 	Node   cluster.NodeID
 	Ledger Ledger
 	// Admit, if set, refuses a spec that the front ends could not serve.
-	Admit  func(*queue.Spec) error
+	Admit func(*queue.Spec) error
+	// SeqAt finds the first of a queue's messages that was put at or after a time, or else the next seq.
+	SeqAt func(ctx context.Context, name string, at time.Time) (queue.Seq, error)
+	// Now is the wall clock. The default is time.Now.
+	Now    func() time.Time
 	Logger *slog.Logger
 }
 
@@ -39,11 +46,15 @@ type Catalog struct {
 
 	last     atomic.Pointer[Directory]
 	indexing sync.Mutex
+	turns    turns
 }
 
 // New returns a Catalog. It starts no goroutine.
 func New(config Config) *Catalog {
-	c := &Catalog{config: config}
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	c := &Catalog{config: config, turns: newTurns()}
 	c.last.Store(&Directory{})
 	return c
 }

@@ -1,14 +1,16 @@
 package catalog
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
 	"github.com/holdfast/holdfast/internal/names"
 	"github.com/holdfast/holdfast/internal/queueconf"
@@ -18,13 +20,17 @@ import (
 // A change is checked against a Directory, and the ledger makes it only if what it was
 // checked against still stands. Otherwise it is checked again.
 
-// overtaken reports whether the ledger refused a change because another came first.
-func overtaken(err error) bool {
-	return errors.Is(err, csl.ErrConflict) || errors.Is(err, csl.ErrQueueExists) || errors.Is(err, csl.ErrNotFound)
-}
+// errOvertaken says that another change came first.
+var errOvertaken = errors.New("another change came first")
 
+// ledgerError explains the ledger's answer to a change.
 func ledgerError(err error) error {
-	if errors.Is(err, csl.ErrRefused) {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, csl.ErrConflict), errors.Is(err, csl.ErrQueueExists), errors.Is(err, csl.ErrNotFound):
+		return errOvertaken
+	case errors.Is(err, csl.ErrRefused):
 		return refusal.Limit.Errorf("%v", err)
 	}
 	return refusal.OutcomeUnknown.Errorf("the ledger may yet make the change (%v); see holdfast status", err)
@@ -36,9 +42,54 @@ func newGroupID() queue.GroupID {
 	return queue.GroupID(binary.LittleEndian.Uint64(random[:]) | 1)
 }
 
-// checkAlone refuses a spec that is wrong whatever other queues there are.
+// raised reports whether this node has seen the cluster pass feature level 1.
+func (c *Catalog) raised() bool {
+	view, _ := c.config.Ledger.Watch()
+	return view.Level > cluster.Level1
+}
+
+// stamp returns the time of creation of something new. Feature level 1 stores none.
+func (c *Catalog) stamp(raised bool) time.Time {
+	if !raised {
+		return time.Time{}
+	}
+	return c.config.Now().UTC()
+}
+
+// takeStart turns a new group's From into what is stored.
+func (c *Catalog) takeStart(g *queue.GroupSpec) {
+	if at, byTime := g.From.When(c.config.Now()); byTime {
+		g.FromTime = at.UTC()
+	}
+	g.FromNow, g.FromSeq = g.FromNow || g.From.Now, max(g.FromSeq, queue.Seq(g.From.Seq))
+	g.From = queueconf.Point{}
+}
+
+// checkLevel1 refuses by name what the first release cannot store. The spec has all its groups.
+func checkLevel1(name string, spec *queue.Spec) error {
+	what := spec.AllSettings().NeedsLevel2()
+	for i := range spec.Groups {
+		switch g := &spec.Groups[i]; {
+		case g.Consumer != nil:
+			what = "a JetStream consumer"
+		case g.FromSeq != 0 || !g.FromTime.IsZero() || g.LastPerSubject:
+			what = "from with a sequence number or a time"
+		}
+	}
+	switch {
+	case spec.Stream != nil:
+		what = "a JetStream stream"
+	case !names.Plain(name):
+		what = fmt.Sprintf("the queue name %q", name)
+	case what == "":
+		return nil
+	}
+	return refusal.BadSettings.Errorf("%s needs feature level 2, and the cluster is at level 1; see holdfast status", what)
+}
+
+// checkAlone refuses a spec, as it is to be stored, that is wrong whatever other queues there are.
 func (c *Catalog) checkAlone(spec *queue.Spec) error {
-	if err := spec.Settings.Check(); err != nil || c.config.Admit == nil {
+	if err := spec.AllSettings().Check(); err != nil || c.config.Admit == nil {
 		return err
 	}
 	return c.config.Admit(spec)
@@ -49,196 +100,36 @@ func (c *Catalog) checkAlone(spec *queue.Spec) error {
 func (d *Directory) checkSubjects(name string, subjects, had []string) (csl.Revision, error) {
 	var condition csl.Revision
 	for _, subject := range subjects {
-		if other, theirs := d.overlap(subject, name); other != nil {
+		if slices.Contains(had, subject) {
+			continue
+		}
+		for other := range d.overlaps(subject) {
+			if other.queue == name {
+				continue
+			}
 			unlisted := ""
-			if other.Restoring {
+			if d.Get(other.queue).Restoring {
 				unlisted = "; that queue is not fully restored, so finish its restore or delete it"
 			}
-			return 0, refusal.SubjectOverlap.Errorf("subject %q overlaps %q, which queue %q captures%s", subject, theirs, other.Name, unlisted)
+			return 0, refusal.SubjectOverlap.Errorf("subject %q overlaps %q, which queue %q captures%s", subject, other.pattern, other.queue, unlisted)
 		}
-		if !slices.Contains(had, subject) {
-			condition = d.source.Revision()
-		}
+		condition = d.source.Revision()
 	}
 	return condition, nil
 }
 
-// Create adds a queue. If there is one with that name and equal settings, it returns that.
-func (c *Catalog) Create(ctx context.Context, name string, given queueconf.Settings) (*Listing, error) {
-	wanted := queue.NewSpec(given, newGroupID)
-	return c.create(ctx, name, wanted, func(_ *Directory, existing *Listing) (bool, error) {
-		if existing.Restoring {
-			return false, refusal.QueueExists.Errorf("queue %q is being restored; let that finish, or delete the queue", name)
-		}
-		spec, err := existing.Spec()
-		if err == nil && !spec.Settings.Equal(wanted.Settings) {
-			err = refusal.QueueExists.Errorf("queue %q exists with other settings; update it, or choose another name", name)
-		}
-		return true, err
-	})
-}
-
-// BeginRestore adds an empty queue that is Restoring, in place of any that an earlier
-// restore left unfinished. Its groups get new IDs, so that no delivery from the cluster
-// that was backed up can be confirmed in this one.
-func (c *Catalog) BeginRestore(ctx context.Context, name string, saved *queue.Spec) (*Listing, error) {
-	spec := queue.NewSpec(saved.Settings, newGroupID)
-	spec.Restoring = true
-	for group, own := range spec.Groups {
-		own.Paused = saved.Groups[group].Paused
-		spec.Groups[group] = own
+func storedApart(groups []queue.GroupSpec) []csl.Group {
+	stored := make([]csl.Group, len(groups))
+	for i := range groups {
+		stored[i] = csl.Group{Name: groups[i].Name, Settings: groups[i].Encode()}
 	}
-	return c.create(ctx, name, spec, func(d *Directory, existing *Listing) (bool, error) {
-		if !existing.Restoring {
-			return false, errRestoreOverwrites(name)
-		}
-		// The other restore may open it at any moment, and then it must stay.
-		if err := c.config.Ledger.DeleteQueueIf(ctx, existing.entry, d.source.Revision()); err != nil && !overtaken(err) {
-			return false, ledgerError(err)
-		}
-		return false, nil
-	})
-}
-
-// Restoring returns the named queue, if it is being restored and has the ID. Zero stands for any.
-func (d *Directory) Restoring(name string, id queue.ID) (*Listing, error) {
-	switch q := d.Get(name); {
-	case q == nil:
-		return nil, refusal.NoQueue.Errorf("queue %q is not being restored; start again from its first page", name)
-	case id != 0 && q.ID != id:
-		return nil, errRestoreReplaced(name)
-	case !q.Restoring:
-		return nil, errRestoreOverwrites(name)
-	default:
-		return q, nil
-	}
-}
-
-func errRestoreReplaced(name string) error {
-	return refusal.Conflict.Errorf("another restore, or a new queue, has taken the name %q since this restore began", name)
-}
-
-func errRestoreOverwrites(name string) error {
-	return refusal.QueueExists.Errorf("queue %q exists, and a restore never overwrites one; delete it first", name)
-}
-
-// create adds a queue to the ledger. If the name is taken, onExisting accepts the queue
-// that has it, refuses, or deletes that queue.
-func (c *Catalog) create(ctx context.Context, name string, spec *queue.Spec, onExisting func(*Directory, *Listing) (accept bool, err error)) (*Listing, error) {
-	if err := names.Check("queue", name); err != nil {
-		return nil, refusal.BadName.Errorf("%v", err)
-	}
-	if err := c.checkAlone(spec); err != nil {
-		return nil, err
-	}
-	// The ledger itself refuses a name that is taken. So a queue that looks new, and has
-	// no subjects to check, is first tried without waiting for a current Directory.
-	d, _ := c.Watch()
-	subjects := *spec.Settings.Subjects
-	for mustWait := d.Revision() == 0 || d.Get(name) != nil || len(subjects) > 0; ; mustWait = true {
-		if mustWait {
-			current, err := c.Current(ctx)
-			if err != nil {
-				return nil, err
-			}
-			d = current
-		}
-		if existing := d.Get(name); existing != nil {
-			if accept, err := onExisting(d, existing); accept || err != nil {
-				return existing, err
-			}
-			continue
-		}
-		condition, err := d.checkSubjects(name, subjects, nil)
-		if err != nil {
-			return nil, err
-		}
-		switch created, err := c.config.Ledger.CreateQueue(ctx, name, spec.Encode(), condition); {
-		case err == nil:
-			return newListing(created), nil
-		case !overtaken(err):
-			return nil, ledgerError(err)
-		}
-	}
-}
-
-// Amend changes the spec of a queue that clients may use.
-func (c *Catalog) Amend(ctx context.Context, name string, edit Edit) (*Listing, error) {
-	return c.amend(ctx, func(d *Directory) (*Listing, error) { return d.Usable(name) }, edit)
-}
-
-// FinishRestore opens a queue to clients, if it is Restoring and checkWhole agrees.
-// It must have the ID, unless that is zero.
-func (c *Catalog) FinishRestore(ctx context.Context, name string, id queue.ID, checkWhole func(*Listing) error) (*Listing, error) {
-	find := func(d *Directory) (*Listing, error) {
-		switch q := d.Get(name); {
-		case q == nil:
-			return nil, refusal.NoSuchQueue(name)
-		case id != 0 && q.ID != id:
-			return nil, errRestoreReplaced(name)
-		case q.Restoring:
-			return q, checkWhole(q)
-		default:
-			return q, nil
-		}
-	}
-	return c.amend(ctx, find, func(_ string, spec *queue.Spec) error {
-		spec.Restoring = false
-		return nil
-	})
-}
-
-func (c *Catalog) amend(ctx context.Context, find func(*Directory) (*Listing, error), edit Edit) (*Listing, error) {
-	for {
-		d, err := c.Current(ctx)
-		if err != nil {
-			return nil, err
-		}
-		q, err := find(d)
-		if err != nil {
-			return nil, err
-		}
-		if amended, err := c.tryAmend(ctx, d, q, edit); !overtaken(err) {
-			return amended, err
-		}
-	}
-}
-
-func (c *Catalog) tryAmend(ctx context.Context, d *Directory, q *Listing, edit Edit) (*Listing, error) {
-	spec, err := q.Spec()
-	if err != nil {
-		return nil, err
-	}
-	if err := edit(q.Name, spec); err != nil {
-		return nil, err
-	}
-	spec.Settings = spec.Settings.Over(queueconf.Settings{}) // sorts
-	entry := q.entry
-	entry.Settings = spec.Encode()
-	if bytes.Equal(entry.Settings, q.entry.Settings) {
-		return q, nil
-	}
-	if err := c.checkAlone(spec); err != nil {
-		return nil, err
-	}
-	condition, err := d.checkSubjects(q.Name, *spec.Settings.Subjects, q.Subjects)
-	if err != nil {
-		return nil, err
-	}
-	switch updated, err := c.config.Ledger.UpdateQueue(ctx, entry, condition); {
-	case err == nil:
-		return newListing(updated), nil
-	case overtaken(err):
-		return nil, err
-	default:
-		return nil, ledgerError(err)
-	}
+	return stored
 }
 
 // Delete removes a queue, unless it is gone already.
 func (c *Catalog) Delete(ctx context.Context, q *Listing) error {
-	if err := c.config.Ledger.DeleteQueueIf(ctx, q.entry, 0); err != nil && !errors.Is(err, csl.ErrNotFound) {
-		return ledgerError(err)
+	if err := ledgerError(c.config.Ledger.DeleteQueueIf(ctx, q.entry, 0)); !errors.Is(err, errOvertaken) {
+		return err
 	}
 	return nil
 }

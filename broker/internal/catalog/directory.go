@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -20,44 +21,12 @@ type Directory struct {
 	source      csl.Catalog
 	all         []*Listing
 	byPartition map[cluster.PartitionID][]*Listing
-	// capturing has the queues that capture subjects, by each subject's first token.
-	capturing map[string][]*Listing
+	// capturing has the patterns that queues capture, by their first tokens.
+	capturing map[string][]capture
 }
 
-// Listing is one revision of one queue. It never changes.
-type Listing struct {
-	Name      string
-	ID        queue.ID
-	Revision  queue.Revision
-	Partition cluster.PartitionID
-
-	// Unreadable is set if the spec cannot be read. The fields below are then zero.
-	Unreadable error
-	Groups     []string
-	Subjects   []string
-	Restoring  bool
-
-	entry csl.Queue
-}
-
-func newListing(entry csl.Queue) *Listing {
-	q := &Listing{
-		Name: entry.Name, ID: queue.ID(entry.ID), Revision: queue.Revision(entry.Revision), Partition: entry.Partition, entry: entry,
-	}
-	spec, err := q.Spec()
-	if err != nil {
-		q.Unreadable = err
-		return q
-	}
-	q.Subjects, q.Restoring = *spec.Settings.Subjects, spec.Restoring
-	for _, g := range spec.Settings.Groups {
-		q.Groups = append(q.Groups, g.Name)
-	}
-	return q
-}
-
-// Spec decodes the queue's spec. The caller may change the result.
-func (q *Listing) Spec() (*queue.Spec, error) { return queue.ReadSpec(q.entry.Settings) }
+// capture is one of a queue's subjects.
+type capture struct{ queue, pattern string }
 
 // Revision is zero until the node has started.
 func (d *Directory) Revision() queue.Revision { return queue.Revision(d.source.Revision()) }
@@ -90,25 +59,42 @@ func (d *Directory) Usable(name string) (*Listing, error) {
 
 // Captures reports whether a queue captures the subject.
 func (d *Directory) Captures(subject string) bool {
-	if len(d.capturing) == 0 {
-		return false
+	for range d.overlaps(subject) {
+		return true
 	}
-	q, _ := d.overlap(subject, "")
-	return q != nil
+	return false
 }
 
-// overlap returns a queue, other than the one named, with a subject that overlaps
-// the given one, and that subject.
-func (d *Directory) overlap(subject, except string) (*Listing, string) {
-	first, _, _ := strings.Cut(subject, ".")
-	for _, q := range d.capturing[first] {
-		for _, captured := range q.Subjects {
-			if q.Name != except && names.Overlap(captured, subject) {
-				return q, captured
+// Capturing returns the queues that have a subject which overlaps the pattern.
+func (d *Directory) Capturing(pattern string) (queues []*Listing) {
+	for c := range d.overlaps(pattern) {
+		queues = append(queues, d.Get(c.queue))
+	}
+	slices.SortFunc(queues, func(a, b *Listing) int { return strings.Compare(a.Name, b.Name) })
+	return slices.Compact(queues)
+}
+
+// overlaps yields the captured patterns that overlap the given one.
+func (d *Directory) overlaps(pattern string) iter.Seq[capture] {
+	return func(yield func(capture) bool) {
+		among := func(token string) bool {
+			for _, c := range d.capturing[token] {
+				if names.Overlap(c.pattern, pattern) && !yield(c) {
+					return false
+				}
+			}
+			return true
+		}
+		if first, _, _ := strings.Cut(pattern, "."); first != "*" && first != ">" {
+			_ = among(first) && among("*") && among(">")
+			return
+		}
+		for token := range d.capturing {
+			if !among(token) {
+				return
 			}
 		}
 	}
-	return nil, ""
 }
 
 // next returns the Directory of a later catalog. It decodes only the specs that changed.
@@ -122,20 +108,23 @@ func (d *Directory) next(source csl.Catalog, log *slog.Logger) *Directory {
 			copied[q.Partition], next.byPartition[q.Partition] = true, slices.Clone(next.byPartition[q.Partition])
 		}
 		next.all, next.byPartition[q.Partition] = change(next.all, q), change(next.byPartition[q.Partition], q)
-		subjectsChanged = subjectsChanged || len(q.Subjects) > 0
 	}
 	for entry, exists := range source.Changes(d.source) {
-		if q := next.Get(entry.Name); q != nil {
-			edit(q, without)
+		var had, has []string
+		old := next.Get(entry.Name)
+		if old != nil {
+			had = old.Subjects
+			edit(old, without)
 		}
-		if !exists {
-			continue
+		if exists {
+			q := newListing(entry, old)
+			has = q.Subjects
+			edit(q, with)
+			if q.Unreadable != nil {
+				log.Error("cannot serve a queue", "queue", q.Name, "error", q.Unreadable)
+			}
 		}
-		q := newListing(entry)
-		edit(q, with)
-		if q.Unreadable != nil {
-			log.Error("cannot serve a queue", "queue", q.Name, "error", q.Unreadable)
-		}
+		subjectsChanged = subjectsChanged || !slices.Equal(had, has)
 	}
 	if subjectsChanged {
 		next.capturing = byFirstToken(next.all)
@@ -143,14 +132,12 @@ func (d *Directory) next(source csl.Catalog, log *slog.Logger) *Directory {
 	return next
 }
 
-func byFirstToken(listings []*Listing) map[string][]*Listing {
-	index := map[string][]*Listing{}
+func byFirstToken(listings []*Listing) map[string][]capture {
+	index := map[string][]capture{}
 	for _, q := range listings {
 		for _, subject := range q.Subjects {
 			first, _, _ := strings.Cut(subject, ".")
-			if known := index[first]; len(known) == 0 || known[len(known)-1] != q {
-				index[first] = append(known, q)
-			}
+			index[first] = append(index[first], capture{q.Name, subject})
 		}
 	}
 	return index

@@ -1,85 +1,106 @@
 package catalog
 
 import (
-	"slices"
+	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/names"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
 )
 
-// Edit changes the spec of the named queue, or refuses to. It may be called more than once.
-type Edit func(name string, spec *queue.Spec) error
+// These are the edits of Holdfast's own protocol.
 
 // UpdateSettings changes the settings that are given.
 func UpdateSettings(given queueconf.Settings) Edit {
-	return func(_ string, spec *queue.Spec) error {
+	return func(d *Draft) error {
 		if given.Groups != nil {
 			return refusal.BadSettings.Errorf("an update cannot give groups; add, update or remove them one by one")
 		}
-		spec.Settings = given.Over(spec.Settings)
+		updated := given.Over(d.Spec.Settings)
+		if d.Spec.Stream != nil && d.Spec.Stream.Sealed && updated.Limits.Resolve() != d.Spec.Settings.Limits.Resolve() {
+			return refusal.BadSettings.Errorf("queue %q is a sealed stream, so what it keeps cannot be changed", d.Name)
+		}
+		d.Spec.Settings = updated
 		return nil
 	}
 }
 
-// AddGroup adds a group, which with fromNow skips what the queue holds. Repeating it
-// with equal overrides succeeds.
+// AddGroup adds a group, which with fromNow skips what the queue holds, and otherwise
+// starts at its From. Repeating it with equal filters and overrides succeeds.
 func AddGroup(group queueconf.Group, fromNow bool) Edit {
-	return func(name string, spec *queue.Spec) error {
+	return AddGroupFrom(queue.GroupSpec{Group: group, FromNow: fromNow})
+}
+
+// AddGroupFrom is AddGroup for a group that says itself where it starts.
+func AddGroupFrom(group queue.GroupSpec) Edit {
+	return func(d *Draft) error {
 		if err := group.Check(); err != nil {
 			return err
 		}
-		switch existing := spec.Group(group.Name); {
-		case existing == nil:
-			spec.Settings.Groups = append(spec.Settings.Groups, group)
-			spec.Groups[group.Name] = queue.GroupSpec{ID: newGroupID(), FromNow: fromNow}
-		case !existing.Equal(group.Policy):
-			return refusal.GroupExists.Errorf("queue %q has a group %q with other settings; update it, or choose another name", name, group.Name)
+		switch existing, exists := d.Group(group.Name); {
+		case !exists:
+			d.SetGroup(group)
+			return checkPlain("group", group.Name)
+		case !existing.SameAs(group.Group):
+			return refusal.GroupExists.Errorf("queue %q has a group %q with other settings; update it, or choose another name", d.Name, group.Name)
 		}
 		return nil
 	}
+}
+
+func checkPlain(kind, name string) error {
+	if err := names.CheckPlain(kind, name); err != nil {
+		return refusal.BadName.Errorf("%v", err)
+	}
+	return nil
 }
 
 // UpdateGroup changes the overrides that are given. With reset it first drops them all.
 func UpdateGroup(group string, given queueconf.Policy, reset bool) Edit {
-	return withGroup(group, func(_ string, spec *queue.Spec) error {
-		g := spec.Group(group)
-		if reset {
-			g.Policy = queueconf.Policy{}
-		}
-		g.Policy = given.Over(g.Policy)
+	return ChangeGroup(group, queueconf.GroupChange{Policy: given, Reset: reset})
+}
+
+// ChangeGroup changes a group's filters and overrides.
+func ChangeGroup(group string, change queueconf.GroupChange) Edit {
+	return EditGroup(group, func(g *queue.GroupSpec) error {
+		g.Group = g.Changed(change)
 		return nil
 	})
 }
 
-// RemoveGroup removes a group, unless it is the queue's last.
-func RemoveGroup(group string) Edit {
-	return withGroup(group, func(name string, spec *queue.Spec) error {
-		if len(spec.Settings.Groups) == 1 {
-			return refusal.BadSettings.Errorf("%q is the only group of queue %q; add another first, or delete the queue", group, name)
-		}
-		spec.Settings.Groups = slices.DeleteFunc(spec.Settings.Groups, func(g queueconf.Group) bool { return g.Name == group })
-		delete(spec.Groups, group)
-		return nil
-	})
-}
-
-// SetPaused pauses a group, or resumes it.
+// SetPaused pauses a group, or resumes it. Resuming also ends a pause that has a time limit.
 func SetPaused(group string, paused bool) Edit {
-	return withGroup(group, func(_ string, spec *queue.Spec) error {
-		own := spec.Groups[group]
-		own.Paused = paused
-		spec.Groups[group] = own
+	return EditGroup(group, func(g *queue.GroupSpec) error {
+		g.Paused = paused
+		if !paused && g.Consumer != nil {
+			g.Consumer = new(*g.Consumer)
+			g.Consumer.PausedUntil = time.Time{}
+		}
 		return nil
 	})
 }
 
-// withGroup makes an edit only if the group exists.
-func withGroup(group string, edit Edit) Edit {
-	return func(name string, spec *queue.Spec) error {
-		if spec.Group(group) == nil {
-			return refusal.NoSuchGroup(name, group)
+// EditGroup changes a group that must exist.
+func EditGroup(group string, edit func(*queue.GroupSpec) error) Edit {
+	return func(d *Draft) error {
+		g, exists := d.Group(group)
+		if !exists {
+			return refusal.NoSuchGroup(d.Name, group)
 		}
-		return edit(name, spec)
+		err := edit(&g)
+		d.SetGroup(g)
+		return err
+	}
+}
+
+// RemoveGroup removes a group that must exist.
+func RemoveGroup(group string) Edit {
+	return func(d *Draft) error {
+		if _, exists := d.Group(group); !exists {
+			return refusal.NoSuchGroup(d.Name, group)
+		}
+		d.RemoveGroup(group)
+		return nil
 	}
 }

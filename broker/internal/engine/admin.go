@@ -14,22 +14,44 @@ import (
 // A change to a queue is made in the catalog. It is answered once the queue's primary has
 // copied it into the log, and clients of every live node can see its effect.
 
-// Create adds a queue. Repeating it with equal settings succeeds.
+// Create adds a queue. Repeating it with equal settings succeeds. The answer lists the first
+// catalog.FewGroups groups.
 func (e *Engine) Create(ctx context.Context, name string, given queueconf.Settings) (Info, error) {
 	q, err := e.catalog.Create(ctx, name, given)
 	if err != nil {
-		return Info{}, explain(err)
+		return Info{}, err
 	}
 	return e.awaitChange(ctx, q)
 }
 
-// Amend changes a queue's settings or its groups.
+// CreateStream adds a queue that has no group. If the name is taken, onExisting is given that
+// queue's spec, and accepts the queue or returns the error that the caller is to get.
+func (e *Engine) CreateStream(ctx context.Context, name string, given queueconf.Settings, stream queueconf.Stream, onExisting func(*queue.Spec) error) (Info, error) {
+	q, err := e.catalog.CreateStream(ctx, name, given, stream, onExisting)
+	if err != nil {
+		return Info{}, err
+	}
+	return e.awaitChange(ctx, q)
+}
+
+// Amend changes a queue's settings or its groups. An error of the edit's is returned as it is.
+// If the queue has more than catalog.FewGroups groups, the answer lists only those that the edit named.
 func (e *Engine) Amend(ctx context.Context, name string, edit catalog.Edit) (Info, error) {
 	q, err := e.catalog.Amend(ctx, name, edit)
 	if err != nil {
-		return Info{}, explain(err)
+		return Info{}, err
 	}
-	return e.awaitChange(ctx, q)
+	return e.awaitChange(ctx, q.Listing)
+}
+
+// Change is Amend with no group's messages counted.
+func (e *Engine) Change(ctx context.Context, name string, edit catalog.Edit) (*catalog.Listing, error) {
+	q, err := e.catalog.Amend(ctx, name, edit)
+	if err != nil {
+		return nil, err
+	}
+	_, err = e.awaitChange(ctx, q.Listing)
+	return q.Listing, err
 }
 
 func (e *Engine) awaitChange(ctx context.Context, q *catalog.Listing) (Info, error) {

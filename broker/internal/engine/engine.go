@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
+	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -43,6 +45,8 @@ type Engine struct {
 	clock   *clock
 	catalog *catalog.Catalog
 	router  router
+	// ownSubject gives a queue's Definition.OwnSubject.
+	ownSubject func(queue string) string
 
 	frontEnds frontEnds
 	primaries primaries
@@ -57,8 +61,9 @@ type Engine struct {
 // NewMachine for it, and made that replica the active primary.
 func New(config Config) *Engine {
 	e := &Engine{node: config.Node, ledger: config.Ledger, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
+	e.ownSubject = func(queue string) string { return queue }
 	e.clock, e.budget = newClock(config.Now, e.log), newBudget()
-	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, Logger: e.log})
+	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, SeqAt: e.seqAtTime, Now: e.Now, Logger: e.log})
 	e.router = router{node: e.node, ledger: e.ledger, local: &e.primaries, link: managerLink{config.Manager}}
 	ctx, stop := context.WithCancel(context.Background())
 	e.stop = stop
@@ -73,6 +78,10 @@ func (e *Engine) Attach(front FrontEnd) { e.frontEnds = append(e.frontEnds, fron
 // feature level 1. Call it before any other method.
 func (e *Engine) SetLevel1Link(link Link) { e.router.level1 = link }
 
+// SetOwnSubject says what subject a message counts as having if it was put on the named queue
+// with none. Call it before any other method. The default is the queue's name.
+func (e *Engine) SetOwnSubject(of func(queue string) string) { e.ownSubject = of }
+
 // NewMachine builds the state machine of one replica. It is the storage manager's
 // Config.NewMachine.
 func (e *Engine) NewMachine(replica *storagemgr.Replica) storagemgr.StateMachine {
@@ -82,6 +91,18 @@ func (e *Engine) NewMachine(replica *storagemgr.Replica) storagemgr.StateMachine
 // Directory returns this node's copy of the catalog, which may be a moment old. It
 // takes no lock.
 func (e *Engine) Directory() *catalog.Directory { return e.catalog.Last() }
+
+// Current returns a Directory that has every change that was made, through any node, before the call.
+func (e *Engine) Current(ctx context.Context) (*catalog.Directory, error) {
+	return e.catalog.Current(ctx)
+}
+
+// Now reads the node's wall clock.
+func (e *Engine) Now() time.Time { return e.clock.now().Time() }
+
+func (e *Engine) seqAtTime(context.Context, string, time.Time) (queue.Seq, error) {
+	return 0, refusal.UnknownOperation.Errorf("a group cannot start from a time yet")
+}
 
 // Close stops the Engine. Call it after the storage manager has closed.
 func (e *Engine) Close() {

@@ -62,8 +62,9 @@ func (r *reconciler) run(ctx context.Context, listeners listeners, onListening f
 	onListening()
 
 	for {
-		view, viewChanged := r.ledger.Watch()
+		// The level is read last, so that it is no older than any spec.
 		d, catalogChanged := r.catalog.Watch()
+		view, viewChanged := r.ledger.Watch()
 		var retry <-chan time.Time
 		if err := r.catchUp(ctx, view.Level, d); err != nil {
 			r.partition.log.Debug("the queues lag behind the ledger", "error", err)
@@ -135,11 +136,11 @@ func (r *reconciler) definitions(queues []*catalog.Listing, revision queue.Revis
 		if q.Unreadable != nil || q.Revision <= r.logged[q.ID] {
 			continue
 		}
-		spec, err := q.Spec()
+		def, err := q.Definition()
 		if err != nil {
 			return nil, err
 		}
-		records = append(records, queue.DefineRecord(r.level, q.ID, revision, spec.Definition(q.Name, q.Revision)))
+		records = append(records, queue.DefineRecord(r.level, q.ID, revision, def))
 	}
 	return records, nil
 }

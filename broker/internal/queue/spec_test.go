@@ -48,7 +48,7 @@ func FuzzSpec(f *testing.F) {
 	f.Add([]byte(`{"version":1,"settings":{"subjects":["a.>"]},"groups":{"default":{"id":7,"paused":true}}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		spec, err := ReadSpec(data)
-		if err != nil || spec.Settings.Check() != nil {
+		if err != nil || spec.AllSettings().Check() != nil {
 			return
 		}
 		for level := cluster.Level1; level <= cluster.NewestLevel; level++ {

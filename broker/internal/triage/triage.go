@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -19,7 +20,10 @@ const (
 
 // Summary makes a queue's line in a list.
 func Summary(q engine.ListedQueue) wire.QueueSummary {
-	summary := wire.QueueSummary{Name: q.Name, Partition: uint32(q.Partition), Primary: string(q.Primary), Groups: q.Groups, Trouble: troubleOf(q.Vitals)}
+	summary := wire.QueueSummary{
+		Name: q.Name, Partition: uint32(q.Partition), Primary: string(q.Primary), Stream: q.Stream != nil,
+		Groups: q.GroupNames(catalog.FewGroups), GroupCount: q.GroupCount(), Trouble: troubleOf(q.Vitals),
+	}
 	if v := q.Vitals; v != nil {
 		summary.Messages, summary.Bytes = &v.Messages, &v.Bytes
 		if v.Owed != nil {

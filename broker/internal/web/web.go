@@ -29,6 +29,8 @@ type Config struct {
 	Queues      func(context.Context, wire.ListRequest) (wire.QueueList, error)
 	Engine      Engine
 	Metrics     http.Handler
+	// JetStream serves /jsz. It is nil if JetStream's API is off.
+	JetStream http.Handler
 	// Password returns what guards all but the health checks, or "" if nothing does.
 	Password  func() string
 	Profiling bool
@@ -41,6 +43,9 @@ func Handler(config Config) http.Handler {
 	guarded.Handle("GET /metrics", config.Metrics)
 	guarded.HandleFunc("GET /status.json", config.serveStatus)
 	queueRoutes{config.Queues, config.Engine, newOverviews(config.Engine.ListKnown)}.register(guarded)
+	if config.JetStream != nil {
+		guarded.HandleFunc("GET /jsz", atMost(4, config.JetStream.ServeHTTP))
+	}
 	if config.Profiling {
 		// Not cmdline: the URL in --nats may hold a password.
 		guarded.HandleFunc("GET /debug/pprof/", pprof.Index)

@@ -449,12 +449,15 @@ func (x *Replica) GetReplaced() uint64 {
 }
 
 type Queue struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Id            uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
-	Partition     uint32                 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
-	Revision      uint64                 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
-	Settings      []byte                 `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Id        uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	Partition uint32                 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	Revision  uint64                 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	Settings  []byte                 `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
+	// From level 2. In a state, own_revision is left out if it equals revision.
+	OwnRevision   uint64   `protobuf:"varint,6,opt,name=own_revision,json=ownRevision,proto3" json:"own_revision,omitempty"`
+	Groups        []*Group `protobuf:"bytes,7,rep,name=groups,proto3" json:"groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -524,6 +527,80 @@ func (x *Queue) GetSettings() []byte {
 	return nil
 }
 
+func (x *Queue) GetOwnRevision() uint64 {
+	if x != nil {
+		return x.OwnRevision
+	}
+	return 0
+}
+
+func (x *Queue) GetGroups() []*Group {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+type Group struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Revision      uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Settings      []byte                 `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Group) Reset() {
+	*x = Group{}
+	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Group) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Group) ProtoMessage() {}
+
+func (x *Group) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Group.ProtoReflect.Descriptor instead.
+func (*Group) Descriptor() ([]byte, []int) {
+	return file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Group) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Group) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Group) GetSettings() []byte {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
 // Batch is one entry of the consensus log.
 type Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -539,7 +616,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[5]
+	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +628,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[5]
+	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +641,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescGZIP(), []int{5}
+	return file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Batch) GetVersion() uint32 {
@@ -629,7 +706,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[6]
+	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +718,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[6]
+	mi := &file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +731,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescGZIP(), []int{6}
+	return file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Command) GetKind() uint32 {
@@ -842,13 +919,19 @@ const file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04seat\x18\x02 \x01(\rR\x04seat\x12\x14\n" +
 	"\x05store\x18\x03 \x01(\x06R\x05store\x12\x1a\n" +
-	"\breplaced\x18\x04 \x01(\x04R\breplaced\"\x81\x01\n" +
+	"\breplaced\x18\x04 \x01(\x04R\breplaced\"\xd4\x01\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\rR\tpartition\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x04R\brevision\x12\x1a\n" +
-	"\bsettings\x18\x05 \x01(\fR\bsettings\"\x95\x01\n" +
+	"\bsettings\x18\x05 \x01(\fR\bsettings\x12!\n" +
+	"\fown_revision\x18\x06 \x01(\x04R\vownRevision\x12.\n" +
+	"\x06groups\x18\a \x03(\v2\x16.holdfast.ledger.GroupR\x06groups\"S\n" +
+	"\x05Group\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x1a\n" +
+	"\bsettings\x18\x03 \x01(\fR\bsettings\"\x95\x01\n" +
 	"\x05Batch\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x10\n" +
@@ -890,15 +973,16 @@ func file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescGZIP() []by
 	return file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDescData
 }
 
-var file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_goTypes = []any{
 	(*State)(nil),     // 0: holdfast.ledger.State
 	(*Member)(nil),    // 1: holdfast.ledger.Member
 	(*Partition)(nil), // 2: holdfast.ledger.Partition
 	(*Replica)(nil),   // 3: holdfast.ledger.Replica
 	(*Queue)(nil),     // 4: holdfast.ledger.Queue
-	(*Batch)(nil),     // 5: holdfast.ledger.Batch
-	(*Command)(nil),   // 6: holdfast.ledger.Command
+	(*Group)(nil),     // 5: holdfast.ledger.Group
+	(*Batch)(nil),     // 6: holdfast.ledger.Batch
+	(*Command)(nil),   // 7: holdfast.ledger.Command
 }
 var file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_depIdxs = []int32{
 	1, // 0: holdfast.ledger.State.members:type_name -> holdfast.ledger.Member
@@ -906,13 +990,14 @@ var file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_depIdxs = []int32{
 	4, // 2: holdfast.ledger.State.queues:type_name -> holdfast.ledger.Queue
 	3, // 3: holdfast.ledger.Partition.replicas:type_name -> holdfast.ledger.Replica
 	3, // 4: holdfast.ledger.Partition.retired:type_name -> holdfast.ledger.Replica
-	6, // 5: holdfast.ledger.Batch.commands:type_name -> holdfast.ledger.Command
-	4, // 6: holdfast.ledger.Command.queue:type_name -> holdfast.ledger.Queue
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	5, // 5: holdfast.ledger.Queue.groups:type_name -> holdfast.ledger.Group
+	7, // 6: holdfast.ledger.Batch.commands:type_name -> holdfast.ledger.Command
+	4, // 7: holdfast.ledger.Command.queue:type_name -> holdfast.ledger.Queue
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_init() }
@@ -926,7 +1011,7 @@ func file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc), len(file_holdfast_internal_ledgerstate_ledgerpb_ledger_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
