@@ -9,7 +9,6 @@ import (
 type Stream struct {
 	// Config is the stream's configuration as that API gives it back.
 	Config      json.RawMessage `json:"config"`
-	Created     time.Time       `json:"created"`
 	AllowDirect bool            `json:"allow_direct,omitempty"`
 	StreamRules
 	PutRules

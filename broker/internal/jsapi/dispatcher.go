@@ -19,8 +19,9 @@ const (
 	// requestOverhead. The next is refused.
 	maxHeldBytes    = 64 << 20
 	requestOverhead = 16 << 10
-	// maxLargeRequests is how many of those with a large reply run at once. The next waits.
-	maxLargeRequests = 16
+	// maxOfRoute is how many of one route run at once, which bounds their replies too, and
+	// maxOfLargeRoute the same for a route that is large. The next waits.
+	maxOfRoute, maxOfLargeRoute = 256, 8
 	// inboxLength is how many requests may wait for the dispatcher. The Valve keeps them short of that.
 	inboxLength = 16 << 10
 	// requestPatience is how long a request may take.
@@ -36,17 +37,21 @@ type dispatcher struct {
 	ledger  Ledger
 
 	heldBytes atomic.Int64
-	large     chan struct{}
-	running   sync.WaitGroup
+	// places has those of each route, by its verb.
+	places  map[string]places
+	running sync.WaitGroup
 }
 
 func newDispatcher(roots roots, replies *replier, ledger Ledger, all []route) *dispatcher {
 	d := &dispatcher{
 		inbox: make(chan *nats.Msg, inboxLength), roots: roots, routes: routes{}, replies: replies, ledger: ledger,
-		large: make(chan struct{}, maxLargeRequests),
+		places: map[string]places{},
 	}
 	for _, r := range all {
-		d.routes[r.verb] = r
+		d.routes[r.verb], d.places[r.verb] = r, make(places, maxOfRoute)
+		if r.large {
+			d.places[r.verb] = make(places, maxOfLargeRoute)
+		}
 	}
 	return d
 }
@@ -109,15 +114,11 @@ func (d *dispatcher) check(m *nats.Msg) error {
 func (d *dispatcher) serve(ctx context.Context, to route, r request, replyTo string) {
 	ctx, cancel := context.WithTimeout(ctx, requestPatience)
 	defer cancel()
-	if to.large {
-		select {
-		case d.large <- struct{}{}:
-			defer func() { <-d.large }()
-		case <-ctx.Done():
-			d.replies.answer(replyTo, to.kind, nil, server.NewJSStreamTooManyRequestsError())
-			return
-		}
+	if !d.places[to.verb].take(ctx) {
+		d.replies.answer(replyTo, to.kind, nil, server.NewJSStreamTooManyRequestsError())
+		return
 	}
+	defer d.places[to.verb].release()
 	reply, err := to.handle(ctx, r)
 	d.replies.answer(replyTo, to.kind, reply, err)
 }
