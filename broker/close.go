@@ -40,6 +40,7 @@ func (n *Node) closeParts(ctx context.Context) (err error) {
 		// The replicas stop first, so that the replies that they owe still have a way out.
 		// The storage node's own Close returns this one's error again.
 		_ = n.storage.Manager().Close(ctx)
+		n.closeJetStream()
 		n.api.Close()
 		n.engine.Close()
 		err = n.storage.Close(ctx)

@@ -65,6 +65,15 @@ type Config struct {
 	// NATSOptions are the credentials and TLS settings for it.
 	NATSOptions []nats.Option
 
+	// JetStream says whether the node serves JetStream's API.
+	JetStream JetStreamMode
+	// LeafURL holds the comma-separated URLs of the existing NATS's ports for leaf nodes,
+	// which that API needs.
+	LeafURL string
+	// LeafOptions, if not nil, are the credentials for those, in place of the ones in
+	// NATSOptions. The TLS settings there still apply, unless these change them.
+	LeafOptions []nats.Option
+
 	// HTTP is the address for health checks, metrics and the status page. There
 	// are none if it is empty, and port 0 picks a free one.
 	HTTP string
@@ -155,7 +164,7 @@ func (c Config) checkStart() error {
 	if err := wire.Prefix(c.Prefix).Validate(); err != nil {
 		return setting.Errorf("%s: %w", setting.Prefix, err)
 	}
-	if err := cmp.Or(c.checkHTTP(), c.checkPorts(), c.checkTuning()); err != nil {
+	if err := cmp.Or(c.checkHTTP(), c.checkPorts(), c.checkTuning(), c.checkJetStream()); err != nil {
 		return err
 	}
 	if c.NATS == "" {
@@ -285,7 +294,7 @@ func (c Config) names() []cluster.NodeID {
 func (c Config) embedded() natsserver.Config {
 	server := natsserver.Config{
 		Node: c.Name, Listen: c.Listen, PeerListen: c.PeerListen, PeerSecret: c.PeerSecret,
-		File: c.NATSConfig, Prefix: c.Prefix, Insecure: c.Insecure, Logger: c.Logger,
+		File: c.NATSConfig, Prefix: c.Prefix, Insecure: c.Insecure, Leaf: natsserver.LeafPolicy(c.JetStream), Logger: c.Logger,
 	}
 	for _, m := range c.Members {
 		if m.Name == c.Name {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/csl"
 	"github.com/holdfast/holdfast/internal/certs"
 	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/natsserver"
@@ -21,7 +22,7 @@ import (
 	"github.com/holdfast/holdfast/internal/peernet"
 )
 
-// network is a node's NATS: its three connections, and the server if it is embedded.
+// network is a node's NATS: its three connections, its leaf connection, and the server if it is embedded.
 type network struct {
 	// server is nil unless this node runs it.
 	server                *natsserver.Server
@@ -32,6 +33,10 @@ type network struct {
 	embedded *natsserver.Server
 	// valve is on queues.
 	valve *natsapi.Valve
+	// jetStream is nil unless the node serves JetStream's API.
+	jetStream *jetStreamLink
+	// ledger is nil until the storage has opened.
+	ledger atomic.Pointer[csl.Ledger]
 	// transport is on control and bulk.
 	transport *peernet.Transport
 	// url is where clients connect, with no credentials.
@@ -66,7 +71,7 @@ func openNetwork(config Config) (*network, error) {
 			options = append(options, n.valve.Fit)
 		}
 		*conn, err = natsconn.Open(natsconn.Config{
-			Name: name, Requests: purpose == natsserver.Queues, Logger: config.Logger,
+			Name: name, Requests: purpose == natsserver.Queues, PayloadCap: n.payloadCap, Logger: config.Logger,
 			Connect: func(last nats.Option) (*nats.Conn, error) { return connect(purpose, append(options, last)...) },
 		})
 		if err != nil {
@@ -74,7 +79,22 @@ func openNetwork(config Config) (*network, error) {
 			return nil, fmt.Errorf("connect to NATS at %s: %w", n.url, err)
 		}
 	}
+	n.jetStream = n.openJetStreamLink(config)
 	return n, nil
+}
+
+// payloadCap keeps the node to the first release's max_payload while nodes of that release may
+// have to pass on what it stores or sends.
+func (n *network) payloadCap() int64 {
+	if n.embedded == nil {
+		return 0
+	}
+	if ledger := n.ledger.Load(); ledger != nil {
+		if view, _ := ledger.Watch(); view.Level >= cluster.Level2 {
+			return 0
+		}
+	}
+	return n.embedded.FirstPayload()
 }
 
 // conns returns the connections that have been opened.
@@ -114,7 +134,7 @@ func (n *network) serving() error {
 			return fmt.Errorf("not connected to NATS at %s: %w", n.url, err)
 		}
 	}
-	return nil
+	return n.jetStream.serving()
 }
 
 // explain adds to the reason for which a node waits whatever NATS has to do with it.
@@ -144,6 +164,9 @@ func (n *network) certificates() certs.List {
 // flush gives NATS a moment to take the node's last messages.
 func (n *network) flush() {
 	const patience = 250 * time.Millisecond
+	if n.jetStream != nil {
+		n.jetStream.flush(patience)
+	}
 	n.queues.FlushFor(patience)
 	n.control.FlushFor(patience)
 }
@@ -152,6 +175,9 @@ func (n *network) flush() {
 func (n *network) close() {
 	for _, conn := range n.conns() {
 		conn.Close()
+	}
+	if n.jetStream != nil {
+		n.jetStream.conn.Close()
 	}
 	if n.server != nil {
 		n.server.Close()

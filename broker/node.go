@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/health"
+	"github.com/holdfast/holdfast/broker/internal/jsapi"
 	"github.com/holdfast/holdfast/broker/internal/metrics"
 	"github.com/holdfast/holdfast/broker/internal/natsapi"
 	"github.com/holdfast/holdfast/cluster"
@@ -31,12 +32,15 @@ type Node struct {
 	transitions health.Transitions
 
 	// The parts, in the order in which they start. Each is nil until it has.
-	listener net.Listener
-	network  *network
-	storage  *storagemgr.Node
-	engine   *engine.Engine
-	api      *natsapi.Server
-	http     *http.Server
+	listener  net.Listener
+	network   *network
+	storage   *storagemgr.Node
+	engine    *engine.Engine
+	api       *natsapi.Server
+	jetStream *jsapi.Server
+	http      *http.Server
+	// jetStreamStarting waits for the moment to start jetStream, which stays nil if the API is off.
+	jetStreamStarting sync.WaitGroup
 	// wired is closed once the engine has its front ends. The storage manager may call
 	// for a state machine or a probe before that.
 	wired chan struct{}
@@ -72,7 +76,7 @@ func Start(config Config) (*Node, error) {
 	n.serveHTTP()
 	n.routines.Go(n.watch)
 	n.routines.Go(n.watchCertificates)
-	n.logger.Info("started", "version", release.Version(), "dir", config.Dir, "nats", n.URL(), "http", n.HTTPAddress())
+	n.logger.Info("started", "version", release.Version(), "dir", config.Dir, "nats", n.URL(), "http", n.HTTPAddress(), "jetstream", n.jetStream != nil)
 	if started := config.Hooks.Started; started != nil {
 		// Errors from the disk of a node that is being killed do not matter.
 		started(nodehook.Parts{Ledger: n.storage.Ledger(), Manager: n.storage.Manager(), Kill: func() { _ = n.kill() }})
@@ -120,12 +124,14 @@ func (n *Node) connect() (_ cluster.TransportCloser, err error) {
 
 func (n *Node) startQueues() {
 	c, ledger := n.config, n.storage.Ledger()
+	n.network.ledger.Store(ledger)
 	n.engine = engine.New(engine.Config{Node: c.Name, Ledger: ledger, Manager: n.storage.Manager(), Logger: n.logger})
 	n.api = natsapi.New(natsapi.Config{
 		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Embedded: c.NATS == "", Prefix: wire.Prefix(c.Prefix),
 		Engine: n.engine, Ledger: ledger, Status: n.status, Logger: n.logger,
 	})
 	n.api.Start()
+	n.startJetStream()
 	close(n.wired)
 }
 

@@ -10,7 +10,7 @@ import (
 
 // Reload takes up new certificates, users, permissions and passwords while the node serves.
 // It calls read for the settings, and takes NATSConfig, NATSOptions, the credentials in NATS,
-// and HTTPPassword from them. The other fields need a restart, and are only checked.
+// LeafURL, LeafOptions and HTTPPassword from them. The other fields need a restart, and are only checked.
 //
 // Connections stay, but for those that the embedded server no longer admits. Credentials for
 // an existing NATS are tried at once, and used from the node's next connection on.
@@ -61,6 +61,9 @@ func (n *Node) reload(next Config) error {
 	if next.PeerSecret != n.config.PeerSecret {
 		needRestart = append(needRestart, "the peer secret")
 	}
+	if (next.LeafURL == "") != (n.config.LeafURL == "") {
+		needRestart = append(needRestart, "whether there is a leaf URL")
+	}
 	if len(needRestart) > 0 {
 		n.logger.Warn("some changes need a restart", "settings", strings.Join(needRestart, ", "))
 	}
@@ -77,6 +80,11 @@ func (n *network) reload(next Config) (needRestart []string, err error) {
 		return nil, fmt.Errorf("connect to NATS at %s with the new credentials: %w", n.url, err)
 	}
 	trial.Close()
+	if n.jetStream != nil && next.LeafURL != "" {
+		if err := n.jetStream.renew(newLeafLogin(next, renewed)); err != nil {
+			return nil, err
+		}
+	}
 	n.login.Store(renewed)
 	for _, conn := range n.conns() {
 		conn.Renew()

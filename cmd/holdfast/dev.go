@@ -83,6 +83,9 @@ func printWelcome(out io.Writer, settings broker.Config, nodes *devcluster.Clust
 	for _, words := range []string{"queue create orders", "put orders hello", "get orders", "status"} {
 		fmt.Fprintf(&text, "  %s %s%s\n", invocation(), words, flags)
 	}
+	if nodes.JetStream() {
+		text.WriteString("\nJetStream's clients and the nats command work at the same address.\n")
+	}
 	fmt.Fprintf(out, "%s\nCtrl-C stops it. The data is kept.\n", text.String())
 }
 

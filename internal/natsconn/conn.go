@@ -39,7 +39,9 @@ type Config struct {
 	Connect func(last nats.Option) (*nats.Conn, error)
 	// Requests makes the subscription that RequestWithContext needs.
 	Requests bool
-	Logger   *slog.Logger
+	// PayloadCap, if not nil, returns a limit of the node's own on messages, or zero for none.
+	PayloadCap func() int64
+	Logger     *slog.Logger
 }
 
 // Conn is a connection that only Close ends. Its methods are safe for concurrent use. Those
@@ -282,9 +284,18 @@ func (c *Conn) PublishRequest(subject, reply string, data []byte) error {
 // PublishMsg is Publish with headers.
 func (c *Conn) PublishMsg(m *nats.Msg) error { return c.current.Load().PublishMsg(m) }
 
-// MaxPayload is the server's limit, or zero before the first connection. While a replacement is
-// not yet up it is the last one known, since messages that came earlier are still judged by it.
+// MaxPayload is ServerMaxPayload, or Config.PayloadCap's limit if that is lower.
 func (c *Conn) MaxPayload() int64 {
+	limit := c.ServerMaxPayload()
+	if c.config.PayloadCap != nil {
+		limit = min(limit, cmp.Or(c.config.PayloadCap(), limit))
+	}
+	return limit
+}
+
+// ServerMaxPayload is the server's limit, or zero before the first connection. While a replacement is
+// not yet up it is the last one known, since messages that came earlier are still judged by it.
+func (c *Conn) ServerMaxPayload() int64 {
 	return cmp.Or(c.current.Load().MaxPayload(), c.lastMaxPayload.Load())
 }
 

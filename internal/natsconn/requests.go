@@ -33,6 +33,9 @@ func (r *requests) listen(c *Conn) {
 	c.Subscribe(Interest{Subject: r.inbox + "*", Handler: r.receive})
 }
 
+// OwnInbox is a subject that only this connection listens on, and ignores. It needs Config.Requests.
+func (c *Conn) OwnInbox() string { return c.requests.inbox + "0" }
+
 // RequestWithContext returns the first reply. It needs Config.Requests. Its error is
 // nats.ErrPermissionViolation if the server does not let the request be published.
 func (c *Conn) RequestWithContext(ctx context.Context, subject string, data []byte) (*nats.Msg, error) {

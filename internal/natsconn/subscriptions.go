@@ -80,6 +80,12 @@ func (s *Subscription) Unsubscribe() {
 	}
 }
 
+// Withdraw ends every subscription to a subject that starts with prefix. Later ones are not made.
+func (c *Conn) Withdraw(prefix string) {
+	c.subs.withdraw(prefix)
+	c.wake.Raise()
+}
+
 // SubscriptionOf returns the one through which m came. It returns nil if that has since ended,
 // or been made again.
 func (c *Conn) SubscriptionOf(m *nats.Msg) *Subscription {
@@ -107,6 +113,9 @@ type subscriptions struct {
 	// refused has those whose field of that name is set.
 	refused subscriptionSet
 
+	// withdrawn has the arguments of Withdraw.
+	withdrawn []string
+
 	// changed is set by whatever Settle has yet to deal with.
 	changed bool
 	// connects counts the times that the server has been sent everything anew.
@@ -129,9 +138,27 @@ func newSubscriptions() *subscriptions {
 func (t *subscriptions) add(s *Subscription) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.isWithdrawn(s) {
+		return
+	}
 	t.missing[s], t.changed = struct{}{}, true
 	if !t.limited {
 		t.make(s)
+	}
+}
+
+func (t *subscriptions) isWithdrawn(s *Subscription) bool {
+	return slices.ContainsFunc(t.withdrawn, func(prefix string) bool { return strings.HasPrefix(s.interest.Subject, prefix) })
+}
+
+func (t *subscriptions) withdraw(prefix string) {
+	t.mu.Lock()
+	t.withdrawn = append(t.withdrawn, prefix)
+	all := slices.AppendSeq(slices.Collect(maps.Values(t.byMade)), maps.Keys(t.missing))
+	all = slices.DeleteFunc(all, func(s *Subscription) bool { return !t.isWithdrawn(s) })
+	t.mu.Unlock()
+	for _, s := range all {
+		t.remove(s)
 	}
 }
 

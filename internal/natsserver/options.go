@@ -39,7 +39,7 @@ type identity struct {
 
 func newIdentity(node cluster.NodeID) (self identity, err error) {
 	self = identity{name: string(node) + "-" + rand.Text()[:6], keys: map[Purpose]nkeys.KeyPair{}}
-	for _, purpose := range []Purpose{Control, Bulk, Queues} {
+	for _, purpose := range purposes {
 		self.keys[purpose], err = nkeys.CreateUser()
 		if err != nil {
 			break

@@ -69,6 +69,7 @@ func (s *Server) Reload(file string) (needRestart []string, err error) {
 	s.config, s.configured.NoAuthUser, s.configured.Users = config, taken.NoAuthUser, taken.Users
 	s.tlsFirstWait.Store(int64(taken.TLSHandshakeFirstFallback))
 	s.certificates.Store(&certificates)
+	s.reviewLeaf(taken)
 	return needRestart, nil
 }
 

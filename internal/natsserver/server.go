@@ -49,6 +49,7 @@ type Config struct {
 	PeerSecret string
 	// Insecure allows listening beyond loopback with no authentication.
 	Insecure bool
+	Leaf     LeafPolicy
 	Logger   *slog.Logger
 
 	// limits is zero, except in tests.
@@ -65,6 +66,8 @@ const (
 	Queues  Purpose = "queues"
 )
 
+var purposes = []Purpose{Control, Bulk, Queues}
+
 // Server is a running NATS server.
 type Server struct {
 	server *server.Server
@@ -77,12 +80,15 @@ type Server struct {
 	// tlsFirstWait is how many nanoseconds the server waits for a TLS handshake before it greets.
 	tlsFirstWait atomic.Int64
 	certificates atomic.Pointer[certs.List]
+	leaf         atomic.Pointer[LeafPort]
+	firstPayload int64
 
 	// reloading guards the rest. configured is the options as the file and the node gave them, and
 	// started is those with the limits that the node put in their place.
 	reloading           sync.Mutex
 	config              Config
 	configured, started *server.Options
+	leafUsers           []func()
 }
 
 const startTimeout = 10 * time.Second
@@ -114,6 +120,10 @@ func Start(config Config) (*Server, error) {
 	}
 	configured := options.Clone()
 	configured.Accounts = slices.Clone(options.Accounts)
+	if err := addLeafPort(options, config.Leaf); err != nil {
+		return nil, err
+	}
+	firstPayload := raisePayload(options)
 	options.MaxConn = connectionLimit(configured.MaxConn, fdlimit.Process().Clients)
 	flow := newFlow(options, cmp.Or(config.limits, defaultLimits.within(debug.SetMemoryLimit(-1))))
 	started := options.Clone()
@@ -122,7 +132,7 @@ func Start(config Config) (*Server, error) {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
 	s := newServer(inner, options, self, cmp.Or(config.Logger, slog.Default()))
-	s.config, s.configured, s.started = config, configured, started
+	s.config, s.configured, s.started, s.firstPayload = config, configured, started, firstPayload
 	s.certificates.Store(&certificates)
 	if configured.MaxConn > options.MaxConn {
 		s.log.logger.Warn("the limit on open files is too low for max_connections; raise it", "max_connections", configured.MaxConn, "in_force", options.MaxConn)
@@ -133,6 +143,9 @@ func Start(config Config) (*Server, error) {
 	s.flow, err = flow, flow.startServer(inner, s.log, config.Listen)
 	if err == nil {
 		err = s.awaitListeners(config)
+	}
+	if err == nil {
+		err = s.noteLeafPort(options)
 	}
 	if err == nil {
 		err = s.exchangeNotices(config)

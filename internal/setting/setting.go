@@ -27,6 +27,8 @@ const (
 	PeerSecret    Field = "PeerSecret"
 	NATSConfig    Field = "NATSConfig"
 	NATS          Field = "NATS"
+	JetStream     Field = "JetStream"
+	LeafURL       Field = "LeafURL"
 	HTTP          Field = "HTTP"
 	HTTPPassword  Field = "HTTPPassword"
 	Profiling     Field = "Profiling"

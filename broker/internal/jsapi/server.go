@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/jsapi/leaf"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/natsconn"
@@ -39,8 +40,10 @@ type Valve interface {
 type Config struct {
 	Node cluster.NodeID
 	// Conn reaches the clients, and Valve is the one that was fitted to it.
-	Conn   *natsconn.Conn
-	Valve  Valve
+	Conn  *natsconn.Conn
+	Valve Valve
+	// Leaf is the way for deliveries and their statuses.
+	Leaf   *leaf.Conn
 	Prefix wire.Prefix
 	// MappedOnly leaves $JS.API to a real JetStream. The Server then answers only the requests
 	// that NATS maps to $JS.<Prefix>.API.

@@ -73,6 +73,7 @@ func New(config Config) *Server {
 	s.admin = newDispatcher(s.replies, operations, nodeCalls{local: config.Engine.Local(), queues: s.queues}.serve)
 	limitPages(operations, s.replies.outbox)
 	config.Valve.watchNode(s.replies.outbox, s.admin.inbox)
+	config.Engine.SetOwnSubject(config.Prefix.Put)
 	config.Engine.Attach(s)
 	config.Engine.SetLevel1Link(level1Link{s.nodes})
 	return s
@@ -108,7 +109,7 @@ func (s *Server) Start() {
 			s.streams.run(ctx)
 		}
 	})
-	subscribeAdmin("queue", "group", "dead", "backup", "restore")
+	subscribeAdmin("queue", "group", "message", "schedule", "dead", "backup", "restore")
 	subscribe(prefix.Admin(wire.OpStatus), "", statuses)
 	subscribe(pingSubject(prefix, s.config.Node), "", pings)
 }
@@ -134,7 +135,11 @@ func (s *Server) Close() {
 
 // Admit implements engine.FrontEnd.
 func (s *Server) Admit(spec *queue.Spec) error {
-	if err := s.config.Prefix.CheckCaptures(*spec.Settings.Subjects); err != nil {
+	check := s.config.Prefix.CheckCaptures
+	if spec.Stream != nil {
+		check = s.config.Prefix.CheckStreamCaptures
+	}
+	if err := check(*spec.Settings.Subjects); err != nil {
 		return err
 	}
 	if limit := s.config.Conn.MaxPayload() / 2; int64(len(spec.Encode())) > limit {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,7 +22,9 @@ import (
 
 const (
 	streamListSubject = "$JS.API.STREAM.LIST"
-	streamPatience    = time.Second
+	// ownGroup starts the raft_group of a queue that Holdfast itself lists as a stream.
+	ownGroup       = "holdfast-"
+	streamPatience = time.Second
 	// Every streamInterval a node asks about its prefix, the subjects on which it has found a stream,
 	// and the next streamStride of those that queues capture.
 	streamInterval = 5 * time.Second
@@ -81,6 +84,9 @@ func acknowledgingStream(reply []byte) (string, error) {
 				Name  string
 				NoAck bool `json:"no_ack"`
 			}
+			Cluster struct {
+				Group string `json:"raft_group"`
+			}
 		}
 	}
 	if err := json.Unmarshal(reply, &list); err != nil {
@@ -90,7 +96,7 @@ func acknowledgingStream(reply []byte) (string, error) {
 		return "", fmt.Errorf("%w: %s", errNoJetStream, list.Error.Description)
 	}
 	for _, stream := range list.Streams {
-		if !stream.Config.NoAck {
+		if !stream.Config.NoAck && !strings.HasPrefix(stream.Cluster.Group, ownGroup) {
 			return stream.Config.Name, nil
 		}
 	}

@@ -107,6 +107,12 @@ func (v *Valve) watch(inbox <-chan *nats.Msg, maxStrides int) (forget func()) {
 	return v.heed(&gauge{length: func() int { return len(inbox) }, limit: min(cap(inbox)/2, valveBacklog), maxStrides: maxStrides})
 }
 
+// Watch is watch for another front end's requests. Their reader calls Ease.
+func (v *Valve) Watch(inbox <-chan *nats.Msg) (forget func()) { return v.watch(inbox, requestStrides) }
+
+// Ease says that what was in an inbox has been taken.
+func (v *Valve) Ease() { v.ease() }
+
 // watchNode has the valve heed, for good, the buffers that all partitions share.
 func (v *Valve) watchNode(replies *outbox, inboxes ...<-chan *nats.Msg) {
 	v.heed(&gauge{length: replies.size, limit: outboxRoom, maxStrides: math.MaxInt})

@@ -74,6 +74,9 @@ type Config struct {
 	AccountPayload func() int64
 	// MaxControlLine is the server's max_control_line. Zero is NATS's default.
 	MaxControlLine int
+	// Barred has the starts of subjects on which nothing may be sent. Subscriptions to those are
+	// not kept, which saves several for each queue.
+	Barred []string
 	// Distant is set if the node's ordinary connection may be to another server than this one.
 	Distant bool
 	Logger  *slog.Logger
@@ -118,6 +121,13 @@ func (c *Conn) Serving() error {
 		return nil
 	}
 	return *c.cause.Load()
+}
+
+// ServerHasJetStream reports whether the server runs JetStream, for any account. It is false while
+// the connection is down.
+func (c *Conn) ServerHasJetStream() bool {
+	s := c.current.Load()
+	return s != nil && s.jetStream.Load()
 }
 
 // MaxPayload is the most that a message's header and body may take, or zero while the connection

@@ -37,6 +37,19 @@ type hello struct {
 	Sig      string `json:"sig,omitempty"`
 }
 
+// Try returns nil if any of a login's ports lets it in. It leaves no connection open.
+func Try(config Config, login Login) (err error) {
+	c := &Conn{config: config, watchers: newWatchers()}
+	for _, to := range login.URLs {
+		var s *session
+		s, err = c.connect(context.Background(), to, login.Options)
+		if err == nil {
+			return s.socket.Close()
+		}
+	}
+	return err
+}
+
 // connect returns a session that has logged in, and knows the account's subscriptions.
 func (c *Conn) connect(ctx context.Context, to *url.URL, options nats.Options) (*session, error) {
 	address := net.JoinHostPort(to.Hostname(), cmp.Or(to.Port(), defaultPort))

@@ -17,6 +17,7 @@ type subscription struct{ subject, group string }
 // interest is the account's subscriptions, as far as the server has told of them. It has no more
 // than the server itself holds, so the server's limits bound it.
 type interest struct {
+	barred []string
 	// byGroup has every subscription, with its group or "".
 	byGroup *gsl.GenericSublist[string]
 	// allowed is nil if the leaf's user may publish on any subject.
@@ -29,8 +30,8 @@ type interest struct {
 // permission allows all that it does not deny if allow is nil.
 type permission struct{ allow, deny *gsl.SimpleSublist }
 
-func newInterest() *interest {
-	return &interest{byGroup: gsl.NewSublist[string](), exact: map[subscription]struct{}{}}
+func newInterest(barred []string) *interest {
+	return &interest{barred: barred, byGroup: gsl.NewSublist[string](), exact: map[subscription]struct{}{}}
 }
 
 // set reports whether it changed anything. The server repeats a queue group for each member.
@@ -38,7 +39,7 @@ func (i *interest) set(s subscription, present bool) (changed bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	switch _, known := i.exact[s]; {
-	case known == present:
+	case known == present || i.bars(s.subject):
 		return false
 	case known:
 		delete(i.exact, s)
@@ -103,5 +104,9 @@ func (i *interest) restrict(allow, deny []string) {
 
 func (i *interest) permits(subject string) bool {
 	p := i.allowed.Load()
-	return p == nil || (p.allow == nil || p.allow.HasInterest(subject)) && !p.deny.HasInterest(subject)
+	return !i.bars(subject) && (p == nil || (p.allow == nil || p.allow.HasInterest(subject)) && !p.deny.HasInterest(subject))
+}
+
+func (i *interest) bars(subject string) bool {
+	return slices.ContainsFunc(i.barred, func(start string) bool { return strings.HasPrefix(subject, start) })
 }

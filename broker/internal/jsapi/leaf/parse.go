@@ -33,6 +33,7 @@ type info struct {
 	MaxPayload  int64  `json:"max_payload"`
 	Headers     bool   `json:"headers"`
 	TLSRequired bool   `json:"tls_required"`
+	JetStream   bool   `json:"jetstream"`
 	Nonce       string `json:"nonce"`
 	// Export has the subjects on which the leaf's user may publish, if that is not all.
 	Export *struct {

@@ -35,12 +35,13 @@ type session struct {
 	out      *outbox
 	// maxPayload is the lower of serverPayload and the account's limit.
 	serverPayload, maxPayload atomic.Int64
+	jetStream                 atomic.Bool
 	// silences counts the pings since the server's last line.
 	silences atomic.Int32
 }
 
 func newSession(socket net.Conn, config *Config, watchers *watchers) *session {
-	s := &session{config: config, watchers: watchers, socket: socket, interest: newInterest(), out: newOutbox()}
+	s := &session{config: config, watchers: watchers, socket: socket, interest: newInterest(config.Barred), out: newOutbox()}
 	s.use(socket)
 	return s
 }
@@ -96,6 +97,7 @@ func (s *session) handle(op op) error {
 	case opPong:
 		return s.out.ponged()
 	case opInfo:
+		s.jetStream.Store(op.info.JetStream)
 		if op.info.MaxPayload > 0 {
 			s.serverPayload.Store(op.info.MaxPayload)
 		}

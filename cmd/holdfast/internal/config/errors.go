@@ -17,6 +17,8 @@ var flagOf = map[setting.Field]string{
 	setting.PeerSecret:   "--peer-secret-file",
 	setting.NATSConfig:   "--nats-config",
 	setting.NATS:         "--nats",
+	setting.JetStream:    "--jetstream",
+	setting.LeafURL:      "--leaf-url",
 	setting.HTTP:         "--http",
 	setting.HTTPPassword: "--http-password-file",
 	setting.Profiling:    "--pprof",

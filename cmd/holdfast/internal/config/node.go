@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
 	"github.com/holdfast/holdfast/broker"
@@ -25,7 +27,7 @@ type Node struct {
 	config                           broker.Config
 	file                             string
 	reserve                          bytesize.Size
-	auth                             natsauth.Flags
+	auth, leafAuth                   natsauth.Flags
 	peerSecretFile, httpPasswordFile string
 	logLevel, logFormat              choice
 	sources                          map[string]string
@@ -49,6 +51,10 @@ func NewNode() *Node {
 	flags.StringVar(&n.peerSecretFile, "peer-secret-file", "", "`file` with a secret that every member shares")
 	flags.StringVar(&c.NATS, "nats", "", "`URL`s of an existing NATS, comma-separated, to use in place of the embedded one")
 	n.auth.Register(flags)
+	flags.StringVar(&c.LeafURL, "leaf-url", "", "`URL`s of the ports for leaf nodes of --nats, comma-separated, which JetStream's API needs there")
+	flags.StringVar(&n.leafAuth.User, "leaf-user", "", "NATS user `name` for --leaf-url, if not the one for --nats")
+	flags.StringVar(&n.leafAuth.PasswordFile, "leaf-password-file", "", "`file` with the password of --leaf-user")
+	flags.StringVar(&n.leafAuth.Creds, "leaf-creds", "", "NATS credentials `file` for --leaf-url, if not the one for --nats")
 	return n
 }
 
@@ -81,6 +87,7 @@ func (n *Node) addShared(dir string) {
 	flags.StringVar(&c.Prefix, "prefix", string(wire.DefaultPrefix), "first `token` of every subject")
 	flags.Var(&n.reserve, "reserve", "disk space set aside so that a full disk can still be drained")
 	flags.StringVar(&c.NATSConfig, "nats-config", "", "NATS configuration `file` with TLS, users and limits for the embedded server")
+	flags.VarPF((*jetStreamMode)(&c.JetStream), "jetstream", "", "serve JetStream's API; auto does so if the embedded server has no users, or with --leaf-url").NoOptDefVal = "on"
 	flags.StringVar(&n.httpPasswordFile, "http-password-file", "", "`file` with a password for all of --http but the health checks")
 	flags.BoolVar(&c.HoldLevel, "hold-level", false, "keep the cluster's feature level from rising, so that an upgrade can be undone")
 	flags.BoolVar(&c.Insecure, "insecure", false, "allow listening beyond loopback with no authentication")
@@ -112,12 +119,28 @@ func (n *Node) Broker(log io.Writer) (config broker.Config, err error) {
 			return config, err
 		}
 	}
+	config.LeafOptions, err = n.leafOptions()
+	if err != nil {
+		return config, err
+	}
 	config.PeerSecret, err = readSecret("--peer-secret-file", n.peerSecretFile)
 	if err != nil {
 		return config, err
 	}
 	config.HTTPPassword, err = readSecret("--http-password-file", n.httpPasswordFile)
 	return config, err
+}
+
+func (n *Node) leafOptions() ([]nats.Option, error) {
+	if (n.leafAuth.User == "") != (n.leafAuth.PasswordFile == "") {
+		return nil, errors.New("--leaf-user and --leaf-password-file go together; give both")
+	}
+	options, err := n.leafAuth.Options()
+	if err != nil {
+		// The error starts with the flag's name, as it is for --nats.
+		return nil, errors.New(strings.Replace(err.Error(), "--", "--leaf-", 1))
+	}
+	return options, nil
 }
 
 // hasOwnCredentials reports whether a flag or the file gives credentials for NATS. Variables do not

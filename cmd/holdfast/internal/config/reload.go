@@ -25,7 +25,7 @@ func (n *Node) Adopt(next *Node) (needRestart []string) {
 	n.level.Set(levels[next.logLevel.chosen])
 	credentials := credentialFlags()
 	// The node itself says whether it could take these.
-	reloaded := []string{"nats", "nats-config", "http-password-file", "peer-secret-file", "log-level"}
+	reloaded := []string{"nats", "nats-config", "leaf-url", "leaf-user", "leaf-password-file", "leaf-creds", "http-password-file", "peer-secret-file", "log-level"}
 	n.Flags.VisitAll(func(flag *pflag.Flag) {
 		changed := flag.Value.String() != next.Flags.Lookup(flag.Name).Value.String()
 		if changed && credentials.Lookup(flag.Name) == nil && !slices.Contains(reloaded, flag.Name) {

@@ -54,7 +54,7 @@ func (n *Node) applyFile(entries []entry) error {
 			err = errors.New("one file cannot name another")
 		case flag == nil:
 			err = fmt.Errorf("unknown key %.60q; the nearest known one is %q", e.written, n.nearest(e.key))
-		case e.compound && e.key != "members" && e.key != "nats":
+		case e.compound && e.key != "members" && e.key != "nats" && e.key != "leaf-url":
 			err = fmt.Errorf("%s takes a single value", e.key)
 		case e.value == "":
 		case n.sources[e.key] != "":
@@ -153,7 +153,7 @@ func (n *Node) Print(out io.Writer) error {
 			value.LineComment = "default"
 		}
 		switch flag.Name {
-		case "nats":
+		case "nats", "leaf-url":
 			value.Value = natsurl.Redact(value.Value)
 		case "replicas":
 			if n.config.Replicas == 0 {

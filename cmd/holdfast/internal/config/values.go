@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,6 +43,28 @@ func (m *members) String() string {
 }
 
 func (*members) Type() string { return "list" }
+
+// jetStreamMode is a flag's value, which also takes the words of a boolean one.
+type jetStreamMode broker.JetStreamMode
+
+func (m *jetStreamMode) Set(text string) error {
+	switch strings.ToLower(text) {
+	case "auto":
+		*m = jetStreamMode(broker.JetStreamDefault)
+	case "on", "true", "yes", "1":
+		*m = jetStreamMode(broker.JetStreamOn)
+	case "off", "false", "no", "0":
+		*m = jetStreamMode(broker.JetStreamOff)
+	case "mapped":
+		*m = jetStreamMode(broker.JetStreamMapped)
+	default:
+		return fmt.Errorf("%.40q is not one of auto, on, off, mapped", text)
+	}
+	return nil
+}
+
+func (m *jetStreamMode) String() string { return cmp.Or(string(*m), "auto") }
+func (*jetStreamMode) Type() string     { return "auto|on|off|mapped" }
 
 // choice is a flag's value: one of a few words, in any letter case.
 type choice struct {

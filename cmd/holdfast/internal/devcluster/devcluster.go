@@ -35,6 +35,7 @@ func asOneNode(config broker.Config) broker.Config {
 func Start(config broker.Config) (*Cluster, error) {
 	server, err := natsserver.Start(natsserver.Config{
 		Node: "dev", Listen: config.Listen, File: config.NATSConfig, Insecure: config.Insecure, Logger: config.Logger,
+		Leaf: natsserver.LeafPolicy(config.JetStream),
 	})
 	if err != nil {
 		return nil, err
@@ -67,6 +68,9 @@ func (c *Cluster) Reload(read func() (broker.Config, error)) error {
 
 // URL is where clients connect.
 func (c *Cluster) URL() string { return c.server.URL() }
+
+// JetStream reports whether the nodes serve JetStream's API.
+func (c *Cluster) JetStream() bool { return c.server.Leaf() != nil }
 
 // HTTPAddress is that of the status page, or empty.
 func (c *Cluster) HTTPAddress() string { return c.nodes[0].HTTPAddress() }
