@@ -26,6 +26,7 @@ import (
 // Ledger is what a Server needs of a *csl.Ledger.
 type Ledger interface {
 	Watch() (cluster.View, <-chan struct{})
+	Peers() []cluster.Peer
 }
 
 // Valve slows the reading of the connection while an inbox is behind.
