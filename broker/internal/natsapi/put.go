@@ -78,7 +78,7 @@ func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 	var q *catalog.Listing
 	if to != nil {
 		q = t.latest(to)
-		if stream := streamOf(q); stream != nil && to.kind == routeCaptured {
+		if stream := q.Stream; stream != nil && to.kind == routeCaptured {
 			// A stream's pattern may start with a wildcard.
 			if names.Reserved(m.Subject, string(t.replies.prefix)) {
 				return
@@ -164,7 +164,7 @@ func (t *putTaker) put(ctx context.Context, q *catalog.Listing, kind routeKind, 
 func (t *putTaker) readerFor(q *catalog.Listing, dialect wire.Dialect) putReader {
 	return putReader{
 		to: q, prefix: t.replies.prefix, primary: t.primary,
-		check: wire.PutCheck{Queue: q.Name, MaxPayload: t.maxPayload, Dialect: dialect, Stream: streamOf(q)},
+		check: wire.PutCheck{Queue: q.Name, MaxPayload: t.maxPayload, Dialect: dialect, Stream: q.Stream},
 	}
 }
 

@@ -45,7 +45,7 @@ func (r *putReader) read(headers wire.Headers, put *engine.Put) error {
 		put.Refusal = r.readOptions(meaning.Options, put)
 	}
 	if stream := r.check.Stream; stream != nil {
-		put.Headers, put.TTL = wire.Headers(put.Headers).WithLeastTTL(put.TTL, stream, maxPerSubjectOf(r.to))
+		put.Headers, put.TTL = wire.Headers(put.Headers).WithLeastTTL(put.TTL, stream, r.to.MaxPerSubject)
 		put.Surcharge = wire.Headers(put.Headers).Surcharge(put.Subject, stream)
 	}
 	return nil
@@ -181,7 +181,7 @@ func copiedPut(to *catalog.Listing, subject []byte, headers wire.Headers, body [
 		return engine.Put{}, err
 	}
 	put := engine.Put{ID: meaning.ID, Key: meaning.Key, Delay: meaning.Delay, Subject: subject, Headers: headers, Body: body}
-	if stream := streamOf(to); stream != nil {
+	if stream := to.Stream; stream != nil {
 		put.Surcharge = headers.Surcharge(subject, stream)
 	}
 	o := meaning.Options
