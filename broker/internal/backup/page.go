@@ -4,6 +4,7 @@ package backup
 
 import (
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/plainjson"
 	"github.com/holdfast/holdfast/internal/refusal"
 )
 
@@ -17,7 +18,8 @@ type Page struct {
 	// Messages and Bytes count this page's share of the session's totals.
 	Messages uint64 `json:"messages,omitempty"`
 	Bytes    uint64 `json:"bytes,omitempty"`
-	// Settings, in a First page, is the queue's encoded queue.Spec.
+	// Settings, in a First page, is the queue's encoded queue.Spec. Groups that it has no room for
+	// are in the next pages' Settings, as JSON arrays, before any item.
 	Settings []byte `json:"settings,omitempty"`
 	// Items is what queue.ReadItems reads. It is too large to travel as JSON.
 	Items []byte `json:"-"`
@@ -29,6 +31,12 @@ type Page struct {
 func (p *Page) Spec() (*queue.Spec, error) {
 	spec, err := queue.ReadSpec(p.Settings)
 	return spec, p.refuse(err)
+}
+
+// Groups decodes the settings of a page that is not First.
+func (p *Page) Groups() (groups []queue.GroupSpec, err error) {
+	err = plainjson.Decode(p.Settings, &groups)
+	return groups, p.refuse(err)
 }
 
 // Check refuses a page that is malformed, or has a message that admit refuses.

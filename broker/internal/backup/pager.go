@@ -23,6 +23,8 @@ type pager struct {
 	exports   []*queue.Export
 	// begun is set once the first export has had a page.
 	begun bool
+	// groups is those of its groups that no page has had yet.
+	groups []queue.GroupSpec
 }
 
 // next returns the next page. After an error it can be called again for the same one.
@@ -32,10 +34,20 @@ func (p *pager) next(maxBytes int) (page Page, err error) {
 	}
 	x := p.exports[0]
 	page.Queue, page.First = x.Name, !p.begun
+	room := min(maxBytes, pageSize) - pageHeading
 	if page.First {
-		page.Settings = x.Source
+		if page.Settings, p.groups, err = firstSettings(&x.Definition, room); err != nil {
+			return page, err
+		}
 	}
-	room := min(maxBytes, pageSize) - pageHeading - len(page.Settings)
+	if len(p.groups) > 0 {
+		if !page.First {
+			page.Settings, p.groups = packGroups(p.groups, room)
+		}
+		p.begun = true
+		return page, nil
+	}
+	room -= len(page.Settings)
 	for err == nil {
 		pieces := x.Ahead()
 		if len(pieces) == 0 {

@@ -31,7 +31,8 @@ func (c *Catalog) BeginRestore(ctx context.Context, name string, saved *queue.Sp
 // restored gives a saved group a new ID, so that no delivery from the cluster that was backed up
 // can be confirmed in this one. It starts at the oldest message: the backup's items say what it owes.
 func restored(saved queue.GroupSpec) queue.GroupSpec {
-	return queue.GroupSpec{Group: saved.Group, ID: newGroupID(), Paused: saved.Paused, Consumer: saved.Consumer}
+	saved.ID = newGroupID()
+	return saved.Lasting()
 }
 
 // RestoreGroups adds saved groups to a queue that is Restoring, and may be repeated. The

@@ -86,6 +86,9 @@ func (c *Compactor) empty(ctx context.Context, extent storagemgr.Extent) (carrie
 			return carried, err
 		}
 		carried += size
+		for _, record := range records {
+			c.planner.pace.spend(int64(len(record)))
+		}
 		if readErr != nil {
 			return carried, readErr
 		}

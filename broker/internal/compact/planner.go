@@ -14,6 +14,9 @@ import (
 // With room on the disk, a front of the log is emptied when that frees two extents
 // more than it writes. So no more is ever carried than is freed, and the log stays
 // within about twice its live data. On a full disk any real gain will do.
+//
+// While a partition retains messages, such a front is emptied only at a pace, unless less
+// than a quarter of it is live. The log then stays within about four times its live data.
 type planner struct {
 	// diskFull is set from a refusal for want of room until nothing more can be freed.
 	diskFull bool
@@ -27,6 +30,8 @@ type planner struct {
 	// seem worth carrying again.
 	swept    queue.Turnover
 	sweepEnd cluster.Index
+
+	pace pace
 }
 
 // logShape is all that a plan depends on.
@@ -49,12 +54,13 @@ func (inspect inspector) occupancy(extents []storagemgr.Extent) []int64 {
 // plan returns those of the log's finished extents that are to be emptied now.
 func (p *planner) plan(inspect inspector, extents []storagemgr.Extent) (chosen []storagemgr.Extent) {
 	var oldest cluster.Index
-	var needed bool
+	var needed, retains bool
 	var turnover queue.Turnover
 	_ = inspect(func(state *queue.State) { // a former primary needs nothing
 		oldest, needed = state.OldestNeeded()
-		turnover = state.Turnover()
+		turnover, retains = state.Turnover(), state.Retains()
 	})
+	p.pace.earn(extents)
 	first := slices.IndexFunc(extents, func(e storagemgr.Extent) bool { return e.Last >= oldest })
 	if !needed || first < 0 {
 		p.diskFull = false
@@ -76,13 +82,22 @@ func (p *planner) plan(inspect inspector, extents []storagemgr.Extent) (chosen [
 		pinned = slices.DeleteFunc(slices.Clone(pinned), func(e storagemgr.Extent) bool { return e.Last > p.sweepEnd })
 		chosen = bestFront(pinned, inspect.occupancy(pinned), 9, 1)
 	default:
-		smallest := slices.MinFunc(pinned, func(a, b storagemgr.Extent) int { return cmp.Compare(a.Bytes, b.Bytes) })
-		chosen = bestFront(pinned, inspect.occupancy(pinned), 16, 2*smallest.Bytes)
+		chosen = p.planWithRoom(pinned, inspect.occupancy(pinned), retains)
 	}
-	if chosen == nil {
+	if len(chosen) == 0 {
 		p.lastUnprofitable, p.diskFull = now, false
 	}
 	return chosen
+}
+
+func (p *planner) planWithRoom(pinned []storagemgr.Extent, occupied []int64, retains bool) []storagemgr.Extent {
+	enough := 2 * slices.MinFunc(pinned, func(a, b storagemgr.Extent) int { return cmp.Compare(a.Bytes, b.Bytes) }).Bytes
+	profitable := bestFront(pinned, occupied, 16, enough)
+	if !retains {
+		return profitable
+	}
+	paced, mostlyDead := p.pace.allows(profitable, occupied), bestFront(pinned, occupied, 32, enough)
+	return pinned[:max(len(paced), len(mostlyDead))]
 }
 
 // bestFront returns the front of the log whose emptying gains most, if that is enough.

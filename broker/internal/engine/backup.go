@@ -76,6 +76,13 @@ func (e *Engine) restoreTarget(ctx context.Context, page backup.Page) (*catalog.
 		}
 		return e.catalog.BeginRestore(ctx, page.Queue, spec)
 	}
+	if len(page.Settings) > 0 {
+		groups, err := page.Groups()
+		if err != nil {
+			return nil, err
+		}
+		return e.catalog.RestoreGroups(ctx, page.Queue, queue.ID(page.Restore), groups)
+	}
 	d, err := e.catalog.Current(ctx)
 	if err != nil {
 		return nil, err

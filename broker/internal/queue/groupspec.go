@@ -63,6 +63,11 @@ func (g storedGroup) spec(settings queueconf.Group) GroupSpec {
 // Key returns the group's name, by which a queue's groups are sorted.
 func (g *GroupSpec) Key() string { return g.Name }
 
+// Lasting returns the group less when and where it started, which a restored group does not keep.
+func (g GroupSpec) Lasting() GroupSpec {
+	return GroupSpec{Group: g.Group, ID: g.ID, Paused: g.Paused, Consumer: g.Consumer}
+}
+
 // Encode returns the form in which a group is stored apart. Equal specs give equal bytes.
 func (g GroupSpec) Encode() []byte { return plainjson.Encode(loneGroup{g.Group, g.stored()}) }
 
