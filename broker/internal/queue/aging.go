@@ -18,12 +18,31 @@ const (
 	clockSlack = time.Second
 )
 
-// expiry is when a message that was put at a given time grows too old.
-func (q *queue) expiry(put millis) Instant {
+// agedAt is when a message that was put at a given time reaches the queue's max_age.
+func (q *queue) agedAt(put millis) Instant {
 	if q.MaxAge == 0 || put == maxMillis {
 		return Never
 	}
 	return put.instant().Add(q.MaxAge)
+}
+
+// expiry is when a message grows too old.
+func (q *queue) expiry(e *entry) Instant {
+	switch e.ttl {
+	case 0:
+		return q.agedAt(e.time)
+	case maxMillis:
+		return Never
+	}
+	return min(q.agedAt(e.time), (e.time + e.ttl).instant())
+}
+
+// firstExpiry is when the first of some messages grows too old.
+func (q *queue) firstExpiry(b *bounds) Instant {
+	if b.expires == maxMillis {
+		return q.agedAt(b.mortal)
+	}
+	return min(q.agedAt(b.mortal), b.expires.instant())
 }
 
 // age removes a stride of the messages and IDs that are too old.
@@ -33,6 +52,8 @@ func (s *State) age(q *queue, now Instant) {
 		q.level1Expire(now)
 		s.ids -= q.window.forget(now, q.DedupWindow)
 	} else {
+		q.endRetention(now)
+		before = q.backlog.messages
 		q.expire(now)
 		s.ids -= q.window.forgetAround(now, q.DedupWindow)
 	}
@@ -42,21 +63,25 @@ func (s *State) age(q *queue, now Instant) {
 }
 
 func (q *queue) expire(now Instant) {
-	isOld := func(put millis) bool { return q.expiry(put) <= now }
+	hasOld := func(b *bounds) bool { return q.firstExpiry(b) <= now }
 	var from chunkNumber
 	for range expiryStride {
-		c := q.backlog.nextWith(from, isOld)
+		c := q.backlog.nextWith(from, hasOld)
 		if c == nil {
 			return
 		}
 		var old bitmap
 		for e := range c.entries(c.live) {
-			if isOld(e.time) {
+			if q.expiry(e) <= now {
 				old.set(e.slot)
 			}
 		}
 		from = c.number + 1
-		q.evict(c, old)
+		if q.MarkerTTL > 0 {
+			q.expireWithMarkers(c, old)
+		} else {
+			q.evict(c, old)
+		}
 	}
 }
 
@@ -65,12 +90,9 @@ func (s *State) staleAt(q *queue, now Instant) Instant {
 	if s.level == cluster.Level1 {
 		return q.level1StaleAt()
 	}
-	at := Never
+	at := min(q.firstExpiry(new(q.backlog.bounds())), q.retainedUntil(tableBounds(&q.retained.chunks).earliest))
 	if q.window.len() > 0 {
-		at = q.idStaleAt(q.window.firstToForget(now))
-	}
-	if q.MaxAge > 0 {
-		at = min(at, q.expiry(q.backlog.earliest()))
+		at = min(at, q.idStaleAt(q.window.firstToForget(now)))
 	}
 	return at
 }
@@ -97,7 +119,7 @@ func (p *Primary) DoubtClock(ahead time.Duration) { p.doubt = ahead }
 func (p *Primary) noteTime(now Instant) {
 	if now.Add(clockSlack) < p.now {
 		for _, q := range p.state.queues {
-			p.redefined(q, nil)
+			p.redefined(q, q.groups.all, nil)
 		}
 	}
 	p.now = now
@@ -107,18 +129,18 @@ func (p *Primary) noteTime(now Instant) {
 func (p *Primary) sureTime() Instant { return max(p.now-Instant(p.doubt), 0) }
 
 // tooOld reports whether a message only awaits the record that expires it.
-func (p *Primary) tooOld(q *queue, e *entry) bool { return q.expiry(e.time) <= p.sureTime() }
+func (p *Primary) tooOld(q *queue, e *entry) bool { return q.expiry(e) <= p.sureTime() }
 
-// age asks the log to drop what has grown too old in a queue, or is owed by nobody. It
+// age asks the log to drop what has grown too old in a queue, and to go on with its sweep. It
 // returns how many chunks that may concern.
 func (p *Primary) age(q *queue, now Instant) (chunks int) {
 	sure := p.sureTime()
 	messages, producers, sweep := p.state.staleAt(q, sure), q.producers.staleAt(), Never
-	if q.sweepFrom != 0 {
+	if q.canSweep() {
 		p.progress.begin(stepSweep, q.id)
 		sweep = sure.Add(recheck)
 	}
-	if q.sweepFrom != 0 || messages <= sure {
+	if q.canSweep() || messages <= sure {
 		chunks = q.backlog.chunks.len()
 	}
 	if messages <= sure {

@@ -2,13 +2,8 @@ package queue
 
 import (
 	"iter"
-	"math"
 	"slices"
-
-	"github.com/holdfast/holdfast/cluster"
 )
-
-const noFrame cluster.Index = math.MaxUint64
 
 // chunk holds the entries of one stretch of sequence numbers. A copy of a chunk
 // stays true for ever, because data is only ever appended to or replaced.
@@ -17,13 +12,14 @@ type chunk struct {
 	data   []byte
 	// live holds the messages that are still kept. It is never empty.
 	live bitmap
-	// oldest is the lowest frame of a live message, and earliest the lowest time.
-	oldest   cluster.Index
-	earliest millis
+	// bounds covers the live messages.
+	bounds
 	// encoded counts the entries in data, live or not.
 	encoded uint16
 	// conditional is set if any entry has a key or a delay.
 	conditional bool
+	// extended is set if any entry may have extras.
+	extended bool
 }
 
 // entries yields the wanted entries in order. Each is valid until the next.
@@ -64,7 +60,8 @@ func (u *unpacker) unpack(c *chunk) *[chunkSpan]entry {
 
 // backlog is one queue's kept messages.
 type backlog struct {
-	chunks table[chunk]
+	chunks   table[chunk]
+	subjects subjects
 	// last is the newest chunk's final entry, which the next is encoded against.
 	last entry
 	next Seq
@@ -75,6 +72,8 @@ type backlog struct {
 	stored int64
 	// conditional counts the messages that have a key or a delay.
 	conditional int64
+	// urgent counts those that have a priority.
+	urgent int64
 }
 
 // chunk returns chunk n for reading, or nil. It is valid until the backlog changes.
@@ -98,7 +97,7 @@ func (b *backlog) add(seq Seq, e entry) {
 	e.slot = seq.slot()
 	c := b.chunks.edit(seq.chunk())
 	if c.encoded == 0 {
-		*c, b.last = chunk{number: seq.chunk(), oldest: noFrame, earliest: maxMillis}, entry{}
+		*c, b.last = chunk{number: seq.chunk(), bounds: noBounds}, entry{}
 		if previous := (b.next - 1).chunk(); previous != c.number && b.chunk(previous) != nil {
 			full := b.chunks.edit(previous)
 			full.data = slices.Clone(full.data) // gives back the room to grow
@@ -110,30 +109,37 @@ func (b *backlog) add(seq Seq, e entry) {
 	c.include(&e)
 	b.last, b.next = e, seq+1
 	b.count(&e, 1)
+	b.subjects.include(e.subject, seq, true)
 }
 
 func (c *chunk) include(live *entry) {
-	c.oldest, c.earliest = min(c.oldest, live.Frame), min(c.earliest, live.time)
+	c.cover(live)
 	c.conditional = c.conditional || live.key != 0 || live.delay != 0
+	c.extended = c.extended || live.extended
 }
 
 func (b *backlog) count(e *entry, sign int64) {
 	b.messages += sign
-	b.bytes += sign * int64(e.size)
+	b.bytes += sign * e.charge()
 	b.stored += sign * e.stored()
 	if e.key != 0 || e.delay != 0 {
 		b.conditional += sign
+	}
+	if e.priority > 0 {
+		b.urgent += sign
 	}
 }
 
 // remove lets go of some live messages of c.
 func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 	entries := u.unpack(c)
-	heldLowest := false
+	heldBound := c.extended
 	for slot := range slots.slots() {
-		b.count(&entries[slot], -1)
-		heldLowest = heldLowest || entries[slot].Frame == c.oldest || entries[slot].time == c.earliest
+		e := &entries[slot]
+		b.count(e, -1)
+		heldBound = heldBound || e.Frame == c.oldest || e.time == c.earliest || e.time == c.latest
 	}
+	b.subjects.excludeAll(c, slots, entries)
 	if slots == c.live {
 		b.chunks.delete(c.number)
 		return
@@ -143,14 +149,15 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 	switch live := c.live.count(); {
 	case c.encoded >= 16 && live*8 <= int(c.encoded):
 		b.repack(c.number, u) // so that a few live messages do not keep all of the chunk's entries
-	case heldLowest:
-		oldest, earliest := c.oldest, c.earliest
-		c.oldest, c.earliest = noFrame, maxMillis
+	case heldBound:
+		before := c.bounds
+		c.bounds = noBounds
+		c.cover(&entries[c.live.last()])
 		for slot := range c.live.slots() {
-			c.oldest, c.earliest = min(c.oldest, entries[slot].Frame), min(c.earliest, entries[slot].time)
-			if c.oldest == oldest && c.earliest == earliest {
+			if c.bounds == before {
 				break
 			}
+			c.cover(&entries[slot])
 		}
 	}
 }
@@ -160,7 +167,7 @@ func (b *backlog) repack(n chunkNumber, u *unpacker) {
 	c := b.chunks.edit(n)
 	live := c.live.count()
 	data := make(encoder, 0, len(c.data)*live/int(c.encoded)+32)
-	c.oldest, c.earliest, c.conditional, c.encoded = noFrame, maxMillis, false, uint16(live)
+	c.bounds, c.conditional, c.extended, c.encoded = noBounds, false, false, uint16(live)
 	last := &entry{}
 	for slot := range c.live.slots() {
 		e := &u.entries[slot]
@@ -175,55 +182,39 @@ func (b *backlog) repack(n chunkNumber, u *unpacker) {
 	}
 }
 
-// oldestFrame returns the lowest frame that holds a kept message, or noFrame.
-func (b *backlog) oldestFrame() cluster.Index {
-	oldest := noFrame
-	for _, p := range b.chunks.pages {
-		oldest = min(oldest, noted(p).oldest)
-	}
-	return oldest
+// bounds covers all the kept messages.
+func (b *backlog) bounds() bounds { return tableBounds(&b.chunks) }
+
+// nextWith returns the first chunk from n on whose bounds pass a test, or nil. The test must also
+// pass any wider bounds. It is not for snapshots.
+func (b *backlog) nextWith(n chunkNumber, test func(*bounds) bool) *chunk {
+	_, c := nextWith(&b.chunks, n, test)
+	return c
 }
 
-// earliest returns the lowest time of a kept message, or maxMillis.
-func (b *backlog) earliest() millis {
-	earliest := maxMillis
-	for _, p := range b.chunks.pages {
-		earliest = min(earliest, noted(p).earliest)
+// firstSeq returns that of the oldest kept message, or else the next.
+func (b *backlog) firstSeq() Seq {
+	if c := b.chunks.next(0); c != nil {
+		return c.number.seq(c.live.first())
 	}
-	return earliest
+	return b.next
 }
 
-// nextWith returns the first chunk from n on whose earliest time is old, or nil.
-func (b *backlog) nextWith(n chunkNumber, isOld func(millis) bool) *chunk {
-	first, _ := b.chunks.search(n)
-	for _, p := range b.chunks.pages[first:] {
-		if !isOld(noted(p).earliest) {
-			continue
-		}
-		for i := range p.values {
-			if c := &p.values[i]; c.number >= n && isOld(c.earliest) {
-				return c
-			}
-		}
+// countFrom counts the kept messages from seq on.
+func (b *backlog) countFrom(seq Seq) (count int64) {
+	if seq <= b.firstSeq() {
+		return b.messages
 	}
-	return nil
-}
-
-// noted returns a page with its notes right. It looks at the chunks only if they have changed.
-func noted(p *page[chunk]) *page[chunk] {
-	if p.oldest == 0 {
-		p.oldest, p.earliest = noFrame, maxMillis
-		for i := range p.values {
-			p.oldest, p.earliest = min(p.oldest, p.values[i].oldest), min(p.earliest, p.values[i].earliest)
-		}
+	for n, c := range b.chunks.from(seq.chunk()) {
+		count += int64(c.live.and(slotsFrom(n, seq)).count())
 	}
-	return p
+	return count
 }
 
 // snapshot returns a copy for reading.
 func (b *backlog) snapshot() backlog {
 	c := *b
-	c.chunks = b.chunks.snapshot()
+	c.chunks, c.subjects = b.chunks.snapshot(), b.subjects.snapshot()
 	return c
 }
 

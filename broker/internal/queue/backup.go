@@ -3,7 +3,6 @@ package queue
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/storagemgr"
@@ -25,6 +24,15 @@ const (
 	itemIDs
 	// itemEnd: the next seq.
 	itemEnd
+
+	// The rest need feature level 2, and are written only for a queue that uses it.
+
+	// itemPosition comes before the messages: group's name, position.
+	itemPosition
+	// itemListed is like itemDone, for what a group lists.
+	itemListed
+	// itemTaken is like itemDone, for what any group has confirmed, and has no name.
+	itemTaken
 )
 
 const (
@@ -41,6 +49,14 @@ type item struct {
 	slots   bitmap
 	note    note
 	ids     []remembered
+	position
+}
+
+func (it *item) level() cluster.Level {
+	if it.kind > itemEnd {
+		return cluster.Level2
+	}
+	return it.message.Level()
 }
 
 func (e *encoder) item(it *item) {
@@ -50,7 +66,10 @@ func (e *encoder) item(it *item) {
 	switch it.kind {
 	case itemMessage:
 		e.keptMessage(it.message)
-	case itemDone:
+	case itemPosition:
+		e.text(it.group)
+		e.position(cluster.Level2, &it.position)
+	case itemDone, itemListed, itemTaken:
 		e.text(it.group)
 		e.bitmap(it.slots)
 	case itemNote:
@@ -69,7 +88,9 @@ func (d *decoder) item() item {
 	switch it.kind {
 	case itemMessage:
 		d.message(&it.message)
-	case itemDone:
+	case itemPosition:
+		it.group, it.position = d.text(), d.position(cluster.Level2)
+	case itemDone, itemListed, itemTaken:
 		it.group, it.slots = d.text(), d.bitmap()
 	case itemNote:
 		it.group, it.note = d.text(), d.note()
@@ -82,109 +103,13 @@ func (d *decoder) item() item {
 	return it
 }
 
-// Export gives out one queue of a Capture, item by item.
-type Export struct {
-	Definition
-	Messages, Bytes int64
-
-	queue *queue
-	// next is the first chunk that has not been listed.
-	next    chunkNumber
-	ordinal uint64
-	ahead   []Piece
-	ended   bool
-}
-
-// Exports returns an Export of each queue, less those that are being restored.
-// It uses the capture up.
-func (c *Capture) Exports() (exports []*Export) {
-	for _, q := range c.queues {
-		if !q.Restoring {
-			exports = append(exports, &Export{Definition: q.Definition, Messages: q.backlog.messages, Bytes: q.backlog.bytes, queue: q})
-		}
-	}
-	return exports
-}
-
-// Piece is an item, less the message that it may need from the log.
-type Piece struct {
-	// Ref is zero unless the item is a message.
-	Ref
-	// Size is the message's, or else a bound on the item's.
-	Size int
-	item item
-}
-
-// Append appends the item. A message's Piece needs the message at its Location.
-func (p *Piece) Append(buffer []byte, m Message) []byte {
-	e, it := encoder(buffer), p.item
-	it.message = m
-	e.item(&it)
-	return e
-}
-
-// Ahead returns some of the next pieces, or none after the last.
-func (x *Export) Ahead() []Piece {
-	if len(x.ahead) > 0 || x.ended {
-		return x.ahead
-	}
-	q := x.queue
-	switch c := q.backlog.chunks.next(x.next); {
-	case c != nil:
-		x.chunk(c)
-		x.next = c.number + 1
-	case q.window.len() > 0:
-		ids := q.window.take(idsPerItem)
-		x.add(Piece{Size: len(ids) * 36, item: item{kind: itemIDs, ids: ids}})
-	default:
-		x.add(Piece{item: item{kind: itemEnd, seq: q.backlog.next}})
-		x.ended = true
-	}
-	return x.ahead
-}
-
-// Advance passes the first n of the pieces that Ahead returned.
-func (x *Export) Advance(n int) { x.ahead = x.ahead[n:] }
-
-func (x *Export) add(p Piece) {
-	x.ordinal++
-	p.item.ordinal = x.ordinal
-	x.ahead = append(x.ahead, p)
-}
-
-// chunk lists a chunk's messages, and then each group's part in them. A delivery
-// in flight cannot be confirmed in another cluster, so it counts as returned.
-func (x *Export) chunk(c *chunk) {
-	x.ahead = slices.Grow(x.ahead, c.live.count())
-	for e := range c.entries(c.live) {
-		seq := c.number.seq(e.slot)
-		x.add(Piece{Ref: Ref{e.Location, x.queue.id, seq}, Size: int(e.size), item: item{kind: itemMessage, seq: seq}})
-	}
-	for _, g := range x.queue.groups {
-		if done := c.live.without(g.owed(c)); !done.empty() {
-			x.add(Piece{Size: len(g.Name) + 40, item: item{kind: itemDone, group: g.Name, seq: c.number.seq(0), slots: done}})
-		}
-		m := g.delivered.get(c.number)
-		if m == nil {
-			continue
-		}
-		for slot := range m.sent.or(m.noted).slots() {
-			seq := c.number.seq(slot)
-			n := m.note(slot)
-			if n.phase == inFlight {
-				// The delivery that the backup cuts short does not count.
-				n = note{phase: returned, charges: n.undone()}
-			}
-			x.add(Piece{Size: len(g.Name) + len(n.reason), item: item{kind: itemNote, group: g.Name, seq: seq, note: n}})
-		}
-	}
-}
-
 // Item is one checked item of a backup.
 type Item struct {
 	encoded []byte
 	// Message is nil unless the item is one.
 	Message *Message
+	// Level is the feature level that a log must have reached to import it.
+	Level cluster.Level
 }
 
 // ReadItems checks and splits a series of what Piece.Append wrote.
@@ -198,7 +123,7 @@ func ReadItems(data []byte) (items []Item, err error) {
 		if d.Failed {
 			return nil, errors.New("an item of the backup is malformed")
 		}
-		checked := Item{encoded: start[:len(start)-len(d.Rest)]}
+		checked := Item{encoded: start[:len(start)-len(d.Rest)], Level: it.level()}
 		if it.kind == itemMessage {
 			checked.Message = new(it.message)
 		}
@@ -215,27 +140,30 @@ func (it Item) AppendRecord(buffer []byte, queue ID) []byte {
 func (s *State) applyImport(d *decoder, at storagemgr.Address) Result {
 	q, it := s.queues[ID(d.Uvarint())], d.item()
 	switch {
-	case d.Failed || q == nil || !q.Restoring:
+	case d.Failed || q == nil || !q.Restoring || it.level() > s.level:
 		return Result{Outcome: NoQueue}
 	case it.ordinal <= q.imported:
 		return Result{Outcome: Duplicate}
 	case it.ordinal > q.imported+1 || q.whole,
-		(it.kind == itemMessage || it.kind == itemEnd) && it.seq < q.backlog.next:
+		(it.kind == itemMessage || it.kind == itemEnd) && it.seq < q.backlog.next,
+		it.kind == itemPosition && q.backlog.messages > 0:
 		return Result{Outcome: OutOfOrder, Number: q.imported + 1}
 	}
 	switch it.kind {
 	case itemMessage:
+		if s.level > cluster.Level1 && !s.hasRoomForSubject(q, it.message.Subject) {
+			return Result{Outcome: TooManySubjects}
+		}
 		q.add(it.seq, &it.message, Location{Address: at})
-	case itemDone, itemNote:
-		g, c := q.groupNamed(it.group), q.backlog.chunk(it.seq.chunk())
-		switch {
-		case g == nil:
+	case itemPosition, itemDone, itemListed, itemNote:
+		g := q.groupNamed(it.group)
+		if g == nil {
 			return Result{Outcome: NoGroup}
-		case c == nil:
-		case it.kind == itemDone:
-			q.confirm(g, c, it.slots)
-		default:
-			q.annotate(g, c, only(it.seq.slot()), it.note)
+		}
+		q.importProgress(g, &it)
+	case itemTaken:
+		if c := q.backlog.chunk(it.seq.chunk()); c != nil && q.KeepUnmatched {
+			addSlots(&q.taken, c.number, it.slots.and(c.live))
 		}
 	case itemIDs:
 		if q.window.len()+len(it.ids) > s.maxQueueIDs {
@@ -252,4 +180,23 @@ func (s *State) applyImport(d *decoder, at storagemgr.Address) Result {
 	}
 	q.imported++
 	return Result{}
+}
+
+// importProgress applies an item that is about one group.
+func (q *queue) importProgress(g *group, it *item) {
+	switch c := q.backlog.chunk(it.seq.chunk()); {
+	case it.kind == itemPosition:
+		q.groups.change(g, func() { g.position = it.position })
+	case c == nil:
+	case it.kind == itemDone:
+		q.confirm(g, c, it.slots)
+	case it.kind == itemListed:
+		listable := c.live.and(slotsFrom(c.number, g.start)).without(slotsFrom(c.number, g.listedTo))
+		added := it.slots.and(listable).without(slotsIn(&g.listed, c.number))
+		g.owedCount -= int64(g.owed(c).count())
+		q.groups.list(g, c.number, added)
+		g.owedCount += int64(g.owed(c).count())
+	default:
+		q.annotate(g, c, only(it.seq.slot()), it.note)
+	}
 }

@@ -3,6 +3,7 @@ package queue
 import (
 	"iter"
 	"math/bits"
+	"slices"
 )
 
 // chunkSpan is how many consecutive sequence numbers share a chunk.
@@ -56,6 +57,20 @@ func (b bitmap) count() int {
 	return bits.OnesCount64(b[0]) + bits.OnesCount64(b[1]) + bits.OnesCount64(b[2]) + bits.OnesCount64(b[3])
 }
 
+// first and last return the lowest and the highest member of a set that is not empty.
+func (b bitmap) first() uint8 {
+	word := slices.IndexFunc(b[:], func(word uint64) bool { return word != 0 })
+	return uint8(word*64 + bits.TrailingZeros64(b[word]))
+}
+
+func (b bitmap) last() uint8 {
+	word := len(b) - 1
+	for b[word] == 0 {
+		word--
+	}
+	return uint8(word*64 + bits.Len64(b[word]) - 1)
+}
+
 // rank counts the members below slot.
 func (b *bitmap) rank(slot uint8) int {
 	rank := bits.OnesCount64(b[slot/64] & (1<<(slot%64) - 1))
@@ -75,6 +90,22 @@ func (b bitmap) slots() iter.Seq[uint8] {
 				}
 			}
 		}
+	}
+}
+
+// slotsIn returns chunk n's part of a set of messages.
+func slotsIn(t *table[bitmap], n chunkNumber) bitmap {
+	if slots := t.get(n); slots != nil {
+		return *slots
+	}
+	return bitmap{}
+}
+
+// addSlots adds to a set of messages.
+func addSlots(t *table[bitmap], n chunkNumber, slots bitmap) {
+	if !slots.empty() {
+		all := t.edit(n)
+		*all = all.or(slots)
 	}
 }
 

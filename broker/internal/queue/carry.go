@@ -19,7 +19,7 @@ func (s *State) OldestNeeded() (cluster.Index, bool) {
 	if !s.oldestKnown {
 		s.oldest, s.oldestKnown = noFrame, true
 		for _, q := range s.queues {
-			s.oldest = min(s.oldest, q.backlog.oldestFrame())
+			s.oldest = min(s.oldest, q.backlog.bounds().oldest)
 		}
 	}
 	if s.oldest == noFrame {
@@ -109,15 +109,9 @@ func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref) {
 // reaching yields the chunks that have a message in a frame up to through.
 func (b *backlog) reaching(through cluster.Index) iter.Seq[*chunk] {
 	return func(yield func(*chunk) bool) {
-		for _, p := range b.chunks.pages {
-			if noted(p).oldest > through {
-				continue
-			}
-			for i := range p.values {
-				if c := &p.values[i]; c.oldest <= through && !yield(c) {
-					return
-				}
-			}
+		reaches := func(b *bounds) bool { return b.oldest <= through }
+		for c := b.nextWith(0, reaches); c != nil && yield(c); {
+			c = b.nextWith(c.number+1, reaches)
 		}
 	}
 }
@@ -151,16 +145,16 @@ func (s *State) applyCarry(d *decoder, record storagemgr.Record) {
 			continue
 		}
 		if moved != nil && moved.number != c.number {
-			q.backlog.repack(moved.number, q.unpacker)
+			q.backlog.repack(moved.number, &q.unpacker)
 		}
 		moved = c
 		e := &q.unpacker.unpack(c)[seq.slot()]
 		q.backlog.count(e, -1)
-		e.Location, e.subject = to, uint32(len(m.Subject))
+		e.Location, e.subjectLen = to, uint32(len(m.Subject))
 		q.backlog.count(e, 1)
 	}
 	if moved != nil {
-		q.backlog.repack(moved.number, q.unpacker)
+		q.backlog.repack(moved.number, &q.unpacker)
 	}
 }
 

@@ -48,8 +48,8 @@ func (s *State) Census(queue ID) (*Census, bool) {
 		return nil, false
 	}
 	q := s.queues[queue]
-	c := &Census{summary: summary, tallies: make([]Tally, len(q.groups)), activities: make([]Activity, len(q.groups))}
-	for i, g := range q.groups {
+	c := &Census{summary: summary, tallies: make([]Tally, len(q.groups.all)), activities: make([]Activity, len(q.groups.all))}
+	for i, g := range q.groups.all {
 		tally := &c.tallies[i]
 		*tally = Tally{Pending: g.pendingCount(), Dead: g.deadCount, Oldest: Never}
 		if g.dispatcher != nil {

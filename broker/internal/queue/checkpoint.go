@@ -16,7 +16,8 @@ import (
 //
 //	catalog revision, number of queues, feature level
 //	for each queue:
-//	    id, definition, next seq, imported, whole, the start of each group, [where the sweep goes on]
+//	    id, definition, next seq, imported, whole, the position of each group,
+//	        last ID:16, last time, what is not indexed, where the sweep goes on, removed names
 //	    the queue's lists
 //	    for each group, its lists
 //
@@ -26,7 +27,8 @@ import (
 // every earlier checkpoint is still in this format.
 //
 // A state at level 1 is written as version 1, which has no feature level and no tags:
-// every list is there, in the order of the tags. Equal states give equal bytes.
+// each of that level's lists is there, in the order of the tags. A position is then only a start, and
+// nothing follows those. Equal states give equal bytes.
 const (
 	checkpointMagic   = "hfqueues"
 	checkpointVersion = 2
@@ -44,12 +46,23 @@ const (
 	listChunks listTag = iota + 1
 	listIDs
 	listProducers
+	listSubjects
+	listRetained
+	listTaken
+	listRollups
 )
 
 // A group's lists.
 const (
 	listDone listTag = iota + 1
+	listListed
 	listDelivered
+)
+
+// The lists that feature level 1 has.
+var (
+	level1QueueLists = []listTag{listChunks, listIDs, listProducers}
+	level1GroupLists = []listTag{listDone, listDelivered}
 )
 
 // Capture is a State as it was at one moment. It is safe to use while the State
@@ -160,15 +173,21 @@ func (c *Capture) WriteTo(to io.Writer) (int64, error) {
 
 func (w *blockWriter) queue(q *queue) {
 	w.block.number(uint64(q.id))
-	w.block.definition(w.level, &q.Definition)
+	w.block.definition(w.level, new(q.definition()))
 	w.block.number(uint64(q.backlog.next))
 	w.block.number(q.imported)
 	w.block.flag(q.whole)
-	for _, g := range q.groups {
-		w.block.number(uint64(g.start))
+	for _, g := range q.groups.all {
+		w.block.position(w.level, &g.position)
 	}
-	if q.sweepFrom != 0 {
-		w.block.number(uint64(q.sweepFrom))
+	if w.level > cluster.Level1 {
+		w.block.raw(q.lastID[:])
+		w.block.number(uint64(q.lastTime))
+		w.block.seq(q.unindexed.from)
+		w.block.seq(q.unindexed.to)
+		w.block.seq(q.sweepFrom)
+		w.block.number(uint64(q.trimFrom))
+		w.block.number(q.removedNames)
 	}
 	w.endBlock()
 
@@ -183,10 +202,44 @@ func (w *blockWriter) queue(q *queue) {
 			e.producer(w.level, id, q.producers.known[id])
 		}
 	})
+	if w.level > cluster.Level1 {
+		w.level2Lists(q)
+	}
 	w.endLists()
-	for _, g := range q.groups {
+	for _, g := range q.groups.all {
 		w.group(g)
 	}
+}
+
+func (w *blockWriter) level2Lists(q *queue) {
+	writeTable(w, listSubjects, &q.backlog.subjects.named, func(e *encoder, s *subject) { e.text(s.name) })
+	writeTable(w, listRetained, &q.retained.chunks, func(e *encoder, r *retainedChunk) {
+		e.bitmap(r.slots)
+		e.number(uint64(r.earliest))
+	})
+	writeSlots(w, listTaken, &q.taken)
+	writeList(w, listRollups, len(q.rollups), slices.Values(q.rollups), func(e *encoder, rollups []rollup) {
+		for _, r := range rollups {
+			e.text(r.subject)
+			e.seq(r.before)
+		}
+	})
+}
+
+func writeSlots(w *blockWriter, tag listTag, t *table[bitmap]) {
+	writeTable(w, tag, t, func(e *encoder, slots *bitmap) { e.bitmap(*slots) })
+}
+
+func (e *encoder) position(level cluster.Level, p *position) {
+	e.seq(p.start)
+	if level == cluster.Level1 {
+		return
+	}
+	e.seq(p.listedTo)
+	e.seq(p.reached)
+	e.seq(p.narrowFrom)
+	e.seq(p.lastOnlyTo)
+	e.number(p.seeks)
 }
 
 func (e *encoder) producer(level cluster.Level, id ProducerID, p producer) {
@@ -206,7 +259,10 @@ func (e *encoder) producer(level cluster.Level, id ProducerID, p producer) {
 }
 
 func (w *blockWriter) group(g *group) {
-	writeTable(w, listDone, &g.done, func(e *encoder, done *bitmap) { e.bitmap(*done) })
+	writeSlots(w, listDone, &g.done)
+	if w.level > cluster.Level1 {
+		writeSlots(w, listListed, &g.listed)
+	}
 	writeTable(w, listDelivered, &g.delivered, func(e *encoder, m *delivered) {
 		e.bitmap(m.sent)
 		e.number(uint64(m.deadline))

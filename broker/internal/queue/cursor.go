@@ -3,8 +3,8 @@ package queue
 // scan moves the cursor past one more chunk, if there is one.
 func (d *dispatcher) scan(now Instant) bool {
 	b := &d.queue.backlog
-	c := b.chunks.next(d.cursor.chunk())
-	if c == nil || d.cursor >= b.next {
+	c := d.group.nextChunk(d.queue, d.cursor.chunk())
+	if c == nil || d.cursor >= b.next || d.group.narrowFrom != 0 && c.number >= d.group.narrowFrom.chunk() {
 		return false
 	}
 	slots := d.group.pending(c).and(slotsFrom(c.number, d.cursor))

@@ -39,7 +39,7 @@ type DeadGroups struct{ groups []*group }
 // DeadGroups begins to sum up a queue's deaths.
 func (s *State) DeadGroups(queue ID) (d DeadGroups) {
 	if q := s.queues[queue]; q != nil {
-		for _, g := range q.groups {
+		for _, g := range q.groups.all {
 			if g.deadCount > 0 {
 				d.groups = append(d.groups, g.snapshot())
 			}

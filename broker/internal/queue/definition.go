@@ -2,6 +2,7 @@ package queue
 
 import (
 	"bytes"
+	"encoding/json"
 	"time"
 	"unicode/utf8"
 
@@ -45,6 +46,8 @@ type GroupDefinition struct {
 	Paused  bool     `json:"paused,omitempty"`
 	queueconf.Rules
 	queueconf.ConsumerRules
+	// Source is the encoded spec of a group that its queue's Source leaves out.
+	Source json.RawMessage `json:"source,omitempty"`
 }
 
 // outOfDeliveries reports whether a message that was delivered count times may not be again.
@@ -76,11 +79,16 @@ func (d *decoder) definition(level cluster.Level) (def Definition) {
 		d.Require(plainjson.Decode(d.Field(), &def) == nil)
 		def.Source = bytes.Clone(d.Field())
 	}
+	d.checkGroups(def.Groups)
+	d.Require(utf8.ValidString(def.Name))
+	return def
+}
+
+func (d *decoder) checkGroups(groups []GroupDefinition) {
 	seen := map[GroupID]bool{0: true}
-	for _, g := range def.Groups {
+	for i := range groups {
+		g := &groups[i]
 		d.Require(!seen[g.ID] && utf8.ValidString(g.Name))
 		seen[g.ID] = true
 	}
-	d.Require(utf8.ValidString(def.Name))
-	return def
 }

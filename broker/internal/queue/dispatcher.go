@@ -106,6 +106,12 @@ func (d *dispatcher) rewind() {
 	d.markDue()
 }
 
+// restart forgets every delivery too.
+func (d *dispatcher) restart() {
+	d.flights, d.tries, d.holdings = nil, nil, nil
+	d.rewind()
+}
+
 // settled hears, in the middle of Apply, that some messages are no longer pending.
 func (d *dispatcher) settled(c *chunk, slots bitmap) {
 	if len(d.waiting) > 0 && (len(d.flights) >= d.group.MaxUnconfirmed || d.holdings != nil) {

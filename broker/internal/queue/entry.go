@@ -13,10 +13,26 @@ type entry struct {
 	key   Key
 	// size counts the body and the headers.
 	size uint32
-	// subject is the length of the subject of a message that shares its record.
-	subject uint32
-	slot    uint8
+	// subjectLen is the length of the subject of a message that shares its record.
+	subjectLen uint32
+	extras
+	slot uint8
+	// extended is set if the entry's encoding has its extras. So has each later one of its chunk.
+	extended bool
 }
+
+// extras is the part of an entry that is zero at feature level 1, and for most messages.
+type extras struct {
+	// ttl is zero if the message has no age limit of its own, and maxMillis if it has none at all.
+	ttl               millis
+	subject           subjectID
+	surcharge         uint32
+	priority          Priority
+	marker, scheduled bool
+}
+
+// charge is what the message counts toward its queue's bytes.
+func (e *entry) charge() int64 { return int64(e.size) + int64(e.surcharge) }
 
 // due is the earliest time for the message's first delivery.
 func (e *entry) due() Instant {
@@ -29,7 +45,7 @@ func (e *entry) due() Instant {
 // overhead is what the log holds for the message besides size, as far as is known.
 func (e *entry) overhead() uint32 {
 	if e.Part != 0 {
-		return e.subject
+		return e.subjectLen
 	}
 	return e.Length - e.size
 }
@@ -38,7 +54,7 @@ func (e *entry) overhead() uint32 {
 func (e *entry) stored() int64 {
 	const ownRecord = 32
 	if e.Part != 0 {
-		return int64(e.size) + int64(e.subject) + ownRecord
+		return int64(e.size) + int64(e.subjectLen) + ownRecord
 	}
 	return int64(e.Length) + storagemgr.RecordOverhead
 }
@@ -65,6 +81,17 @@ const (
 	placeSameBatch  = entryPlaceLow
 	placeRecord     = entryPlaceHigh
 	placeBatch      = entryPlaceLow | entryPlaceHigh
+)
+
+// A skip to the very next slot, which no entry needs, is a prefix that makes an entry extended.
+// Such an entry ends with a byte of these flags, and whatever they say differs.
+const (
+	extraSubject byte = 1 << iota
+	extraPriority
+	extraTTL
+	extraSurcharge
+	extraMarker
+	extraScheduled
 )
 
 // farFrame, in the two bits of a jump that count frames, means that the count follows.
@@ -98,6 +125,11 @@ func (d *decoder) jump(e *entry) {
 // entry appends next, which comes after last in its chunk. The first entry of a
 // chunk comes after the zero entry.
 func (e *encoder) entry(last, next *entry) {
+	next.extended = last.extended || next.extras != extras{}
+	if next.extended && !last.extended {
+		e.byte(entrySkips)
+		e.byte(last.slot + 1)
+	}
 	at := len(*e)
 	e.byte(0)
 	var flags byte
@@ -139,12 +171,58 @@ func (e *encoder) entry(last, next *entry) {
 		e.number(uint64(next.delay))
 	}
 	(*e)[at] = flags
+	if next.extended {
+		e.extras(&last.extras, &next.extras)
+	}
+}
+
+func (e *encoder) extras(last, next *extras) {
+	flags := flagIf(next.subject != last.subject, extraSubject) |
+		flagIf(next.priority != last.priority, extraPriority) |
+		flagIf(next.ttl != last.ttl, extraTTL) |
+		flagIf(next.surcharge != last.surcharge, extraSurcharge) |
+		flagIf(next.marker, extraMarker) |
+		flagIf(next.scheduled, extraScheduled)
+	e.byte(flags)
+	if flags&extraSubject != 0 {
+		e.signed(int64(next.subject) - int64(last.subject))
+	}
+	if flags&extraPriority != 0 {
+		e.number(uint64(next.priority))
+	}
+	if flags&extraTTL != 0 {
+		e.number(uint64(next.ttl))
+	}
+	if flags&extraSurcharge != 0 {
+		e.number(uint64(next.surcharge))
+	}
+}
+
+func (d *decoder) extras(x *extras) {
+	flags := d.Byte()
+	if flags&extraSubject != 0 {
+		x.subject += subjectID(d.Varint())
+	}
+	if flags&extraPriority != 0 {
+		x.priority = Priority(d.UpTo(uint64(MaxPriority)))
+	}
+	if flags&extraTTL != 0 {
+		x.ttl = millis(d.UpTo(uint64(maxMillis)))
+	}
+	if flags&extraSurcharge != 0 {
+		x.surcharge = d.tally()
+	}
+	x.marker, x.scheduled = flags&extraMarker != 0, flags&extraScheduled != 0
 }
 
 // entry turns e into the entry after it.
 func (d *decoder) entry(e *entry) {
 	flags := d.Byte()
 	e.slot++
+	if flags == entrySkips && !e.extended && d.More() && d.Rest[0] == e.slot {
+		d.Byte()
+		flags, e.extended = d.Byte(), true
+	}
 	if flags&entrySkips != 0 {
 		e.slot = d.Byte()
 	}
@@ -167,9 +245,9 @@ func (d *decoder) entry(e *entry) {
 	if flags&entryOverhead != 0 {
 		overhead = d.tally()
 	}
-	e.subject = overhead
+	e.subjectLen = overhead
 	if e.Part == 0 {
-		e.Length, e.subject = e.size+overhead, 0
+		e.Length, e.subjectLen = e.size+overhead, 0
 	}
 	if flags&entryTime != 0 {
 		e.time += millis(d.Varint())
@@ -180,5 +258,8 @@ func (d *decoder) entry(e *entry) {
 	}
 	if flags&entryDelay != 0 {
 		e.delay = millis(d.UpTo(uint64(maxMillis)))
+	}
+	if e.extended {
+		d.extras(&e.extras)
 	}
 }

@@ -1,7 +1,5 @@
 package queue
 
-import "slices"
-
 // Fate is what becomes of dead messages.
 type Fate byte
 
@@ -45,9 +43,7 @@ func FateRecord(queue ID, group GroupID, fate Fate, chosen []Seq) []byte {
 	e.fixed(uint64(group))
 	e.byte(byte(fate))
 	e.flag(false) // only the first release asks for all in one record
-	chosen = slices.DeleteFunc(slices.Clone(chosen), func(seq Seq) bool { return seq >= maxSeq })
-	slices.Sort(chosen)
-	e.seqs(slices.Compact(chosen))
+	e.anySeqs(chosen)
 	return e
 }
 

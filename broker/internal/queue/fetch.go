@@ -128,7 +128,7 @@ func (p *Primary) OverLimit(queue ID, count, limit int) bool {
 		return false
 	}
 	own := 0
-	for _, g := range q.groups {
+	for _, g := range q.groups.all {
 		if d := g.dispatcher; d != nil {
 			own += len(d.waiting) + len(d.unsent)
 		}

@@ -18,7 +18,7 @@ func exercise(t *testing.T, s *State) {
 	for id, q := range s.queues {
 		census, _ := s.Census(id)
 		census.Count(now)
-		for _, g := range q.groups {
+		for _, g := range q.groups.all {
 			_ = p.Fetch(id, g.Name, Fetch{Batch: 100, MaxBytes: 1 << 20}) // a queue that is being restored refuses
 		}
 	}

@@ -37,24 +37,47 @@ func (m *delivered) ownNotes(present generation) {
 	}
 }
 
-// group is one group's progress. It owes every kept message from start on that
-// is not in done.
+// group is one group's progress. Of the kept messages from start on, it owes those before listedTo
+// that are in listed, and the later ones that are not in done. So a group with no filter keeps
+// nothing for a message that it has not touched, and one with a filter nothing for one that it
+// does not match.
 type group struct {
 	GroupDefinition
+	position
+	debts
+
+	// dispatcher is not part of the replicated state.
+	dispatcher *dispatcher
+}
+
+// position is where a group stands in its queue. Feature level 1 has only start.
+type position struct {
 	start Seq
-	// done holds what this group has confirmed and another has not.
-	done      table[bitmap]
-	delivered table[delivered]
+	// listedTo is maxSeq for a group with filters, once it has been narrowed.
+	listedTo Seq
+	// reached is above every message that the group has been sent or has confirmed.
+	reached Seq
+	// narrowFrom, if not zero, is where the group's narrowing goes on. That keeps, of the messages
+	// before lastOnlyTo, only each subject's last.
+	narrowFrom, lastOnlyTo Seq
+	// seeks counts the group's seeks.
+	seeks uint64
+}
+
+// debts is a group's account of single messages.
+type debts struct {
+	// done holds what this group has confirmed, and the queue keeps.
+	done, listed table[bitmap]
+	delivered    table[delivered]
 
 	owedCount     int64 // the dead too
 	deadCount     int64
 	returnedCount int64
+	// deliveredCount counts the messages in delivered.
+	deliveredCount int64
 
-	// The rest is not part of the replicated state.
-
-	// floor is a seq below which nothing is pending.
-	floor      Seq
-	dispatcher *dispatcher
+	// floor is a seq below which nothing is pending. It is not part of the replicated state.
+	floor Seq
 }
 
 // setKey sets a key in a map that may be nil.
@@ -79,6 +102,9 @@ func (g *group) owed(c *chunk) bitmap {
 	if g.start > c.number.seq(0) {
 		owed = owed.and(slotsFrom(c.number, g.start))
 	}
+	if g.listedTo > c.number.seq(0) {
+		owed = owed.and(slotsFrom(c.number, g.listedTo).or(slotsIn(&g.listed, c.number)))
+	}
 	if g.done.len() == 0 {
 		return owed
 	}
@@ -86,6 +112,34 @@ func (g *group) owed(c *chunk) bitmap {
 		owed = owed.without(*done)
 	}
 	return owed
+}
+
+// nextChunk returns the first chunk from n on in which the group may owe something, or nil.
+func (g *group) nextChunk(q *queue, n chunkNumber) *chunk {
+	n = max(n, g.start.chunk())
+	if n < g.listedTo.chunk() {
+		listed, found := g.listed.nextNumber(n)
+		n = g.listedTo.chunk()
+		if found {
+			n = listed
+		}
+	}
+	return q.backlog.chunks.next(n)
+}
+
+// reach notes that the group has been sent, or has confirmed, some messages.
+func (g *group) reach(n chunkNumber, slots bitmap) {
+	if !slots.empty() {
+		g.reached = max(g.reached, n.seq(slots.last())+1)
+	}
+}
+
+// forgetAll drops the group's account of every message, and the primary's.
+func (g *group) forgetAll() {
+	g.debts = debts{}
+	if g.dispatcher != nil {
+		g.dispatcher.restart()
+	}
 }
 
 // dead returns the dead messages of chunk n.
@@ -125,6 +179,7 @@ func (g *group) erase(n chunkNumber, slots bitmap) {
 	if m == nil || m.sent.or(m.noted).and(slots).empty() {
 		return
 	}
+	g.deliveredCount -= int64(m.sent.or(m.noted).and(slots).count())
 	g.deadCount -= int64(m.dead.and(slots).count())
 	g.returnedCount -= int64(m.returned.and(slots).count())
 	if m.sent.or(m.noted).without(slots).empty() {
@@ -161,6 +216,7 @@ func (g *group) replaceNotes(n chunkNumber, slots bitmap, with note) {
 	if slots.empty() || with == (note{phase: returned}) {
 		return
 	}
+	g.deliveredCount += int64(slots.count())
 	m := g.delivered.edit(n)
 	if with == firstDelivery(with.time) {
 		m.sent, m.deadline = m.sent.or(slots), max(m.deadline, with.time)
@@ -186,6 +242,6 @@ func (g *group) replaceNotes(n chunkNumber, slots bitmap, with note) {
 // snapshot returns a copy of the replicated state, for reading.
 func (g *group) snapshot() *group {
 	c := *g
-	c.done, c.delivered, c.dispatcher = g.done.snapshot(), g.delivered.snapshot(), nil
+	c.done, c.listed, c.delivered, c.dispatcher = g.done.snapshot(), g.listed.snapshot(), g.delivered.snapshot(), nil
 	return &c
 }

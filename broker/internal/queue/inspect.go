@@ -1,47 +1,5 @@
 package queue
 
-// Definition returns a queue's definition, as far as the log has it.
-func (s *State) Definition(queue ID) (Definition, bool) {
-	if q := s.queues[queue]; q != nil {
-		return q.Definition, true
-	}
-	return Definition{}, false
-}
-
-// Revisions returns the revision of each queue's definition.
-func (s *State) Revisions() map[ID]Revision {
-	revisions := make(map[ID]Revision, len(s.queues))
-	for id, q := range s.queues {
-		revisions[id] = q.Revision
-	}
-	return revisions
-}
-
-// Summary is what can be said of a queue without looking through its messages.
-type Summary struct {
-	Definition
-	Messages, Bytes int64
-	LastSeq         Seq
-	// Whole is set once the last item of a backup has been imported.
-	Whole bool
-	// Sweeping is set while messages that only a removed group owed are still being removed.
-	Sweeping bool
-	// Expired counts the messages that have expired under the present Primary.
-	Expired int64
-}
-
-// Summary describes a queue.
-func (s *State) Summary(queue ID) (Summary, bool) {
-	q := s.queues[queue]
-	if q == nil {
-		return Summary{}, false
-	}
-	return Summary{
-		Definition: q.Definition, Messages: q.backlog.messages, Bytes: q.backlog.bytes,
-		LastSeq: q.backlog.next - 1, Whole: q.whole, Sweeping: q.sweepFrom != 0, Expired: q.expired,
-	}, true
-}
-
 // Listed is a message in a list.
 type Listed struct {
 	Ref

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
@@ -102,13 +103,25 @@ func (d *decoder) level1Outcome() Outcome {
 	return Done
 }
 
+// leaveLevel1 starts the accounts that level 1 does not keep. They do not depend on whether the
+// state has been through a checkpoint.
+func (q *queue) leaveLevel1() {
+	q.lastID, q.lastTime = MessageID{}, 0
+	if q.backlog.messages > 0 {
+		q.unindexed = stretch{q.backlog.firstSeq(), q.backlog.next}
+	}
+	for _, g := range q.groups.all {
+		g.reached = q.backlog.next
+	}
+}
+
 // level1Expire removes messages from the front, up to the first that is not too old.
 func (q *queue) level1Expire(now Instant) {
 	for stride := 0; q.MaxAge > 0 && q.backlog.messages > 0 && stride < expiryStride; stride++ {
 		c := q.backlog.chunks.next(0)
 		var old bitmap
 		for e := range c.entries(c.live) {
-			if q.expiry(e.time) > now {
+			if q.agedAt(e.time) > now {
 				break
 			}
 			old.set(e.slot)
@@ -130,13 +143,16 @@ func (q *queue) level1StaleAt() Instant {
 	}
 	if q.MaxAge > 0 && q.backlog.messages > 0 {
 		c := q.backlog.chunks.next(0)
-		at = min(at, q.expiry(c.first(c.live).time))
+		at = min(at, q.agedAt(c.first(c.live).time))
 	}
 	return at
 }
 
 // level1Admit is admit. A put's time clears out what is too old by it.
 func (s *State) level1Admit(q *queue, id MessageID, m *Message) Result {
+	if m.Level() > cluster.Level1 {
+		return Result{Outcome: NoQueue}
+	}
 	if q.remembers(id) {
 		s.ids -= q.window.forget(m.Time, q.DedupWindow)
 		if first, found := q.window.find(id); found {
@@ -146,8 +162,19 @@ func (s *State) level1Admit(q *queue, id MessageID, m *Message) Result {
 			return Result{Outcome: TooManyIDs}
 		}
 	}
-	if q.refusal(m) != Done {
+	if q.level1Refusal(m) != Done {
 		q.level1Expire(m.Time)
 	}
-	return Result{Outcome: q.refusal(m)}
+	return Result{Outcome: q.level1Refusal(m)}
+}
+
+// level1Refusal says why the queue's limits leave no room for a message, or Done.
+func (q *queue) level1Refusal(m *Message) Outcome {
+	switch {
+	case q.MaxMessages > 0 && q.backlog.messages >= q.MaxMessages:
+		return TooManyMessages
+	case q.MaxBytes > 0 && q.backlog.bytes+int64(m.size()) > q.MaxBytes:
+		return TooManyBytes
+	}
+	return Done
 }

@@ -97,7 +97,7 @@ func (m *Message) Level() cluster.Level {
 	return cluster.Level1
 }
 
-func flagIf(set bool, flag uint64) uint64 {
+func flagIf[Flag byte | int](set bool, flag Flag) Flag {
 	if set {
 		return flag
 	}
@@ -105,7 +105,7 @@ func flagIf(set bool, flag uint64) uint64 {
 }
 
 func (m *Message) flags() uint64 {
-	return flagIf(m.Key != 0, contentKey) |
+	return uint64(flagIf(m.Key != 0, contentKey) |
 		flagIf(m.Delay > 0, contentDelay) |
 		flagIf(len(m.Subject) > 0, contentSubject) |
 		flagIf(len(m.Headers) > 0, contentHeaders) |
@@ -118,7 +118,7 @@ func (m *Message) flags() uint64 {
 		flagIf(m.LastSeq != nil, contentLastSeq) |
 		flagIf(m.SubjectSeq != nil, contentSubjectSeq) |
 		flagIf(m.LastID != MessageID{}, contentLastID) |
-		flagIf(m.AtSeq != 0, contentAtSeq)
+		flagIf(m.AtSeq != 0, contentAtSeq))
 }
 
 func (e *encoder) content(m *Message) {

@@ -84,7 +84,7 @@ func (s *State) Lead(lease cluster.LeaseID) *Primary {
 	p := &Primary{state: s, tag: uint16(lease) + stride*s.resumptions}
 	s.primary = p
 	for _, q := range s.queues {
-		p.redefined(q, nil)
+		p.redefined(q, q.groups.all, nil)
 	}
 	return p
 }
@@ -97,7 +97,7 @@ func (p *Primary) Resign() (unanswered []Fetch) {
 	}
 	for _, q := range p.state.queues {
 		q.alarm, q.expired = alarm{}, 0
-		for _, g := range q.groups {
+		for _, g := range q.groups.all {
 			if g.dispatcher != nil {
 				unanswered = append(unanswered, g.dispatcher.waiting...)
 				g.dispatcher = nil
@@ -129,14 +129,14 @@ func (p *Primary) watch(q *queue, at Instant) {
 	}
 }
 
-func (p *Primary) redefined(q *queue, removed []*group) {
+func (p *Primary) redefined(q *queue, changed, removed []*group) {
 	if p == nil || q.Restoring {
 		return
 	}
 	for _, g := range removed {
 		p.endFetches(g, ErrNoGroup)
 	}
-	for _, g := range q.groups {
+	for _, g := range changed {
 		switch {
 		case g.dispatcher != nil:
 			g.dispatcher.rewind()
@@ -145,7 +145,7 @@ func (p *Primary) redefined(q *queue, removed []*group) {
 		}
 	}
 	p.watch(q, min(p.state.staleAt(q, 0), q.producers.staleAt()))
-	if q.sweepFrom != 0 {
+	if q.canSweep() {
 		p.watch(q, 0)
 	}
 }
@@ -155,7 +155,7 @@ func (p *Primary) dropped(q *queue) {
 		return
 	}
 	p.alarms.set(&q.alarm, Never)
-	for _, g := range q.groups {
+	for _, g := range q.groups.all {
 		p.endFetches(g, ErrNoQueue)
 	}
 }

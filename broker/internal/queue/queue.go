@@ -1,115 +1,99 @@
 package queue
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/holdfast/holdfast/cluster"
+)
 
 // queue is one queue's replicated state.
 type queue struct {
+	// Definition has no Groups.
 	Definition
+	*common
 	id        ID
 	backlog   backlog
-	groups    []*group
+	groups    groups
 	window    window
 	producers producers
+	retained  retained
+	// taken has the messages that some group has confirmed, in a queue that keeps unmatched ones.
+	taken table[bitmap]
+	// lastID and lastTime are those of the put that was stored last.
+	lastID   MessageID
+	lastTime Instant
+	// unindexed has the messages from feature level 1 whose subjects are yet to be read.
+	unindexed stretch
+	sweepState
+	// removedNames has the nameBit of each group that has been removed since level 2 began.
+	removedNames uint64
 	// imported counts the items of a backup that have been applied, and whole is
 	// set by the last of them.
 	imported uint64
 	whole    bool
-	// sweepFrom is where the sweep goes on, or zero if there is none.
-	sweepFrom Seq
 
 	// The rest is not part of the replicated state.
 
-	unpacker *unpacker
 	// alarm rings on the primary when something may have grown too old.
 	alarm alarm
 	// expired counts the messages that have expired under the present Primary.
 	expired int64
+	readers *readers
 }
 
-func (q *queue) group(id GroupID) *group {
-	for _, g := range q.groups {
-		if g.ID == id {
-			return g
-		}
+// definition returns the whole Definition.
+func (q *queue) definition() Definition {
+	def := q.Definition
+	def.Groups = slices.Grow(def.Groups, len(q.groups.all))
+	for _, g := range q.groups.all {
+		def.Groups = append(def.Groups, g.GroupDefinition)
 	}
-	return nil
-}
-
-func (q *queue) groupNamed(name string) *group {
-	for _, g := range q.groups {
-		if g.Name == name {
-			return g
-		}
-	}
-	return nil
-}
-
-// redefine takes on a newer definition, and returns the groups that it removes.
-// What only they owed is left to a sweep.
-func (q *queue) redefine(def Definition) (removed []*group) {
-	groups := make([]*group, len(def.Groups))
-	for i, gd := range def.Groups {
-		g := q.group(gd.ID)
-		switch {
-		case g != nil:
-		case gd.FromNow:
-			g = &group{start: q.backlog.next}
-		default:
-			g = &group{owedCount: q.backlog.messages}
-		}
-		g.GroupDefinition = gd
-		groups[i] = g
-	}
-	for _, g := range q.groups {
-		if !slices.Contains(groups, g) {
-			removed = append(removed, g)
-		}
-	}
-	if len(removed) > 0 || len(q.groups) == 0 {
-		q.sweepFrom = 1
-	}
-	q.Definition, q.groups = def, groups
-	return removed
+	return def
 }
 
 // purge removes every message, without looking at any.
 func (q *queue) purge() {
-	q.backlog, q.sweepFrom = backlog{next: q.backlog.next}, 0
-	for _, g := range q.groups {
-		*g = group{GroupDefinition: g.GroupDefinition, start: g.start, dispatcher: g.dispatcher}
-		if d := g.dispatcher; d != nil {
-			d.flights, d.tries, d.holdings = nil, nil, nil
-			d.rewind()
-		}
+	q.subjectBytes -= q.backlog.subjects.bytes
+	q.backlog, q.retained, q.taken = backlog{next: q.backlog.next}, retained{}, table[bitmap]{}
+	q.sweepState, q.groups.listers = sweepState{}, nil
+	if q.indexing() {
+		q.unindexed = stretch{}
+		q.primary.watch(q, 0) // groups may have been waiting to be narrowed
 	}
+	for _, g := range q.groups.all {
+		g.forgetAll()
+	}
+	q.readers.purged()
 }
 
-// add keeps a new message, which every group then owes.
-func (q *queue) add(seq Seq, m *Message, at Location) {
-	q.backlog.add(seq, entry{
+// add keeps a new message, and reports whether any group owes it.
+func (q *queue) add(seq Seq, m *Message, at Location) (owed bool) {
+	e := entry{
 		Location: at,
 		time:     roundUp(m.Time),
 		delay:    roundUp(m.Delay),
 		key:      m.Key,
 		size:     uint32(m.size()),
-	})
-	for _, g := range q.groups {
-		g.owedCount++
-		if d := g.dispatcher; d != nil && len(d.waiting) > 0 {
-			d.markDue()
-		}
+		extras:   extras{ttl: roundUp(m.TTL), surcharge: m.Surcharge, priority: m.Priority, marker: m.Marker, scheduled: len(m.Schedule) > 0},
 	}
+	if q.level > cluster.Level1 {
+		e.subject = q.intern(m.Subject)
+	}
+	q.backlog.add(seq, e)
+	q.lastTime = m.Time
+	q.readers.added(q, seq, e.subject)
+	return q.offer(seq, e.subject)
 }
 
-// refusal says why the queue's limits leave no room for a message, or Done.
-func (q *queue) refusal(m *Message) Outcome {
-	switch {
-	case q.MaxMessages > 0 && q.backlog.messages >= q.MaxMessages:
-		return TooManyMessages
-	case q.MaxBytes > 0 && q.backlog.bytes+int64(m.size()) > q.MaxBytes:
-		return TooManyBytes
+// intern returns the ID for a subject that a message is about to be included in.
+func (q *queue) intern(subject []byte) subjectID {
+	if q.isOwn(subject) {
+		return ownSubject
 	}
-	return Done
+	before := q.backlog.subjects.bytes
+	id := q.backlog.subjects.intern(subject)
+	q.subjectBytes += q.backlog.subjects.bytes - before
+	return id
 }
 
 // confirm ends what a group owes of some messages, and returns how many it owed.
@@ -121,30 +105,49 @@ func (q *queue) confirm(g *group, c *chunk, slots bitmap) int {
 	if d := g.dispatcher; d != nil {
 		d.activity.confirms += int64(slots.count())
 	}
+	n := c.number
 	q.settle(g, c, slots)
-	free := q.unowed(c, slots, g)
-	if kept := slots.without(free); !kept.empty() {
-		done := g.done.edit(c.number)
-		*done = done.or(kept)
+	g.reach(n, slots)
+	if q.KeepUnmatched {
+		addSlots(&q.taken, n, slots)
 	}
-	q.remove(c, free)
+	gone := q.release(c, q.groups.unowed(c, slots, g))
+	if kept := slots.without(gone); !kept.empty() && g.listedTo < maxSeq {
+		addSlots(&g.done, n, kept.and(slotsFrom(n, g.listedTo)))
+		q.raiseStart(g)
+	}
 	return slots.count()
 }
 
-// unowed returns those of some messages that no group, one aside, still owes.
-func (q *queue) unowed(c *chunk, slots bitmap, aside *group) bitmap {
-	for _, g := range q.groups {
-		if g != aside && !slots.empty() {
-			slots = slots.without(g.owed(c))
-		}
+// startStride is how many chunks one confirm moves a group's start past.
+const startStride = 16
+
+// raiseStart lets a group forget what it has confirmed before the first message that it owes.
+func (q *queue) raiseStart(g *group) {
+	if q.level == cluster.Level1 {
+		return
 	}
-	return slots
+	if g.owedCount == 0 {
+		g.start, g.done = max(g.start, q.backlog.next), table[bitmap]{}
+		return
+	}
+	for range startStride {
+		c := q.backlog.chunks.next(g.start.chunk())
+		if c == nil || !g.owed(c).empty() {
+			return
+		}
+		g.start = max(g.start, min((c.number+1).seq(0), q.backlog.next))
+		g.done.delete(c.number)
+	}
 }
 
 // settle does the accounts for messages that g is about to stop owing.
 func (q *queue) settle(g *group, c *chunk, slots bitmap) {
 	g.erase(c.number, slots)
 	g.owedCount -= int64(slots.count())
+	if g.listed.len() > 0 {
+		q.groups.unlist(g, c.number, slots)
+	}
 	if d := g.dispatcher; d != nil {
 		if !d.tracks(c) {
 			slots = bitmap{} // spares a look at each
@@ -153,33 +156,51 @@ func (q *queue) settle(g *group, c *chunk, slots bitmap) {
 	}
 }
 
-// evict removes messages whoever owes them.
+// evict removes live messages whoever owes them.
 func (q *queue) evict(c *chunk, slots bitmap) {
-	for _, g := range q.groups {
+	settle := func(g *group) {
 		if owed := slots.and(g.owed(c)); !owed.empty() {
 			q.settle(g, c, owed)
 		}
 	}
+	for _, g := range q.groups.broad {
+		settle(g)
+	}
+	for _, g := range slices.Clone(q.groups.listers[c.number]) {
+		if g.listedTo == maxSeq {
+			settle(g)
+		}
+	}
 	q.remove(c, slots)
 }
+
+// evictOne removes a kept message whoever owes it.
+func (q *queue) evictOne(seq Seq) { q.evict(q.backlog.chunk(seq.chunk()), only(seq.slot())) }
 
 // remove lets go of messages that nobody owes. It leaves c invalid.
 func (q *queue) remove(c *chunk, slots bitmap) {
 	if slots.empty() {
 		return
 	}
+	q.readers.removing(q, c, slots)
+	q.retained.remove(c.number, slots)
 	if slots == c.live {
-		for _, g := range q.groups {
+		for _, g := range q.groups.broad {
 			g.done.delete(c.number)
 		}
+		q.taken.delete(c.number)
+		q.groups.setListers(c.number, nil)
 	}
-	q.backlog.remove(c, slots, q.unpacker)
+	before := q.backlog.subjects.bytes
+	q.backlog.remove(c, slots, &q.unpacker)
+	q.subjectBytes -= before - q.backlog.subjects.bytes
 }
 
 // annotate records a delivery, a return or a death of those messages that are pending.
 func (q *queue) annotate(g *group, c *chunk, slots bitmap, with note) {
 	slots = slots.and(g.pending(c))
 	g.annotate(c.number, slots, with)
+	g.reach(c.number, slots)
 	if with.phase >= dead && g.dispatcher != nil {
 		g.dispatcher.activity.deaths += int64(slots.count())
 		g.dispatcher.settled(c, slots)
@@ -188,18 +209,12 @@ func (q *queue) annotate(g *group, c *chunk, slots bitmap, with note) {
 
 // snapshot returns a copy of the replicated state. It can be read, but not applied to.
 func (q *queue) snapshot() *queue {
-	c := &queue{
-		Definition: q.Definition,
-		id:         q.id,
-		backlog:    q.backlog.snapshot(),
-		window:     q.window.snapshot(),
-		producers:  q.producers.clone(),
-		imported:   q.imported,
-		whole:      q.whole,
-		sweepFrom:  q.sweepFrom,
-	}
-	for _, g := range q.groups {
-		c.groups = append(c.groups, g.snapshot())
+	c := q.view()
+	c.window, c.producers, c.taken = q.window.snapshot(), q.producers.clone(), q.taken.snapshot()
+	c.lastID, c.lastTime, c.imported, c.whole = q.lastID, q.lastTime, q.imported, q.whole
+	c.sweepState, c.rollups, c.removedNames = q.sweepState, slices.Clone(q.rollups), q.removedNames
+	for _, g := range q.groups.all {
+		c.groups.all = append(c.groups.all, g.snapshot())
 	}
 	return c
 }

@@ -24,6 +24,11 @@ const (
 const (
 	recordRaise recordKind = 0x21 + iota
 	recordDefine
+	recordGroups
+	recordSeek
+	recordDelete
+	recordSkip
+	recordSubjects
 )
 
 func (k recordKind) level() cluster.Level { return cluster.Level(k >> 4) }
@@ -122,26 +127,3 @@ func RaiseRecord(level cluster.Level) []byte {
 	e.number(uint64(level))
 	return e
 }
-
-// DefineRecord makes or changes a queue to match the given revision of the catalog.
-// The level is one that the log has been seen to reach.
-func DefineRecord(level cluster.Level, queue ID, catalog Revision, def Definition) []byte {
-	kind := recordDefine
-	if level == cluster.Level1 {
-		kind = recordLevel1Define
-	}
-	e := beginRecord(nil, kind, queue)
-	e.number(uint64(catalog))
-	e.definition(level, &def)
-	return e
-}
-
-// DropRecord deletes a queue that the given revision of the catalog lacks.
-func DropRecord(queue ID, catalog Revision) []byte {
-	e := beginRecord(nil, recordDrop, queue)
-	e.number(uint64(catalog))
-	return e
-}
-
-// PurgeRecord removes all of a queue's messages.
-func PurgeRecord(queue ID) []byte { return beginRecord(nil, recordPurge, queue) }

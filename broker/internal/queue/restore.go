@@ -47,11 +47,11 @@ func (r *blockReader) nextBlock() bool {
 type itemReaders []func() int
 
 // lists reads all the lists of a queue or of a group.
-func (r *blockReader) lists(readers itemReaders) {
+func (r *blockReader) lists(level1Lists []listTag, readers itemReaders) {
 	if r.level == cluster.Level1 {
-		for _, read := range readers[1:] {
+		for _, tag := range level1Lists {
 			r.nextBlock()
-			r.items(read)
+			r.items(readers[tag])
 		}
 		return
 	}
@@ -105,9 +105,10 @@ func Restore(checkpoint io.Reader) (*State, error) {
 	}
 	r.level = s.level
 	for ; queues > 0 && r.nextBlock(); queues-- {
-		q := r.queue()
+		q := r.queue(&s.common)
 		r.Require(s.queues[q.id] == nil)
-		q.unpacker, s.queues[q.id] = &s.unpacker, q
+		s.queues[q.id] = q
+		s.subjectBytes += q.backlog.subjects.bytes
 		s.ids += q.window.len()
 		s.producers += len(q.producers.known)
 	}
@@ -124,20 +125,35 @@ func Restore(checkpoint io.Reader) (*State, error) {
 	return s, nil
 }
 
-func (r *blockReader) queue() *queue {
-	q := &queue{id: ID(r.Uvarint()), Definition: r.definition(r.level)}
+func (r *blockReader) heading(shared *common) *queue {
+	q := &queue{common: shared, id: ID(r.Uvarint()), Definition: r.definition(r.level)}
 	q.backlog.next, q.imported, q.whole = r.seq(), r.Uvarint(), r.flag()
 	r.Require(q.backlog.next > 0)
 	for _, def := range q.Groups {
-		g := &group{GroupDefinition: def, start: r.seq()}
-		r.Require(g.start <= q.backlog.next)
-		q.groups = append(q.groups, g)
+		q.groups.all = append(q.groups.all, &group{GroupDefinition: def, position: r.position(r.level)})
 	}
-	if r.level > cluster.Level1 && r.More() {
-		q.sweepFrom = r.seq()
+	q.Groups = nil
+	if r.level > cluster.Level1 {
+		q.lastID, q.lastTime = r.messageID(), r.instant()
+		q.unindexed = stretch{r.seq(), r.seq()}
+		q.sweepFrom, q.trimFrom, q.removedNames = r.seq(), subjectID(r.tally()), r.Uvarint()
 	}
+	return q
+}
+
+func (d *decoder) position(level cluster.Level) position {
+	if level == cluster.Level1 {
+		return position{start: d.seq()}
+	}
+	p := position{start: d.seq(), listedTo: d.seq(), reached: d.seq(), narrowFrom: d.seq(), lastOnlyTo: d.seq(), seeks: d.Uvarint()}
+	d.Require(p.narrowFrom <= max(p.start, p.listedTo, 1))
+	return p
+}
+
+func (r *blockReader) queue(shared *common) *queue {
+	q, named := r.heading(shared), 0
 	var ids []remembered
-	r.lists(itemReaders{
+	r.lists(level1QueueLists, itemReaders{
 		listChunks: func() int {
 			r.chunk(&q.backlog)
 			return 1
@@ -155,16 +171,50 @@ func (r *blockReader) queue() *queue {
 			q.producers.remember(r.producer(r.level))
 			return 1
 		},
+		listSubjects: func() int {
+			r.Require(q.backlog.subjects.restoreName(subjectID(r.tally()), r.text()))
+			named++
+			return 1
+		},
+		listRetained: func() int {
+			c, slots := r.liveSlots(q)
+			if earliest := millis(r.UpTo(uint64(maxMillis))); !r.Failed {
+				q.retained.add(c.number, slots, earliest)
+			}
+			return 1
+		},
+		listTaken: func() int { return r.slots(q, &q.taken) },
+		listRollups: func() int {
+			q.rollups = append(q.rollups, rollup{r.text(), r.seq()})
+			return 1
+		},
 	})
-	for _, g := range q.groups {
+	r.Require(named == q.backlog.subjects.named.len())
+	for _, g := range q.groups.all {
 		r.group(q, g)
 	}
+	q.groups.index()
 	return q
+}
+
+// slots reads one chunk's part of a set of messages that are or were kept.
+func (d *decoder) slots(q *queue, into *table[bitmap]) int {
+	n, slots := chunkNumber(d.Uvarint()), d.bitmap()
+	d.Require(q.backlog.chunk(n) != nil && slots.and(slotsFrom(n, q.backlog.next)).empty())
+	addSlots(into, n, slots)
+	return 1
+}
+
+// liveSlots reads some kept messages of one chunk.
+func (d *decoder) liveSlots(q *queue) (*chunk, bitmap) {
+	c, slots := q.backlog.chunk(chunkNumber(d.Uvarint())), d.bitmap()
+	d.Require(c != nil && !slots.empty() && slots.without(c.live).empty())
+	return c, slots
 }
 
 // chunk reads a chunk, and works out all that follows from its entries.
 func (d *decoder) chunk(b *backlog) {
-	c := chunk{number: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.Field()), oldest: noFrame, earliest: maxMillis}
+	c := chunk{number: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.Field()), bounds: noBounds}
 	var e entry
 	var encoded bitmap
 	entries := decoderOf(c.data)
@@ -176,6 +226,7 @@ func (d *decoder) chunk(b *backlog) {
 		if c.live.has(e.slot) {
 			c.include(&e)
 			b.count(&e, 1)
+			b.subjects.include(e.subject, c.number.seq(e.slot), true)
 		}
 	}
 	d.Require(!entries.Failed && !c.live.empty() && c.live.without(encoded).empty() && c.number.seq(e.slot) < b.next)
@@ -201,11 +252,13 @@ func (d *decoder) producer(level cluster.Level) (id ProducerID, p producer) {
 }
 
 func (r *blockReader) group(q *queue, g *group) {
-	r.lists(itemReaders{
-		listDone: func() int {
-			n, done := chunkNumber(r.Uvarint()), r.bitmap()
-			r.Require(q.backlog.chunk(n) != nil && done.and(slotsFrom(n, q.backlog.next)).empty())
-			*g.done.edit(n) = done
+	r.lists(level1GroupLists, itemReaders{
+		listDone: func() int { return r.slots(q, &g.done) },
+		listListed: func() int {
+			if c, slots := r.liveSlots(q); !r.Failed {
+				r.Require(c.number.seq(slots.last()) < g.listedTo)
+				addSlots(&g.listed, c.number, slots)
+			}
 			return 1
 		},
 		listDelivered: func() int {
@@ -213,7 +266,7 @@ func (r *blockReader) group(q *queue, g *group) {
 			return 1
 		},
 	})
-	for _, c := range q.backlog.chunks.from(0) {
+	for c := g.nextChunk(q, 0); c != nil; c = g.nextChunk(q, c.number+1) {
 		g.owedCount += int64(g.owed(c).count())
 	}
 }

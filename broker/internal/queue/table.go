@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"iter"
 	"slices"
-
-	"github.com/holdfast/holdfast/cluster"
 )
 
 // table holds a value for each of some chunk numbers, in order. It is cut into pages of 256
@@ -29,10 +27,9 @@ type page[Value any] struct {
 	generation generation
 	present    bitmap
 	values     []Value // in the order of present
-	// oldest and earliest are a backlog's notes of the page's lowest frame and time. Any change
-	// makes oldest zero, which voids both. Snapshots do not read them.
-	oldest   cluster.Index
-	earliest millis
+	// bounds covers all the values while boundsKnown, which any change clears. Snapshots read neither.
+	bounds      bounds
+	boundsKnown bool
 }
 
 func (n chunkNumber) pageStart() chunkNumber { return n - n%chunkSpan }
@@ -87,6 +84,26 @@ func (t *table[Value]) from(n chunkNumber) iter.Seq2[chunkNumber, *Value] {
 	}
 }
 
+// nextNumber returns the first number from n on that has a value.
+func (t *table[Value]) nextNumber(n chunkNumber) (chunkNumber, bool) {
+	for number := range t.from(n) {
+		return number, true
+	}
+	return 0, false
+}
+
+// nextUnused returns the first number from n on that has no value.
+func (t *table[Value]) nextUnused(n chunkNumber) chunkNumber {
+	for i, found := t.search(n); found; found = i < len(t.pages) && t.pages[i].first == n {
+		p := t.pages[i]
+		for slot := range slotsFrom(0, Seq(n-p.first)).without(p.present).slots() {
+			return p.first + chunkNumber(slot)
+		}
+		n, i = p.first+chunkSpan, i+1
+	}
+	return n
+}
+
 // next returns, for reading, the first value whose number is at least n, or nil.
 func (t *table[Value]) next(n chunkNumber) *Value {
 	for _, value := range t.from(n) {
@@ -130,6 +147,19 @@ func (t *table[Value]) delete(n chunkNumber) {
 	p.present = p.present.without(only(n.pageSlot()))
 }
 
+// deleteFrom takes out the values whose numbers are at least n.
+func (t *table[Value]) deleteFrom(n chunkNumber) {
+	for ; n.pageSlot() != 0; n++ {
+		t.delete(n)
+	}
+	i, _ := t.search(n)
+	for _, p := range t.pages[i:] {
+		t.count -= len(p.values)
+	}
+	t.ownPages()
+	t.pages = slices.Delete(t.pages, i, len(t.pages))
+}
+
 func (t *table[Value]) ownPages() {
 	if t.pagesGeneration != t.generation {
 		t.pages, t.pagesGeneration = slices.Clone(t.pages), t.generation
@@ -142,7 +172,7 @@ func (t *table[Value]) ownPage(i int) *page[Value] {
 		t.ownPages()
 		t.pages[i] = &page[Value]{first: p.first, generation: t.generation, present: p.present, values: slices.Clone(p.values)}
 	}
-	t.pages[i].oldest = 0
+	t.pages[i].boundsKnown = false
 	return t.pages[i]
 }
 
