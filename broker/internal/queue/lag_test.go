@@ -84,7 +84,7 @@ func (l *laggingLog) answer(t *rapid.T) {
 
 func (l *laggingLog) step(t *rapid.T) {
 	work := l.primary.Step(l.now)
-	if d := l.state.queues[testQueue].groups[0].dispatcher; d != nil {
+	if d := l.state.queues[testQueue].groups.all[0].dispatcher; d != nil {
 		for seq := range l.keys {
 			setKey(&l.excused, seq, l.excused[seq] || d.flights[seq].excused > 0 || d.tries[seq].excused > 0)
 		}

@@ -57,7 +57,7 @@ type sent struct {
 
 func (c *comparison) drawGroup(t *rapid.T) GroupDefinition {
 	c.groups++
-	g := testGroup(c.groups, fmt.Sprint("g", c.groups))
+	g := testGroup(c.groups, fmt.Sprintf("g%04d", c.groups))
 	g.FromNow = rapid.Bool().Draw(t, "from now")
 	g.MaxUnconfirmed = rapid.SampledFrom([]int{1, 3, 10_000, 10_000}).Draw(t, "max unconfirmed")
 	g.MaxDeliveries = rapid.Uint32Range(0, 3).Draw(t, "max deliveries")
