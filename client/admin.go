@@ -2,10 +2,6 @@ package client
 
 import (
 	"context"
-	"iter"
-	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/internal/request"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -17,14 +13,22 @@ import (
 func (c *Client) CreateQueue(ctx context.Context, queue string, settings Settings, groups ...Group) error {
 	encoded := settings.encode()
 	for _, g := range groups {
-		encoded.Groups = append(encoded.Groups, wire.Group{Name: g.Name, Policy: g.encode()})
+		encoded.Groups = append(encoded.Groups, wire.Group{Name: g.Name, Filters: g.Filters, Policy: g.encode()})
 	}
+	return c.change(ctx, wire.OpQueueCreate, encoded, queue)
+}
+
+// CreateQueueWithoutGroups is CreateQueue for a queue that is only replayed, or gets its groups
+// later. It keeps a message only if its settings have Retain or KeepUnmatched.
+func (c *Client) CreateQueueWithoutGroups(ctx context.Context, queue string, settings Settings) error {
+	encoded := settings.encode()
+	encoded.Groups = []wire.Group{}
 	return c.change(ctx, wire.OpQueueCreate, encoded, queue)
 }
 
 // QueueInfo describes a queue and its groups.
 func (c *Client) QueueInfo(ctx context.Context, queue string) (QueueInfo, error) {
-	info, err := request.Call[wire.QueueInfo](ctx, c.caller, wire.OpQueueInfo, nil, queue)
+	info, err := c.caller.Info(ctx, queue)
 	if err != nil {
 		return QueueInfo{}, err
 	}
@@ -43,18 +47,25 @@ func (c *Client) Queues(ctx context.Context) ([]string, error) {
 
 // UpdateQueue calls edit with a queue's settings, and changes those that it changed.
 func (c *Client) UpdateQueue(ctx context.Context, queue string, edit func(*Settings)) error {
-	info, err := c.QueueInfo(ctx, queue)
+	info, err := request.Call[wire.QueueInfo](ctx, c.caller, wire.OpQueueInfo, nil, queue)
 	if err != nil {
 		return err
 	}
-	before := info.Settings.encode()
-	edit(&info.Settings)
-	return c.change(ctx, wire.OpQueueUpdate, changes(before, info.Settings.encode()), queue)
+	settings := settingsOf(info.Settings)
+	before := settings.encode()
+	edit(&settings)
+	return c.change(ctx, wire.OpQueueUpdate, changes(before, settings.encode()), queue)
 }
 
 // PurgeQueue deletes all of a queue's messages, and returns how many there were.
 func (c *Client) PurgeQueue(ctx context.Context, queue string) (uint64, error) {
 	reply, err := request.Call[wire.Count](ctx, c.caller, wire.OpQueuePurge, nil, queue)
+	return reply.Count, err
+}
+
+// PurgeSubject deletes the messages whose subjects match a NATS pattern, and returns how many there were.
+func (c *Client) PurgeSubject(ctx context.Context, queue, pattern string) (uint64, error) {
+	reply, err := request.Call[wire.Count](ctx, c.caller, wire.OpQueuePurge, wire.PurgeRequest{Subject: &pattern}, queue)
 	return reply.Count, err
 }
 
@@ -74,21 +85,42 @@ const (
 	FromNow
 )
 
-// AddGroup adds a group to a queue. Repeating it with an equal policy succeeds.
+// AddGroup adds a group to a queue. Repeating it with equal filters and policy succeeds.
 func (c *Client) AddGroup(ctx context.Context, queue string, group Group, start Start) error {
-	add := wire.GroupAddRequest{From: wire.FromOldest, Policy: group.encode()}
-	if start == FromNow {
-		add.From = wire.FromNow
+	return c.AddGroupAt(ctx, queue, group, Point{Now: start == FromNow})
+}
+
+// AddGroupAt is AddGroup for a group that starts at any point.
+func (c *Client) AddGroupAt(ctx context.Context, queue string, group Group, start Point) error {
+	from, err := start.encode()
+	if err != nil {
+		return err
 	}
-	return c.change(ctx, wire.OpGroupAdd, add, queue, group.Name)
+	return c.change(ctx, wire.OpGroupAdd, wire.GroupAddRequest{From: from, Filters: group.Filters, Policy: group.encode()}, queue, group.Name)
 }
 
-// UpdateGroup replaces a group's overrides.
+// UpdateGroup replaces a group's overrides, and its filters unless those are nil.
 func (c *Client) UpdateGroup(ctx context.Context, queue string, group Group) error {
-	return c.change(ctx, wire.OpGroupUpdate, wire.GroupUpdateRequest{Reset: true, Policy: group.encode()}, queue, group.Name)
+	update := wire.GroupUpdateRequest{Reset: true, Policy: group.encode()}
+	if group.Filters != nil {
+		update.Filters = &group.Filters
+	}
+	return c.change(ctx, wire.OpGroupUpdate, update, queue, group.Name)
 }
 
-// RemoveGroup removes a group. Messages that only it had yet to confirm are deleted.
+// SeekGroup has a group owe every kept message that it matches from a point on, as if it had
+// never been delivered, and none before. It returns the point's sequence number. Other groups
+// are not affected.
+func (c *Client) SeekGroup(ctx context.Context, queue, group string, to Point) (uint64, error) {
+	point, err := to.encode()
+	if err != nil {
+		return 0, err
+	}
+	reply, err := request.Call[wire.SeekReply](ctx, c.caller, wire.OpGroupSeek, wire.SeekRequest{To: &point}, queue, group)
+	return reply.Seq, err
+}
+
+// RemoveGroup removes a group. Messages that only it had yet to confirm are deleted, unless they are retained.
 func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
 	return c.change(ctx, wire.OpGroupRemove, nil, queue, group)
 }
@@ -106,54 +138,4 @@ func (c *Client) ResumeGroup(ctx context.Context, queue, group string) error {
 func (c *Client) change(ctx context.Context, op wire.Op, body any, names ...string) error {
 	_, err := request.Call[struct{}](ctx, c.caller, op, body, names...)
 	return err
-}
-
-// StoredMessage is a message that is looked at and not consumed.
-type StoredMessage struct {
-	Seq uint64
-	// Body is shorter than Size if the whole does not fit in one reply.
-	Body    []byte
-	Size    int
-	Header  nats.Header
-	Subject string
-	Time    time.Time
-	// Deliveries is how often the group has had the message.
-	Deliveries int
-	// Reason says why a dead message is dead.
-	Reason string
-}
-
-// Peek yields, in order, the messages that a group has yet to confirm, or with no
-// group all that the queue keeps. An error is the last thing that it yields.
-func (c *Client) Peek(ctx context.Context, queue, group string) iter.Seq2[StoredMessage, error] {
-	return storedMessages(c.caller.Peek(ctx, queue, group, wire.PageRequest{}))
-}
-
-// Dead yields a group's dead messages in order. An error is the last thing that it yields.
-func (c *Client) Dead(ctx context.Context, queue, group string) iter.Seq2[StoredMessage, error] {
-	return storedMessages(c.caller.Dead(ctx, queue, group, wire.PageRequest{}))
-}
-
-func storedMessages(all iter.Seq2[wire.StoredMessage, error]) iter.Seq2[StoredMessage, error] {
-	return func(yield func(StoredMessage, error) bool) {
-		for m, err := range all {
-			stored := StoredMessage{
-				Seq: m.Seq, Body: m.Body, Size: m.Size, Header: m.Headers, Subject: m.Subject,
-				Time: m.Time, Deliveries: int(m.Deliveries), Reason: m.Reason,
-			}
-			if !yield(stored, err) {
-				return
-			}
-		}
-	}
-}
-
-// RetryDead offers the given dead messages to their group again, and returns how many of them were dead.
-func (c *Client) RetryDead(ctx context.Context, queue, group string, seqs ...uint64) (uint64, error) {
-	return c.caller.ChangeDead(ctx, wire.OpDeadRetry, queue, group, wire.DeadRequest{Seqs: seqs})
-}
-
-// DiscardDead confirms the given dead messages unhandled, and returns how many of them were dead.
-func (c *Client) DiscardDead(ctx context.Context, queue, group string, seqs ...uint64) (uint64, error) {
-	return c.caller.ChangeDead(ctx, wire.OpDeadDiscard, queue, group, wire.DeadRequest{Seqs: seqs})
 }

@@ -75,12 +75,17 @@ func (k *consumer) confirm(now time.Time) time.Time {
 
 // encodeConfirms puts in confirmData as many as fit in a batch, and returns how many that is.
 func (k *consumer) encodeConfirms(confirms []wire.Confirm) (count int) {
-	limit := int(maxPayload(k.caller.Conn)) - wire.Headroom
-	k.confirmData = wire.ConfirmBatch{Group: k.group}.AppendHeader(k.confirmData[:0])
-	for ; count < min(len(confirms), wire.MaxBatchConfirms) && (count == 0 || len(k.confirmData) < limit); count++ {
-		k.confirmData = wire.AppendConfirm(k.confirmData, confirms[count])
-	}
+	k.confirmData, count = encodeConfirms(k.confirmData[:0], k.caller.Conn, k.group, confirms)
 	return count
+}
+
+func encodeConfirms(out []byte, conn *nats.Conn, group wire.GroupToken, confirms []wire.Confirm) (_ []byte, count int) {
+	limit := int(maxPayload(conn)) - wire.Headroom
+	out = wire.ConfirmBatch{Group: group}.AppendHeader(out)
+	for ; count < min(len(confirms), wire.MaxBatchConfirms) && (count == 0 || len(out) < limit); count++ {
+		out = wire.AppendConfirm(out, confirms[count])
+	}
+	return out, count
 }
 
 // shorten has the batch sent again at once, in the form that a node of the first release reads.

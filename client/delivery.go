@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,6 +27,10 @@ type Delivery struct {
 	Time time.Time
 	// Deliveries is 1 the first time that the group gets the message.
 	Deliveries int
+	Priority   int
+
+	// fetched is nil unless the delivery is from Fetch.
+	fetched *fetched
 }
 
 func deliveryOf(d wire.Delivery, putSubject string) Delivery {
@@ -37,8 +42,12 @@ func deliveryOf(d wire.Delivery, putSubject string) Delivery {
 		out.Subject = string(d.Subject)
 	}
 	for name, value := range d.Headers.All() {
-		if len(value) > 0 && bytes.EqualFold(name, []byte(wire.HeaderKey)) {
+		switch {
+		case len(value) == 0:
+		case bytes.EqualFold(name, []byte(wire.HeaderKey)):
 			out.Key = string(value)
+		case bytes.EqualFold(name, []byte(wire.HeaderPriority)):
+			out.Priority, _ = strconv.Atoi(string(value)) // the put was checked
 		}
 	}
 	return out

@@ -2,6 +2,7 @@ package client
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -21,12 +22,17 @@ var (
 
 	// ErrDeliveryLost is the cause with which a handler's context ends when its message has gone to
 	// another consumer, or may have because the cluster could not be asked for more time.
+	// Extend returns it too.
 	ErrDeliveryLost = errors.New("the message is no longer this consumer's, because its ack_wait ran out")
 
 	// ErrNoQueue means that the queue does not exist.
 	ErrNoQueue error = wire.CodeNoQueue
 	// ErrNoGroup means that the queue has no such group.
 	ErrNoGroup error = wire.CodeNoGroup
+	// ErrNotFound means that the queue has no such message or schedule.
+	ErrNotFound error = wire.CodeNotFound
+	// ErrConflict means that what a put expected is not so, or that another change came first.
+	ErrConflict error = wire.CodeConflict
 	// ErrQueueExists means that a queue of that name has other settings.
 	ErrQueueExists error = wire.CodeQueueExists
 	// ErrGroupExists means that a group of that name has other settings.
@@ -43,9 +49,11 @@ var (
 	// ErrEarlierFailed means that a producer with StopOnError has stopped.
 	ErrEarlierFailed error = wire.CodeEarlierRefused
 
-	// ErrBadName means that a name is not 1 to 128 of A-Z a-z 0-9 _ -.
+	// ErrBadRequest means that a pattern, a point, a state or a schedule is not allowed.
+	ErrBadRequest error = wire.CodeBadRequest
+	// ErrBadName means that a name is not allowed. A new one is 1 to 128 of A-Z a-z 0-9 _ -.
 	ErrBadName error = wire.CodeBadName
-	// ErrBadHeader means that a header, ID, key or delay is not allowed.
+	// ErrBadHeader means that a header, or a field of a Message other than its Body, is not allowed.
 	ErrBadHeader error = wire.CodeBadHeader
 	// ErrBadSettings means that a queue's or a group's setting is out of range.
 	ErrBadSettings error = wire.CodeBadSettings
@@ -53,8 +61,12 @@ var (
 	ErrSubjectOverlap error = wire.CodeSubjectOverlap
 )
 
-// refusal words the code with which the queue refused one put of a batch.
-func refusal(code wire.Code, queue string) error {
+// refusal words the outcome with which the queue refused one put of a batch.
+func refusal(outcome wire.Outcome, queue string) error {
+	code := outcome.Refusal
+	if outcome.Detail != "" {
+		return wire.Errorf(code, "%s", strings.TrimPrefix(outcome.Detail, code.Error()+": "))
+	}
 	switch code {
 	case wire.CodeQueueFull:
 		return wire.Errorf(code, "queue %q is at its max_messages or max_bytes; consume from it, or raise the limit", queue)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sort"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,9 +26,24 @@ type Message struct {
 	Key string
 	// Delay holds the message back for this long.
 	Delay time.Duration
+	// At holds it back until then. Give Delay or At, not both.
+	At time.Time
+	// TTL is the message's own MaxAge. The queue's holds too, unless this is [Forever].
+	TTL time.Duration
+	// Subject is what to store it under, which must match one of the queue's Subjects. The
+	// default is the queue's own, "hf.put.<queue>".
+	Subject string
+	// Priority is from 0 to 9. Among ready messages, higher goes first. Order per key still holds.
+	Priority int
+	// Rollup deletes the earlier messages on the subject.
+	Rollup bool
+	// ExpectLastSeq, if not nil, must be the queue's LastSeq, or the put fails with [ErrConflict].
+	ExpectLastSeq *uint64
+	// ExpectSubjectSeq is the same for the last kept message on the subject. Zero expects none.
+	ExpectSubjectSeq *uint64
 }
 
-// appendHeaders encodes the headers of m, with its ID, key and delay.
+// appendHeaders encodes the headers of m, with those that its other fields stand for.
 func (m *Message) appendHeaders(h wire.Headers) wire.Headers {
 	h = append(h, wire.EncodeHeaders(m.Header)...)
 	if m.ID != "" {
@@ -38,6 +54,29 @@ func (m *Message) appendHeaders(h wire.Headers) wire.Headers {
 	}
 	if m.Delay > 0 {
 		h = h.Add(wire.HeaderDelay, wire.Duration(m.Delay).String())
+	}
+	if !m.At.IsZero() {
+		h = h.Add(wire.HeaderAt, m.At.UTC().Format(time.RFC3339Nano))
+	}
+	if m.TTL == Forever {
+		h = h.Add(wire.HeaderTTL, "never")
+	} else if m.TTL != 0 {
+		h = h.Add(wire.HeaderTTL, wire.Duration(m.TTL).String())
+	}
+	if m.Subject != "" {
+		h = h.Add(wire.HeaderSubject, m.Subject)
+	}
+	if m.Priority != 0 {
+		h = h.Add(wire.HeaderPriority, strconv.Itoa(m.Priority))
+	}
+	if m.Rollup {
+		h = h.Add(wire.HeaderRollup, "sub")
+	}
+	if m.ExpectLastSeq != nil {
+		h = h.Add(wire.HeaderExpectedLastSeq, strconv.FormatUint(*m.ExpectLastSeq, 10))
+	}
+	if m.ExpectSubjectSeq != nil {
+		h = h.Add(wire.HeaderExpectedSubjectSeq, strconv.FormatUint(*m.ExpectSubjectSeq, 10))
 	}
 	return h
 }
@@ -129,7 +168,7 @@ func runsOf(outcomes []wire.Outcome, queue string) []outcomeRun {
 	for i, outcome := range outcomes {
 		runs[i] = outcomeRun{start: start, first: Receipt{Seq: outcome.Seq, Duplicate: outcome.Duplicate}}
 		if outcome.Refusal != 0 {
-			runs[i].refusal = refusal(outcome.Refusal, queue)
+			runs[i].refusal = refusal(outcome, queue)
 		}
 		start += outcome.Count
 	}

@@ -1,10 +1,8 @@
 package client
 
 import (
-	"slices"
+	"math"
 	"time"
-
-	"github.com/holdfast/holdfast/internal/wire"
 )
 
 // Policy says how a group's messages are delivered. A zero field means the
@@ -20,7 +18,45 @@ type Policy struct {
 	// MaxDeliveries is how many deliveries a message gets before it is dead. The
 	// default is no limit, which a group asks for with a negative number.
 	MaxDeliveries int
+	// Rate bounds a group's deliveries, over all its consumers. The default is no limit, which
+	// a group asks for with a negative Count.
+	Rate Rate
+	// OnDead says whether a dead message goes on blocking its key. The default is ReleaseKey.
+	OnDead OnDead
 }
+
+// Rate is Count deliveries in each Per, which is a second, a minute or an hour.
+type Rate struct {
+	Count int
+	Per   time.Duration
+}
+
+// OnDead says what becomes of a key whose message is dead.
+type OnDead string
+
+// The values of OnDead.
+const (
+	// ReleaseKey lets the key's next message be delivered.
+	ReleaseKey OnDead = "release"
+	// HoldKey blocks the key until the dead message is retried or discarded.
+	HoldKey OnDead = "hold"
+)
+
+// WhenFull says what a put does to a queue that is at its MaxMessages or MaxBytes.
+type WhenFull string
+
+// The values of WhenFull.
+const (
+	// DropConfirmed, the default, drops the oldest retained message, and refuses the put if there is none.
+	DropConfirmed WhenFull = ""
+	// DropOldest drops the oldest message in any state.
+	DropOldest WhenFull = "drop_oldest"
+	// Refuse drops nothing.
+	Refuse WhenFull = "refuse"
+)
+
+// Forever is a Retain or a TTL that has no end.
+const Forever time.Duration = math.MaxInt64
 
 // Settings are a queue's own. A zero field means the default.
 type Settings struct {
@@ -31,15 +67,25 @@ type Settings struct {
 	DedupWindow time.Duration
 	// MaxAge is when a message expires. The default is never.
 	MaxAge time.Duration
-	// MaxMessages and MaxBytes are where the queue refuses puts. The default is no limit.
+	// MaxMessages and MaxBytes are where the queue is full. The default is no limit.
 	MaxMessages, MaxBytes int64
+	WhenFull              WhenFull
+	// Retain keeps a message that no group owes until this long after its put, so that it can be
+	// replayed. The default is not at all, and [Forever] leaves it to the limits.
+	Retain time.Duration
+	// MaxPerSubject is where a put removes its subject's oldest message. The default is no limit.
+	MaxPerSubject int64
+	// KeepUnmatched makes a message that no group matches wait for one that does.
+	KeepUnmatched bool
 	Policy
 }
 
-// Group is one reader of a queue. Each group gets every message, and its
+// Group is one reader of a queue. Each group gets every message that it matches, and its
 // consumers share them.
 type Group struct {
 	Name string
+	// Filters, if there are any, are NATS patterns of which a message's subject must match one.
+	Filters []string
 	// Policy overrides the queue's.
 	Policy
 }
@@ -50,8 +96,12 @@ type QueueInfo struct {
 	Partition int
 	// Primary names the node that serves the queue.
 	Primary string
-	// Messages and Bytes count what some group has yet to confirm.
+	// Messages and Bytes count all that is kept.
 	Messages, Bytes uint64
+	// Retained counts the messages that no group owes.
+	Retained uint64
+	// FirstSeq is the oldest kept message's number.
+	FirstSeq uint64
 	// LastSeq is the newest message's number, or zero.
 	LastSeq  uint64
 	Settings Settings
@@ -67,107 +117,4 @@ type GroupInfo struct {
 	// OldestAge is the longest that a ready, blocked or in flight message has been due.
 	OldestAge time.Duration
 	Paused    bool
-}
-
-// given returns a pointer to value, or nil for zero.
-func given[T comparable](value T) *T {
-	if value == *new(T) {
-		return nil
-	}
-	return &value
-}
-
-// valueOf returns what pointer points to, or zero for nil.
-func valueOf[T any](pointer *T) (value T) {
-	if pointer != nil {
-		value = *pointer
-	}
-	return value
-}
-
-// offAsZero gives a setting whose "none" is negative here and zero on the wire.
-func offAsZero[T ~int | ~int64](value T) *T {
-	if value < 0 {
-		return new(T)
-	}
-	return given(value)
-}
-
-// offAsNegative undoes offAsZero.
-func offAsNegative[T ~int | ~int64](pointer *T) T {
-	if pointer != nil && *pointer == 0 {
-		return -1
-	}
-	return valueOf(pointer)
-}
-
-func convertDurations[To, From ~int64](list []From) []To {
-	converted := make([]To, len(list))
-	for i, d := range list {
-		converted[i] = To(d)
-	}
-	return converted
-}
-
-func (p Policy) encode() wire.Policy {
-	encoded := wire.Policy{
-		AckWait: given(wire.Duration(p.AckWait)), MaxUnconfirmed: given(p.MaxUnconfirmed), MaxDeliveries: offAsZero(p.MaxDeliveries),
-	}
-	if p.Backoff != nil {
-		encoded.Backoff = new(convertDurations[wire.Duration](p.Backoff))
-	}
-	return encoded
-}
-
-func policyOf(encoded wire.Policy) Policy {
-	p := Policy{
-		AckWait:        time.Duration(valueOf(encoded.AckWait)),
-		MaxUnconfirmed: valueOf(encoded.MaxUnconfirmed), MaxDeliveries: offAsNegative(encoded.MaxDeliveries),
-	}
-	if encoded.Backoff != nil {
-		p.Backoff = convertDurations[time.Duration](*encoded.Backoff)
-	}
-	return p
-}
-
-func (s Settings) encode() (encoded wire.Settings) {
-	if len(s.Subjects) > 0 {
-		// The cluster sorts them too, so another order is no change.
-		encoded.Subjects = new(slices.Sorted(slices.Values(s.Subjects)))
-	}
-	encoded.DedupWindow = offAsZero(wire.Duration(s.DedupWindow))
-	encoded.MaxAge = given(wire.Duration(s.MaxAge))
-	encoded.MaxMessages = given(s.MaxMessages)
-	encoded.MaxBytes = given(s.MaxBytes)
-	encoded.Policy = s.Policy.encode()
-	return encoded
-}
-
-func settingsOf(encoded wire.Settings) Settings {
-	s := Settings{
-		Subjects: append([]string(nil), valueOf(encoded.Subjects)...), DedupWindow: time.Duration(offAsNegative(encoded.DedupWindow)),
-		MaxAge: time.Duration(valueOf(encoded.MaxAge)), MaxMessages: valueOf(encoded.MaxMessages), MaxBytes: valueOf(encoded.MaxBytes),
-		Policy: policyOf(encoded.Policy),
-	}
-	// A queue has nothing to override, so its "none" is plain zero.
-	s.MaxDeliveries = max(s.MaxDeliveries, 0)
-	if len(s.Backoff) == 0 {
-		s.Backoff = nil
-	}
-	return s
-}
-
-func infoOf(encoded wire.QueueInfo) QueueInfo {
-	info := QueueInfo{
-		Name: encoded.Name, Partition: int(encoded.Partition), Primary: encoded.Primary,
-		Messages: encoded.Messages, Bytes: encoded.Bytes, LastSeq: encoded.LastSeq, Settings: settingsOf(encoded.Settings),
-	}
-	for _, g := range encoded.Groups {
-		info.Groups = append(info.Groups, GroupInfo{
-			Group: Group{Name: g.Name, Policy: policyOf(g.Policy)},
-			Ready: g.Ready, Delayed: g.Delayed, InFlight: g.InFlight, Blocked: g.Blocked, Dead: g.Dead,
-			OldestAge: time.Duration(g.OldestAge), Paused: g.Paused,
-		})
-	}
-	return info
 }

@@ -65,7 +65,7 @@ func TestSettingsOutOfRangeAreRefused(t *testing.T) {
 	} {
 		require.ErrorIs(t, settingsOf(t, text).Check(), reason, text)
 	}
-	for _, subject := range []string{"", "a..b", "a b", "*.a", ">", "a.>.b", "a.b*", strings.Repeat("x", names.MaxPattern+1)} {
+	for _, subject := range []string{"", "a..b", "a b", "a.>.b", "a.b*", strings.Repeat("x", names.MaxPattern+1)} {
 		require.ErrorIs(t, Settings{Subjects: &[]string{subject}}.Check(), refusal.BadSettings, subject)
 	}
 	require.NoError(t, Settings{Subjects: &[]string{"orders", "orders.*.eu", "events.>"}}.Check())

@@ -40,7 +40,7 @@ func repeatable(op wire.Op) bool {
 	switch op {
 	case wire.OpQueueCreate, wire.OpQueueUpdate, wire.OpGroupAdd, wire.OpGroupUpdate, wire.OpGroupPause,
 		wire.OpGroupResume, wire.OpMemberDrain, wire.OpPartitionRebalance, wire.OpRestorePage, wire.OpRestoreFinish,
-		wire.OpClusterReplicas:
+		wire.OpClusterReplicas, wire.OpScheduleAdd:
 		return true
 	default:
 		return readOnly(op)
@@ -50,6 +50,7 @@ func repeatable(op wire.Op) bool {
 func readOnly(op wire.Op) bool {
 	switch op {
 	case wire.OpQueueInfo, wire.OpQueueList, wire.OpQueuePeek, wire.OpDeadList, wire.OpStatus,
+		wire.OpQueueReplay, wire.OpQueueSubjects, wire.OpMessageGet, wire.OpScheduleList,
 		wire.OpBackupOpen, wire.OpBackupRead, wire.OpBackupClose:
 		return true
 	default:
@@ -75,10 +76,35 @@ func Call[Reply any](ctx context.Context, c Caller, op wire.Op, request any, nam
 // unless that is an error. A request that cannot safely be repeated is sent again
 // only when it is known to have done nothing.
 func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...string) ([]byte, error) {
-	if err := errors.Join(ctx.Err(), CheckNames(names...)); err != nil {
+	if err := CheckNames(names...); err != nil {
 		return nil, err
 	}
-	subject := c.Prefix.Admin(op, names...)
+	return c.exchange(ctx, c.Prefix.Admin(op, names...), body, repeating{
+		readOnly: readOnly(op), repeatable: repeatable(op), after: repeatAfter(op),
+		explain: func(error) error { return c.noCluster() },
+	})
+}
+
+// Confirm sends a wire.ConfirmBatch until it is answered, and returns the reply unless that is an error.
+func (c Caller) Confirm(ctx context.Context, queue, group string, batch []byte) ([]byte, error) {
+	lookup := c.QueueLookup(queue)
+	defer lookup.Forget()
+	return c.exchange(ctx, c.Prefix.AckBatch(queue, group), batch, repeating{repeatable: true, after: time.Second, explain: lookup.Explain})
+}
+
+// repeating says when a request is sent again.
+type repeating struct {
+	readOnly, repeatable bool
+	// after is how long a repeatable request waits for its reply.
+	after time.Duration
+	// explain says why the subject has no responders.
+	explain func(error) error
+}
+
+func (c Caller) exchange(ctx context.Context, subject string, body []byte, rules repeating) ([]byte, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	permissions := WatchPermissions(c.Conn)
 	replies := make(chan *nats.Msg, 8)
 	inbox, err := c.Conn.ChanSubscribe(c.Conn.NewInbox(), replies)
@@ -93,7 +119,7 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 	began := time.Now()
 	next, unanswered, lastErr := began, 0, error(nil)
 	giveUp := func(why error) error {
-		if unanswered > 0 && !readOnly(op) {
+		if unanswered > 0 && !rules.readOnly {
 			return OutcomeUnknown(why)
 		}
 		return why
@@ -101,11 +127,11 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
-		if now := time.Now(); !now.Before(next) && (unanswered == 0 || repeatable(op)) {
+		if now := time.Now(); !now.Before(next) && (unanswered == 0 || rules.repeatable) {
 			lastErr = Publish(c.Conn, subject, inbox.Subject, body)
 			if lastErr == nil {
 				unanswered++
-				next, lastErr = now.Add(repeatAfter(op)), NoReply(subject)
+				next, lastErr = now.Add(rules.after), NoReply(subject)
 			} else if Transient(lastErr) {
 				next = now.Add(pollInterval)
 			} else {
@@ -135,11 +161,11 @@ func (c Caller) Exchange(ctx context.Context, op wire.Op, body []byte, names ...
 			if StoredNothing(lastErr) || errors.Is(lastErr, wire.CodeUnavailable) || errors.Is(lastErr, wire.CodeNotPrimary) {
 				unanswered--
 			}
-			if !Transient(lastErr) || unanswered > 0 && !repeatable(op) {
-				return nil, lastErr
-			}
 			if errors.Is(lastErr, nats.ErrNoResponders) {
-				lastErr = c.noCluster()
+				lastErr = rules.explain(lastErr)
+			}
+			if !Transient(lastErr) || unanswered > 0 && !rules.repeatable {
+				return nil, lastErr
 			}
 			next = time.Now().Add(RetryDelay(time.Since(began)))
 		}

@@ -40,6 +40,7 @@ const (
 	CodeUnsafe
 	CodeDamaged
 	CodeInternal
+	CodeNotFound
 )
 
 var reasons = map[Code]struct {
@@ -74,6 +75,7 @@ var reasons = map[Code]struct {
 	CodeUnsafe:           {"unsafe", 409},
 	CodeDamaged:          {"damaged", 503},
 	CodeInternal:         {"internal", 500},
+	CodeNotFound:         {"not_found", 404},
 }
 
 // Error returns the reason's name.

@@ -26,7 +26,7 @@ func TestErrorReplies(t *testing.T) {
 func TestTheManualListsEveryCode(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/protocol.md")
 	require.NoError(t, err)
-	require.Len(t, reasons, int(CodeInternal-CodeBadRequest)+1)
+	require.Len(t, reasons, int(CodeNotFound-CodeBadRequest)+1)
 	for code := range reasons {
 		row := fmt.Sprintf("| %d | %d | `%s` |", uint16(code), code.Status(), code.Error())
 		require.True(t, strings.Contains(string(manual), row), "no row %s", row)
@@ -44,6 +44,7 @@ func TestPutReplyIsJetStreams(t *testing.T) {
 	for want, reply := range map[string]PutReply{
 		`{"stream":"orders","seq":41}`:                  {Queue: "orders", Seq: 41},
 		`{"stream":"orders","seq":41,"duplicate":true}`: {Queue: "orders", Seq: 41, Duplicate: true},
+		`{"stream":"a\"é","seq":1}`:                     {Queue: `a"é`, Seq: 1},
 	} {
 		require.Equal(t, want, string(reply.Append(nil)))
 		require.Equal(t, want, string(Encode(reply)))

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -13,9 +14,16 @@ type PutReply struct {
 	Duplicate bool   `json:"duplicate,omitempty"`
 }
 
-// Append encodes r with no allocation. A queue's name never needs escaping.
+// Append encodes r with no allocation. Of what a queue's name may hold, only a quote needs escaping.
 func (r PutReply) Append(out []byte) []byte {
-	out = append(append(append(out, `{"stream":"`...), r.Queue...), `","seq":`...)
+	out = append(out, `{"stream":"`...)
+	for _, c := range []byte(r.Queue) {
+		if c == '"' {
+			out = append(out, '\\')
+		}
+		out = append(out, c)
+	}
+	out = append(out, `","seq":`...)
 	out = strconv.AppendUint(out, r.Seq, 10)
 	if r.Duplicate {
 		out = append(out, `,"duplicate":true`...)
@@ -64,21 +72,15 @@ func PageSize(limit int) (int, error) {
 	return cmp.Or(limit, DefaultPage), nil
 }
 
-// PeekRequest asks to see a backlog without consuming it.
-type PeekRequest struct {
-	PageRequest
-	// Group narrows the backlog to what that group has yet to confirm.
-	Group string `json:"group,omitempty"`
-}
-
-// MessagePage is part of a list of messages. It may be cut short to fit max_payload.
+// MessagePage is part of a list of messages. It may be cut short to fit max_payload, and
+// even be empty if a search has found nothing in one step.
 type MessagePage struct {
 	Messages []StoredMessage `json:"messages"`
 	// Next is the From of the next page, or zero after the last.
 	Next uint64 `json:"next,omitempty"`
 }
 
-// StoredMessage is a message as peek and the list of the dead show it.
+// StoredMessage is a message that is looked at and not consumed.
 type StoredMessage struct {
 	Seq     uint64              `json:"seq"`
 	Time    time.Time           `json:"time"`
@@ -89,7 +91,12 @@ type StoredMessage struct {
 	Size       int    `json:"size"`
 	Deliveries uint32 `json:"deliveries,omitempty"`
 	// Reason says why a dead message is dead.
-	Reason string `json:"reason,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+	Priority uint8  `json:"priority,omitempty"`
+	// State is given with a group.
+	State State `json:"state,omitempty"`
+	// Due is when a delay or a back-off ends, or a delivery in flight times out.
+	Due time.Time `json:"due,omitzero"`
 }
 
 // DeadRequest chooses dead messages: those listed, or all.
@@ -104,6 +111,28 @@ func (r DeadRequest) Validate() error {
 		return Errorf(CodeBadRequest, `give either "seqs", a list of sequence numbers, or "all":true`)
 	}
 	return nil
+}
+
+// SeqsRequest chooses messages by sequence number, at most MaxPage of them.
+type SeqsRequest struct {
+	Seqs []uint64 `json:"seqs"`
+}
+
+// Validate checks the request.
+func (r SeqsRequest) Validate() error {
+	switch {
+	case len(r.Seqs) == 0 || slices.Contains(r.Seqs, 0):
+		return Errorf(CodeBadRequest, `give "seqs", a list of sequence numbers, which start at 1`)
+	case len(r.Seqs) > MaxPage:
+		return Errorf(CodeLimit, "there are %d sequence numbers, and the limit is %d", len(r.Seqs), MaxPage)
+	}
+	return nil
+}
+
+// PurgeRequest deletes all messages, or only those whose subjects match a pattern.
+type PurgeRequest struct {
+	// Subject is refused if it is given and empty, since a mistake would delete everything.
+	Subject *string `json:"subject,omitempty"`
 }
 
 // Count says how many messages an operation changed.

@@ -111,16 +111,33 @@ func (s Settings) Validate(prefix Prefix) error {
 // Validate checks what is given.
 func (p Policy) Validate() error { return Settings{Policy: p}.Validate(DefaultPrefix) }
 
+// InfoRequest chooses the groups that a QueueInfo describes.
+type InfoRequest struct {
+	// Group, if given, is the only one.
+	Group string `json:"group,omitempty"`
+	// After is the name that the groups come after.
+	After string `json:"after,omitempty"`
+	// Limit is at most MaxPage, and is that if zero.
+	Limit int `json:"limit,omitempty"`
+}
+
 // QueueInfo describes a queue. Its settings are at the top level, all given;
 // the groups of the embedded Settings are hidden by Groups.
 type QueueInfo struct {
-	Name      string      `json:"name"`
-	Partition uint32      `json:"partition"`
-	Primary   string      `json:"primary"`
-	Messages  uint64      `json:"messages"`
-	Bytes     uint64      `json:"bytes"`
-	LastSeq   uint64      `json:"last_seq"`
-	Groups    []GroupInfo `json:"groups"`
+	Name      string `json:"name"`
+	Partition uint32 `json:"partition"`
+	Primary   string `json:"primary"`
+	Messages  uint64 `json:"messages"`
+	Bytes     uint64 `json:"bytes"`
+	LastSeq   uint64 `json:"last_seq"`
+	// FirstSeq is the oldest kept message's.
+	FirstSeq uint64 `json:"first_seq"`
+	// Retained counts those of Messages that no group owes.
+	Retained uint64 `json:"retained"`
+	// Groups may be only some of GroupCount. Next is the After of the next page, or empty after the last.
+	Groups     []GroupInfo `json:"groups"`
+	GroupCount int         `json:"group_count"`
+	Next       string      `json:"next,omitempty"`
 	// Problem says why the queue is not ready, if NATS refuses one of its subscriptions.
 	Problem string `json:"problem,omitempty"`
 	Settings
@@ -137,6 +154,7 @@ type GroupInfo struct {
 	// OldestAge is the longest that a ready, blocked or in flight message has been due.
 	OldestAge Duration `json:"oldest_age"`
 	Paused    bool     `json:"paused"`
+	Filters   []string `json:"filters"`
 	Policy
 }
 
@@ -194,29 +212,52 @@ func (q *QueueSummary) OwedOrZero() Owed {
 	return *q.Owed
 }
 
-// Where a new group starts.
-const (
-	FromOldest = "oldest" // the oldest kept message; the default
-	FromNow    = "now"
-)
-
-// GroupAddRequest adds a group. Repeating it with equal overrides succeeds.
+// GroupAddRequest adds a group. Repeating it with equal filters and overrides succeeds.
 type GroupAddRequest struct {
-	From string `json:"from,omitempty"`
+	From    Point    `json:"from,omitzero"`
+	Filters []string `json:"filters,omitempty"`
 	Policy
+}
+
+// Conf converts the request to the engine's form.
+func (r GroupAddRequest) Conf(name string) queueconf.Group {
+	return Group{Name: name, Filters: r.Filters, From: r.From, Policy: r.Policy}.Conf()
 }
 
 // Validate checks the request.
 func (r GroupAddRequest) Validate() error {
-	if r.From != "" && r.From != FromOldest && r.From != FromNow {
-		return Errorf(CodeBadRequest, "from is %.40q, and must be %q or %q", r.From, FromOldest, FromNow)
+	return GroupUpdateRequest{Filters: &r.Filters, Policy: r.Policy}.Validate()
+}
+
+// GroupUpdateRequest changes what it gives.
+type GroupUpdateRequest struct {
+	// Reset first drops all of the group's overrides. Its filters stay.
+	Reset   bool      `json:"reset,omitempty"`
+	Filters *[]string `json:"filters,omitempty"`
+	Policy
+}
+
+// Conf converts the request to the engine's form.
+func (r GroupUpdateRequest) Conf() queueconf.GroupChange {
+	return queueconf.GroupChange{Reset: r.Reset, Filters: r.Filters, Policy: queueconf.Policy(r.Policy)}
+}
+
+// Validate checks the request.
+func (r GroupUpdateRequest) Validate() error {
+	if r.Filters != nil {
+		if err := queueconf.CheckFilters(*r.Filters); err != nil {
+			return ErrorOf(err)
+		}
 	}
 	return r.Policy.Validate()
 }
 
-// GroupUpdateRequest changes the overrides that it gives.
-type GroupUpdateRequest struct {
-	// Reset first drops all of the group's overrides.
-	Reset bool `json:"reset,omitempty"`
-	Policy
+// SeekRequest has a group owe every kept message that it matches from a point on, and none before.
+type SeekRequest struct {
+	To *Point `json:"to"`
+}
+
+// SeekReply says where a seek has put a group.
+type SeekReply struct {
+	Seq uint64 `json:"seq"`
 }

@@ -38,18 +38,30 @@ type Op string
 // The admin operations.
 const (
 	OpQueueCreate Op = "queue.create" // .<queue>  Settings → QueueInfo
-	OpQueueInfo   Op = "queue.info"   // .<queue>  → QueueInfo
+	OpQueueInfo   Op = "queue.info"   // .<queue>  InfoRequest → QueueInfo
 	OpQueueList   Op = "queue.list"   // ListRequest → QueueList
 	OpQueueUpdate Op = "queue.update" // .<queue>  Settings, only those to change → QueueInfo
-	OpQueuePurge  Op = "queue.purge"  // .<queue>  → Count
+	OpQueuePurge  Op = "queue.purge"  // .<queue>  PurgeRequest → Count
 	OpQueueDelete Op = "queue.delete" // .<queue>  → Done
 	OpQueuePeek   Op = "queue.peek"   // .<queue>  PeekRequest → MessagePage
+
+	OpQueueReplay   Op = "queue.replay"   // .<queue>  ReplayRequest → ReplayPage
+	OpQueueSubjects Op = "queue.subjects" // .<queue>  SubjectsRequest → SubjectPage
 
 	OpGroupAdd    Op = "group.add"    // .<queue>.<group>  GroupAddRequest → QueueInfo
 	OpGroupUpdate Op = "group.update" // .<queue>.<group>  GroupUpdateRequest → QueueInfo
 	OpGroupRemove Op = "group.remove" // .<queue>.<group>  → QueueInfo
 	OpGroupPause  Op = "group.pause"  // .<queue>.<group>  → QueueInfo
 	OpGroupResume Op = "group.resume" // .<queue>.<group>  → QueueInfo
+	OpGroupSeek   Op = "group.seek"   // .<queue>.<group>  SeekRequest → SeekReply
+
+	OpMessageGet     Op = "message.get"     // .<queue>  GetRequest → StoredMessage
+	OpMessageDelete  Op = "message.delete"  // .<queue>  SeqsRequest → Count
+	OpMessageRelease Op = "message.release" // .<queue>  SeqsRequest → Count
+
+	OpScheduleAdd    Op = "schedule.add"    // .<queue>  Schedule → ScheduleInfo
+	OpScheduleList   Op = "schedule.list"   // .<queue>  SchedulesRequest → SchedulePage
+	OpScheduleDelete Op = "schedule.delete" // .<queue>  ScheduleName → Done
 
 	OpDeadList    Op = "dead.list"    // .<queue>.<group>  PageRequest → MessagePage
 	OpDeadRetry   Op = "dead.retry"   // .<queue>.<group>  DeadRequest → Count
@@ -76,12 +88,12 @@ const (
 // Validate reports why p cannot start a subject.
 func (p Prefix) Validate() error {
 	for token := range strings.SplitSeq(string(p), ".") {
-		if !names.Valid(token) {
+		if !names.Plain(token) {
 			return fmt.Errorf("prefix %q must be words of A-Z a-z 0-9 _ -, joined by dots", string(p))
 		}
 	}
-	if first, _, _ := strings.Cut(string(p), "."); first == "_INBOX" || len(p) > names.Max {
-		return fmt.Errorf("prefix %q must be outside _INBOX and at most %d characters", string(p), names.Max)
+	if first, _, _ := strings.Cut(string(p), "."); first == "_INBOX" || len(p) > names.MaxPlain {
+		return fmt.Errorf("prefix %q must be outside _INBOX and at most %d characters", string(p), names.MaxPlain)
 	}
 	return nil
 }
@@ -138,6 +150,14 @@ func CheckQueueName(name string) error { return checkName("queue", name) }
 // CheckGroupName reports why name cannot name a group.
 func CheckGroupName(name string) error { return checkName("group", name) }
 
+// CheckNewName reports why this protocol gives no new "queue" or "group" that name. JetStream's may.
+func CheckNewName(kind, name string) error {
+	if err := names.CheckPlain(kind, name); err != nil {
+		return Errorf(CodeBadName, "%v", err)
+	}
+	return nil
+}
+
 func checkName(kind, name string) error {
 	if err := names.Check(kind, name); err != nil {
 		return Errorf(CodeBadName, "%v", err)
@@ -148,12 +168,17 @@ func checkName(kind, name string) error {
 // CheckCaptures refuses a pattern that would take NATS's own messages, or Holdfast's.
 func (p Prefix) CheckCaptures(patterns []string) error {
 	for _, pattern := range patterns {
-		switch first, _, _ := strings.Cut(pattern, "."); {
-		case first == "_INBOX" || strings.HasPrefix(first, "$") && !strings.HasPrefix(pattern, "$KV.") && !strings.HasPrefix(pattern, "$O."):
-			return refusal.BadSettings.Errorf("subject %.300q is reserved by NATS", pattern)
-		case names.Overlap(pattern, string(p)+".>"):
-			return refusal.BadSettings.Errorf("subject %.300q overlaps Holdfast's own subjects, %s.>", pattern, p)
+		if err := names.CheckCapture(pattern, string(p)); err != nil {
+			return refusal.BadSettings.Errorf("subject %.300q %v", pattern, err)
 		}
+	}
+	return nil
+}
+
+// CheckPattern says what is wrong with a pattern that chooses messages by their subjects.
+func CheckPattern(pattern string) error {
+	if err := names.CheckPattern(pattern); err != nil {
+		return Errorf(CodeBadRequest, "subject %.300q %v", pattern, err)
 	}
 	return nil
 }

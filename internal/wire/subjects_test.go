@@ -32,14 +32,14 @@ func TestSubjects(t *testing.T) {
 func TestNames(t *testing.T) {
 	require.NoError(t, CheckQueueName("Az09_-"))
 	require.NoError(t, CheckGroupName(strings.Repeat("x", names.Max)))
-	for _, name := range []string{"", "a.b", "a b", "*", ">", "é", strings.Repeat("x", names.Max+1)} {
+	for _, name := range []string{"", "a.b", "a b", "*", ">", "a/b", strings.Repeat("x", names.Max+1)} {
 		require.ErrorIs(t, CheckQueueName(name), CodeBadName, name)
 	}
 }
 
 func TestSubjectsThatNATSOrHoldfastUseCannotBeCaptured(t *testing.T) {
-	for _, subject := range []string{"hf.x", "hf.*", "hf.>", "_INBOX.a", "$SYS.a"} {
+	for _, subject := range []string{"hf.x", "hf.*", "hf.>", "_INBOX.a", "$SYS.a", "$KV", "*.a"} {
 		require.ErrorIs(t, Settings{Subjects: &[]string{"fine", subject}}.Validate(DefaultPrefix), CodeBadSettings, subject)
 	}
-	require.NoError(t, Settings{Subjects: &[]string{"orders.>", "hf", "hfx.>"}}.Validate(DefaultPrefix))
+	require.NoError(t, Settings{Subjects: &[]string{"orders.>", "hf", "hfx.>", "$KV.a.>", "$O.a.C.>"}}.Validate(DefaultPrefix))
 }

@@ -6,19 +6,20 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-func infoReply(info engine.Info, err error) (wire.QueueInfo, error) {
+func wireInfo(info engine.Info) wire.QueueInfo {
 	reply := wire.QueueInfo{
 		Name: info.Name, Partition: uint32(info.Partition), Primary: string(info.Primary),
-		Messages: info.Messages, Bytes: info.Bytes, LastSeq: uint64(info.LastSeq),
+		Messages: info.Messages, Bytes: info.Bytes, LastSeq: uint64(info.LastSeq), FirstSeq: uint64(info.FirstSeq), Retained: info.Retained,
+		Groups: make([]wire.GroupInfo, 0, len(info.Groups)), GroupCount: info.GroupCount,
 		Settings: wire.SettingsOf(info.Settings.Over(queueconf.Defaults())),
 	}
 	for _, g := range info.Groups {
 		reply.Groups = append(reply.Groups, wire.GroupInfo{
 			Name: g.Name, Paused: g.Paused, Ready: g.Ready, Delayed: g.Delayed, InFlight: g.InFlight, Blocked: g.Blocked, Dead: g.Dead,
-			OldestAge: wire.Duration(g.OldestAge), Policy: wire.Policy(g.Overrides),
+			OldestAge: wire.Duration(g.OldestAge), Filters: append([]string{}, g.Filters...), Policy: wire.Policy(g.Overrides),
 		})
 	}
-	return reply, err
+	return reply
 }
 
 func convertAll[To, From ~uint64](list []From) []To {

@@ -130,6 +130,7 @@ func level1Info(reply wire.QueueInfo) engine.Info {
 	info := engine.Info{
 		Name: reply.Name, Partition: cluster.PartitionID(reply.Partition), Primary: cluster.NodeID(reply.Primary),
 		Size: engine.Size{Messages: reply.Messages, Bytes: reply.Bytes}, LastSeq: queue.Seq(reply.LastSeq), Settings: reply.Conf(),
+		FirstSeq: queue.Seq(reply.FirstSeq), GroupCount: len(reply.Groups),
 	}
 	for _, g := range reply.Groups {
 		info.Groups = append(info.Groups, engine.GroupInfo{
@@ -229,7 +230,12 @@ func (n nodeCalls) decode(c nodeCall) (call engine.Call, err error) {
 }
 
 func level1Filter(c nodeCall) (queue.Filter, error) {
-	asked, dead := wire.PeekRequest{Group: c.group}, c.op == wire.OpDeadList
+	// These are the only fields of a wire.PeekRequest that this level has.
+	asked := struct {
+		wire.PageRequest
+		Group string `json:"group"`
+	}{Group: c.group}
+	dead := c.op == wire.OpDeadList
 	var err error
 	if dead {
 		err = wire.Decode(c.body, &asked.PageRequest)
@@ -252,8 +258,7 @@ func (n nodeCalls) encode(call engine.Call, answer engine.Answer) []byte {
 		}
 		return wire.Encode(sizes)
 	case engine.OpInfo, engine.OpAnnouncedInfo:
-		info, _ := infoReply(answer.Info, nil)
-		return wire.Encode(info)
+		return wire.Encode(wireInfo(answer.Info))
 	case engine.OpRead:
 		return wire.Encode(n.queues.messagePage(answer.Name, answer.Messages, call.MaxBytes))
 	case engine.OpPurge, engine.OpDecideFate:

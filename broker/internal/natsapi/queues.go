@@ -8,7 +8,6 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/broker/internal/triage"
 	"github.com/holdfast/holdfast/internal/natsconn"
-	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -37,6 +36,8 @@ func (a *queueAdmin) operations() map[wire.Op]operation {
 		wire.OpGroupPause:  {names: 2, handle: withJSON(a.pauseOrResume)},
 		wire.OpGroupResume: {names: 2, handle: withJSON(a.pauseOrResume)},
 
+		wire.OpMessageRelease: {names: 1, handle: withJSON(a.releaseMessages)},
+
 		wire.OpDeadList:    {names: 2, handle: withJSON(a.listDead)},
 		wire.OpDeadRetry:   {names: 2, handle: withJSON(a.retryOrDiscard)},
 		wire.OpDeadDiscard: {names: 2, handle: withJSON(a.retryOrDiscard)},
@@ -55,11 +56,6 @@ func (a *queueAdmin) create(ctx context.Context, r adminRequest, given wire.Sett
 	}
 	info, err := a.engine.Create(ctx, r.queue, given.Conf())
 	return a.onceReachable(ctx, info, err)
-}
-
-func (a *queueAdmin) info(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
-	info, err := a.engine.Info(ctx, r.queue)
-	return a.describe(ctx, info, err)
 }
 
 func (a *queueAdmin) update(ctx context.Context, r adminRequest, given wire.Settings) (wire.QueueInfo, error) {
@@ -84,16 +80,7 @@ func (a *queueAdmin) onceReachable(ctx context.Context, info engine.Info, err er
 	if problem := a.nodes.ping(ctx, info.Primary, info.Name); problem != "" {
 		return wire.QueueInfo{}, wire.Errorf(wire.CodeOutcomeUnknown, "the change is recorded, and takes effect when this is mended: %s", problem)
 	}
-	return infoReply(info, nil)
-}
-
-// describe adds to a queue's info why it is not ready.
-func (a *queueAdmin) describe(ctx context.Context, info engine.Info, err error) (wire.QueueInfo, error) {
-	reply, err := infoReply(info, err)
-	if err == nil {
-		reply.Problem = a.nodes.problemOf(ctx, info.Primary, info.Name)
-	}
-	return reply, err
+	return a.infoReply(info, nil)
 }
 
 func (a *queueAdmin) purge(ctx context.Context, r adminRequest, _ noFields) (wire.Count, error) {
@@ -109,20 +96,19 @@ func (a *queueAdmin) addGroup(ctx context.Context, r adminRequest, asked wire.Gr
 	if err := asked.Validate(); err != nil {
 		return wire.QueueInfo{}, err
 	}
-	group := queueconf.Group{Name: r.group, Policy: queueconf.Policy(asked.Policy)}
-	return infoReply(a.engine.Amend(ctx, r.queue, catalog.AddGroup(group, asked.From == wire.FromNow)))
+	return a.infoReply(a.engine.Amend(ctx, r.queue, catalog.AddGroup(asked.Conf(r.group), false)))
 }
 
 func (a *queueAdmin) updateGroup(ctx context.Context, r adminRequest, asked wire.GroupUpdateRequest) (wire.QueueInfo, error) {
-	return infoReply(a.engine.Amend(ctx, r.queue, catalog.UpdateGroup(r.group, queueconf.Policy(asked.Policy), asked.Reset)))
+	return a.infoReply(a.engine.Amend(ctx, r.queue, catalog.ChangeGroup(r.group, asked.Conf())))
 }
 
 func (a *queueAdmin) removeGroup(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
-	return infoReply(a.engine.Amend(ctx, r.queue, catalog.RemoveGroup(r.group)))
+	return a.infoReply(a.engine.Amend(ctx, r.queue, catalog.RemoveGroup(r.group)))
 }
 
 func (a *queueAdmin) pauseOrResume(ctx context.Context, r adminRequest, _ noFields) (wire.QueueInfo, error) {
-	return infoReply(a.engine.Amend(ctx, r.queue, catalog.SetPaused(r.group, r.op == wire.OpGroupPause)))
+	return a.infoReply(a.engine.Amend(ctx, r.queue, catalog.SetPaused(r.group, r.op == wire.OpGroupPause)))
 }
 
 func (a *queueAdmin) retryOrDiscard(ctx context.Context, r adminRequest, asked wire.DeadRequest) (wire.Count, error) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -37,8 +38,16 @@ func fill(t testing.TB, name string, value reflect.Value) {
 	case value.Kind() == reflect.Slice:
 		value.Set(reflect.MakeSlice(value.Type(), 1, 1))
 		fill(t, name, value.Index(0))
-	case value.Type() == reflect.TypeFor[wire.Duration]():
+	case value.Type() == reflect.TypeFor[wire.Duration](), value.Type() == reflect.TypeFor[queueconf.Retention]():
 		value.SetInt(int64(7 * time.Second))
+	case value.Type() == reflect.TypeFor[queueconf.Rate]():
+		value.Set(reflect.ValueOf(queueconf.Rate{Count: 7, Period: time.Minute}))
+	case value.Type() == reflect.TypeFor[queueconf.WhenFull]():
+		value.SetString(string(queueconf.DropOldest))
+	case value.Type() == reflect.TypeFor[queueconf.OnDead]():
+		value.SetString(string(queueconf.Hold))
+	case value.Kind() == reflect.Bool:
+		value.SetBool(true)
 	case value.CanInt():
 		value.SetInt(7)
 	case value.Kind() == reflect.String:

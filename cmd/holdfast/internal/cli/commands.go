@@ -14,7 +14,8 @@ import (
 func Commands() []*cobra.Command {
 	var commands []*cobra.Command
 	for _, build := range []func(*session) *cobra.Command{
-		queueCommand, groupCommand, deadCommand, peekCommand, putCommand, getCommand, workCommand,
+		queueCommand, groupCommand, deadCommand, messageCommand, scheduleCommand,
+		peekCommand, replayCommand, putCommand, getCommand, workCommand,
 		statusCommand, clusterCommand, memberCommand, partitionCommand, backupCommand, restoreCommand, benchCommand,
 	} {
 		s := &session{}
@@ -59,6 +60,18 @@ func parentCommand(name, short string, children ...*cobra.Command) *cobra.Comman
 
 func indent(text string) string { return "  " + strings.ReplaceAll(text, "\n", "\n  ") }
 
+// argumentsNamingNew is argumentsOfUse for a command whose argument at the index names a new "queue" or "group".
+func argumentsNamingNew(kind string, index int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if index < len(args) {
+			if err := wire.CheckNewName(kind, args[index]); err != nil {
+				return err
+			}
+		}
+		return argumentsOfUse(command, args)
+	}
+}
+
 // argumentsOfUse checks arguments against a Use line such as "put QUEUE [BODY]".
 func argumentsOfUse(command *cobra.Command, args []string) error {
 	words := strings.Fields(command.Use)[1:]
@@ -66,7 +79,7 @@ func argumentsOfUse(command *cobra.Command, args []string) error {
 		switch {
 		case strings.HasPrefix(word, "["):
 		case i >= len(args):
-			return fmt.Errorf("%s is missing: %s", word, command.UseLine())
+			return fmt.Errorf("%s is missing: %s", strings.TrimSuffix(word, "..."), command.UseLine())
 		case word == "QUEUE":
 			if err := wire.CheckQueueName(args[i]); err != nil {
 				return err
@@ -77,7 +90,7 @@ func argumentsOfUse(command *cobra.Command, args []string) error {
 			}
 		}
 	}
-	if len(args) > len(words) && !strings.HasSuffix(command.Use, "...]") {
+	if len(args) > len(words) && !strings.HasSuffix(strings.TrimSuffix(command.Use, "]"), "...") {
 		return fmt.Errorf("unexpected argument %.60q: %s; put quotes around text that has spaces", args[len(words)], command.UseLine())
 	}
 	return nil

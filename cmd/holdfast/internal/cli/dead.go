@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -42,13 +41,10 @@ func (c *deadChoice) register(command *cobra.Command) *cobra.Command {
 	c.group = wire.DefaultGroup
 	groupFlag(command.Flags(), &c.group, "the group")
 	command.Flags().BoolVar(&c.All, "all", false, "all of the group's dead messages")
-	command.PreRunE = func(_ *cobra.Command, args []string) error {
-		for _, text := range args[1:] {
-			seq, err := strconv.ParseUint(text, 10, 64)
-			if err != nil || seq == 0 {
-				return fmt.Errorf("%.40q is not a sequence number; 'holdfast dead list' shows them", text)
-			}
-			c.Seqs = append(c.Seqs, seq)
+	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		c.Seqs, err = parseSeqs(args[1:], "dead list")
+		if err != nil {
+			return err
 		}
 		if c.Validate() != nil {
 			return errors.New("give either the messages' sequence numbers or --all")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/cmd/holdfast/internal/bytesize"
 	"github.com/holdfast/holdfast/internal/duration"
+	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -90,15 +91,44 @@ func groupFlag(flags *pflag.FlagSet, into *string, usage string) {
 
 func parseGroup(text string) (string, error) { return text, wire.CheckGroupName(text) }
 
+// patternFlag is the --subject that chooses messages. An empty one is refused, so that a variable
+// that is not set never stands for all.
+func patternFlag(flags *pflag.FlagSet, into *string, usage string) {
+	flags.Var(parsedFlag("pattern", "", into, func(text string) (string, error) { return text, wire.CheckPattern(text) }), "subject", usage)
+}
+
+const pointForms = "oldest, now, a sequence number, an RFC 3339 time, or a duration ago such as 24h"
+
+func parsePoint(text string) (wire.Point, error) {
+	if text == "" {
+		return wire.Point{}, errors.New("give " + pointForms)
+	}
+	return queueconf.ParsePoint(daysAsHours(text))
+}
+
+func parseTime(text string) (time.Time, error) {
+	at, err := time.Parse(time.RFC3339Nano, text)
+	if err != nil {
+		return at, errors.New("give an RFC 3339 time, such as 2030-01-02T15:04:05Z or 2030-01-02T10:04:05-05:00")
+	}
+	return at, nil
+}
+
+func parseText[T ~string](text string) (T, error) { return T(text), nil }
+
 // parseDuration also reads whole days, as in "7d".
 func parseDuration[D ~int64](text string) (D, error) {
+	d, err := duration.Parse(daysAsHours(text))
+	return D(d), err
+}
+
+func daysAsHours(text string) string {
 	if number, ok := strings.CutSuffix(text, "d"); ok {
 		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
-			text = strconv.FormatUint(24*days, 10) + "h"
+			return strconv.FormatUint(24*days, 10) + "h"
 		}
 	}
-	d, err := duration.Parse(text)
-	return D(d), err
+	return text
 }
 
 func parseNumber[N int | int64](text string) (N, error) {

@@ -50,25 +50,38 @@ holdfast get orders --follow`,
 }
 
 func (s *session) get(ctx context.Context, queue string, options client.ConsumeOptions) error {
-	terminal := isTerminal(s.out)
-	var line []byte
-	c := newConsumption(ctx)
+	printer, c := s.printer(), newConsumption(ctx)
 	return c.run(s, queue, options, func(_ context.Context, d *client.Delivery) error {
-		switch {
-		case s.json:
-			line = messageLine(wire.StoredMessage{
-				Seq: d.Seq, Time: d.Time, Subject: d.Subject, Headers: d.Header,
-				Body: d.Body, Size: len(d.Body), Deliveries: uint32(d.Deliveries),
-			})
-		case terminal:
-			line = append(append(line[:0], printableLines(string(d.Body))...), '\n')
-		default:
-			line = append(append(line[:0], d.Body...), '\n')
-		}
-		if err := s.write(line); err != nil {
+		if err := printer.print(wire.StoredMessage{
+			Seq: d.Seq, Time: d.Time, Subject: d.Subject, Headers: d.Header, Priority: uint8(d.Priority),
+			Body: d.Body, Size: len(d.Body), Deliveries: uint32(d.Deliveries),
+		}); err != nil {
 			c.fail(err)
 			return c.giveBack()
 		}
 		return nil
 	})
+}
+
+// printer writes messages a line each: the body, or with --json the whole.
+type printer struct {
+	json, terminal bool
+	write          func([]byte) error
+	line           []byte
+}
+
+func (s *session) printer() *printer {
+	return &printer{json: s.json, terminal: isTerminal(s.out), write: s.write}
+}
+
+func (p *printer) print(m wire.StoredMessage) error {
+	switch {
+	case p.json:
+		p.line = messageLine(m)
+	case p.terminal:
+		p.line = append(append(p.line[:0], printableLines(string(m.Body))...), '\n')
+	default:
+		p.line = append(append(p.line[:0], m.Body...), '\n')
+	}
+	return p.write(p.line)
 }

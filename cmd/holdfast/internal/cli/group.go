@@ -4,15 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
 func groupCommand(s *session) *cobra.Command {
-	return parentCommand("group", "Add, change, pause and remove a queue's groups",
-		groupAdd(s), groupList(s), groupUpdate(s),
+	return parentCommand("group", "Add, change, seek, pause and remove a queue's groups",
+		groupAdd(s), groupList(s), groupUpdate(s), groupSeek(s),
 		groupSwitch(s, "pause", "Stop deliveries to a group; its messages wait", wire.OpGroupPause),
 		groupSwitch(s, "resume", "Start deliveries to a paused group again", wire.OpGroupResume),
 		groupRemove(s))
@@ -20,19 +22,38 @@ func groupCommand(s *session) *cobra.Command {
 
 func groupAdd(s *session) *cobra.Command {
 	var add wire.GroupAddRequest
+	var filters *[]string
 	command := s.command(&cobra.Command{
 		Use:   "add QUEUE GROUP",
+		Args:  argumentsNamingNew("group", 1),
 		Short: "Add a group to a queue",
-		Long:  "Add a group, which gets every message. The settings that are given override the queue's.",
+		Long:  "Add a group, which gets every message that it matches. The settings that are given override the queue's.",
 		Example: `holdfast group add orders audit
-holdfast group add orders mail --from now --max-deliveries 3`,
-		PreRunE: func(*cobra.Command, []string) error { return add.Validate() },
+holdfast group add orders mail --from now --max-deliveries 3
+holdfast group add events eu --filters 'events.eu.>' --from 24h --rate 10/s`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if filters != nil {
+				add.Filters = *filters
+			}
+			return add.Validate()
+		},
 	}, func(ctx context.Context, args []string) error {
 		return s.showGroups(ctx, wire.OpGroupAdd, add, args)
 	})
-	command.Flags().StringVar(&add.From, "from", wire.FromOldest, "`where` to start: at the oldest kept message, or now")
+	command.Flags().Var(parsedFlag("point", "oldest", &add.From, parsePoint), "from", "where to start: "+pointForms)
+	filtersFlag(command.Flags(), &filters)
 	policyFlags(command.Flags(), &add.Policy)
 	return command
+}
+
+func filtersFlag(flags *pflag.FlagSet, into **[]string) {
+	flags.Var(listFlag("patterns", into, parseText[string]), "filters", `get only the messages whose subjects match one of these, joined by commas; "" is all`)
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if name == "filter" {
+			name += "s"
+		}
+		return pflag.NormalizedName(name)
+	})
 }
 
 func groupList(s *session) *cobra.Command {
@@ -41,7 +62,11 @@ func groupList(s *session) *cobra.Command {
 		Short:   "Show each group's backlog",
 		Example: "holdfast group list orders",
 	}, func(ctx context.Context, args []string) error {
-		return s.showGroups(ctx, wire.OpQueueInfo, nil, args)
+		info, err := s.caller.Info(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return s.report(info, describeGroups(info))
 	})
 }
 
@@ -49,7 +74,7 @@ func groupUpdate(s *session) *cobra.Command {
 	var update wire.GroupUpdateRequest
 	command := s.command(&cobra.Command{
 		Use:   "update QUEUE GROUP",
-		Short: "Change what a group overrides of its queue's settings",
+		Short: "Change a group's filters, or what it overrides of its queue's settings",
 		Example: `holdfast group update orders audit --ack-wait 5m
 holdfast group update orders audit --reset`,
 		PreRunE: func(*cobra.Command, []string) error {
@@ -61,9 +86,65 @@ holdfast group update orders audit --reset`,
 	}, func(ctx context.Context, args []string) error {
 		return s.showGroups(ctx, wire.OpGroupUpdate, update, args)
 	})
-	command.Flags().BoolVar(&update.Reset, "reset", false, "first drop all of the group's overrides")
+	command.Flags().BoolVar(&update.Reset, "reset", false, "first drop all of the group's overrides; its filters stay")
+	filtersFlag(command.Flags(), &update.Filters)
 	policyFlags(command.Flags(), &update.Policy)
 	return command
+}
+
+func groupSeek(s *session) *cobra.Command {
+	var seek wire.SeekRequest
+	var yes yesFlag
+	command := yes.register(s.command(&cobra.Command{
+		Use:   "seek QUEUE GROUP",
+		Short: "Have a group owe again, or skip, everything from a point",
+		Long: `Have a group owe every kept message that it matches from a point on, as if it had
+never been delivered, and none before. Other groups are not affected. Confirmed
+messages are kept only if the queue has --retain.
+
+It asks first if the group would skip a message that it has yet to confirm.`,
+		Example: `holdfast group seek events billing --to 1h
+holdfast group seek events billing --to now --yes`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if seek.To == nil {
+				return errors.New("give --to: " + pointForms)
+			}
+			return nil
+		},
+	}, func(ctx context.Context, args []string) error {
+		if !yes.given {
+			first, err := s.firstSkipped(ctx, args[0], args[1], *seek.To)
+			if err == nil && first != 0 {
+				err = yes.require(ctx, s, func() (string, error) {
+					return fmt.Sprintf("have group %s of queue %s skip messages that it has yet to confirm, from seq %d on", args[1], args[0], first), nil
+				})
+			}
+			if err != nil {
+				return err
+			}
+		}
+		reply, err := call[wire.SeekReply](ctx, s, wire.OpGroupSeek, seek, args...)
+		if err != nil {
+			return err
+		}
+		return s.report(reply, fmt.Sprintf("Group %s of %s starts again at seq %d.", args[1], args[0], reply.Seq))
+	}))
+	command.Flags().Var(optionalFlag("point", &seek.To, parsePoint), "to", pointForms)
+	return command
+}
+
+// firstSkipped returns the oldest message that a group owes if that lies before a point, and else zero.
+func (s *session) firstSkipped(ctx context.Context, queue, group string, to wire.Point) (uint64, error) {
+	if to.IsZero() {
+		return 0, nil
+	}
+	for m, err := range s.caller.Peek(ctx, queue, wire.PeekRequest{Group: group, PageRequest: wire.PageRequest{Limit: 1}}) {
+		if at, byTime := to.When(time.Now()); to.Now || m.Seq < to.Seq || byTime && m.Time.Before(at) {
+			return m.Seq, err
+		}
+		return 0, err
+	}
+	return 0, nil
 }
 
 func groupSwitch(s *session, name, short string, op wire.Op) *cobra.Command {
@@ -103,7 +184,11 @@ func (s *session) showGroups(ctx context.Context, op wire.Op, body any, names []
 }
 
 func (s *session) groupInfo(ctx context.Context, queue, group string) (wire.GroupInfo, error) {
+	// The first request names no group, so that a node of the first release can answer it.
 	info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueInfo, nil, queue)
+	if err == nil && info.Next != "" {
+		info, err = call[wire.QueueInfo](ctx, s, wire.OpQueueInfo, wire.InfoRequest{Group: group}, queue)
+	}
 	if err != nil {
 		return wire.GroupInfo{}, err
 	}

@@ -49,7 +49,7 @@ func TestOnlyYesIsConsent(t *testing.T) {
 func TestHeadersSetOnlyTheirOwnVariables(t *testing.T) {
 	require.ElementsMatch(t, []string{
 		"HOLDFAST_QUEUE=q", "HOLDFAST_GROUP=g", "HOLDFAST_SEQ=7", "HOLDFAST_DELIVERIES=2", "HOLDFAST_TIME=1970-01-01T00:00:01Z",
-		"HOLDFAST_SUBJECT=s", "HOLDFAST_KEY=k\ufffd", "HOLDFAST_ID=id",
+		"HOLDFAST_SUBJECT=s", "HOLDFAST_KEY=k\ufffd", "HOLDFAST_ID=id", "HOLDFAST_PRIORITY=0",
 		"HOLDFAST_HEADER_NATS_MSG_ID=id", "HOLDFAST_HEADER_PATH=/x", "HOLDFAST_HEADER_A_B=1,2,3",
 	}, jobVariables("q", "g", &client.Delivery{
 		Seq: 7, Deliveries: 2, Time: time.Unix(1, 0), Subject: "s", Key: "k\x00",

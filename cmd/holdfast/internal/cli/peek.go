@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -16,13 +18,16 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// messageJSON is a message as get, peek and dead list print it with --json.
+// messageJSON is a message as get, replay, peek and dead list print it with --json.
 type messageJSON struct {
 	Seq        uint64              `json:"seq"`
 	Time       time.Time           `json:"time"`
 	Subject    string              `json:"subject"`
 	Deliveries uint32              `json:"deliveries,omitempty"`
 	Reason     string              `json:"reason,omitempty"`
+	Priority   uint8               `json:"priority,omitempty"`
+	State      wire.State          `json:"state,omitempty"`
+	Due        time.Time           `json:"due,omitzero"`
 	Headers    map[string][]string `json:"headers,omitempty"`
 	wire.ExactBytes
 	// Body is given if the body is UTF-8, and BodyBase64 if not.
@@ -36,13 +41,17 @@ func messageLine(m wire.StoredMessage) []byte {
 	shown := messageJSON{
 		Seq: m.Seq, Time: m.Time.UTC(), Subject: m.Subject, Deliveries: m.Deliveries, Reason: m.Reason,
 		Headers: m.Headers, ExactBytes: m.ExactBytes(), Size: m.Size, Truncated: len(m.Body) < m.Size,
+		Priority: m.Priority, State: m.State, Due: m.Due.UTC(),
 	}
-	if utf8.Valid(m.Body) {
-		shown.Body = new(string(m.Body))
-	} else {
-		shown.BodyBase64 = m.Body
-	}
+	shown.Body, shown.BodyBase64 = textOrBytes(m.Body)
 	return jsonLine(shown)
+}
+
+func textOrBytes(body []byte) (*string, []byte) {
+	if utf8.Valid(body) {
+		return new(string(body)), nil
+	}
+	return nil, body
 }
 
 // listing is the flags that choose part of a list of messages.
@@ -128,6 +137,20 @@ func deliveriesColumn() column {
 	return column{"DELIVERIES", func(m wire.StoredMessage) any { return m.Deliveries }}
 }
 
+// stateColumn says how long a delayed message has still to wait.
+func stateColumn() column {
+	return column{"STATE", func(m wire.StoredMessage) any {
+		if m.State == wire.StateDelayed && !m.Due.IsZero() {
+			return "delayed " + roughAge(time.Until(m.Due))
+		}
+		return cmp.Or(m.State, "-")
+	}}
+}
+
+func subjectColumn() column {
+	return column{"SUBJECT", func(m wire.StoredMessage) any { return excerpt(m.Subject, 60) }}
+}
+
 func headersColumn() column {
 	return column{"HEADERS", func(m wire.StoredMessage) any {
 		var pairs []string
@@ -154,20 +177,50 @@ func excerpt(text string, most int) string {
 
 func peekCommand(s *session) *cobra.Command {
 	var part listing
-	var group string
+	var ask wire.PeekRequest
 	command := part.register(s.command(&cobra.Command{
 		Use:   "peek QUEUE",
-		Short: "Show a queue's messages without consuming them",
-		Long:  "Show a queue's messages, oldest first, without consuming them. The table cuts long bodies short; --json does not.",
+		Short: "Show or find a queue's messages without consuming them",
+		Long: `Show a queue's messages, oldest first, without consuming them. They match all the
+flags that are given. The table cuts long bodies short; --json does not.`,
 		Example: `holdfast peek orders
-holdfast peek orders --group audit --from 1000 --count 5 --json`,
+holdfast peek orders --group audit --from 1000 --count 5 --json
+holdfast peek orders --id order-41
+holdfast peek orders --group default --state delayed --subject 'orders.eu.>'`,
 	}, func(ctx context.Context, args []string) error {
-		columns := messageColumns(headersColumn())
-		if group != "" {
-			columns = messageColumns(deliveriesColumn(), headersColumn())
+		var columns []column
+		if ask.Group != "" {
+			columns = append(columns, deliveriesColumn(), stateColumn())
 		}
-		return part.show(s, s.caller.Peek(ctx, args[0], group, part.firstPage()), "There are no messages.", columns...)
+		if ask.Subject != "" {
+			columns = append(columns, subjectColumn())
+		}
+		ask.PageRequest = part.firstPage()
+		return part.show(s, s.caller.Peek(ctx, args[0], ask), "There are no messages.", messageColumns(append(columns, headersColumn())...)...)
 	}))
-	groupFlag(command.Flags(), &group, "show only what this group has yet to confirm")
+	flags := command.Flags()
+	groupFlag(flags, &ask.Group, "show only what this group has yet to confirm, with each one's state")
+	flags.Var(wantedFlag("ID", &ask.ID), "id", "show only the messages that were put with this ID")
+	flags.Var(wantedFlag("key", &ask.Key), "key", "show only the messages with this key")
+	patternFlag(flags, &ask.Subject, "show only the messages whose subjects match this")
+	flags.Var(parsedFlag("state", "", &ask.State, parseState), "state", "show only those that are ready, delayed, blocked, in_flight, dead or retained")
 	return command
+}
+
+// wantedFlag refuses an empty value, which would find every message. A script may go on to delete what it finds.
+func wantedFlag(kind string, into *string) flagValue {
+	return flagValue{kind: kind, set: func(text string) error {
+		if *into = text; text == "" {
+			return errors.New("it cannot be empty")
+		}
+		return nil
+	}}
+}
+
+func parseState(text string) (wire.State, error) {
+	if text == "" {
+		return "", errors.New("it cannot be empty")
+	}
+	state := wire.State(strings.NewReplacer("-", "_", " ", "_").Replace(text))
+	return state, state.Validate()
 }

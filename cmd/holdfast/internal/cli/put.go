@@ -8,9 +8,11 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/holdfast/holdfast/client"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -30,10 +32,14 @@ first line that fails ends the command, and no line after it is stored.`,
 		Example: `holdfast put orders '{"id":41}'
 holdfast put orders < orders.jsonl
 holdfast put orders paid --key customer-7 --delay 10m -H Trace-Id:abc
+holdfast put events refund --subject events.eu.refund --priority 9 --ttl 1h
 holdfast put photos --file cat.jpg --id cat-1`,
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if file != "" && len(args) > 1 {
 				return errors.New("give a BODY or --file, not both")
+			}
+			if m.Delay != 0 && !m.At.IsZero() {
+				return errors.New("give --delay or --at, not both")
 			}
 			// Treat an ID header as --id. Left as a header it would give every line the same
 			// ID, and make each a duplicate of the first.
@@ -67,9 +73,28 @@ holdfast put photos --file cat.jpg --id cat-1`,
 	flags.StringVar(&m.Key, "key", "", "messages with the same `key` are handled one at a time, in order")
 	flags.StringVar(&m.ID, "id", "", "a repeat with this `ID` is stored once; lines get ID-1, ID-2 and so on, by line number")
 	flags.Var(durationFlag(&m.Delay), "delay", "do not deliver before this time has passed")
-	flags.VarP(flagValue{kind: "name:value", set: func(text string) error { return addHeader(m.Header, text) }},
-		"header", "H", "add a header; may be repeated")
+	flags.Var(parsedFlag("time", "", &m.At, parseTime), "at", "do not deliver before this RFC 3339 time")
+	flags.Var(parsedFlag("duration", "", &m.TTL, parseTTL), "ttl", "the message expires at this age; never exempts it from the queue's max-age")
+	flags.StringVar(&m.Subject, "subject", "", "store it under this `subject`, which the queue must capture")
+	priorityFlag(flags, &m.Priority)
+	headerFlag(flags, m.Header)
 	return command
+}
+
+func parseTTL(text string) (time.Duration, error) {
+	if text == "never" {
+		return client.Forever, nil
+	}
+	return parseDuration[time.Duration](text)
+}
+
+func priorityFlag(flags *pflag.FlagSet, into *int) {
+	flags.Var(countFlag(into, 0, 9), "priority", "from 0 to 9; among ready messages, higher goes first")
+}
+
+func headerFlag(flags *pflag.FlagSet, header nats.Header) {
+	flags.VarP(flagValue{kind: "name:value", set: func(text string) error { return addHeader(header, text) }},
+		"header", "H", "add a header; may be repeated")
 }
 
 // addHeader takes "Name: value" or "Name=value".

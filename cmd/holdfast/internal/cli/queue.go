@@ -16,7 +16,7 @@ import (
 
 func queueCommand(s *session) *cobra.Command {
 	return parentCommand("queue", "Create, inspect, change and delete queues",
-		queueCreate(s), queueList(s), queueInfo(s), queueUpdate(s), queuePurge(s), queueDelete(s))
+		queueCreate(s), queueList(s), queueInfo(s), queueSubjects(s), queueUpdate(s), queuePurge(s), queueDelete(s))
 }
 
 func queueCreate(s *session) *cobra.Command {
@@ -24,11 +24,13 @@ func queueCreate(s *session) *cobra.Command {
 	var groups *[]wire.Group
 	command := s.command(&cobra.Command{
 		Use:   "create QUEUE",
+		Args:  argumentsNamingNew("queue", 0),
 		Short: "Create a queue",
 		Long:  "Create a queue, and wait until it takes puts. Repeating it with equal settings succeeds.",
 		Example: `holdfast queue create orders
 holdfast queue create jobs --groups billing,audit --backoff 1s,30s,5m --max-deliveries 10
-holdfast queue create events --subjects 'events.>' --max-age 7d --max-bytes 10GB`,
+holdfast queue create events --subjects 'events.>' --max-age 7d --max-bytes 10GB
+holdfast queue create audit --groups "" --retain 30d`,
 		PreRunE: func(*cobra.Command, []string) error {
 			if groups != nil {
 				settings.Groups = *groups
@@ -42,8 +44,8 @@ holdfast queue create events --subjects 'events.>' --max-age 7d --max-bytes 10GB
 		}
 		return s.report(info, fmt.Sprintf("Queue %s is ready.", args[0]))
 	})
-	named := func(name string) (wire.Group, error) { return wire.Group{Name: name}, wire.CheckGroupName(name) }
-	command.Flags().Var(listFlag("names", &groups, named), "groups", `the groups, joined by commas; each gets every message (default "default")`)
+	named := func(name string) (wire.Group, error) { return wire.Group{Name: name}, wire.CheckNewName("group", name) }
+	command.Flags().Var(listFlag("names", &groups, named), "groups", `the groups, joined by commas; each gets every message, and "" is none (default "default")`)
 	settingsFlags(command.Flags(), &settings)
 	command.Flags().SetNormalizeFunc(acceptSingulars)
 	return command
@@ -104,9 +106,18 @@ func describeQueues(queues []wire.QueueSummary) string {
 		for _, trouble := range q.Trouble {
 			flags = append(flags, trouble.Text)
 		}
-		t.row(q.Name, messages, size, q.Partition, q.Primary, strings.Join(q.Groups, ", "), backlog, oldest, cmp.Or(strings.Join(flags, ", "), unflagged))
+		t.row(q.Name, messages, size, q.Partition, q.Primary, groupNames(q), backlog, oldest, cmp.Or(strings.Join(flags, ", "), unflagged))
 	}
 	return t.String()
+}
+
+// groupNames cuts a list short that the cluster has not given in full.
+func groupNames(q wire.QueueSummary) string {
+	const shown = 3
+	if q.GroupCount > len(q.Groups) && len(q.Groups) >= shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(q.Groups[:shown], ", "), q.GroupCount-shown)
+	}
+	return cmp.Or(strings.Join(q.Groups, ", "), "-")
 }
 
 func queueInfo(s *session) *cobra.Command {
@@ -115,7 +126,11 @@ func queueInfo(s *session) *cobra.Command {
 		Short:   "Show a queue's settings, and each group's backlog",
 		Example: "holdfast queue info orders",
 	}, func(ctx context.Context, args []string) error {
-		return s.showQueue(ctx, wire.OpQueueInfo, nil, args...)
+		info, err := s.caller.Info(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return s.showQueue(info)
 	})
 }
 
@@ -134,7 +149,11 @@ holdfast queue update orders --max-age 0 --backoff ""`,
 			return settings.Validate(wire.Prefix(s.prefix))
 		},
 	}, func(ctx context.Context, args []string) error {
-		return s.showQueue(ctx, wire.OpQueueUpdate, settings, args...)
+		info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueUpdate, settings, args[0])
+		if err != nil {
+			return err
+		}
+		return s.showQueue(info)
 	})
 	settingsFlags(command.Flags(), &settings)
 	command.Flags().SetNormalizeFunc(acceptSingulars)
@@ -143,23 +162,35 @@ holdfast queue update orders --max-age 0 --backoff ""`,
 
 func queuePurge(s *session) *cobra.Command {
 	var yes yesFlag
-	return yes.register(s.command(&cobra.Command{
-		Use:     "purge QUEUE",
-		Short:   "Delete all of a queue's messages",
-		Example: "holdfast queue purge orders --yes",
+	var pattern string
+	command := yes.register(s.command(&cobra.Command{
+		Use:   "purge QUEUE",
+		Short: "Delete all of a queue's messages, or those on some subjects",
+		Example: `holdfast queue purge orders --yes
+holdfast queue purge events --subject 'events.test.>' --yes`,
 	}, func(ctx context.Context, args []string) error {
 		if err := yes.require(ctx, s, func() (string, error) {
+			if pattern != "" {
+				count, err := s.countMatching(ctx, args[0], pattern)
+				return fmt.Sprintf("delete the %s on %s in queue %s", plural(count, "message"), pattern, args[0]), err
+			}
 			info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueInfo, nil, args[0])
 			return fmt.Sprintf("delete the %s in queue %s", plural(info.Messages, "message"), args[0]), err
 		}); err != nil {
 			return err
 		}
-		purged, err := call[wire.Count](ctx, s, wire.OpQueuePurge, nil, args[0])
+		var purge wire.PurgeRequest
+		if pattern != "" {
+			purge.Subject = &pattern
+		}
+		purged, err := call[wire.Count](ctx, s, wire.OpQueuePurge, purge, args[0])
 		if err != nil {
 			return err
 		}
 		return s.report(purged, fmt.Sprintf("Purged %s from %s.", plural(purged.Count, "message"), args[0]))
 	}))
+	patternFlag(command.Flags(), &pattern, "delete only the messages whose subjects match this")
+	return command
 }
 
 func queueDelete(s *session) *cobra.Command {
@@ -188,12 +219,7 @@ func (s *session) change(ctx context.Context, op wire.Op, body any, done string,
 	return s.report(reply, done)
 }
 
-// showQueue makes a request whose reply describes a queue.
-func (s *session) showQueue(ctx context.Context, op wire.Op, body any, names ...string) error {
-	info, err := call[wire.QueueInfo](ctx, s, op, body, names...)
-	if err != nil {
-		return err
-	}
+func (s *session) showQueue(info wire.QueueInfo) error {
 	return s.report(info, describeQueue(info)+"\n"+describeGroups(info))
 }
 
@@ -204,10 +230,16 @@ func describeQueue(info wire.QueueInfo) string {
 		t.row("Problem", info.Problem)
 	}
 	t.row("Messages", fmt.Sprintf("%d (%s), last seq %d", info.Messages, roughSize(info.Bytes), info.LastSeq))
+	if info.Retained > 0 {
+		t.row("Retained", fmt.Sprintf("%d, first seq %d", info.Retained, info.FirstSeq))
+	}
 	if info.Subjects != nil && len(*info.Subjects) > 0 {
 		t.row("Subjects", strings.Join(*info.Subjects, ", "))
 	}
 	t.row("Limits", strings.Join(describeSettings(limitFlags, info.Settings), ", "))
+	if retention := describeSettings(retentionFlags, info.Settings); len(retention) > 0 {
+		t.row("Retention", strings.Join(retention, ", "))
+	}
 	t.row("Delivery", strings.Join(describeSettings(policyFlags, info.Policy), ", "))
 	return t.String()
 }
@@ -219,10 +251,19 @@ func describeGroups(info wire.QueueInfo) string {
 		if g.Ready+g.Delayed+g.InFlight+g.Blocked > 0 {
 			oldest = roughAge(time.Duration(g.OldestAge))
 		}
+		if len(g.Filters) > 0 {
+			notes = append([]string{"filters " + strings.Join(g.Filters, ",")}, notes...)
+		}
 		if g.Paused {
 			notes = append([]string{"paused"}, notes...)
 		}
 		t.row(g.Name, g.Ready, g.Delayed, g.InFlight, g.Blocked, g.Dead, oldest, strings.Join(notes, ", "))
+	}
+	switch {
+	case info.GroupCount > len(info.Groups):
+		return t.String() + fmt.Sprintf("The queue has %s; 'holdfast group list' shows all.\n", plural(info.GroupCount, "group"))
+	case len(info.Groups) == 0:
+		return "The queue has no groups.\n"
 	}
 	return t.String()
 }

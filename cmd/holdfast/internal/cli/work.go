@@ -39,8 +39,8 @@ outlives this command. If the command cannot be run, or its output cannot be
 written, the message is given back uncounted and the exit status is 1.
 
 The command's environment has HOLDFAST_QUEUE, HOLDFAST_GROUP, HOLDFAST_SEQ,
-HOLDFAST_DELIVERIES, HOLDFAST_TIME, HOLDFAST_SUBJECT, HOLDFAST_KEY, HOLDFAST_ID, and
-for each header a variable such as HOLDFAST_HEADER_TRACE_ID.`,
+HOLDFAST_DELIVERIES, HOLDFAST_TIME, HOLDFAST_SUBJECT, HOLDFAST_KEY, HOLDFAST_ID,
+HOLDFAST_PRIORITY, and for each header a variable such as HOLDFAST_HEADER_TRACE_ID.`,
 		Example: `holdfast work thumbnails --concurrency 4 -- ./resize --width 200
 holdfast work mail --job-timeout 5m --wait 10s -- python3 send.py
 holdfast work hooks --reject-status 65 --defer-status 75 -- ./call`,
@@ -210,6 +210,7 @@ func jobVariables(queue, group string, d *client.Delivery) []string {
 		"HOLDFAST_QUEUE=" + queue, "HOLDFAST_GROUP=" + group, "HOLDFAST_SEQ=" + strconv.FormatUint(d.Seq, 10),
 		"HOLDFAST_DELIVERIES=" + strconv.Itoa(d.Deliveries), "HOLDFAST_TIME=" + d.Time.UTC().Format(time.RFC3339Nano),
 		"HOLDFAST_SUBJECT=" + d.Subject, "HOLDFAST_KEY=" + d.Key, "HOLDFAST_ID=" + id,
+		"HOLDFAST_PRIORITY=" + strconv.Itoa(d.Priority),
 	}
 	for name, values := range headers {
 		variables = append(variables, headerVariable+name+"="+strings.Join(values, ","))
