@@ -36,6 +36,14 @@ func CheckStored(h Headers, bodySize int, maxPayload int64) (Meaning, error) {
 	return r.Meaning, (&PutCheck{MaxPayload: maxPayload}).checkSize(headerSize, bodySize)
 }
 
+// Lasting is the Meaning that CheckStored gives, for headers that have passed it. Its Options are not nil.
+func (h Headers) Lasting() Meaning {
+	r := headerReader{dialect: JetStream, fields: &fields{}}
+	_ = r.readAll(h)
+	r.Options = r.fields.lasting()
+	return r.Meaning
+}
+
 func (f *fields) lasting() *PutOptions {
 	o := &PutOptions{Marker: f.isMarker(), Schedule: f.schedule()}
 	o.TTL, _ = Native.parseTTL(string(f[fieldTTL]))
@@ -53,7 +61,7 @@ func (h Headers) ForFiring() Headers {
 }
 
 // Canonical returns h with the names of the headers that act in their exact letter case. It is for a
-// message whose headers are read again, by CheckStored.
+// message whose headers are read again, by Lasting.
 func (h Headers) Canonical() (canonical Headers) {
 	for name, value := range h.All() {
 		if i := slices.IndexFunc(fieldNames[:], func(known string) bool { return is(name, known) }); i >= 0 {

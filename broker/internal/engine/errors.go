@@ -72,7 +72,7 @@ func groupError(err error, queueName, group string) error {
 
 // Why says why a run of a batch was refused, given the place of one of its puts.
 func (b *StoredBatch) Why(run queue.Run, place int, name string) error {
-	if err := b.Declined[place]; err != nil && isDeclined(run.Outcome) {
+	if err := b.Declined[place]; err != nil && run.Outcome == queue.Declined {
 		return err
 	}
 	return refusalOf(queue.Result{Outcome: run.Outcome, Number: uint64(run.Seq)}, name)
@@ -108,6 +108,15 @@ func refusalOf(result queue.Result, name string) error {
 		return reason.Errorf("the put expects another ID than that of queue %q's last message", name)
 	case queue.NotIndexed:
 		return reason.Errorf("queue %q is still reading the subjects of its messages from before the upgrade; try again in a moment", name)
+	case queue.Declined:
+		return reason.Errorf("the put was refused by the settings that queue %q had then", name)
+	case queue.TooManySchedules:
+		return reason.Errorf("queue %q can have no more schedules: the limits are %d on its subjects, %d with names, and %d MiB for its partition's named ones",
+			name, queue.MaxSchedules, queue.MaxNamedSchedules, queue.MaxNamedBytes>>20)
+	case queue.NotSchedule:
+		return reason.Errorf("the last message on the subject that the put would cancel, in queue %q, is not a schedule", name)
+	case queue.NotOwed:
+		return reason.Errorf("queue %q no longer owes that firing or marker", name)
 	case queue.Full:
 		return reason.Errorf("queue %q is at its max_messages or max_bytes; consume some, or raise the limit", name)
 	case queue.EarlierRefused:

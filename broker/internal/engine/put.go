@@ -123,7 +123,7 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 				if declined == nil {
 					declined = map[int]error{}
 				}
-				declined[i], m = err, declinedMessage()
+				declined[i], m = err, queue.DeclinedPut()
 			}
 			record = queue.AppendBatchPut(record, queue.MessageIDOf(puts[i].ID), &m)
 		}

@@ -40,8 +40,6 @@ type PutOptions struct {
 	At time.Time
 	// Timing, if not nil, makes the message a schedule. Its headers say what that fires.
 	Timing *schedule.Timing
-	// Cancels, if not empty, is the subject of a schedule that the put ends.
-	Cancels []byte
 	queue.Terms
 }
 
@@ -67,9 +65,6 @@ func (p *Put) fill(m *queue.Message, at queue.Instant) {
 	if o.Timing != nil {
 		m.Schedule = queue.ScheduleFrom(o.Timing.First(at))
 	}
-	if len(o.Cancels) > 0 {
-		queue.CancelWith(m, o.Cancels)
-	}
 }
 
 // size is about what the put takes in a record.
@@ -91,7 +86,7 @@ func (p *Put) level2Feature() string {
 		return ""
 	case !p.Options.At.IsZero():
 		return "a due time"
-	case p.Options.Timing != nil || len(p.Options.Cancels) > 0:
+	case p.Options.Timing != nil || p.Options.Occasion != nil:
 		return "a schedule"
 	case p.Options.Rollup != queue.RollupNone:
 		return "a roll-up"
@@ -158,9 +153,3 @@ func (p *Primary) prepare(put *Put, at queue.Instant, m *queue.Message) error {
 	}
 	return nil
 }
-
-func declinedMessage() queue.Message {
-	return queue.Message{Terms: queue.Terms{LastSeq: new(^queue.Seq(0))}}
-}
-
-func isDeclined(outcome queue.Outcome) bool { return outcome != queue.EarlierRefused }

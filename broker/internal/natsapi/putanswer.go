@@ -96,6 +96,8 @@ func jetStreamError(outcome queue.Outcome, refused *wire.Error, err error) *serv
 		return server.NewJSStreamStoreFailedError(server.ErrMaxBytes)
 	case queue.SubjectFull:
 		return server.NewJSStreamStoreFailedError(server.ErrMaxMsgsPerSubject)
+	case queue.NotSchedule:
+		return server.NewJSMessageSchedulesSchedulerInvalidError()
 	case queue.Sealed:
 		return server.NewJSStreamSealedError()
 	}

@@ -69,11 +69,11 @@ func (r *putReader) readOptions(o *wire.PutOptions, put *engine.Put) error {
 	put.Priority, put.TTL, put.Marker = queue.Priority(o.Priority), o.TTL, o.Marker && r.check.Stream != nil
 	terms := termsOf(o)
 	if terms.Rollup == queue.RollupNone && terms.LastSeq == nil && terms.SubjectSeq == nil && len(o.LastID) == 0 &&
-		o.At.IsZero() && o.Schedule.Spec == "" && len(o.Cancels) == 0 {
+		o.At.IsZero() && o.Schedule.Spec == "" && terms.Occasion == nil {
 		return nil
 	}
-	put.Options = &engine.PutOptions{At: o.At, Cancels: o.Cancels, Terms: terms}
-	if len(o.Cancels) > 0 && (!isSubject(string(o.Cancels)) || string(o.Cancels) == string(put.Subject)) {
+	put.Options = &engine.PutOptions{At: o.At, Terms: terms}
+	if len(o.Cancels) > 0 && (!wire.IsSubject(string(o.Cancels)) || string(o.Cancels) == string(put.Subject)) {
 		return wire.FaultScheduler.BadHeader(wire.HeaderScheduler, "must be the subject of a schedule, and not the put's own")
 	}
 	if o.Schedule.Spec != "" {
@@ -85,6 +85,9 @@ func (r *putReader) readOptions(o *wire.PutOptions, put *engine.Put) error {
 func termsOf(o *wire.PutOptions) queue.Terms {
 	terms := queue.Terms{
 		LastSeq: (*queue.Seq)(o.LastSeq), SubjectSeq: (*queue.Seq)(o.SubjectSeq), OfSubject: o.OfSubject, LastID: queue.MessageIDOf(o.LastID),
+	}
+	if len(o.Cancels) > 0 {
+		terms.Occasion = queue.Cancelling(o.Cancels)
 	}
 	switch o.Rollup {
 	case wire.RollupSubject:
@@ -108,26 +111,12 @@ func (r *putReader) readSubject(subject []byte, put *engine.Put) error {
 	return nil
 }
 
-// isSubject reports whether a message could be published on a subject.
-func isSubject(subject string) bool {
-	for token := range strings.SplitSeq(subject, ".") {
-		if token == "" || token == "*" || token == ">" {
-			return false
-		}
-	}
-	return !strings.ContainsAny(subject, " \t\r\n\f")
-}
-
 // whyNotCaptured says why a subject is not one of the queue's, or returns "".
 func (r *putReader) whyNotCaptured(subject string) string {
-	matches := func(pattern string) bool { return names.Overlap(pattern, subject) }
-	switch {
-	case !isSubject(subject):
-		return fmt.Sprintf("%.100q must be tokens joined by dots, with no space and no wildcard", subject)
-	case !slices.ContainsFunc(r.to.Subjects, matches) || names.Reserved(subject, string(r.prefix)):
-		return fmt.Sprintf("%.100q is not among the subjects of queue %q", subject, r.to.Name)
+	if names.Reserved(subject, string(r.prefix)) {
+		return wire.WhyNotAmong(subject, nil, r.to.Name)
 	}
-	return ""
+	return wire.WhyNotAmong(subject, r.to.Subjects, r.to.Name)
 }
 
 // readSchedule makes a put a schedule, which replaces all that is on its subject.

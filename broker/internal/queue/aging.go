@@ -67,7 +67,7 @@ func (q *queue) expire(now Instant) {
 	var from chunkNumber
 	for range expiryStride {
 		c := q.backlog.nextWith(from, hasOld)
-		if c == nil {
+		if c == nil || q.timers.owesManyMarkers() {
 			return
 		}
 		var old bitmap

@@ -33,6 +33,8 @@ const (
 	itemListed
 	// itemTaken is like itemDone, for what any group has confirmed, and has no name.
 	itemTaken
+	// itemTimer comes after the messages: a schedule, or a marker that is owed.
+	itemTimer
 )
 
 const (
@@ -49,6 +51,7 @@ type item struct {
 	slots   bitmap
 	note    note
 	ids     []remembered
+	timer   timer
 	position
 }
 
@@ -77,6 +80,8 @@ func (e *encoder) item(it *item) {
 		e.note(it.note)
 	case itemIDs:
 		e.remembered(it.ids)
+	case itemTimer:
+		e.timer(&it.timer)
 	case itemEnd:
 	}
 }
@@ -96,6 +101,8 @@ func (d *decoder) item() item {
 		it.group, it.note = d.text(), d.note()
 	case itemIDs:
 		it.ids = d.remembered(nil)
+	case itemTimer:
+		it.timer = d.timer()
 	case itemEnd:
 	default:
 		d.Fail()
@@ -174,6 +181,10 @@ func (s *State) applyImport(d *decoder, at storagemgr.Address) Result {
 				q.window.add(r)
 				s.ids++
 			}
+		}
+	case itemTimer:
+		if outcome := q.addTimer(it.timer); outcome != Done {
+			return Result{Outcome: outcome, Number: q.imported + 1}
 		}
 	case itemEnd:
 		q.backlog.next, q.whole = it.seq, true

@@ -50,6 +50,7 @@ const (
 	listRetained
 	listTaken
 	listRollups
+	listTimers
 )
 
 // A group's lists.
@@ -224,6 +225,7 @@ func (w *blockWriter) level2Lists(q *queue) {
 			e.seq(r.before)
 		}
 	})
+	writeList(w, listTimers, q.timers.len(), q.timers.all, (*encoder).timers)
 }
 
 func writeSlots(w *blockWriter, tag listTag, t *table[bitmap]) {

@@ -37,6 +37,7 @@ func (s *State) applyDefine(d *decoder, level cluster.Level) {
 	s.catalog = max(s.catalog, catalog)
 	removed := q.redefine(def)
 	s.sweep(q)
+	q.rearm()
 	s.primary.redefined(q, q.groups.all, removed)
 }
 
@@ -206,6 +207,7 @@ func (s *State) applyDrop(d *decoder) {
 		s.producers -= len(q.producers.known)
 		s.subjectBytes -= q.backlog.subjects.bytes
 		s.primary.dropped(q)
+		q.disarm()
 		q.readers.end(ErrNoQueue)
 	}
 }

@@ -15,6 +15,8 @@ type Export struct {
 	next    chunkNumber
 	ordinal uint64
 	ahead   []Piece
+	// timers has those that have not been listed.
+	timers []timer
 	// begun and ended say which of the first and the last items have been listed.
 	begun, ended bool
 }
@@ -65,6 +67,12 @@ func (x *Export) Ahead() []Piece {
 	case q.window.len() > 0:
 		ids := q.window.take(idsPerItem)
 		x.add(Piece{Size: len(ids) * 36, item: item{kind: itemIDs, ids: ids}})
+	case len(x.timers) > 0:
+		some := x.timers[:min(len(x.timers), chunkSpan)]
+		for _, t := range some {
+			x.add(Piece{Size: t.size(), item: item{kind: itemTimer, timer: t}})
+		}
+		x.timers = x.timers[len(some):]
 	default:
 		x.add(Piece{item: item{kind: itemEnd, seq: q.backlog.next}})
 		x.ended = true
@@ -83,7 +91,7 @@ func (x *Export) add(p Piece) {
 
 // begin lists the positions that feature level 1 could not say by what the groups have confirmed.
 func (x *Export) begin() {
-	x.begun = true
+	x.begun, x.timers = true, slices.Collect(x.queue.timers.all)
 	x.queue.groups.index()
 	for _, g := range x.queue.groups.all {
 		if x.hasPosition(g) {

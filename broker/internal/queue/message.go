@@ -34,7 +34,7 @@ type Message struct {
 	// Marker is set for a message that says that its subject's last one has gone. No
 	// marker is owed when it expires itself.
 	Marker bool
-	// Schedule, if not empty, is an encoded schedule that lasts as long as the message does.
+	// Schedule, if not empty, makes the message a schedule for as long as it is kept. See ScheduleFrom.
 	Schedule []byte
 	Terms
 }
@@ -54,6 +54,8 @@ type Terms struct {
 	// AtSeq, if not zero, is the sequence number to store the message at. If the queue is
 	// past it, the put is a Duplicate. It is for copying messages from elsewhere.
 	AtSeq Seq
+	// Occasion, if not nil, is what the put has to do with a schedule or a marker.
+	Occasion *Occasion
 }
 
 // Rollup says which earlier messages a put removes.
@@ -82,6 +84,7 @@ const (
 	contentSubjectSeq
 	contentLastID
 	contentAtSeq
+	contentOccasion
 
 	contentKnown  = 1<<iota - 1
 	contentLevel1 = contentPriority - 1
@@ -118,7 +121,8 @@ func (m *Message) flags() uint64 {
 		flagIf(m.LastSeq != nil, contentLastSeq) |
 		flagIf(m.SubjectSeq != nil, contentSubjectSeq) |
 		flagIf(m.LastID != MessageID{}, contentLastID) |
-		flagIf(m.AtSeq != 0, contentAtSeq))
+		flagIf(m.AtSeq != 0, contentAtSeq) |
+		flagIf(m.Occasion != nil, contentOccasion))
 }
 
 func (e *encoder) content(m *Message) {
@@ -172,6 +176,9 @@ func (e *encoder) level2Content(flags uint64, m *Message) {
 	if flags&contentAtSeq != 0 {
 		e.seq(m.AtSeq)
 	}
+	if flags&contentOccasion != 0 {
+		e.occasion(m.Occasion)
+	}
 }
 
 // content reads all of m but its Time.
@@ -224,6 +231,9 @@ func (d *decoder) level2Content(flags uint64, m *Message) {
 	}
 	if flags&contentAtSeq != 0 {
 		m.AtSeq = d.seq()
+	}
+	if flags&contentOccasion != 0 {
+		m.Occasion = d.occasion()
 	}
 }
 

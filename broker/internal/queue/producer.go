@@ -180,7 +180,7 @@ func (s *State) storeBatch(q *queue, p *producer, b PutBatch, puts *decoder, rec
 		}
 		result := Result{Outcome: EarlierRefused}
 		if !p.refused {
-			result = s.store(q, id, &m, at)
+			result = s.put(q, id, &m, at)
 			p.refused = b.Strict && result.Outcome.Refused()
 		}
 		s.runs = addToRuns(s.runs, result)

@@ -17,6 +17,7 @@ type queue struct {
 	window    window
 	producers producers
 	retained  retained
+	timers    *timers
 	// taken has the messages that some group has confirmed, in a queue that keeps unmatched ones.
 	taken table[bitmap]
 	// lastID and lastTime are those of the put that was stored last.
@@ -64,6 +65,7 @@ func (q *queue) purge() {
 		g.forgetAll()
 	}
 	q.readers.purged()
+	q.timers.purged()
 }
 
 // add keeps a new message, and reports whether any group owes it.
@@ -81,6 +83,9 @@ func (q *queue) add(seq Seq, m *Message, at Location) (owed bool) {
 	}
 	q.backlog.add(seq, e)
 	q.lastTime = m.Time
+	if e.scheduled {
+		q.addSchedule(seq, m)
+	}
 	q.readers.added(q, seq, e.subject)
 	return q.offer(seq, e.subject)
 }
@@ -184,6 +189,9 @@ func (q *queue) remove(c *chunk, slots bitmap) {
 	}
 	q.readers.removing(q, c, slots)
 	q.retained.remove(c.number, slots)
+	if c.scheduled {
+		q.timers.removing(c.number, slots)
+	}
 	if slots == c.live {
 		for _, g := range q.groups.broad {
 			g.done.delete(c.number)
@@ -212,6 +220,7 @@ func (q *queue) snapshot() *queue {
 	c := q.view()
 	c.window, c.producers, c.taken = q.window.snapshot(), q.producers.clone(), q.taken.snapshot()
 	c.lastID, c.lastTime, c.imported, c.whole = q.lastID, q.lastTime, q.imported, q.whole
+	c.timers = q.timers.snapshot()
 	c.sweepState, c.rollups, c.removedNames = q.sweepState, slices.Clone(q.rollups), q.removedNames
 	for _, g := range q.groups.all {
 		c.groups.all = append(c.groups.all, g.snapshot())

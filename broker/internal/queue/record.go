@@ -29,6 +29,8 @@ const (
 	recordDelete
 	recordSkip
 	recordSubjects
+	recordSchedule
+	recordUnschedule
 )
 
 func (k recordKind) level() cluster.Level { return cluster.Level(k >> 4) }

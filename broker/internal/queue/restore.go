@@ -188,12 +188,18 @@ func (r *blockReader) queue(shared *common) *queue {
 			q.rollups = append(q.rollups, rollup{r.text(), r.seq()})
 			return 1
 		},
+		listTimers: func() int {
+			t := r.timer()
+			r.Require(!r.Failed && q.addTimer(t) == Done)
+			return 1
+		},
 	})
 	r.Require(named == q.backlog.subjects.named.len())
 	for _, g := range q.groups.all {
 		r.group(q, g)
 	}
 	q.groups.index()
+	q.rearm()
 	return q
 }
 

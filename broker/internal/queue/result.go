@@ -44,6 +44,14 @@ const (
 	WrongLastID
 	// NotIndexed means that the subjects of messages from feature level 1 are still being read.
 	NotIndexed
+	// Declined means that the primary refused a put of a batch before it made the record.
+	Declined
+	// TooManySchedules means that the queue or its partition can have no more.
+	TooManySchedules
+	// NotSchedule means that the put would cancel a message that is no schedule.
+	NotSchedule
+	// NotOwed means that the firing or the marker has been stored already, or is no longer wanted.
+	NotOwed
 
 	outcomeCount
 )
@@ -71,6 +79,10 @@ func (o Outcome) Reason() refusal.Reason {
 		WrongSubjectSeq:  refusal.Conflict,
 		WrongLastID:      refusal.Conflict,
 		NotIndexed:       refusal.Busy,
+		Declined:         refusal.BadHeader,
+		TooManySchedules: refusal.Limit,
+		NotSchedule:      refusal.Conflict,
+		NotOwed:          refusal.Conflict,
 	}[o]
 }
 
@@ -82,6 +94,14 @@ type Run struct {
 	Outcome Outcome
 }
 
+// continuation is the Seq of a put that continues the run. That of a refusal is its Result's Number.
+func (r *Run) continuation() Seq {
+	if r.Outcome.Refused() {
+		return r.Seq
+	}
+	return r.Seq + Seq(r.Count)
+}
+
 // addToRuns notes the result of the next put, in the last run if it continues that.
 func addToRuns(runs []Run, put Result) []Run {
 	next := Run{Seq: Seq(put.Number), Count: 1, Outcome: put.Outcome}
@@ -90,7 +110,7 @@ func addToRuns(runs []Run, put Result) []Run {
 	}
 	if len(runs) > 0 {
 		last := &runs[len(runs)-1]
-		if next.Outcome == last.Outcome && (next.Outcome.Refused() || next.Seq == last.Seq+Seq(last.Count)) {
+		if next.Outcome == last.Outcome && next.Seq == last.continuation() {
 			last.Count++
 			return runs
 		}

@@ -6,7 +6,7 @@ import (
 )
 
 // retained has the messages that no group owes, and that are kept for replay. One that waits for
-// a group to match it is not among them.
+// a group to match it is not among them, nor is a schedule.
 type retained struct {
 	chunks table[retainedChunk]
 	count  int64
@@ -66,6 +66,9 @@ func (r *retained) removeFrom(seq Seq) {
 // release decides what becomes of some messages that no group owes, and returns those that it
 // removes. If there are any, it leaves c invalid.
 func (q *queue) release(c *chunk, slots bitmap) (gone bitmap) {
+	if q.timers != nil {
+		slots = slots.without(q.timers.schedulesAmong(c.number, slots))
+	}
 	if q.KeepUnmatched {
 		slots = slots.and(slotsIn(&q.taken, c.number).or(q.retained.in(c.number)))
 	}
@@ -73,10 +76,6 @@ func (q *queue) release(c *chunk, slots bitmap) (gone bitmap) {
 	case slots.empty():
 	case q.Restoring && q.level > cluster.Level1: // a later item may say that a group owes them
 	case q.Retain == 0:
-		if schedules := c.schedules(slots); !schedules.empty() {
-			q.retained.add(c.number, schedules, maxMillis)
-			slots = slots.without(schedules)
-		}
 		q.remove(c, slots)
 		return slots
 	default:
@@ -89,19 +88,6 @@ func (q *queue) release(c *chunk, slots bitmap) (gone bitmap) {
 		}
 	}
 	return bitmap{}
-}
-
-// schedules returns those of some live messages that are schedules. They are retained for good.
-func (c *chunk) schedules(slots bitmap) (schedules bitmap) {
-	if !c.scheduled {
-		return schedules
-	}
-	for e := range c.entries(slots) {
-		if e.scheduled {
-			schedules.set(e.slot)
-		}
-	}
-	return schedules
 }
 
 // retainedUntil is when a message that was put at a given time is no longer retained.
@@ -123,7 +109,7 @@ func (q *queue) endRetention(now Instant) {
 		}
 		c, earliest := q.backlog.chunk(n), maxMillis
 		var old bitmap
-		for e := range c.entries(some.slots.without(c.schedules(some.slots))) {
+		for e := range c.entries(some.slots) {
 			if q.retainedUntil(e.time) <= now {
 				old.set(e.slot)
 			} else {

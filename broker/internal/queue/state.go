@@ -52,6 +52,7 @@ type common struct {
 	subjectBytes int64
 	unpacker     unpacker
 	primary      *Primary
+	agenda       agenda
 }
 
 // NewState returns the state of an empty log.
@@ -99,6 +100,10 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 		result = s.applySkip(&d)
 	case recordSubjects:
 		s.applySubjects(&d)
+	case recordSchedule:
+		result = s.applySchedule(&d)
+	case recordUnschedule:
+		result = s.applyUnschedule(&d)
 	case recordDrop:
 		s.applyDrop(&d)
 	case recordPurge:

@@ -17,7 +17,7 @@ func (s *State) applyPut(d *decoder, at storagemgr.Address) Result {
 	if d.Failed || !q.takesPuts() {
 		return Result{Outcome: NoQueue}
 	}
-	return s.store(q, id, &m, Location{Address: at})
+	return s.put(q, id, &m, Location{Address: at})
 }
 
 func (q *queue) takesPuts() bool { return q != nil && !q.Restoring && q.backlog.next < maxSeq/2 }
