@@ -10,6 +10,9 @@ import (
 // reserved has the first tokens of the subjects that belong to NATS.
 var reserved = []string{"_INBOX", "$JS", "$JSC", "$NRG", "$SYS"}
 
+// events starts the subjects of JetStream's advisories, which a stream may keep. Nobody answers them.
+const events = "$JS.EVENT."
+
 var errReserved = errors.New("is reserved by NATS")
 
 // Reserved reports whether a subject is NATS's own or is under Holdfast's prefix. No queue
@@ -17,7 +20,7 @@ var errReserved = errors.New("is reserved by NATS")
 func Reserved(subject, prefix string) bool {
 	first, _, _ := strings.Cut(subject, ".")
 	rest, ours := strings.CutPrefix(subject, prefix)
-	return ours && strings.HasPrefix(rest, ".") || slices.Contains(reserved, first)
+	return ours && strings.HasPrefix(rest, ".") || slices.Contains(reserved, first) && !strings.HasPrefix(subject, events)
 }
 
 // CheckCapture says why Holdfast's own protocol gives no queue a pattern that has passed
@@ -42,7 +45,7 @@ func CheckStreamCapture(pattern, prefix string, words []string) error {
 	first, rest, _ := strings.Cut(pattern, ".")
 	if first != "*" && first != ">" {
 		switch {
-		case slices.Contains(reserved, first):
+		case slices.Contains(reserved, first) && !strings.HasPrefix(pattern, events):
 			return errReserved
 		case Overlap(pattern, prefix+".>"):
 			return fmt.Errorf("overlaps Holdfast's own subjects, %s.>", prefix)

@@ -11,7 +11,7 @@ func TestWhatMayBeCaptured(t *testing.T) {
 	type allowed struct{ queue, stream bool }
 	for pattern, want := range map[string]allowed{
 		"orders.>": {true, true}, "$KV.a.>": {true, true}, "$O.a.C.>": {true, true}, "hfx.>": {true, true},
-		"*": {false, true}, "*.orders.>": {false, true}, "$money.>": {false, true},
+		"*": {false, true}, "*.orders.>": {false, true}, "$money.>": {false, true}, "$JS.EVENT.ADVISORY.>": {false, true},
 		">": {}, "*.>": {}, "*.*": {}, "*.*.x": {}, "*.put.x": {}, "*.API.>": {},
 		"hf.x": {}, "_INBOX.a": {}, "$JS.API.>": {}, "$JS.>": {}, "$SYS.a": {},
 	} {
@@ -21,7 +21,7 @@ func TestWhatMayBeCaptured(t *testing.T) {
 }
 
 func TestReservedSubjects(t *testing.T) {
-	for subject, want := range map[string]bool{"hf.orders.x": true, "_INBOX.orders": true, "$JS.orders": true, "hf": false, "hfx.orders": false, "$KV.a.b": false} {
+	for subject, want := range map[string]bool{"hf.orders.x": true, "_INBOX.orders": true, "$JS.orders": true, "hf": false, "$JS.EVENT.a": false, "hfx.orders": false, "$KV.a.b": false} {
 		require.Equal(t, want, Reserved(subject, "hf"), subject)
 	}
 }

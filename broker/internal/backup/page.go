@@ -4,6 +4,7 @@ package backup
 
 import (
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/plainjson"
 	"github.com/holdfast/holdfast/internal/refusal"
 )
@@ -54,6 +55,16 @@ func (p *Page) Check(admit func(*queue.Message) error) error {
 		}
 	}
 	return nil
+}
+
+// Level is the feature level that the page's items need.
+func (p *Page) Level() cluster.Level {
+	level := cluster.Level1
+	items, _ := queue.ReadItems(p.Items) // Check and Records refuse a malformed page
+	for _, item := range items {
+		level = max(level, item.Level)
+	}
+	return level
 }
 
 // Records returns those that import the page into a queue that is being restored. One

@@ -47,6 +47,8 @@ type Catalog struct {
 	last     atomic.Pointer[Directory]
 	indexing sync.Mutex
 	turns    turns
+	// ownSubject is set before any other use.
+	ownSubject func(queue string) string
 }
 
 // New returns a Catalog. It starts no goroutine.
@@ -54,10 +56,16 @@ func New(config Config) *Catalog {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	c := &Catalog{config: config, turns: newTurns()}
+	c := &Catalog{config: config, turns: newTurns(), ownSubject: func(queue string) string { return queue }}
 	c.last.Store(&Directory{})
 	return c
 }
+
+// SetOwnSubject says what OwnSubject returns. Call it before any other method.
+func (c *Catalog) SetOwnSubject(of func(queue string) string) { c.ownSubject = of }
+
+// OwnSubject is what a message that was put on a queue with no subject counts as having.
+func (c *Catalog) OwnSubject(queue string) string { return c.ownSubject(queue) }
 
 // Last returns the Directory that was made last. It takes no lock, and is as new as the
 // ledger but for a moment while Run is running.

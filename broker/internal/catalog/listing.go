@@ -200,10 +200,11 @@ func (q *Listing) Definition() (queue.Definition, error) {
 	if err != nil {
 		return queue.Definition{}, err
 	}
+	def := spec.Definition(q.Name, q.Revision)
 	for g := range q.apart.After("") {
-		spec.Groups = append(spec.Groups, *g)
+		def.Groups = append(def.Groups, spec.DefinitionOf(g))
 	}
-	return spec.Definition(q.Name, q.Revision), nil
+	return def, nil
 }
 
 // OnlyGroupsDiffer reports whether another listing of the queue has the same spec of its own.

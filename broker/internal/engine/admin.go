@@ -14,6 +14,8 @@ import (
 // A change to a queue is made in the catalog. It is answered once the queue's primary has
 // copied it into the log, and clients of every live node can see its effect.
 
+var firstGroups = queue.GroupChoice{Limit: catalog.FewGroups}
+
 // Create adds a queue. Repeating it with equal settings succeeds. The answer lists the first
 // catalog.FewGroups groups.
 func (e *Engine) Create(ctx context.Context, name string, given queueconf.Settings) (Info, error) {
@@ -21,7 +23,7 @@ func (e *Engine) Create(ctx context.Context, name string, given queueconf.Settin
 	if err != nil {
 		return Info{}, err
 	}
-	return e.awaitChange(ctx, q)
+	return e.awaitChange(ctx, q, firstGroups)
 }
 
 // CreateStream adds a queue that has no group. If the name is taken, onExisting is given that
@@ -31,17 +33,20 @@ func (e *Engine) CreateStream(ctx context.Context, name string, given queueconf.
 	if err != nil {
 		return Info{}, err
 	}
-	return e.awaitChange(ctx, q)
+	return e.awaitChange(ctx, q, firstGroups)
 }
 
 // Amend changes a queue's settings or its groups. An error of the edit's is returned as it is.
-// If the queue has more than catalog.FewGroups groups, the answer lists only those that the edit named.
+// If the queue has more than catalog.FewGroups groups, the answer lists those that the edit named, or else the first.
 func (e *Engine) Amend(ctx context.Context, name string, edit catalog.Edit) (Info, error) {
 	q, err := e.catalog.Amend(ctx, name, edit)
 	if err != nil {
 		return Info{}, err
 	}
-	return e.awaitChange(ctx, q.Listing)
+	if q.GroupCount() > catalog.FewGroups && len(q.Touched) > 0 {
+		return e.awaitChange(ctx, q.Listing, queue.GroupChoice{Names: q.Touched})
+	}
+	return e.awaitChange(ctx, q.Listing, firstGroups)
 }
 
 // Change is Amend with no group's messages counted.
@@ -50,12 +55,12 @@ func (e *Engine) Change(ctx context.Context, name string, edit catalog.Edit) (*c
 	if err != nil {
 		return nil, err
 	}
-	_, err = e.awaitChange(ctx, q.Listing)
+	_, err = e.awaitChange(ctx, q.Listing, queue.GroupChoice{Names: []string{}})
 	return q.Listing, err
 }
 
-func (e *Engine) awaitChange(ctx context.Context, q *catalog.Listing) (Info, error) {
-	answer, err := e.router.call(ctx, Call{Op: OpAnnouncedInfo}.to(q), untilDone)
+func (e *Engine) awaitChange(ctx context.Context, q *catalog.Listing, groups queue.GroupChoice) (Info, error) {
+	answer, err := e.router.call(ctx, Call{Op: OpAnnouncedInfo, Groups: groups}.to(q), untilDone)
 	switch {
 	case errors.Is(err, refusal.NoQueue):
 		err = refusal.NoQueue.Errorf("queue %q has just been deleted", q.Name)

@@ -57,6 +57,9 @@ func (e *Engine) callPartition(ctx context.Context, call Call) (Answer, error) {
 // It returns the queue's ID, for the later pages and FinishRestore to name. That keeps two restores
 // under one name from mixing. At feature level 1 it is zero, since other nodes may not take it.
 func (e *Engine) RestorePage(ctx context.Context, page backup.Page) (queue.ID, error) {
+	if err := e.requireLevel2(newInBackup); err != nil && page.Level() > cluster.Level1 {
+		return 0, err
+	}
 	q, err := e.restoreTarget(ctx, page)
 	if err != nil {
 		return 0, explain(err)
@@ -66,6 +69,21 @@ func (e *Engine) RestorePage(ctx context.Context, page backup.Page) (queue.ID, e
 		return 0, err
 	}
 	return q.ID, nil
+}
+
+// newInBackup names what the first release cannot import.
+const newInBackup = "restoring priorities, schedules, messages' own ages or groups' positions"
+
+// checkPageLevel holds a page back until the log has followed the ledger's rise, which the caller has seen.
+func (a *answerer) checkPageLevel(page *backup.Page) error {
+	var level cluster.Level
+	if err := a.partition.Inspect(func(state *queue.State) { level = state.Level() }); err != nil {
+		return err
+	}
+	if level < cluster.NewestLevel && level < page.Level() {
+		return ErrMoved
+	}
+	return nil
 }
 
 func (e *Engine) restoreTarget(ctx context.Context, page backup.Page) (*catalog.Listing, error) {
@@ -99,5 +117,5 @@ func (e *Engine) FinishRestore(ctx context.Context, name string, id queue.ID) (I
 	if err != nil {
 		return Info{}, explain(err)
 	}
-	return e.awaitChange(ctx, q)
+	return e.awaitChange(ctx, q, firstGroups)
 }

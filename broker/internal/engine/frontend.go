@@ -23,7 +23,7 @@ type FrontEnd interface {
 // calls its methods.
 type Listener interface {
 	// Update starts listening for the changed queues, as they are now, and stops for the
-	// removed ones. After an error it is called again with the same changes.
+	// removed ones. A change to one of a queue's groups is a change to the queue. After an error it is called again with the same changes.
 	Update(ctx context.Context, changed []*catalog.Listing, removed []queue.ID) error
 	// Close stops listening, and refuses what has arrived too late.
 	Close()
@@ -40,7 +40,11 @@ func (fs *frontEnds) admit(spec *queue.Spec) error {
 	return nil
 }
 
+// listen returns all who follow a primary's queues: the front ends, and the remover of idle groups.
 func (fs *frontEnds) listen(primary *Primary) (all listeners) {
+	remover := newIdleRemover(primary.partition, primary.reconciler.catalog)
+	primary.Go(remover.run)
+	all = listeners{remover}
 	for _, f := range *fs {
 		all = append(all, f.Listen(primary))
 	}

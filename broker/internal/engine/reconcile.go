@@ -44,6 +44,10 @@ type reconciler struct {
 	complete bool
 	// listening has the listing that the listeners were last given for each queue.
 	listening map[queue.ID]*catalog.Listing
+	// inDoubt is set from a failed commit, whose records may yet go in, until the log has caught up.
+	inDoubt bool
+	// subjectsChecked is set once the log has each queue's own subject, which level 1 lacks.
+	subjectsChecked bool
 }
 
 func newReconciler(partition *partition, queues *catalog.Catalog, ledger viewSource) *reconciler {
@@ -89,6 +93,7 @@ func (r *reconciler) readLog() error {
 // commit looks at the log again even after an error, since some records may have gone in.
 func (r *reconciler) commit(ctx context.Context, records ...[]byte) error {
 	_, err := r.partition.Commit(ctx, storagemgr.Upkeep, records...)
+	r.inDoubt = r.inDoubt || err != nil
 	return errors.Join(err, r.readLog())
 }
 
@@ -100,7 +105,7 @@ func (r *reconciler) catchUp(ctx context.Context, level cluster.Level, d *catalo
 		}
 	}
 	queues := d.InPartition(r.partition.id)
-	if r.complete && slices.Equal(queues, r.served) {
+	if r.complete && (r.subjectsChecked || r.level == cluster.Level1) && slices.Equal(queues, r.served) {
 		return nil
 	}
 	r.complete = false
@@ -126,23 +131,47 @@ func (r *reconciler) catchUp(ctx context.Context, level cluster.Level, d *catalo
 	if err := r.listen(ctx, queues); err != nil {
 		return err
 	}
-	r.served, r.complete = queues, !undecided
+	r.served, r.complete, r.inDoubt, r.subjectsChecked = queues, !undecided, false, r.level > cluster.Level1
 	return nil
 }
 
 // definitions returns a record for each queue that the log lacks, or has an older revision of.
 func (r *reconciler) definitions(queues []*catalog.Listing, revision queue.Revision) (records [][]byte, err error) {
 	for _, q := range queues {
-		if q.Unreadable != nil || q.Revision <= r.logged[q.ID] {
+		if q.Unreadable != nil || q.Revision < r.logged[q.ID] || q.Revision == r.logged[q.ID] && !r.lacksOwnSubject(q) {
 			continue
 		}
-		def, err := q.Definition()
+		record, err := r.definition(q, revision)
 		if err != nil {
 			return nil, err
 		}
-		records = append(records, queue.DefineRecord(r.level, q.ID, revision, def))
+		records = append(records, record)
 	}
 	return records, nil
+}
+
+func (r *reconciler) lacksOwnSubject(q *catalog.Listing) (lacks bool) {
+	if r.subjectsChecked || r.level == cluster.Level1 {
+		return false
+	}
+	_ = r.partition.Inspect(func(state *queue.State) { // otherwise the next primary will look
+		summary, _ := state.Extent(q.ID)
+		lacks = summary.OwnSubject != r.catalog.OwnSubject(q.Name)
+	})
+	return lacks
+}
+
+// definition returns a record of only the groups that have changed, if it is known that the
+// log has all the rest.
+func (r *reconciler) definition(q *catalog.Listing, revision queue.Revision) ([]byte, error) {
+	known := r.listening[q.ID]
+	if known != nil && known.Revision == r.logged[q.ID] && r.subjectsChecked && !r.inDoubt && q.OnlyGroupsDiffer(known) {
+		changed, removed, err := q.GroupDefinitions(known)
+		return queue.GroupRecord(q.ID, revision, q.Revision, changed, removed), err
+	}
+	def, err := q.Definition()
+	def.OwnSubject = r.catalog.OwnSubject(q.Name)
+	return queue.DefineRecord(r.level, q.ID, revision, def), err
 }
 
 // removed returns the log's queues that the catalog has deleted. It is undecided about any

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+	"slices"
 	"sync/atomic"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
@@ -28,8 +30,14 @@ type QueueStats struct {
 	LastSeq queue.Seq
 	// Expired counts the messages that have reached max_age since this node became the primary.
 	Expired uint64
-	Groups  []GroupInfo
+	// Retained counts the messages that no group owes.
+	Retained uint64
+	// Groups has at most statsGroups of the GroupCount: those with the most unconfirmed messages.
+	Groups     []GroupInfo
+	GroupCount int
 }
+
+const statsGroups = 1000
 
 type counters struct {
 	puts, putBytes, duplicates                 atomic.Uint64
@@ -51,7 +59,7 @@ func (c *counters) noteDeliveries(batch *queue.DeliveryBatch, sent []queue.Deliv
 	c.redeliveries.Add(uint64(batch.CountSent(sent)))
 }
 
-// Stats takes time in proportion to the queues that the node leads, and to their
+// Stats takes time in proportion to the queues that the node leads, to their groups, and to their
 // pending messages that have a key, a delay or a back-off. Puts and deliveries go on meanwhile.
 func (e *Engine) Stats() Stats {
 	c := &e.counters
@@ -63,12 +71,24 @@ func (e *Engine) Stats() Stats {
 	d := e.catalog.Last()
 	for _, p := range e.primaries.all() {
 		for _, q := range d.InPartition(p.Partition()) {
-			if summary, groups, err := countMessages(p.partition, q.ID); err == nil && !q.Restoring {
-				stats.Queues = append(stats.Queues, QueueStats{
-					Name: q.Name, Size: sizeOf(&summary), LastSeq: summary.LastSeq, Expired: uint64(summary.Expired), Groups: groups,
-				})
+			if counted, err := p.partition.queueStats(q.ID); err == nil && !q.Restoring {
+				stats.Queues = append(stats.Queues, counted)
 			}
 		}
 	}
 	return stats
+}
+
+func (p *partition) queueStats(id queue.ID) (QueueStats, error) {
+	var groups []GroupInfo
+	summary, err := p.countInSteps(id, func(some []GroupInfo) { groups = append(groups, some...) })
+	stats := QueueStats{
+		Name: summary.Name, Size: sizeOf(&summary), LastSeq: summary.LastSeq, Expired: uint64(summary.Expired),
+		Retained: uint64(summary.Retained), Groups: groups, GroupCount: len(groups),
+	}
+	if len(groups) > statsGroups {
+		slices.SortStableFunc(groups, func(a, b GroupInfo) int { return cmp.Compare(b.Backlog()+b.Dead, a.Backlog()+a.Dead) })
+		stats.Groups = slices.Clone(groups[:statsGroups])
+	}
+	return stats, err
 }

@@ -7,7 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
 const (
@@ -23,7 +25,11 @@ const (
 // Vitals is what a list says of one queue.
 type Vitals struct {
 	Size
-	LastSeq queue.Seq `json:"last_seq,omitempty"`
+	FirstSeq queue.Seq `json:"first_seq,omitempty"`
+	LastSeq  queue.Seq `json:"last_seq,omitempty"`
+	// Retained counts the messages that no group owes.
+	Retained uint64             `json:"retained,omitempty"`
+	WhenFull queueconf.WhenFull `json:"when_full,omitempty"`
 	// MaxMessages and MaxBytes are zero for no limit.
 	MaxMessages uint64 `json:"max_messages,omitempty"`
 	MaxBytes    uint64 `json:"max_bytes,omitempty"`
@@ -43,24 +49,64 @@ type Owed struct {
 	OldestAge time.Duration `json:"oldest_age,omitempty"`
 }
 
-func owedBy(groups []GroupInfo) *Owed {
-	var owed Owed
-	for _, g := range groups {
-		owed.Backlog = max(owed.Backlog, g.Ready+g.Delayed+g.InFlight+g.Blocked)
-		owed.Dead += g.Dead
-		owed.OldestAge = max(owed.OldestAge, g.OldestAge)
-	}
-	return &owed
+// Backlog counts the messages that the group has neither confirmed nor given up as dead.
+func (g *GroupInfo) Backlog() uint64 { return g.Ready + g.Delayed + g.InFlight + g.Blocked }
+
+// groupSums is what Vitals says of some groups together.
+type groupSums struct {
+	owed   Owed
+	paused int
 }
 
-func vitalsOf(s *queue.Summary, owed *Owed) Vitals {
-	v := Vitals{Size: sizeOf(s), LastSeq: s.LastSeq, MaxMessages: uint64(s.MaxMessages), MaxBytes: uint64(s.MaxBytes), Owed: owed}
+func (s *groupSums) add(groups []GroupInfo) *groupSums {
+	for i := range groups {
+		g := &groups[i]
+		s.owed.Backlog = max(s.owed.Backlog, g.Backlog())
+		s.owed.Dead += g.Dead
+		s.owed.OldestAge = max(s.owed.OldestAge, g.OldestAge)
+		if g.Paused {
+			s.paused++
+		}
+	}
+	return s
+}
+
+// vitalsOf is given the sums of all the groups, or nil if they are not known yet.
+func vitalsOf(s *queue.Summary, all *groupSums) Vitals {
+	v := Vitals{
+		Size: sizeOf(s), FirstSeq: s.FirstSeq, LastSeq: s.LastSeq, Retained: uint64(s.Retained),
+		MaxMessages: uint64(s.MaxMessages), MaxBytes: uint64(s.MaxBytes), WhenFull: s.WhenFull,
+	}
+	if all != nil {
+		v.Owed = new(all.owed)
+	}
+	if all != nil && len(s.Groups) == catalog.FewGroups {
+		v.Paused = all.paused
+		return v
+	}
+	// A pause shows at once, unless there are too many groups to look at.
 	for i := range s.Groups {
 		if s.Groups[i].Paused {
 			v.Paused++
 		}
 	}
 	return v
+}
+
+// countInSteps counts all of a queue's groups, a few at a time, so that the lock is never held for
+// all of them. It returns the last step's summary.
+func (p *partition) countInSteps(id queue.ID, each func([]GroupInfo)) (queue.Summary, error) {
+	for choice := firstGroups; ; {
+		counts, err := p.countOf(id, choice)
+		if err != nil {
+			return queue.Summary{}, err
+		}
+		each(counts.groups())
+		if len(counts.Groups) != choice.Limit {
+			return counts.Summary, nil
+		}
+		choice.After = counts.Groups[len(counts.Groups)-1].Name
+	}
 }
 
 // vitals takes the lock anew for each queue, and passes over those that are gone.
@@ -70,22 +116,23 @@ func (a *answerer) vitals(ctx context.Context, ids []queue.ID) (map[queue.ID]Vit
 	a.recounts.forgetOld()
 	vitals := make(map[queue.ID]Vitals, len(ids))
 	for _, id := range ids {
-		census, err := a.partition.census(id)
+		census, err := a.partition.censusOf(id, firstGroups)
 		switch {
 		case errors.Is(err, queue.ErrNoQueue):
 		case err != nil:
 			return nil, err
-		case census.Quick():
+		case census.Quick() && len(census.Summary().Groups) < firstGroups.Limit:
 			counts := finishCensus(census, a.partition.now())
-			vitals[id] = vitalsOf(&counts.Summary, owedBy(counts.groups()))
+			vitals[id] = vitalsOf(&counts.Summary, new(groupSums).add(counts.groups()))
 		default:
-			owed := a.recounts.get(ctx, id, func() *Owed {
-				if counts, err := a.partition.count(id); err == nil {
-					return owedBy(counts.groups())
+			sums := a.recounts.get(ctx, id, func() *groupSums {
+				var sums groupSums
+				if _, err := a.partition.countInSteps(id, func(some []GroupInfo) { sums.add(some) }); err != nil {
+					return nil
 				}
-				return nil
+				return &sums
 			})
-			vitals[id] = vitalsOf(new(census.Summary()), owed)
+			vitals[id] = vitalsOf(new(census.Summary()), sums)
 		}
 	}
 	return vitals, nil
@@ -101,7 +148,7 @@ type recounts struct {
 }
 
 type recount struct {
-	owed      *Owed
+	sums      *groupSums
 	goodUntil time.Time
 	// running, if set, is closed when the next count has been made.
 	running chan struct{}
@@ -112,7 +159,7 @@ func newRecounts(routines *routines) *recounts {
 }
 
 // get returns a recent count. If ctx ends before a new one is made, it returns the one before, or nil.
-func (r *recounts) get(ctx context.Context, id queue.ID, count func() *Owed) *Owed {
+func (r *recounts) get(ctx context.Context, id queue.ID, count func() *groupSums) *groupSums {
 	if running := r.renew(id, count); running != nil {
 		select {
 		case <-running:
@@ -121,11 +168,11 @@ func (r *recounts) get(ctx context.Context, id queue.ID, count func() *Owed) *Ow
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.byQueue[id].owed
+	return r.byQueue[id].sums
 }
 
 // renew begins a count if one is due, and returns that of any which is being made.
-func (r *recounts) renew(id queue.ID, count func() *Owed) <-chan struct{} {
+func (r *recounts) renew(id queue.ID, count func() *groupSums) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last, began := r.byQueue[id], time.Now()
@@ -135,15 +182,15 @@ func (r *recounts) renew(id queue.ID, count func() *Owed) <-chan struct{} {
 	done := make(chan struct{})
 	started := r.routines.start(func(context.Context) {
 		defer close(done)
-		owed := count()
+		sums := count()
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.byQueue[id] = recount{owed: owed, goodUntil: time.Now().Add(recountRest * time.Since(began))}
+		r.byQueue[id] = recount{sums: sums, goodUntil: time.Now().Add(recountRest * time.Since(began))}
 	})
 	if !started {
 		return nil
 	}
-	r.byQueue[id] = recount{owed: last.owed, running: done}
+	r.byQueue[id] = recount{sums: last.sums, running: done}
 	return done
 }
 

@@ -98,12 +98,12 @@ func (s Sample) writeQueues(w writer) {
 	w.counter("carried_bytes", q.CarriedBytes, "Bytes of old messages rewritten so that their segment can be reclaimed.")
 
 	queues := slices.SortedFunc(slices.Values(q.Queues), func(a, b engine.QueueStats) int {
-		return cmp.Or(cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(b.Messages-b.Retained, a.Messages-a.Retained), cmp.Compare(a.Name, b.Name))
 	})
 	written, groups := 0, 0
 	for ; written < len(queues) && groups < maxGroups; written++ {
 		writeQueue(w.with("queue", queues[written].Name), queues[written])
-		groups += len(queues[written].Groups)
+		groups += max(1, len(queues[written].Groups))
 	}
 	w.gauge("queues_omitted", float64(len(queues)-written), "Queues led here that have no series of their own, because there are too many.")
 }
@@ -111,11 +111,14 @@ func (s Sample) writeQueues(w writer) {
 func writeQueue(queue writer, q engine.QueueStats) {
 	queue.gauge("queue_messages", float64(q.Messages), "Messages kept.")
 	queue.gauge("queue_bytes", float64(q.Bytes), "Bytes of messages kept.")
+	queue.gauge("queue_retained", float64(q.Retained), "Messages kept that no group owes.")
+	queue.gauge("queue_groups", float64(q.GroupCount), "Groups of the queue.")
+	queue.gauge("queue_groups_omitted", float64(q.GroupCount-len(q.Groups)), "Groups that have no series of their own, because the queue has too many.")
 	queue.counter("queue_puts", uint64(q.LastSeq), "Messages ever stored in the queue.")
 	queue.counter("queue_expired", q.Expired, "Messages deleted because they reached max_age.")
 	for _, g := range q.Groups {
 		w := queue.with("group", g.Name)
-		w.gauge("group_backlog", float64(g.Ready+g.Delayed+g.InFlight+g.Blocked), "Messages that the group has neither confirmed nor given up on.")
+		w.gauge("group_backlog", float64(g.Backlog()), "Messages that the group has neither confirmed nor given up on.")
 		w.gauge("group_ready", float64(g.Ready), "Messages that a fetch would get now.")
 		w.gauge("group_delayed", float64(g.Delayed), "Messages whose delay or back-off has not passed.")
 		w.gauge("group_blocked", float64(g.Blocked), "Messages that wait for an earlier one with their key.")

@@ -123,6 +123,7 @@ func (s *Spec) Definition(name string, revision Revision) Definition {
 // DefinitionOf resolves a group that the ledger keeps apart from the spec.
 func (s *Spec) DefinitionOf(g *GroupSpec) GroupDefinition {
 	def := g.resolve(s.Settings.Policy)
+	def.Source = g.Encode()
 	return def
 }
 
@@ -135,6 +136,11 @@ func (def *Definition) Spec() (*Spec, error) {
 	var groups []GroupSpec
 	for i := range def.Groups {
 		g := s.Group(def.Groups[i].Name)
+		if g == nil {
+			if g, err = ReadGroupSpec(def.Groups[i].Source); err != nil {
+				return nil, err
+			}
+		}
 		groups = append(groups, *g)
 	}
 	slices.SortFunc(groups, func(a, b GroupSpec) int { return strings.Compare(a.Name, b.Name) })

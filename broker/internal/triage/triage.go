@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -25,7 +26,7 @@ func Summary(q engine.ListedQueue) wire.QueueSummary {
 		Groups: q.GroupNames(catalog.FewGroups), GroupCount: q.GroupCount(), Trouble: troubleOf(q.Vitals),
 	}
 	if v := q.Vitals; v != nil {
-		summary.Messages, summary.Bytes = &v.Messages, &v.Bytes
+		summary.Messages, summary.Bytes, summary.Retained = &v.Messages, &v.Bytes, v.Retained
 		if v.Owed != nil {
 			summary.Owed = &wire.Owed{Backlog: v.Owed.Backlog, Dead: v.Owed.Dead, OldestAge: wire.Duration(v.Owed.OldestAge)}
 		}
@@ -64,17 +65,25 @@ func troubleOf(v *engine.Vitals) (list []wire.Trouble) {
 	return list
 }
 
-// percentUsed is of the nearer limit. Bytes seldom reach theirs exactly, so a queue counts as
-// full when it has no room for another message of its average size.
+// percentUsed is of the nearer limit, and leaves out the messages that a put would drop to make room.
+// Bytes seldom reach their limit exactly, so a queue counts as full when it has no room for another
+// message of its average size.
 func percentUsed(v *engine.Vitals) (used uint64) {
+	if v.Messages == 0 || v.WhenFull == queueconf.DropOldest {
+		return 0
+	}
+	average, messages, bytes := v.Bytes/v.Messages, v.Messages, v.Bytes
+	if v.WhenFull != queueconf.Refuse {
+		messages, bytes = messages-v.Retained, bytes-average*v.Retained
+	}
 	if v.MaxMessages > 0 {
-		used = 100 * v.Messages / v.MaxMessages
+		used = 100 * messages / v.MaxMessages
 	}
 	switch {
-	case v.MaxBytes == 0 || v.Messages == 0:
+	case v.MaxBytes == 0 || messages == 0:
 		return used
-	case v.Bytes+v.Bytes/v.Messages > v.MaxBytes:
+	case bytes+average > v.MaxBytes:
 		return 100
 	}
-	return max(used, 100*v.Bytes/v.MaxBytes)
+	return max(used, 100*bytes/v.MaxBytes)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -24,6 +25,7 @@ func TestQueuesAreFlaggedAndOrderedWorstFirst(t *testing.T) {
 			"full, 1 dead, old backlog, 2 groups paused"},
 		{"limit-lowered", &engine.Vitals{Size: engine.Size{Messages: 50}, MaxMessages: 5}, "full"},
 		{"no-room-for-another", &engine.Vitals{Size: engine.Size{Messages: 3, Bytes: 900}, MaxBytes: 1100}, "full"},
+		{"refuses", &engine.Vitals{Size: engine.Size{Messages: 5}, Retained: 5, MaxMessages: 5, WhenFull: queueconf.Refuse}, "full"},
 		{"many-dead", &engine.Vitals{Owed: &engine.Owed{Dead: 40}}, "40 dead"},
 		{"few-dead", &engine.Vitals{Owed: &engine.Owed{Dead: 2}}, "2 dead"},
 		{"older", &engine.Vitals{Owed: &engine.Owed{Backlog: 1, OldestAge: time.Hour}}, "old backlog"},
@@ -34,6 +36,8 @@ func TestQueuesAreFlaggedAndOrderedWorstFirst(t *testing.T) {
 		{"long", &engine.Vitals{Owed: &engine.Owed{Backlog: 1000}}, ""},
 		{"empty", &engine.Vitals{MaxMessages: 1, MaxBytes: 1, Owed: &engine.Owed{}}, ""},
 		{"quick", &engine.Vitals{Owed: &engine.Owed{Backlog: 5, OldestAge: time.Second}}, ""},
+		{"replaces-old", &engine.Vitals{Size: engine.Size{Messages: 5}, MaxMessages: 5, WhenFull: queueconf.DropOldest}, ""},
+		{"retains", &engine.Vitals{Size: engine.Size{Messages: 5, Bytes: 500}, Retained: 4, MaxMessages: 5, MaxBytes: 500}, ""},
 		{"uncounted", &engine.Vitals{Size: engine.Size{Messages: 89}, MaxMessages: 100}, ""},
 	}
 	var want []*wire.QueueSummary

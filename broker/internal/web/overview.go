@@ -27,8 +27,9 @@ const (
 type row struct {
 	wire.QueueSummary
 	// ID tells a queue from an earlier one of the same name.
-	ID      queue.ID  `json:"id"`
-	LastSeq queue.Seq `json:"last_seq,omitempty"`
+	ID       queue.ID  `json:"id"`
+	FirstSeq queue.Seq `json:"first_seq,omitempty"`
+	LastSeq  queue.Seq `json:"last_seq,omitempty"`
 	// CountedAt is zero if there are no counts.
 	CountedAt time.Time `json:"counted_at,omitzero"`
 
@@ -56,9 +57,10 @@ func newOverview(queues []engine.ListedQueue, asked time.Time, before *overview)
 	for _, q := range queues {
 		r := &row{QueueSummary: triage.Summary(q), ID: q.ID, lowerName: strings.ToLower(q.Name)}
 		if q.Vitals != nil {
-			r.LastSeq, r.CountedAt = q.Vitals.LastSeq, asked
+			r.FirstSeq, r.LastSeq, r.CountedAt = q.Vitals.FirstSeq, q.Vitals.LastSeq, asked
 		} else if last := before.find(q.Name); last != nil && last.ID == q.ID {
-			r.Messages, r.Bytes, r.Owed, r.LastSeq, r.CountedAt = last.Messages, last.Bytes, last.Owed, last.LastSeq, last.CountedAt
+			r.Messages, r.Bytes, r.Retained, r.Owed = last.Messages, last.Bytes, last.Retained, last.Owed
+			r.FirstSeq, r.LastSeq, r.CountedAt = last.FirstSeq, last.LastSeq, last.CountedAt
 		}
 		if len(r.Trouble) > 0 {
 			o.troubled[r.Trouble[0].Severity]++

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/refusal"
@@ -22,7 +23,7 @@ const (
 // Engine is what the page needs of an *engine.Engine. None of it reads a message.
 type Engine interface {
 	ListKnown(context.Context) ([]engine.ListedQueue, error)
-	Info(ctx context.Context, name string) (engine.Info, error)
+	InfoOf(ctx context.Context, name string, choice queue.GroupChoice) (engine.Info, error)
 	Deaths(ctx context.Context, name string) (queue.Deaths, error)
 }
 
@@ -70,7 +71,7 @@ func (q queueRoutes) serveSearch(w http.ResponseWriter, r *http.Request) {
 type detail struct {
 	Now   time.Time `json:"now"`
 	Queue *row      `json:"queue"`
-	// Groups is left out if the primary did not answer.
+	// Groups has the first of them. It is left out if the primary did not answer.
 	Groups []engine.GroupInfo `json:"groups,omitzero"`
 	// Deaths is nil then too, and at feature level 1 unless this node is the primary.
 	Deaths *queue.Deaths `json:"deaths,omitempty"`
@@ -106,10 +107,12 @@ func (q queueRoutes) detail(ctx context.Context, name string, atOnce bool) (deta
 	if deaths, err := q.engine.Deaths(ctx, name); err == nil {
 		d.Deaths = &deaths
 	}
-	info, err := q.engine.Info(ctx, name)
+	info, err := q.engine.InfoOf(ctx, name, queue.GroupChoice{Limit: catalog.FewGroups})
 	if errors.Is(err, refusal.NoQueue) {
 		return d, err
 	}
-	d.Groups = info.Groups
+	if err == nil {
+		d.Groups = append([]engine.GroupInfo{}, info.Groups...)
+	}
 	return d, nil
 }

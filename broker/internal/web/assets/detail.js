@@ -1,7 +1,7 @@
 // One queue: its groups with their counts and rates, and why its dead messages died.
 
 import { $, draw, element, small } from "./dom.js";
-import { age, count, plural, rate, size } from "./format.js";
+import { age, count, plural, rate, shellWord, size } from "./format.js";
 import { graph } from "./graph.js";
 import { breakable, failureNote, flags, isSilent, nodeTime, numberCell, oldest, recordQueue, samplesOf } from "./queue.js";
 import { rateOf, record, seriesOf } from "./series.js";
@@ -27,7 +27,7 @@ export function recordDetail(answer) {
 export function showDetail(name, feed) {
   const missing = feed.failure?.status === 404;
   const queue = !missing && feed.answer?.queue;
-  draw($("#detail-name"), element("span", {}, breakable(name)), queue && flags(queue));
+  draw($("#detail-name"), element("span", {}, breakable(name)), queue?.stream && element("span", { class: "flag notice" }, "stream"), queue && flags(queue));
   $("#detail-body").classList.toggle("stale", feed.stale || Boolean(queue && !feed.answer.groups));
   if (!queue) {
     draw($("#detail-note"), missing ? "There is no such queue." : failureNote(feed));
@@ -52,6 +52,8 @@ function facts(queue, live) {
     "Oldest": oldest(queue),
     "Puts/s": rate(live ? rateOf(samplesOf(queue), "puts") : null),
     "Messages kept": count(queue.messages),
+    "Retained": queue.messages == null ? "?" : count(queue.retained ?? 0),
+    "Sequence numbers": queue.messages ? `${count(queue.first_seq ?? 1)} to ${count(queue.last_seq)}` : "–",
     "Size": size(queue.bytes),
     "Partition": isSilent(queue) ? `${queue.partition}` : `${queue.partition}, on ${queue.primary}`,
   };
@@ -76,13 +78,24 @@ const groupColumns = {
   "Deaths/s": (_, samples) => rate(rateOf(samples, "deaths")),
 };
 
+const shownFilters = 3;
+
+function filtersOf({ filters }) {
+  const more = (filters?.length ?? 0) - shownFilters;
+  return filters?.slice(0, shownFilters).join(", ").concat(more > 0 ? `, and ${count(more)} more` : "");
+}
+
 function groups({ queue, groups: all }, live) {
   const row = (group) => element("tr", { "data-key": group.name },
-    element("th", { scope: "row" }, element("span", {}, breakable(group.name)), group.paused && element("span", { class: "flag notice" }, "paused")),
+    element("th", { scope: "row" }, element("span", {}, breakable(group.name)), group.paused && element("span", { class: "flag notice" }, "paused"),
+      small(filtersOf(group))),
     Object.entries(groupColumns).map(([label, value]) => numberCell(label, value(group, live ? seriesOf(keyOf(queue, group)) : []))));
   return element("div", { "data-key": "groups" },
     element("h3", {}, "Groups"),
-    element("table", { id: "groups" },
+    all.length === 0 && element("p", { class: "faint" }, "The queue has no group."),
+    all.length < queue.group_count && element("p", { class: "faint" }, `These are the first ${count(all.length)} of ${count(queue.group_count)}. To see all: `,
+      element("code", {}, `holdfast queue info ${shellWord(queue.name)}`)),
+    all.length > 0 && element("table", { id: "groups" },
       element("thead", {}, element("tr", {}, element("th", { scope: "col" }, "Group"),
         Object.keys(groupColumns).map((label) => element("th", { scope: "col", class: "number" }, label)))),
       element("tbody", {}, all.map(row))));
@@ -90,8 +103,8 @@ function groups({ queue, groups: all }, live) {
 
 function deaths({ queue, groups: all, deaths: summed }, now) {
   const dying = all.find((group) => group.dead);
-  if (!dying) return null;
   const reasons = summed?.reasons ?? [];
+  if (!dying && reasons.length === 0) return null;
   const line = ({ group, reason, count: times, latest }) => element("li", { "data-key": `${group} ${reason}` },
     element("b", { class: "number" }, count(times)),
     element("div", {}, element("samp", {}, reason), small(`in ${group}`, `last ${age(now - latest / nanosecondsInMillisecond)} ago`)));
@@ -99,7 +112,7 @@ function deaths({ queue, groups: all, deaths: summed }, now) {
     element("h3", {}, "Why messages died"),
     element("ol", { id: "reasons" }, reasons.map(line)),
     element("p", { class: "faint" }, summed ? coverage(summed, reasons) : "The primary gave no reasons, as at feature level 1. ",
-      "To see the messages: ", element("code", {}, `holdfast dead list ${queue.name} --group ${reasons[0]?.group ?? dying.name}`)));
+      "To see the messages: ", element("code", {}, `holdfast dead list ${shellWord(queue.name)} --group ${shellWord(reasons[0]?.group ?? dying.name)}`)));
 }
 
 function coverage({ total, examined }, reasons) {

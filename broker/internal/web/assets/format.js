@@ -32,3 +32,6 @@ export function parseDuration(text) {
 }
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+// shellWord quotes a name for a command that the reader may copy. A stream's can hold a shell's own characters.
+export const shellWord = (name) => (/^[\w-]+$/.test(name) ? name : `'${name.replaceAll("'", "'\\''")}'`);
