@@ -22,6 +22,7 @@ type answerer struct {
 	backups   *backup.Sessions
 	recounts  *recounts
 	announce  func(context.Context)
+	hasID     func(headers []byte, id string) bool
 }
 
 func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err error) {
@@ -53,13 +54,15 @@ func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err er
 	return answer, err
 }
 
-func (a *answerer) definition(id queue.ID) (def queue.Definition, err error) {
+// definition leaves out the groups, so that it does not cost by them.
+func (a *answerer) definition(id queue.ID) (queue.Definition, error) {
+	var extent queue.Summary
 	found := false
-	err = a.partition.Inspect(func(state *queue.State) { def, found = state.Definition(id) })
+	err := a.partition.Inspect(func(state *queue.State) { extent, found = state.Extent(id) })
 	if err == nil && !found {
 		err = queue.ErrNoQueue
 	}
-	return def, err
+	return extent.Definition, err
 }
 
 func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Definition) (answer Answer, err error) {
@@ -74,11 +77,14 @@ func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Defini
 		answer.Info, err = a.infoOf(call.Queue, call.Groups)
 	case OpRead:
 		answer.Name = def.Name
-		answer.Messages, err = readMessages(a.partition, call.Queue, call.Filter, call.MaxBytes)
+		answer.Messages, _, err = a.read(call.Queue, call.Filter, call.MaxBytes)
 	case OpDeaths:
 		answer.Deaths, err = sumUpDeaths(a.partition, call.Queue)
 	case OpPurge:
-		answer.Count, err = a.commit(ctx, storagemgr.Upkeep, def, queue.PurgeRecord(call.Queue))
+		err = queueRef{call.Queue, def.Name, def.StreamRules}.mayPurge()
+		if err == nil {
+			answer.Count, err = a.commit(ctx, storagemgr.Upkeep, def, queue.PurgeRecord(call.Queue))
+		}
 	case OpDecideFate:
 		answer.Count, err = a.decideFate(ctx, call, def)
 	case OpImport:
@@ -100,7 +106,7 @@ func (a *answerer) sizes(ids []queue.ID) (map[queue.ID]Size, error) {
 	sizes := map[queue.ID]Size{}
 	return sizes, a.partition.Inspect(func(state *queue.State) {
 		for _, id := range ids {
-			if summary, found := state.Summary(id); found {
+			if summary, found := state.Extent(id); found {
 				sizes[id] = sizeOf(&summary)
 			}
 		}
@@ -111,16 +117,19 @@ func (a *answerer) decideFate(ctx context.Context, call Call, def *queue.Definit
 	if call.Fate > queue.Discard {
 		return 0, errMalformedCall // no replica could apply the record
 	}
-	for _, g := range def.Groups {
-		switch {
-		case g.Name != call.Group:
-		case len(call.Seqs) == 0:
-			return a.decideAll(ctx, call, def, g.ID)
-		default:
-			return a.commit(ctx, storagemgr.Upkeep, def, queue.FateRecord(call.Queue, g.ID, call.Fate, call.Seqs))
-		}
+	g, err := a.group(call.Queue, call.Group)
+	switch {
+	case err != nil:
+		return 0, err
+	case len(call.Seqs) == 0:
+		return a.decideAll(ctx, call, def, g.ID)
 	}
-	return 0, queue.ErrNoGroup
+	return a.commit(ctx, storagemgr.Upkeep, def, queue.FateRecord(call.Queue, g.ID, call.Fate, call.Seqs))
+}
+
+func (a *answerer) group(id queue.ID, name string) (g queue.GroupDefinition, err error) {
+	ended := a.partition.Inspect(func(state *queue.State) { g, err = state.GroupNamed(id, name) })
+	return g, cmp.Or(ended, err)
 }
 
 func (a *answerer) importPage(ctx context.Context, call Call, def *queue.Definition) error {
@@ -138,7 +147,7 @@ func (a *answerer) importPage(ctx context.Context, call Call, def *queue.Definit
 
 func (a *answerer) checkWhole(id queue.ID) error {
 	var summary queue.Summary
-	if err := a.partition.Inspect(func(state *queue.State) { summary, _ = state.Summary(id) }); err != nil {
+	if err := a.partition.Inspect(func(state *queue.State) { summary, _ = state.Extent(id) }); err != nil {
 		return err
 	}
 	if summary.Restoring && !summary.Whole {

@@ -5,12 +5,11 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
-	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -48,10 +47,11 @@ type Engine struct {
 	// ownSubject gives a queue's Definition.OwnSubject.
 	ownSubject func(queue string) string
 
-	frontEnds frontEnds
-	primaries primaries
-	counters  counters
-	budget    *budget
+	frontEnds      frontEnds
+	primaries      primaries
+	counters       counters
+	budget         *budget
+	waitingReplays atomic.Int32
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -99,10 +99,6 @@ func (e *Engine) Current(ctx context.Context) (*catalog.Directory, error) {
 
 // Now reads the node's wall clock.
 func (e *Engine) Now() time.Time { return e.clock.now().Time() }
-
-func (e *Engine) seqAtTime(context.Context, string, time.Time) (queue.Seq, error) {
-	return 0, refusal.UnknownOperation.Errorf("a group cannot start from a time yet")
-}
 
 // Close stops the Engine. Call it after the storage manager has closed.
 func (e *Engine) Close() {

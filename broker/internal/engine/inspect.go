@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -107,15 +106,4 @@ func (counts *counted) groups() []GroupInfo {
 		}
 	}
 	return groups
-}
-
-// listMessages looks up the messages that a filter chooses, outside the lock.
-func listMessages(p *partition, id queue.ID, filter queue.Filter) ([]queue.Listed, error) {
-	var search *queue.Search
-	var searchErr error
-	err := p.Inspect(func(state *queue.State) { search, searchErr = state.Search(id, filter) })
-	if err != nil || searchErr != nil {
-		return nil, cmp.Or(err, searchErr)
-	}
-	return search.List(), nil
 }

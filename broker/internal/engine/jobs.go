@@ -24,7 +24,7 @@ func (a *answerer) decideAll(ctx context.Context, call Call, def *queue.Definiti
 		var dead []queue.Seq
 		var count uint64
 		err = a.partition.Inspect(func(state *queue.State) {
-			if summary, found := state.Summary(call.Queue); found && last == 0 {
+			if summary, found := state.Extent(call.Queue); found && last == 0 {
 				last = summary.LastSeq
 			}
 			dead, from = state.Dead(call.Queue, group, from)
@@ -54,7 +54,7 @@ func (a *answerer) decideAll(ctx context.Context, call Call, def *queue.Definiti
 func (a *answerer) awaitSweep(ctx context.Context, id queue.ID) error {
 	for {
 		var summary queue.Summary
-		if err := a.partition.Inspect(func(state *queue.State) { summary, _ = state.Summary(id) }); err != nil || !summary.Sweeping {
+		if err := a.partition.Inspect(func(state *queue.State) { summary, _ = state.Extent(id) }); err != nil || !summary.Sweeping {
 			return err
 		}
 		if !pause(ctx, sweepPoll) {

@@ -64,9 +64,11 @@ func (r *reply) rawFields() []*[]byte {
 	return slices.Concat([]*[]byte{&r.Page.Items}, r.Messages.rawFields(), rawFieldsOf(r.Reply))
 }
 
-func (m *Messages) rawFields() (fields []*[]byte) {
-	for i := range m.List {
-		fields = append(fields, &m.List[i].Headers, &m.List[i].Body)
+func (m *Messages) rawFields() []*[]byte { return rawFieldsOfList(m.List) }
+
+func rawFieldsOfList(list []Message) (fields []*[]byte) {
+	for i := range list {
+		fields = append(fields, &list[i].Headers, &list[i].Body)
 	}
 	return fields
 }

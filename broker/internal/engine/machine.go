@@ -140,6 +140,7 @@ func (m *machine) demote(primary *Primary) (wasRunning bool) {
 	for _, fetch := range primary.partition.decisions.Resign() {
 		fetch.Sink.Fail(ErrMoved)
 	}
+	m.state.EndReaders(ErrMoved)
 	primary.routines.cancel()
 	return m.running
 }

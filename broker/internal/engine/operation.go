@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -30,6 +31,8 @@ const (
 type queueRef struct {
 	ID   queue.ID
 	Name string
+	// Rules is set for an operation's serve.
+	Rules queueconf.StreamRules
 }
 
 // servedOperation is the primary's side of an operation, with the types hidden.
@@ -100,10 +103,10 @@ func errLevel1(what string) error {
 }
 
 func (a *answerer) answerOperation(ctx context.Context, served servedOperation, call Call) (answer Answer, err error) {
-	var def queue.Definition
+	var def queue.Summary
 	var found, raised bool
 	err = a.partition.Inspect(func(state *queue.State) {
-		def, found = state.Definition(call.Queue)
+		def, found = state.Extent(call.Queue)
 		raised = state.Level() > cluster.Level1
 	})
 	switch {
@@ -114,7 +117,7 @@ func (a *answerer) answerOperation(ctx context.Context, served servedOperation, 
 	case !found:
 		return answer, refusal.NoQueue.Errorf("the queue has just been deleted")
 	}
-	answer.Reply, err = served.serve(a, ctx, queueRef{call.Queue, def.Name}, call.Request)
+	answer.Reply, err = served.serve(a, ctx, queueRef{call.Queue, def.Name, def.StreamRules}, call.Request)
 	return answer, groupError(err, def.Name, "")
 }
 

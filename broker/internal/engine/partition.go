@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
@@ -19,26 +20,30 @@ type partition struct {
 	replica *storagemgr.Replica
 	log     *slog.Logger
 	clock   *clock
-	// readers holds idle *reader values.
+	// readers holds idle *logReader values.
 	readers sync.Pool
 	barrier *barrier
 	stepper *stepper
 	// due wakes the stepper.
 	due        wake.Signal
 	slowCounts slowCounts
+	// openings has a token for each reader that is being opened.
+	openings       chan struct{}
+	waitingReplays atomic.Int32
 
 	// mu is the machine's, and guards those below.
-	mu        *sync.Mutex
-	state     *queue.State
-	decisions *queue.Primary
-	fetches   fetchShare
+	mu          *sync.Mutex
+	state       *queue.State
+	decisions   *queue.Primary
+	fetches     fetchShare
+	readerShare queue.ReaderShare
 }
 
 // newPartition makes the state the primary's. The caller holds mu.
 func newPartition(replica *storagemgr.Replica, lease cluster.LeaseID, mu *sync.Mutex, state *queue.State) *partition {
 	return &partition{
-		id: replica.Partition(), lease: lease, replica: replica, barrier: newBarrier(replica), due: wake.New(),
-		readers: sync.Pool{New: func() any { return &reader{replica: replica} }},
+		id: replica.Partition(), lease: lease, replica: replica, barrier: newBarrier(replica), due: wake.New(), openings: make(chan struct{}, maxOpenings),
+		readers: sync.Pool{New: func() any { return &logReader{replica: replica} }},
 		mu:      mu, state: state, decisions: state.Lead(lease),
 	}
 }
@@ -81,7 +86,7 @@ func (p *partition) Hold() (release func()) { return p.replica.Hold() }
 // message is valid only during its call. The count is how many calls returned nil, so
 // after an error it is the index of the message at fault.
 func (p *partition) Read(messages []queue.Ref, each func(i int, m *queue.Message) error) (count int, err error) {
-	r := p.readers.Get().(*reader)
+	r := p.readers.Get().(*logReader)
 	defer p.readers.Put(r)
 	count, err = r.read(messages, each)
 	if errors.Is(err, storagemgr.ErrReclaimed) {

@@ -41,6 +41,7 @@ type Primary struct {
 	compactor  *compact.Compactor
 	backups    *backup.Sessions
 	answerer   *answerer
+	getter     *getter
 	// calls counts those in progress.
 	calls atomic.Int32
 	// raised is set once the log has been seen past feature level 1.
@@ -66,7 +67,8 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
 	p.stepper = newStepper(part, p.deliverer, p.counters)
-	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, recounts: newRecounts(p.routines), announce: e.frontEnds.announce}
+	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, recounts: newRecounts(p.routines), announce: e.frontEnds.announce, hasID: e.frontEnds.hasID}
+	p.getter = newGetter(part, p.routines)
 	return p
 }
 
@@ -84,6 +86,7 @@ func (p *Primary) start() {
 	p.Go(p.releaseAnswers)
 	p.Go(p.stepper.run)
 	p.Go(p.upkeep)
+	p.Go(p.keepIndexed)
 	p.Go(func(ctx context.Context) {
 		defer close(p.stoppedListening)
 		listeners := p.frontEnds.listen(p)

@@ -1,78 +1,136 @@
 package engine
 
 import (
-	"errors"
+	"cmp"
+	"context"
 
+	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/queue"
-	"github.com/holdfast/holdfast/storagemgr"
+	"github.com/holdfast/holdfast/internal/wake"
 )
 
-// reader reads messages back from the log, for one goroutine.
-type reader struct {
-	replica   *storagemgr.Replica
-	addresses []storagemgr.Address
-	// recent has copies of the batch records in which the last few reads ended. Without
-	// it, fetching a batch's messages one by one would read the whole record for each.
-	recent [8]sharedRecord
-	oldest int
+const (
+	// One call of Reader.Read looks up this many messages at most, and reads about this many bytes.
+	readerStride = 1024
+	readerBytes  = 256 << 10
+	// maxOpenings is how many of a partition's new readers go through its messages at once. The next waits.
+	maxOpenings = 4
+)
+
+// ReaderSpec says which messages a Reader gets.
+type ReaderSpec struct {
+	// Subjects, if there are any, are patterns of which a message's must match one.
+	Subjects []string
+	// From may be a seq that the queue has yet to reach.
+	From Point
+	// Last skips all but the last of the messages that the queue holds, and LastPerSubject all
+	// but each subject's last.
+	Last, LastPerSubject bool
 }
 
-type sharedRecord struct {
-	address storagemgr.Address
-	data    []byte
+// Reader gives a queue's messages in order, and then each new one. It is only in the primary's
+// memory: it writes nothing, holds no message back, and ends with its Primary.
+//
+// One goroutine at a time calls Read. Any may call the other methods.
+type Reader struct {
+	partition *partition
+	name      string
+	place     *queue.Reader
+	ready     wake.Signal
+	start     queue.Seq
+	refs      []queue.Ref
 }
 
-// maxSharedRecord is the largest record that a reader keeps a copy of.
-const maxSharedRecord = 1 << 20
+// OpenReader starts a Reader, which gets all that was stored before the call. Close it.
+func (p *Primary) OpenReader(ctx context.Context, q *catalog.Listing, spec ReaderSpec) (*Reader, error) {
+	if err := queue.CheckPatterns(spec.Subjects); err != nil {
+		return nil, err
+	}
+	if p.partition.replica.Barrier(ctx) != nil {
+		return nil, ErrMoved
+	}
+	r, err := p.partition.openReader(ctx, queueRef{ID: q.ID, Name: q.Name}, spec)
+	return r, explain(groupError(err, q.Name, ""))
+}
 
-// errEnough, from the function that is shown messages, ends a read early.
-var errEnough = errors.New("enough")
+func (p *partition) openReader(ctx context.Context, q queueRef, spec ReaderSpec) (*Reader, error) {
+	select {
+	case p.openings <- struct{}{}:
+		defer func() { <-p.openings }()
+	case <-ctx.Done():
+		return nil, errBusy
+	}
+	from, err := p.resolveNow(ctx, q.ID, spec.From)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reader{partition: p, name: q.Name, ready: wake.New()}
+	wants := queue.Wants{Subjects: spec.Subjects, From: from, Last: spec.Last, LastPerSubject: spec.LastPerSubject}
+	var opening *queue.Opening
+	if ended := p.Inspect(func(state *queue.State) { opening, err = state.OpenReader(q.ID, wants, &p.readerShare, r.ready.Raise) }); ended != nil || err != nil {
+		return nil, cmp.Or(ended, err)
+	}
+	opening.Search()
+	if ended := p.Inspect(func(*queue.State) { r.place, r.start, err = opening.Finish() }); ended != nil || err != nil {
+		return nil, cmp.Or(ended, err)
+	}
+	return r, nil
+}
 
-// read is partition.Read, less what follows from an error.
-func (r *reader) read(messages []queue.Ref, each func(i int, m *queue.Message) error) (count int, err error) {
-	var m queue.Message
-	show := func(address storagemgr.Address, record []byte) (err error) {
-		for ; count < len(messages) && messages[count].Address == address; count++ {
-			m, err = queue.ReadMessage(record, messages[count].Part)
-			if err != nil {
-				return err
+// Start returns the seq at which the Reader began to look.
+func (r *Reader) Start() queue.Seq { return r.start }
+
+// Ready has a token when there may be something new for Read to give, be it only an error.
+// Wait for it when Read has given nothing.
+func (r *Reader) Ready() <-chan struct{} { return r.ready }
+
+// Pending counts the kept messages that Read has yet to give.
+func (r *Reader) Pending() (pending uint64) {
+	_ = r.partition.Inspect(func(*queue.State) { pending = r.place.Pending() }) // after the Primary there are none
+	return pending
+}
+
+// Barrier returns nil once the Reader is known to have heard of all that was stored before the call.
+func (r *Reader) Barrier(ctx context.Context) error {
+	if r.partition.replica.Barrier(ctx) != nil {
+		return ErrMoved
+	}
+	return nil
+}
+
+// Close ends the Reader. It may be repeated.
+func (r *Reader) Close() {
+	_ = r.partition.Inspect(func(*queue.State) { r.place.Close() }) // otherwise it has ended
+}
+
+// Read calls each with some of the next messages, at most limit, and with how many come after
+// each. It waits for none. A message is valid only during its call, and stays unread if that returns
+// false. After refusal.Damaged a later call may work. Any other error is final.
+func (r *Reader) Read(limit int, each func(seq queue.Seq, pending uint64, m *queue.Message) bool) (taken int, err error) {
+	err = whileReclaimed(func() error {
+		var pending uint64
+		var ended error
+		moved := r.partition.Inspect(func(*queue.State) {
+			r.refs, ended = r.place.Next(r.refs[:0], min(limit, readerStride), readerBytes)
+			pending = r.place.Pending()
+		})
+		if moved != nil || ended != nil {
+			return cmp.Or(moved, ended)
+		}
+		taken, err = r.partition.Read(r.refs, func(i int, m *queue.Message) error {
+			if !each(r.refs[i].Seq, pending-uint64(i)-1, m) {
+				return errEnough
 			}
-			if err := each(count, &m); err != nil {
-				return err
-			}
+			return nil
+		})
+		if taken == 0 {
+			return unlessEnough(err)
 		}
-		return nil
-	}
-	for _, shared := range &r.recent {
-		if err := show(shared.address, shared.data); err != nil {
-			return count, err
-		}
-	}
-	r.addresses = r.addresses[:0]
-	for i := count; i < len(messages); i++ {
-		if i == count || messages[i].Address != messages[i-1].Address {
-			r.addresses = append(r.addresses, messages[i].Address)
-		}
-	}
-	if len(r.addresses) == 0 {
-		return count, nil
-	}
-	err = r.replica.Read(r.addresses, func(i int, record []byte) error {
-		shared := messages[count].Part != 0
-		if err := show(r.addresses[i], record); err != nil {
-			return err
-		}
-		if i == len(r.addresses)-1 && shared && len(record) <= maxSharedRecord && !endsWith(record, m.Body) {
-			kept := &r.recent[r.oldest]
-			kept.address, kept.data = r.addresses[i], append(kept.data[:0], record...)
-			r.oldest = (r.oldest + 1) % len(r.recent)
-		}
+		_ = r.partition.Inspect(func(*queue.State) { r.place.Pass(r.refs[taken-1].Seq) }) // the next call says if it has ended
 		return nil
 	})
-	return count, err
-}
-
-// endsWith reports whether body is the very end of record, so that no message follows it.
-func endsWith(record, body []byte) bool {
-	return len(body) > 0 && &body[len(body)-1] == &record[len(record)-1]
+	if len(r.refs) == 0 {
+		r.refs = nil // an idle reader keeps no buffer
+	}
+	return taken, explain(groupError(err, r.name, ""))
 }

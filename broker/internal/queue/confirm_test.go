@@ -47,7 +47,7 @@ func TestARepeatedTermIsAnsweredOnlyOnceTheMessageIsDead(t *testing.T) {
 		r.commit(r.primary.Step(r.now).Record)
 		dead, err := r.replica.list(Filter{Group: "g", Dead: true, Limit: 10})
 		require.NoError(t, err)
-		require.Equal(t, []Listed{{Ref{d.Location, testQueue, 1}, 1, 1, "poison"}}, dead)
+		require.Equal(t, []Listed{{Ref: Ref{d.Location, testQueue, 1}, Size: 1, Count: 1, Reason: "poison"}}, dead)
 	}
 }
 

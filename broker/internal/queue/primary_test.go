@@ -152,7 +152,7 @@ func TestLoweringMaxDeliveriesKillsWhatIsPastIt(t *testing.T) {
 	require.Equal(t, []string{"b"}, r.bodies(r.fetch("g", 2)))
 	dead, err := r.state.list(Filter{Group: "g", Dead: true, Limit: 10})
 	require.NoError(t, err)
-	require.Equal(t, []Listed{{Ref{dead[0].Location, testQueue, 1}, 1, 3, ReasonLimit}}, dead)
+	require.Equal(t, []Listed{{Ref: Ref{dead[0].Location, testQueue, 1}, Size: 1, Count: 3, Reason: ReasonLimit}}, dead)
 }
 
 func TestFetchesEndWhenTheirGroupOrQueueGoes(t *testing.T) {
