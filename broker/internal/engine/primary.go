@@ -38,6 +38,7 @@ type Primary struct {
 	reconciler *reconciler
 	stepper    *stepper
 	deliverer  *deliverer
+	scheduler  scheduler
 	compactor  *compact.Compactor
 	backups    *backup.Sessions
 	answerer   *answerer
@@ -66,6 +67,7 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	}
 	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
+	p.scheduler = scheduler{p, e.Directory}
 	p.stepper = newStepper(part, p.deliverer, p.counters)
 	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, recounts: newRecounts(p.routines), announce: e.frontEnds.announce, hasID: e.frontEnds.hasID}
 	p.getter = newGetter(part, p.routines)
@@ -86,6 +88,7 @@ func (p *Primary) start() {
 	p.Go(p.releaseAnswers)
 	p.Go(p.stepper.run)
 	p.Go(p.upkeep)
+	p.Go(p.scheduler.run)
 	p.Go(p.keepIndexed)
 	p.Go(func(ctx context.Context) {
 		defer close(p.stoppedListening)
