@@ -133,6 +133,9 @@ func (a *answerer) group(id queue.ID, name string) (g queue.GroupDefinition, err
 }
 
 func (a *answerer) importPage(ctx context.Context, call Call, def *queue.Definition) error {
+	if err := a.checkPageLevel(&call.Page); err != nil {
+		return err
+	}
 	records, err := call.Page.Records(call.Queue)
 	if err != nil {
 		return err

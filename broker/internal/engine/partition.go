@@ -102,8 +102,8 @@ func (p *partition) abandon(m queue.Ref) {
 	var name string
 	_ = p.decide(func(decisions *queue.Primary) { // otherwise the next primary will find it again
 		if decisions.Abandon(m) {
-			def, _ := p.state.Definition(m.Queue)
-			name = def.Name
+			extent, _ := p.state.Extent(m.Queue)
+			name = extent.Name
 		}
 	})
 	if name != "" {
