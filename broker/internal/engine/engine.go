@@ -44,8 +44,6 @@ type Engine struct {
 	clock   *clock
 	catalog *catalog.Catalog
 	router  router
-	// ownSubject gives a queue's Definition.OwnSubject.
-	ownSubject func(queue string) string
 
 	frontEnds      frontEnds
 	primaries      primaries
@@ -61,7 +59,6 @@ type Engine struct {
 // NewMachine for it, and made that replica the active primary.
 func New(config Config) *Engine {
 	e := &Engine{node: config.Node, ledger: config.Ledger, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
-	e.ownSubject = func(queue string) string { return queue }
 	e.clock, e.budget = newClock(config.Now, e.log), newBudget()
 	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, SeqAt: e.seqAtTime, Now: e.Now, Logger: e.log})
 	e.router = router{node: e.node, ledger: e.ledger, local: &e.primaries, link: managerLink{config.Manager}}
@@ -80,7 +77,7 @@ func (e *Engine) SetLevel1Link(link Link) { e.router.level1 = link }
 
 // SetOwnSubject says what subject a message counts as having if it was put on the named queue
 // with none. Call it before any other method. The default is the queue's name.
-func (e *Engine) SetOwnSubject(of func(queue string) string) { e.ownSubject = of }
+func (e *Engine) SetOwnSubject(of func(queue string) string) { e.catalog.SetOwnSubject(of) }
 
 // NewMachine builds the state machine of one replica. It is the storage manager's
 // Config.NewMachine.
