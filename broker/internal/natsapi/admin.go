@@ -31,6 +31,8 @@ type adminRequest struct {
 	op           wire.Op
 	queue, group string
 	body         []byte
+	// endTurn lets another page be made while this request waits. Only limitPages sets it.
+	endTurn func()
 }
 
 // handler does an admin request, and returns the reply.

@@ -1,7 +1,10 @@
 package natsapi
 
 import (
+	"time"
+
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -28,4 +31,19 @@ func convertAll[To, From ~uint64](list []From) []To {
 		converted[i] = To(item)
 	}
 	return converted
+}
+
+// patterns is empty for a pattern that is not given.
+func patterns(pattern string) []string {
+	if pattern == "" {
+		return nil
+	}
+	return []string{pattern}
+}
+
+func timeUnlessZero(at queue.Instant) time.Time {
+	if at == 0 {
+		return time.Time{}
+	}
+	return at.Time()
 }

@@ -146,8 +146,11 @@ func level1Messages(page wire.MessagePage) engine.Messages {
 	for _, m := range page.Messages {
 		messages.List = append(messages.List, engine.Message{
 			Seq: queue.Seq(m.Seq), Time: queue.At(m.Time), Subject: []byte(m.Subject), Headers: wire.EncodeHeaders(m.Headers),
-			Body: m.Body, Size: m.Size, Deliveries: m.Deliveries, Reason: m.Reason,
+			Body: m.Body, Size: m.Size, Deliveries: m.Deliveries, Reason: m.Reason, State: queue.MessageState(m.State),
 		})
+		if !m.Due.IsZero() {
+			messages.List[len(messages.List)-1].Due = queue.At(m.Due)
+		}
 	}
 	return messages
 }

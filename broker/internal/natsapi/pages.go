@@ -2,6 +2,7 @@ package natsapi
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/wire"
@@ -16,13 +17,14 @@ var errTooManyPages = wire.Errorf(wire.CodeBusy, "too many pages of messages are
 // max_payload. They take turns, and only while the outbox has room.
 func limitPages(operations map[wire.Op]operation, replies *outbox) {
 	places := make(chan struct{}, maxPages)
-	for _, name := range []wire.Op{wire.OpQueuePeek, wire.OpDeadList, wire.OpBackupRead} {
+	for _, name := range []wire.Op{wire.OpQueuePeek, wire.OpDeadList, wire.OpBackupRead, wire.OpQueueReplay, wire.OpQueueSubjects, wire.OpMessageGet, wire.OpScheduleList} {
 		op := operations[name]
 		handle := op.handle
 		op.handle = func(ctx context.Context, r adminRequest) ([]byte, error) {
 			select {
 			case places <- struct{}{}:
-				defer func() { <-places }()
+				r.endTurn = sync.OnceFunc(func() { <-places })
+				defer r.endTurn()
 			case <-ctx.Done():
 				return nil, errTooManyPages
 			}

@@ -10,7 +10,12 @@ import (
 )
 
 func (a *queueAdmin) peek(ctx context.Context, r adminRequest, asked wire.PeekRequest) (wire.MessagePage, error) {
-	return a.readPage(ctx, r.queue, queue.Filter{Group: asked.Group}, asked.PageRequest)
+	if err := asked.State.Validate(); err != nil {
+		return wire.MessagePage{}, err
+	}
+	return a.readPage(ctx, r.queue, queue.Filter{
+		Group: asked.Group, ID: asked.ID, Key: asked.Key, Subjects: patterns(asked.Subject), State: queue.MessageState(asked.State),
+	}, asked.PageRequest)
 }
 
 func (a *queueAdmin) listDead(ctx context.Context, r adminRequest, asked wire.PageRequest) (wire.MessagePage, error) {
@@ -34,9 +39,12 @@ func withPage(filter queue.Filter, asked wire.PageRequest) (_ queue.Filter, err 
 	return filter, err
 }
 
+// nextNameRoom is for the name that a page gives as its next.
+const nextNameRoom = 512
+
 // pageRoom is how many bytes of a reply its messages may take.
 func (a *queueAdmin) pageRoom() int {
-	const headingRoom = 64
+	const headingRoom = 128
 	return int(a.conn.MaxPayload()) - headingRoom
 }
 
@@ -48,6 +56,7 @@ func (a *queueAdmin) messagePage(name string, messages engine.Messages, room int
 		stored := wire.StoredMessage{
 			Seq: uint64(m.Seq), Time: m.Time.Time(), Subject: cmp.Or(string(m.Subject), a.prefix.Put(name)), Headers: wire.Headers(m.Headers).WithoutTracing().Map(),
 			Size: m.Size, Deliveries: m.Deliveries, Reason: m.Reason, Body: []byte{},
+			Priority: uint8(m.Priority), State: wire.State(m.State), Due: timeUnlessZero(m.Due),
 		}
 		if i == 0 && len(wire.Encode(stored)) >= room {
 			stored.Headers = nil

@@ -30,13 +30,23 @@ func (a *queueAdmin) operations() map[wire.Op]operation {
 		wire.OpQueueDelete: {names: 1, handle: withJSON(a.delete)},
 		wire.OpQueuePeek:   {names: 1, handle: withJSON(a.peek)},
 
+		wire.OpQueueReplay:   {names: 1, handle: withJSON(a.replay)},
+		wire.OpQueueSubjects: {names: 1, handle: withJSON(a.countSubjects)},
+
 		wire.OpGroupAdd:    {names: 2, handle: withJSON(a.addGroup)},
 		wire.OpGroupUpdate: {names: 2, handle: withJSON(a.updateGroup)},
 		wire.OpGroupRemove: {names: 2, handle: withJSON(a.removeGroup)},
+		wire.OpGroupSeek:   {names: 2, handle: withJSON(a.seek)},
 		wire.OpGroupPause:  {names: 2, handle: withJSON(a.pauseOrResume)},
 		wire.OpGroupResume: {names: 2, handle: withJSON(a.pauseOrResume)},
 
+		wire.OpMessageGet:     {names: 1, handle: withJSON(a.getMessage)},
+		wire.OpMessageDelete:  {names: 1, handle: withJSON(a.deleteMessages)},
 		wire.OpMessageRelease: {names: 1, handle: withJSON(a.releaseMessages)},
+
+		wire.OpScheduleAdd:    {names: 1, handle: withJSON(a.addSchedule)},
+		wire.OpScheduleList:   {names: 1, handle: withJSON(a.listSchedules)},
+		wire.OpScheduleDelete: {names: 1, handle: withJSON(a.deleteSchedule)},
 
 		wire.OpDeadList:    {names: 2, handle: withJSON(a.listDead)},
 		wire.OpDeadRetry:   {names: 2, handle: withJSON(a.retryOrDiscard)},
@@ -81,11 +91,6 @@ func (a *queueAdmin) onceReachable(ctx context.Context, info engine.Info, err er
 		return wire.QueueInfo{}, wire.Errorf(wire.CodeOutcomeUnknown, "the change is recorded, and takes effect when this is mended: %s", problem)
 	}
 	return a.infoReply(info, nil)
-}
-
-func (a *queueAdmin) purge(ctx context.Context, r adminRequest, _ noFields) (wire.Count, error) {
-	count, err := a.engine.Purge(ctx, r.queue)
-	return wire.Count{Count: count}, err
 }
 
 func (a *queueAdmin) delete(ctx context.Context, r adminRequest, _ noFields) (wire.Done, error) {
