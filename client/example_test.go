@@ -114,6 +114,72 @@ func ExampleClient_Consume() {
 	// "to nowhere" is dead: no such address
 }
 
+// Fetch leaves it to the program when to take messages, and when to answer them.
+func ExampleClient_Fetch() {
+	conn, stop := connect()
+	defer stop()
+	ctx := context.Background()
+	c, err := client.New(conn)
+	check(err)
+	check(c.CreateQueue(ctx, "mail", client.Settings{}))
+	for _, m := range []client.Message{{Body: []byte("newsletter")}, {Body: []byte("password reset"), Priority: 9}} {
+		_, err = c.Put(ctx, "mail", m)
+		check(err)
+	}
+
+	batch, err := c.Fetch(ctx, "mail", client.FetchOptions{Max: 100, Wait: time.Second})
+	check(err)
+	for _, d := range batch {
+		fmt.Println(string(d.Body))
+	}
+	check(c.Confirm(ctx, batch...))
+	// Output:
+	// password reset
+	// newsletter
+}
+
+// A queue that retains its messages can be read again, with no group.
+func ExampleClient_Replay() {
+	conn, stop := connect()
+	defer stop()
+	ctx := context.Background()
+	c, err := client.New(conn)
+	check(err)
+	check(c.CreateQueueWithoutGroups(ctx, "events", client.Settings{Subjects: []string{"orders.>"}, Retain: 24 * time.Hour}))
+	for _, subject := range []string{"orders.eu.paid", "orders.us.paid", "orders.eu.sent"} {
+		_, err = c.Put(ctx, "events", client.Message{Subject: subject})
+		check(err)
+	}
+
+	for m, err := range c.Replay(ctx, "events", client.ReplayOptions{From: client.Point{Ago: time.Hour}, Subject: "orders.eu.>"}) {
+		check(err)
+		fmt.Println(m.Seq, m.Subject)
+	}
+	// Output:
+	// 1 orders.eu.paid
+	// 3 orders.eu.sent
+}
+
+// A delayed job is cancelled by finding its ID and deleting it.
+func ExampleClient_Find() {
+	conn, stop := connect()
+	defer stop()
+	ctx := context.Background()
+	c, err := client.New(conn)
+	check(err)
+	check(c.CreateQueue(ctx, "reminders", client.Settings{}))
+	_, err = c.Put(ctx, "reminders", client.Message{ID: "cart-41", Delay: 24 * time.Hour})
+	check(err)
+
+	for m, err := range c.Find(ctx, "reminders", client.Query{ID: "cart-41", State: client.StateDelayed}) {
+		check(err)
+		deleted, err := c.DeleteMessages(ctx, "reminders", m.Seq)
+		check(err)
+		fmt.Println("cancelled", deleted)
+	}
+	// Output: cancelled 1
+}
+
 // connect starts a node for one example. A test would call brokertest.Start.
 func connect() (conn *nats.Conn, stop func()) {
 	dir, err := os.MkdirTemp("", "holdfast-example-")
