@@ -40,7 +40,7 @@ func repeatable(op wire.Op) bool {
 	switch op {
 	case wire.OpQueueCreate, wire.OpQueueUpdate, wire.OpGroupAdd, wire.OpGroupUpdate, wire.OpGroupPause,
 		wire.OpGroupResume, wire.OpMemberDrain, wire.OpPartitionRebalance, wire.OpRestorePage, wire.OpRestoreFinish,
-		wire.OpClusterReplicas, wire.OpScheduleAdd:
+		wire.OpClusterReplicas, wire.OpScheduleAdd, wire.OpImportPage, wire.OpImportMatch, wire.OpImportFinish:
 		return true
 	default:
 		return readOnly(op)
