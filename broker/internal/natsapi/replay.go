@@ -45,7 +45,7 @@ func (a *queueAdmin) seek(ctx context.Context, r adminRequest, asked wire.SeekRe
 
 // point goes by this node's clock for a duration ago.
 func (a *queueAdmin) point(p wire.Point) engine.Point {
-	if at, byTime := p.When(a.engine.Now().Time()); byTime {
+	if at, byTime := p.When(a.engine.Now()); byTime {
 		return engine.Point{Time: queue.At(at)}
 	}
 	return engine.Point{Seq: queue.Seq(p.Seq), Now: p.Now}
