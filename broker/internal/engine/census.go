@@ -13,11 +13,12 @@ type counted struct {
 	tallies    []queue.Tally
 	activities []queue.Activity
 	at         queue.Instant
+	groupCount int
 }
 
 func finishCensus(census *queue.Census, now queue.Instant) counted {
 	summary, tallies := census.Count(now)
-	return counted{summary, tallies, census.Activities(), now}
+	return counted{summary, tallies, census.Activities(), now, census.GroupCount()}
 }
 
 // slowCounts does a partition's counts that look at many messages, one at a time. All who ask

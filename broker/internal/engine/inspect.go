@@ -69,7 +69,7 @@ func (a *answerer) infoOf(id queue.ID, choice queue.GroupChoice) (Info, error) {
 		return Info{}, err
 	}
 	summary, groups := &counts.Summary, counts.groups()
-	spec, err := queue.ReadSpec(summary.Source)
+	spec, err := summary.Spec()
 	if err != nil {
 		return Info{}, err
 	}
@@ -81,7 +81,8 @@ func (a *answerer) infoOf(id queue.ID, choice queue.GroupChoice) (Info, error) {
 	spec.Settings.Groups = nil
 	return Info{
 		Name: summary.Name, Partition: a.partition.id, Primary: a.node,
-		Size: sizeOf(summary), LastSeq: summary.LastSeq, Groups: groups, GroupCount: len(groups), Settings: spec.Settings,
+		Size: sizeOf(summary), LastSeq: summary.LastSeq, FirstSeq: summary.FirstSeq, Retained: uint64(summary.Retained),
+		Groups: groups, GroupCount: counts.groupCount, Settings: spec.Settings,
 	}, nil
 }
 
@@ -99,7 +100,7 @@ func (counts *counted) groups() []GroupInfo {
 	groups := make([]GroupInfo, len(summary.Groups))
 	for i, tally := range counts.tallies {
 		groups[i] = GroupInfo{
-			Name: summary.Groups[i].Name, Filters: summary.Groups[i].Filters, Paused: summary.Groups[i].Paused,
+			Name: summary.Groups[i].Name, Filters: summary.Groups[i].Filters, Paused: summary.Groups[i].PausedAt(now),
 			Ready: uint64(tally.Ready), Delayed: uint64(tally.Delayed), InFlight: uint64(tally.InFlight),
 			Blocked: uint64(tally.Blocked), Dead: uint64(tally.Dead), Activity: counts.activities[i],
 			OldestAge: time.Duration(max(now-tally.Oldest, 0)).Round(time.Millisecond),

@@ -144,6 +144,8 @@ func (p *Primary) Submit(r *Requests) {
 
 func (r *request) fail(err error) {
 	switch {
+	case errors.Is(err, queue.ErrNotNumbered):
+		r.fetch.Sink.Fail(errLevel1("numbered deliveries"))
 	case r.kind == requestFetch:
 		r.fetch.Sink.Fail(groupError(err, r.group.Queue.Name, r.group.Name))
 	case r.done == nil:

@@ -33,3 +33,23 @@ func (b *DeliveryBatch) CountSent(sent []Delivery) (again int) {
 	b.from.activity.redeliveries.Add(int64(again))
 	return again
 }
+
+// Touch counts as a use of the group.
+func (c Consumer) Touch(now Instant) { c.d.used = now }
+
+// LastUsed returns when a group last had a fetch, a confirm or a delivery in flight, or else when
+// this Primary first had it.
+func (p *Primary) LastUsed(queue ID, group GroupID, now Instant) (used Instant, found bool) {
+	q := p.state.queues[queue]
+	if q == nil || q.group(group) == nil {
+		return 0, false
+	}
+	if q.Restoring {
+		return now, true
+	}
+	d := p.dispatcher(q, q.group(group))
+	if d.used == 0 || d.used > now || len(d.waiting)+len(d.unsent)+len(d.flights) > 0 {
+		d.used = now
+	}
+	return d.used, true
+}

@@ -1,10 +1,15 @@
 package queue
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 const (
-	// floorStride is how many chunks one Census moves a group's floor past.
-	floorStride = 256
+	// floorStride is how many chunks one Census moves a group's floor past, and censusStride
+	// about how many for all groups together.
+	floorStride  = 256
+	censusStride = 16 * floorStride
 	// quickCensus is the most messages that a Census may look at and still be quick.
 	quickCensus = 16 << 10
 )
@@ -27,7 +32,8 @@ type Census struct {
 	summary    Summary
 	tallies    []Tally
 	activities []Activity
-	chunks     table[chunk]
+	groupCount int
+	queue      *queue
 	// conditional counts the messages that have a key or a delay.
 	conditional int64
 	// unfinished has the groups whose tallies Count has to finish.
@@ -41,15 +47,47 @@ type groupCensus struct {
 	mayWait bool
 }
 
+// GroupChoice chooses some of a queue's groups. The zero value chooses all.
+type GroupChoice struct {
+	// Names, if not nil, chooses those of these that exist.
+	Names []string `json:"names,omitzero"`
+	// After and Limit choose a page, in order of name.
+	After string `json:"after,omitempty"`
+	Limit int    `json:"limit,omitempty"`
+}
+
+// of returns the chosen groups in order of name, for reading.
+func (choice GroupChoice) of(q *queue) (chosen []*group) {
+	if choice.Names == nil {
+		first, _ := q.groups.search(choice.After + "\x00")
+		chosen = q.groups.all[first:]
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(choice.Names))) {
+		if g := q.groupNamed(name); g != nil && name > choice.After {
+			chosen = append(chosen, g)
+		}
+	}
+	if choice.Limit > 0 {
+		return chosen[:min(len(chosen), choice.Limit)]
+	}
+	return chosen
+}
+
 // Census begins to count a queue's messages.
-func (s *State) Census(queue ID) (*Census, bool) {
-	summary, found := s.Summary(queue)
+func (s *State) Census(queue ID) (*Census, bool) { return s.CensusOf(queue, GroupChoice{}) }
+
+// CensusOf is Census for some of the groups, and costs by those. Its Summary has no others.
+func (s *State) CensusOf(queue ID, choice GroupChoice) (*Census, bool) {
+	summary, found := s.Extent(queue)
 	if !found {
 		return nil, false
 	}
 	q := s.queues[queue]
-	c := &Census{summary: summary, tallies: make([]Tally, len(q.groups.all)), activities: make([]Activity, len(q.groups.all))}
-	for i, g := range q.groups.all {
+	groups, stride := choice.of(q), censusStride
+	c := &Census{summary: summary, tallies: make([]Tally, len(groups)), activities: make([]Activity, len(groups)), groupCount: len(q.groups.all)}
+	c.summary.Groups = slices.Grow(c.summary.Groups, len(groups))
+	for i, g := range groups {
+		c.summary.Groups = append(c.summary.Groups, g.GroupDefinition)
 		tally := &c.tallies[i]
 		*tally = Tally{Pending: g.pendingCount(), Dead: g.deadCount, Oldest: Never}
 		if g.dispatcher != nil {
@@ -59,32 +97,46 @@ func (s *State) Census(queue ID) (*Census, bool) {
 			g.floor = q.backlog.next
 			continue
 		}
-		tally.Oldest = g.raiseFloor(&q.backlog.chunks, floorStride)
+		first, passed := g.raiseFloor(q, min(max(stride, 1), floorStride))
+		tally.Oldest, stride = first.timeOf(g.floor), stride-passed
 		stampedAhead := tally.Oldest != Never && tally.Oldest > q.backlog.last.time.instant().Add(clockSlack)
 		if mayWait := q.backlog.conditional > 0 || g.returnedCount > 0 || stampedAhead; mayWait || tally.Oldest == Never {
 			c.unfinished = append(c.unfinished, groupCensus{g.snapshot(), tally, mayWait})
 		}
 	}
 	if len(c.unfinished) > 0 {
-		c.chunks, c.conditional = q.backlog.chunks.snapshot(), q.backlog.conditional
+		c.queue, c.conditional = q.chunksOnly(), q.backlog.conditional
 	}
 	return c, true
 }
 
+// chunksOnly returns a snapshot of the chunks, in a queue that has nothing else.
+func (q *queue) chunksOnly() *queue {
+	return &queue{backlog: backlog{chunks: q.backlog.chunks.snapshot()}}
+}
+
 // raiseFloor moves the floor toward the first pending message, past at most limit chunks.
-// It returns when that message was put, or Never if it has not got there.
-func (g *group) raiseFloor(chunks *table[chunk], limit int) Instant {
-	for n, c := range chunks.from(max(g.floor, g.start).chunk()) {
-		g.floor = max(g.floor, n.seq(0))
+// It returns that message's chunk, or nil if it has not got there, and how many it has passed.
+func (g *group) raiseFloor(q *queue, limit int) (first *chunk, passed int) {
+	for c := g.nextChunk(q, g.floor.chunk()); c != nil && passed < limit; c = g.nextChunk(q, c.number+1) {
 		if slots := g.pending(c); !slots.empty() {
-			return c.first(slots).time.instant()
+			g.floor = c.number.seq(slots.first())
+			return c, passed
 		}
-		limit--
-		if limit == 0 {
-			break
+		g.floor = max(g.floor, c.number.seq(0))
+		if passed++; passed == limit {
+			g.floor = min((c.number + 1).seq(0), max(q.backlog.next, g.floor))
 		}
 	}
-	return Never
+	return nil, passed
+}
+
+// timeOf returns when a live message was put, or Never if c is nil.
+func (c *chunk) timeOf(seq Seq) Instant {
+	if c == nil {
+		return Never
+	}
+	return c.first(only(seq.slot())).time.instant()
 }
 
 // Summary returns what is known without counting.
@@ -94,7 +146,13 @@ func (c *Census) Summary() Summary { return c.summary }
 func (c *Census) Activities() []Activity { return c.activities }
 
 // Quick reports whether Count has little or nothing to look at.
-func (c *Census) Quick() bool { return len(c.unfinished) == 0 || c.summary.Messages <= quickCensus }
+func (c *Census) Quick() bool {
+	passes := (len(c.unfinished) + groupsAtOnce - 1) / groupsAtOnce
+	return int64(passes)*c.summary.Messages <= quickCensus
+}
+
+// GroupCount counts all of the queue's groups, chosen or not.
+func (c *Census) GroupCount() int { return c.groupCount }
 
 // Count returns the queue's Summary, and a Tally for each of its Groups. It uses the census up.
 func (c *Census) Count(now Instant) (Summary, []Tally) {
@@ -102,7 +160,8 @@ func (c *Census) Count(now Instant) (Summary, []Tally) {
 		if g.mayWait {
 			g.tally.Oldest = Never
 		} else {
-			g.tally.Oldest = g.raiseFloor(&c.chunks, c.chunks.len())
+			first, _ := g.raiseFloor(c.queue, math.MaxInt)
+			g.tally.Oldest = first.timeOf(g.floor)
 		}
 	}
 	waiting := slices.DeleteFunc(c.unfinished, func(g groupCensus) bool { return !g.mayWait })
@@ -137,20 +196,31 @@ type waitCounter struct {
 // countWaits counts the pending messages that cannot be delivered now. One that is both
 // blocked and delayed counts as delayed.
 func (c *Census) countWaits(groups []groupCensus, now Instant) {
-	w, pending := &waitCounter{held: heldKeys{most: c.conditional}}, make([]bitmap, len(groups))
-	floor := maxSeq
-	for _, g := range groups {
-		floor = min(floor, g.floor)
+	w := &waitCounter{held: heldKeys{most: c.conditional}}
+	pending, holders, next := make([]bitmap, len(groups)), make([]bitmap, len(groups)), make([]*chunk, len(groups))
+	for i, g := range groups {
+		from := g.floor.chunk()
+		if delivered, found := g.delivered.nextNumber(0); found && g.HoldOnDead {
+			from = min(from, delivered)
+		}
+		next[i] = g.nextChunk(c.queue, from)
 	}
-	for n, chunk := range c.chunks.from(floor.chunk()) {
+	for chunk := earliestOf(next); chunk != nil; chunk = earliestOf(next) {
 		var early bitmap
+		n := chunk.number
 		for i, g := range groups {
-			pending[i] = g.pending(chunk)
+			pending[i], holders[i] = bitmap{}, bitmap{}
+			if next[i] == chunk {
+				pending[i], holders[i], next[i] = g.pending(chunk), g.keyHolders(chunk), g.nextChunk(c.queue, n+1)
+			}
 		}
 		if chunk.conditional {
-			early = w.lookAt(chunk, pending, now)
+			early = w.lookAt(chunk, holders, now)
 		}
 		for i, g := range groups {
+			if pending[i].empty() {
+				continue
+			}
 			delayed, waiting := early, pending[i]
 			m := g.delivered.get(n)
 			if m != nil {
@@ -169,7 +239,17 @@ func (c *Census) countWaits(groups []groupCensus, now Instant) {
 	}
 }
 
-// lookAt fills in behind for a chunk's pending messages, and returns those whose delays have not passed.
+// earliestOf returns the chunk with the lowest number, or nil if all are nil.
+func earliestOf(chunks []*chunk) (earliest *chunk) {
+	for _, c := range chunks {
+		if c != nil && (earliest == nil || c.number < earliest.number) {
+			earliest = c
+		}
+	}
+	return earliest
+}
+
+// lookAt fills in behind for the groups' keyHolders in a chunk, and returns those whose delays have not passed.
 func (w *waitCounter) lookAt(c *chunk, pending []bitmap, now Instant) (early bitmap) {
 	var all bitmap
 	for _, slots := range pending {

@@ -58,6 +58,8 @@ const (
 	listDone listTag = iota + 1
 	listListed
 	listDelivered
+	listTotals
+	listNumbers
 )
 
 // The lists that feature level 1 has.
@@ -273,5 +275,6 @@ func (w *blockWriter) group(g *group) {
 			e.wholeNote(n)
 		}
 	})
+	w.numbering(g.numbering)
 	w.endLists()
 }

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"time"
 )
@@ -47,19 +46,6 @@ type Confirm struct {
 	Reason string
 }
 
-// Attempt tells one delivery of a message from the others. It holds its
-// primary's tag, the delivery's count, and the serial of its batch. The serial is
-// exact, but only that primary knows it; a successor goes by the count.
-type Attempt uint64
-
-func (p *Primary) attempt(t try) Attempt {
-	return Attempt(p.tag)<<48 | Attempt(min(t.count, math.MaxUint16))<<32 | Attempt(t.serial)
-}
-
-func (a Attempt) tag() uint16    { return uint16(a >> 48) }
-func (a Attempt) count() uint32  { return uint32(uint16(a >> 32)) }
-func (a Attempt) serial() uint32 { return uint32(a) }
-
 // current returns the latest delivery of a pending message, if that is the attempt.
 func (d *dispatcher) current(seq Seq, attempt Attempt) (t try, flying, current bool) {
 	t, flying = d.flights[seq]
@@ -73,7 +59,7 @@ func (d *dispatcher) current(seq Seq, attempt Attempt) (t try, flying, current b
 		return t, flying, ours && t.serial != 0 && attempt.serial() == t.serial
 	}
 	// The attempt may be one that the last primary sent but never recorded.
-	current = attempt.count() > 0 && attempt.count() >= min(t.count, math.MaxUint16)
+	current = attempt.count() > 0 && attempt.count() >= min(t.count, maxAttemptCount)
 	t.count = max(t.count, attempt.count())
 	return t, flying, current
 }
@@ -103,7 +89,16 @@ func (c Consumer) Receiving() bool { return len(c.d.unsent) > 0 }
 // Confirm acts on a consumer's answer. If it returns true, the next Step has a
 // record, and the answer has taken effect once that is committed.
 func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {
-	d, seq, attempt := c.d, confirm.Seq, confirm.Attempt
+	attempt, since := c.d.sinceSeek(confirm.Attempt)
+	if !since && c.d.owedEntry(confirm.Seq) != nil {
+		return false // it is owed again
+	}
+	confirm.Attempt, c.d.used = attempt, now
+	return c.d.confirm(confirm, now)
+}
+
+func (d *dispatcher) confirm(confirm Confirm, now Instant) (taken bool) {
+	seq, attempt := confirm.Seq, confirm.Attempt
 	if seq == 0 || seq >= d.queue.backlog.next {
 		return false
 	}
@@ -111,7 +106,7 @@ func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {
 		if _, flying := d.flights[seq]; !flying && d.lookup(seq) != nil {
 			d.hold(seq, d.history(seq), now)
 		}
-		d.primary.progress.addConfirm(d.queue.id, d.group.ID, seq)
+		d.primary.progress.addConfirm(d.queue.id, d.group, seq)
 		return true
 	}
 	if confirm.Action == ActionRelease {
@@ -138,7 +133,7 @@ func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {
 	}
 	switch confirm.Action {
 	case ActionTerm:
-		d.kill(seq, t, death(t, confirm.Reason, ReasonTerminated, now))
+		d.kill(seq, t, confirm.Reason, ReasonTerminated, now)
 	case ActionNak:
 		d.refuse(confirm, t, now)
 	case ActionProgress:
@@ -158,8 +153,9 @@ func (c Consumer) Superseded(seq Seq, attempt Attempt) bool {
 	if c.d.lookup(seq) == nil {
 		return false
 	}
+	attempt, since := c.d.sinceSeek(attempt)
 	_, _, current := c.d.current(seq, attempt)
-	return !current
+	return !since || !current
 }
 
 // refuse acts on an ActionNak.
@@ -171,7 +167,7 @@ func (d *dispatcher) refuse(nak Confirm, t try, now Instant) {
 	case nak.Uncounted:
 		t.charges = t.undone()
 	case d.group.outOfDeliveries(t.own()):
-		d.kill(nak.Seq, t, death(t, nak.Reason, ReasonRefused, now))
+		d.kill(nak.Seq, t, nak.Reason, ReasonRefused, now)
 		return
 	}
 	if d.group.MaxDeliveries == 0 {
@@ -190,7 +186,7 @@ func (d *dispatcher) renew(seq Seq, t try, now Instant) {
 	if _, flying := d.flights[seq]; flying && t.wait == 0 {
 		t.wait = min(time.Duration(t.until-now), maxInferredWait)
 	}
-	t.wait = max(t.wait, d.group.AckWait)
+	t.wait = max(t.wait, d.group.ackWait(t.count))
 	t.until, t.long, t.shared = now.Add(t.wait), now >= t.sent.Add(longJob), false
 	d.setInFlight(seq, t)
 	d.record(seq, note{charges: t.charges, phase: inFlight, time: t.until})
@@ -200,19 +196,30 @@ func (d *dispatcher) renew(seq Seq, t try, now Instant) {
 // Bounce takes back, uncounted, the deliveries from first to last of the batch
 // that an attempt belongs to. They reached nobody.
 func (c Consumer) Bounce(first, last Seq, attempt Attempt, now Instant) {
+	attempt, since := c.d.sinceSeek(attempt)
+	if !since {
+		return
+	}
 	if first == last {
 		c.d.release(first, attempt, now, now)
 		return
 	}
 	var lost []Seq
 	for seq, t := range c.d.flights {
-		if seq >= first && seq <= last && t.serial == attempt.serial() {
+		if t.serial == attempt.serial() && c.d.compareFlights(first, seq) <= 0 && c.d.compareFlights(seq, last) <= 0 {
 			lost = append(lost, seq)
 		}
 	}
 	slices.Sort(lost)
 	for _, seq := range lost {
 		c.d.release(seq, attempt, now, now)
+	}
+}
+
+// recall undoes a delivery that was not sent.
+func (d *dispatcher) recall(delivery *Delivery, due, now Instant) {
+	if attempt, since := d.sinceSeek(delivery.Attempt); since {
+		d.release(delivery.Seq, attempt, due, now)
 	}
 }
 
@@ -223,6 +230,10 @@ func (d *dispatcher) release(seq Seq, attempt Attempt, due, now Instant) bool {
 		return false
 	}
 	t.charges, t.answered = t.undone(), true
+	if t.numbered && t.count == 0 {
+		d.totals.firsts--
+		d.totalsChanged()
+	}
 	d.takeBack(seq, t, "", due, now)
 	return true
 }

@@ -1,19 +1,63 @@
 package queue
 
+// horizon is the seq before which it is known what the group owes.
+func (d *dispatcher) horizon() Seq {
+	if d.group.narrowFrom != 0 {
+		return min(d.group.narrowFrom, d.queue.backlog.next)
+	}
+	return d.queue.backlog.next
+}
+
+// nextOwed returns the first chunk in which the group may owe something from a seq up to the horizon, or nil.
+func (d *dispatcher) nextOwed(from Seq) *chunk {
+	if from >= d.horizon() {
+		return nil
+	}
+	if c := d.group.nextChunk(d.queue, from.chunk()); c != nil && c.number.seq(0) < d.horizon() {
+		return c
+	}
+	return nil
+}
+
+// keyHolders returns the messages of c that block later ones with their keys.
+func (g *group) keyHolders(c *chunk) bitmap {
+	if g.HoldOnDead {
+		return g.owed(c)
+	}
+	return g.pending(c)
+}
+
+// notLinedUp returns the messages of c before end that are yet to be lined up.
+func (d *dispatcher) notLinedUp(c *chunk, end Seq) bitmap {
+	slots := d.group.keyHolders(c).and(slotsFrom(c.number, d.cursor)).without(slotsFrom(c.number, end))
+	if d.ahead != nil {
+		return slots.without(slotsIn(&d.ahead.linedUp, c.number))
+	}
+	return slots
+}
+
 // scan moves the cursor past one more chunk, if there is one.
 func (d *dispatcher) scan(now Instant) bool {
-	b := &d.queue.backlog
-	c := d.group.nextChunk(d.queue, d.cursor.chunk())
-	if c == nil || d.cursor >= b.next || d.group.narrowFrom != 0 && c.number >= d.group.narrowFrom.chunk() {
+	c := d.nextOwed(d.cursor)
+	if c == nil {
 		return false
 	}
-	slots := d.group.pending(c).and(slotsFrom(c.number, d.cursor))
-	d.cursor = min((c.number + 1).seq(0), b.next)
-	d.primary.effort -= 1 + slots.count()
+	end := min((c.number + 1).seq(0), d.horizon())
+	slots := d.notLinedUp(c, end)
+	d.cursor = end
+	d.ahead.forget(c.number, slotsFrom(c.number, 0))
+	d.primary.effort--
+	d.lineUp(c, slots, now)
+	return true
+}
+
+// lineUp finds some messages their places. All earlier ones with their keys have had theirs.
+func (d *dispatcher) lineUp(c *chunk, slots bitmap, now Instant) {
 	if slots.empty() {
-		return true
+		return
 	}
-	entries := d.queue.unpacker.unpack(c)
+	d.primary.effort -= slots.count()
+	entries, dead := d.queue.unpacker.unpack(c), d.group.dead(c.number)
 	for slot := range slots.slots() {
 		seq, e := c.number.seq(slot), &entries[slot]
 		if e.key != 0 {
@@ -24,12 +68,18 @@ func (d *dispatcher) scan(now Instant) bool {
 			}
 			setKey(&d.holders, e.key, seq)
 		}
-		d.place(seq, e, now)
+		if !dead.has(slot) {
+			d.place(seq, e, now)
+		}
 	}
-	return true
 }
 
-// unblock passes each freed key to the next pending message that has it, as far as the
+// mayGo reports whether a message has been lined up, and is not behind its key.
+func (d *dispatcher) mayGo(seq Seq, e *entry) bool {
+	return d.isLinedUp(seq) && (e.key == 0 || d.holders[e.key] == seq)
+}
+
+// unblock passes each freed key to the next message that has it, as far as the
 // Step's allowance goes.
 func (d *dispatcher) unblock(now Instant) {
 	for ; len(d.freed) > 0; d.freed = d.freed[1:] {
@@ -49,10 +99,13 @@ func (d *dispatcher) passKey(key Key, now Instant) (finished bool) {
 		seq := behind.front[0]
 		d.blockedCount--
 		d.primary.effort--
-		e = d.lookup(seq)
+		if e = d.lookup(seq); e != nil {
+			d.place(seq, e, now)
+		} else if d.group.HoldOnDead {
+			e = d.owedEntry(seq)
+		}
 		if e != nil {
 			d.holders[key] = seq
-			d.place(seq, e, now)
 		}
 	}
 	if len(behind.front) > 0 {

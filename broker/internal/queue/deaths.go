@@ -13,6 +13,21 @@ const (
 	maxReasons = 20
 )
 
+// Death says that a message has died in a group that takes numbered deliveries.
+type Death struct {
+	Queue            ID
+	QueueName, Group string
+	Seq              Seq
+	// Count is how often it was delivered.
+	Count uint32
+	// Terminated is set if a consumer asked for it.
+	Terminated bool
+	// Number is that of the Receipt that came with the consumer's answer, if there was one.
+	Number uint64
+	// Reason is the consumer's, or empty.
+	Reason string
+}
+
 // Deaths sums up why a queue's messages are dead. A message counts once for each group in
 // which it is dead.
 type Deaths struct {

@@ -3,6 +3,8 @@ package queue
 import (
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/holdfast/holdfast/cluster"
 )
 
@@ -29,6 +31,9 @@ type try struct {
 	alone, last bool
 	// shared is set once another delivery to the same consumer has timed out.
 	shared bool
+	// numbered is set if it went to a Numbered fetch.
+	numbered bool
+	priority Priority
 }
 
 // dispatcher chooses one group's next messages.
@@ -37,7 +42,8 @@ type try struct {
 // pending message behind it is in one place: a ready line, delayed, blocked behind its
 // key, or in flight. So a message that cannot go yet is looked at when the cursor
 // passes and when its turn comes, and never in between. Messages that have since
-// been confirmed or removed are skipped when their turn comes.
+// been confirmed or removed are skipped when their turn comes. Messages with a
+// priority do not wait for the cursor: a lookahead lines them up.
 type dispatcher struct {
 	primary *Primary
 	queue   *queue
@@ -50,12 +56,13 @@ type dispatcher struct {
 	firstDeadline Instant
 
 	cursor  Seq
+	ahead   *lookahead
 	ready   lines
 	delayed dueHeap
-	// holders has each key's oldest pending message, and blocked those behind it.
+	// holders has the oldest of each key's keyHolders, and blocked those behind it.
 	holders map[Key]Seq
 	blocked map[Key]seqList
-	// freed has the keys whose holders are no longer pending.
+	// freed has the keys whose holders have let go.
 	freed []Key
 	// blockedCount counts the messages in blocked.
 	blockedCount int
@@ -72,6 +79,20 @@ type dispatcher struct {
 	// tries has the messages that came back in this lease. It overrides the notes.
 	tries map[Seq]try
 
+	// totals is ahead of the log's, and seeks is the group's when it was taken from there.
+	totals totals
+	seeks  uint64
+	// confirmedThrough is the highest Number that has been confirmed, with all before it, since the
+	// last Step. unrecorded is set if that or the totals have changed since.
+	confirmedThrough uint64
+	unrecorded       bool
+	// full is set when max_unconfirmed has held back a numbered fetch's first deliveries.
+	full bool
+
+	rate *rate.Limiter
+	// used is when the group was last seen in use, or zero.
+	used Instant
+
 	turns    turns
 	activity activity
 	damage   damage
@@ -85,7 +106,7 @@ func (p *Primary) dispatcher(q *queue, g *group) *dispatcher {
 	if g.dispatcher != nil {
 		return g.dispatcher
 	}
-	d := &dispatcher{primary: p, queue: q, group: g, cursor: g.start}
+	d := &dispatcher{primary: p, queue: q, group: g, cursor: g.start, totals: q.totalsOf(g), seeks: g.seeks}
 	d.alarm.dispatcher, g.dispatcher = d, d
 	d.takeOver()
 	return d
@@ -101,27 +122,39 @@ func (d *dispatcher) markDue() {
 
 // rewind starts the cursor again from the oldest message.
 func (d *dispatcher) rewind() {
-	d.cursor, d.ready, d.delayed = d.group.start, lines{}, dueHeap{}
+	d.cursor, d.ahead, d.ready, d.delayed = d.group.start, nil, lines{}, dueHeap{}
 	d.holders, d.blocked, d.freed, d.blockedCount = nil, nil, nil, 0
 	d.markDue()
 }
 
-// restart forgets every delivery too.
+// restart hears, in the middle of Apply, that a purge or a seek has voided every delivery.
 func (d *dispatcher) restart() {
 	d.flights, d.tries, d.holdings = nil, nil, nil
 	d.rewind()
+	switch g := d.group; {
+	case d.seeks != g.seeks:
+		d.totals, d.seeks, d.confirmedThrough = d.queue.totalsOf(g), g.seeks, 0
+	case d.totals.Number > 0 || g.numbering != nil:
+		d.totals.Seq = max(d.totals.Seq, d.queue.backlog.next-1)
+		d.totalsChanged() // a record that is on its way may have a lower one
+	}
 }
 
 // settled hears, in the middle of Apply, that some messages are no longer pending.
 func (d *dispatcher) settled(c *chunk, slots bitmap) {
-	if len(d.waiting) > 0 && (len(d.flights) >= d.group.MaxUnconfirmed || d.holdings != nil) {
+	if len(d.waiting) > 0 && (len(d.flights) >= d.group.MaxUnconfirmed || d.holdings != nil || d.full) {
 		d.markDue()
 	}
+	var holding bitmap
+	if d.group.HoldOnDead {
+		holding = d.group.dead(c.number)
+	}
+	d.ahead.forget(c.number, slots.without(holding))
 	for slot := range slots.slots() {
 		seq := c.number.seq(slot)
 		d.endFlight(seq)
 		delete(d.tries, seq)
-		if c.conditional && d.holders != nil {
+		if c.conditional && d.holders != nil && !holding.has(slot) {
 			if key := d.queue.unpacker.unpack(c)[slot].key; key != 0 && d.holders[key] == seq {
 				// A message can be settled twice, dead and then confirmed, but frees its key once.
 				d.holders[key], d.freed = 0, append(d.freed, key)
@@ -144,6 +177,15 @@ func (d *dispatcher) mostlyGone() bool {
 func (d *dispatcher) lookup(seq Seq) *entry {
 	c := d.queue.backlog.chunk(seq.chunk())
 	if c == nil || !d.group.pending(c).has(seq.slot()) {
+		return nil
+	}
+	return &d.queue.unpacker.unpack(c)[seq.slot()]
+}
+
+// owedEntry is lookup for dead messages too.
+func (d *dispatcher) owedEntry(seq Seq) *entry {
+	c := d.queue.backlog.chunk(seq.chunk())
+	if c == nil || !d.group.owed(c).has(seq.slot()) {
 		return nil
 	}
 	return &d.queue.unpacker.unpack(c)[seq.slot()]
@@ -195,20 +237,20 @@ func (d *dispatcher) endFlight(seq Seq) {
 	delete(d.flights, seq)
 }
 
-// place lines up a message that is behind the cursor and not blocked.
+// place puts a message that is not blocked in its line, or among the delayed.
 func (d *dispatcher) place(seq Seq, e *entry, now Instant) {
 	if d.flying(seq) {
 		return
 	}
 	if d.untried(seq) && e.due() <= now {
-		d.ready[fresh].push(dueItem{seq: seq})
+		d.ready[fresh].push(dueItem{rank(e.priority, 0), seq})
 		return
 	}
 	past := d.history(seq)
 	if due := max(e.due(), past.until); due > now {
 		d.delayed.push(dueItem{due, seq})
 	} else {
-		d.makeReady(seq, past, now)
+		d.makeReady(seq, e.priority, past, now)
 	}
 }
 
@@ -217,8 +259,13 @@ func (d *dispatcher) run(now Instant) {
 	if d.mostlyGone() {
 		d.rewind()
 	}
+	if d.used == 0 {
+		d.used = now
+	}
+	d.primary.effort--
 	d.unblock(now)
 	d.timeOut(now)
+	d.searchKeys(now)
 	if d.serve(now) {
 		if d.firstDeadline <= now {
 			d.endEmpty(func(fetch Fetch) bool { return fetch.Deadline <= now })
@@ -230,6 +277,11 @@ func (d *dispatcher) run(now Instant) {
 	if d.holdings != nil && d.holdings.alone == 0 && d.ready[suspects].len() == 0 {
 		d.holdings = nil
 	}
+	if d.ahead != nil && d.ahead.searching() {
+		d.markDue()
+	} else if d.ahead != nil && d.queue.backlog.urgent == 0 && d.ahead.linedUp.len() == 0 {
+		d.ahead = nil
+	}
 
 	next := Never
 	if len(d.flights) > 0 {
@@ -238,7 +290,10 @@ func (d *dispatcher) run(now Instant) {
 		d.flights, d.tries = nil, nil // maps never shrink
 	}
 	if len(d.waiting) > 0 {
-		next = min(next, d.firstDeadline)
+		next = min(next, d.firstDeadline, d.rateWaitEnds(now))
+		if pause := d.group.pauseLeft(now); pause > 0 {
+			next = min(next, now.Add(pause))
+		}
 		if d.delayed.len() > 0 && d.delayed.first().at > now {
 			next = min(next, d.delayed.first().at)
 		}
@@ -259,7 +314,7 @@ func (d *dispatcher) takeBack(seq Seq, t try, reason string, due, now Instant) {
 	d.endFlight(seq)
 	setKey(&d.tries, seq, t)
 	d.record(seq, note{charges: t.charges, phase: returned, time: t.until, reason: reason})
-	if e := d.lookup(seq); e != nil && seq < d.cursor && (e.key == 0 || d.holders[e.key] == seq) {
+	if e := d.lookup(seq); e != nil && d.mayGo(seq, e) {
 		d.place(seq, e, now)
 	}
 	d.markDue()
@@ -274,11 +329,18 @@ func death(t try, given, own string, now Instant) note {
 	return note{charges: charges{count: t.count}, phase: dead, time: now, reason: given}
 }
 
-// kill asks the log for a message's death.
-func (d *dispatcher) kill(seq Seq, t try, death note) {
-	d.record(seq, death)
-	d.primary.deaths++
-	d.hold(seq, t, death.time)
+// kill asks the log for a message's death. The reasons are as for death.
+func (d *dispatcher) kill(seq Seq, t try, given, own string, now Instant) {
+	p := d.primary
+	d.record(seq, death(t, given, own, now))
+	p.deaths++
+	if d.totals.Number > 0 {
+		p.died = append(p.died, Death{
+			Queue: d.queue.id, QueueName: d.queue.Name, Group: d.group.Name,
+			Seq: seq, Count: t.count, Terminated: own == ReasonTerminated, Reason: given,
+		})
+	}
+	d.hold(seq, t, now)
 }
 
 // holdTime outlasts the deadline of an append.
@@ -300,5 +362,5 @@ func (d *dispatcher) record(seq Seq, n note) {
 		}
 		n = n.short()
 	}
-	d.primary.progress.add(step{stepNote, d.queue.id, d.group.ID, n}, seq)
+	d.primary.progress.add(step{stepNote, d.queue.id, d.group.ID, d.group.seeks, n}, seq)
 }

@@ -103,7 +103,7 @@ func (s *State) applySeek(d *decoder) Result {
 		q.sweepAgainFrom(g.start)
 	}
 	q.groups.change(g, func() {
-		g.start, g.lastOnlyTo = to, 0
+		g.start, g.lastOnlyTo, g.numbering = to, 0, nil
 		g.seeks++
 		g.forgetAll()
 		q.oweFrom(g, to)

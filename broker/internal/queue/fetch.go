@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 	"time"
+
+	"github.com/holdfast/holdfast/cluster"
 )
 
 // Fetch is a consumer's request for messages.
@@ -81,6 +83,7 @@ type DeliveryBatch struct {
 	from   *dispatcher
 	serial uint32
 	mark   mark
+	seeks  uint64
 	chosen Instant
 }
 
@@ -109,6 +112,8 @@ func (p *Primary) Fetch(queue ID, group string, fetch Fetch) error {
 		return ErrTooManyFetches
 	case len(d.unsent) >= maxUnsent:
 		return ErrTooManyUnsent
+	case fetch.Numbered && p.state.level == cluster.Level1:
+		return ErrNotNumbered
 	}
 	d.wait(len(d.waiting), fetch)
 	return nil
@@ -124,16 +129,7 @@ const fewFetches = 16
 // fetches among which it would be, and their limit. Queues that have few may pass that by a quarter.
 func (p *Primary) OverLimit(queue ID, count, limit int) bool {
 	q := p.state.queues[queue]
-	if count < limit || q == nil {
-		return false
-	}
-	own := 0
-	for _, g := range q.groups.all {
-		if d := g.dispatcher; d != nil {
-			own += len(d.waiting) + len(d.unsent)
-		}
-	}
-	return own >= fewFetches || count >= limit+limit/4
+	return count >= limit && q != nil && (q.fetches >= fewFetches || count >= limit+limit/4)
 }
 
 // Cancel ends, with nothing, the waiting fetch that has the given ID.
@@ -156,7 +152,8 @@ func (d *dispatcher) newBatch(fetch Fetch, serial uint32) DeliveryBatch {
 	d.unsent[serial] = struct{}{}
 	return DeliveryBatch{
 		Fetch: fetch, Queue: d.queue.id, QueueName: d.queue.Name,
-		Group: d.group.ID, GroupName: d.group.Name, AckWait: d.group.AckWait, from: d, serial: serial,
+		Group: d.group.ID, GroupName: d.group.Name, AckWait: d.group.AckWait, Latest: d.totals.Reach,
+		from: d, serial: serial, mark: d.totals.mark, seeks: d.group.seeks,
 	}
 }
 
@@ -165,8 +162,14 @@ func (d *dispatcher) wait(place int, fetch Fetch) {
 		d.firstDeadline = fetch.Deadline
 	}
 	d.waiting = slices.Insert(d.waiting, place, fetch)
-	d.primary.fetches++
+	d.countFetch(1)
 	d.markDue()
+}
+
+// countFetch counts a fetch that begins, with 1, or has had its answer, with -1.
+func (d *dispatcher) countFetch(change int) {
+	d.primary.fetches += change
+	d.queue.fetches += change
 }
 
 // endEmpty ends the chosen waiting fetches with nothing.
@@ -186,7 +189,7 @@ func (d *dispatcher) endEmpty(chosen func(Fetch) bool) {
 // whether it finished, rather than ran out of the Step's allowance.
 func (d *dispatcher) serve(now Instant) (finished bool) {
 	p := d.primary
-	if len(d.waiting) == 0 || d.group.Paused || d.damage.holdUntil > now {
+	if len(d.waiting) == 0 || d.group.PausedAt(now) || d.damage.holdUntil > now {
 		return true
 	}
 	for ; d.delayed.len() > 0 && d.delayed.first().at <= now; p.effort-- {
@@ -194,23 +197,57 @@ func (d *dispatcher) serve(now Instant) (finished bool) {
 			return false
 		}
 		first := d.delayed.first()
-		d.makeReady(d.delayed.pop(), d.history(first.seq), first.at)
+		d.makeReady(d.delayed.pop(), d.priorityOf(first.seq), d.history(first.seq), first.at)
 	}
 	for i := 0; i < len(d.waiting); {
-		fetch, serial := d.waiting[i], p.nextSerial()
-		deliveries := d.choose(fetch, serial, now)
-		if len(deliveries) == 0 {
+		fetch := d.waiting[i]
+		if !d.answer(fetch, len(d.waiting)-i, now) {
 			if p.exhausted() || d.holdings.of(fetch.Consumer) == (holding{}) {
 				return !p.exhausted()
 			}
 			i++ // something may be ready for a consumer that holds nothing
 			continue
 		}
-		batch := d.newBatch(fetch, serial)
-		batch.chosen, batch.Deliveries, batch.Counted = now, deliveries, d.group.MaxDeliveries > 0
-		p.batches = append(p.batches, batch)
 		copy(d.waiting[1:], d.waiting[:i])
 		d.waiting[0], d.waiting = Fetch{}, d.waiting[1:]
+	}
+	return true
+}
+
+// priorityOf is zero for a message that is no longer pending.
+func (d *dispatcher) priorityOf(seq Seq) Priority {
+	if d.queue.backlog.urgent > 0 {
+		if e := d.lookup(seq); e != nil {
+			return e.priority
+		}
+	}
+	return 0
+}
+
+// answer makes a batch for the first of so many fetches, if anything is ready for it.
+func (d *dispatcher) answer(fetch Fetch, fetches int, now Instant) (answered bool) {
+	p, allowed, serial := d.primary, fetch, d.primary.nextSerial()
+	allowed.Batch = min(fetch.Batch, d.rateAllows(now))
+	var undelivered int64
+	if fetch.Numbered {
+		allowed.Batch, undelivered = min(allowed.Batch, d.share(fetches)), d.undelivered()
+	}
+	deliveries := d.choose(allowed, serial, now)
+	if len(deliveries) == 0 {
+		return false
+	}
+	batch := d.newBatch(fetch, serial)
+	batch.chosen, batch.Deliveries, batch.Counted = now, deliveries, d.group.MaxDeliveries > 0 || fetch.Numbered
+	p.batches = append(p.batches, batch)
+	if fetch.Numbered {
+		d.number(deliveries, undelivered)
+	}
+	if d.rate != nil {
+		d.rate.ReserveN(now.Time(), len(deliveries))
+	}
+	if fetch.Numbered || d.rate != nil {
+		d.totals.deliveredAt = now
+		d.totalsChanged()
 	}
 	return true
 }

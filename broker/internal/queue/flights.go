@@ -10,7 +10,7 @@ func (d *dispatcher) takeOver() {
 	for n, m := range d.group.delivered.from(0) {
 		for slot := range m.flying().slots() {
 			sent := m.note(slot)
-			t := try{charges: sent.charges, until: sent.time, retry: sent.count > 1}
+			t := try{charges: sent.charges, until: sent.time, retry: sent.count > 1, numbered: d.group.numberOf(n.seq(slot)) != 0}
 			t.alone = d.lineOf(try{charges: t.undone()}) == suspects
 			d.setInFlight(n.seq(slot), t)
 			d.tookOver = true
@@ -35,7 +35,7 @@ func (d *dispatcher) allowRenewals(now Instant) {
 
 // tracks reports whether d may hold anything about one of c's messages.
 func (d *dispatcher) tracks(c *chunk) bool {
-	return len(d.flights) > 0 || len(d.tries) > 0 || c.conditional && d.holders != nil && c.number <= d.cursor.chunk()
+	return len(d.flights) > 0 || len(d.tries) > 0 || d.ahead != nil || c.conditional && d.holders != nil && c.number <= d.cursor.chunk()
 }
 
 // timeOut takes back the flights whose deadlines have passed. Deadlines have no
@@ -57,7 +57,7 @@ func (d *dispatcher) timeOut(now Instant) {
 		}
 		if _, unsent := d.unsent[t.serial]; unsent && t.until <= now {
 			// A slow commit or a slow disk must not use up a delivery.
-			t.until = now.Add(d.group.AckWait)
+			t.until = now.Add(d.group.ackWait(t.count))
 			d.flights[seq] = t
 		}
 		if t.until <= now {
@@ -106,13 +106,16 @@ func (d *dispatcher) markShared(late []Seq) {
 // timedOut ends a delivery of which nothing was said. If its consumer fell silent on others too,
 // any of them may have been the cause, so the message neither dies nor backs off.
 func (d *dispatcher) timedOut(seq Seq, t try, now Instant) {
-	alone := t.alone || !t.shared || t.count == 0
-	t.charges, t.retry = t.timedOut(alone), true
+	alone := t.alone || !t.shared || t.count == 0 || t.numbered
+	t.charges, t.retry, d.used = t.timedOut(alone), true, now
+	if t.numbered {
+		t.silences = 0 // so that it is no suspect
+	}
 	switch {
 	case !alone:
 		d.takeBack(seq, t, "", now, now)
 	case d.group.outOfDeliveries(t.count):
-		d.kill(seq, t, death(t, "", ReasonTimedOut, now))
+		d.kill(seq, t, "", ReasonTimedOut, now)
 	default:
 		d.takeBack(seq, t, "", t.until.Add(d.group.backoff(t.count)), now)
 	}

@@ -45,6 +45,8 @@ type group struct {
 	GroupDefinition
 	position
 	debts
+	// numbering may be nil.
+	numbering *numbering
 
 	// dispatcher is not part of the replicated state.
 	dispatcher *dispatcher
@@ -243,5 +245,6 @@ func (g *group) replaceNotes(n chunkNumber, slots bitmap, with note) {
 func (g *group) snapshot() *group {
 	c := *g
 	c.done, c.listed, c.delivered, c.dispatcher = g.done.snapshot(), g.listed.snapshot(), g.delivered.snapshot(), nil
+	c.numbering = g.numbering.snapshot()
 	return &c
 }

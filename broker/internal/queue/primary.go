@@ -12,6 +12,7 @@ import (
 var (
 	ErrNoQueue        = errors.New("no such queue")
 	ErrNoGroup        = errors.New("no such group")
+	ErrNotNumbered    = errors.New("numbered deliveries need feature level 2")
 	ErrTooManyFetches = errors.New("too many waiting fetches")
 	ErrTooManyUnsent  = errors.New("too many answers to fetches are unsent")
 )
@@ -64,6 +65,9 @@ type Primary struct {
 	progress progressBuilder
 	batches  []DeliveryBatch
 	deaths   int
+	died     []Death
+	// unrecorded has the dispatchers whose totals the next Step's record is to have.
+	unrecorded []*dispatcher
 	// hasWork is set when an applied record has made work for Step.
 	hasWork bool
 
@@ -96,7 +100,7 @@ func (p *Primary) Resign() (unanswered []Fetch) {
 		unanswered = append(unanswered, batch.Fetch)
 	}
 	for _, q := range p.state.queues {
-		q.alarm, q.expired = alarm{}, 0
+		q.alarm, q.expired, q.fetches = alarm{}, 0, 0
 		for _, g := range q.groups.all {
 			if g.dispatcher != nil {
 				unanswered = append(unanswered, g.dispatcher.waiting...)
@@ -140,8 +144,8 @@ func (p *Primary) redefined(q *queue, changed, removed []*group) {
 		switch {
 		case g.dispatcher != nil:
 			g.dispatcher.rewind()
-		case g.delivered.len() > 0:
-			p.dispatcher(q, g).markDue() // deadlines pass whether or not anybody fetches
+		case g.delivered.len() > 0, g.IdleLimit > 0:
+			p.dispatcher(q, g).markDue() // time passes whether or not anybody fetches
 		}
 	}
 	p.watch(q, min(p.state.staleAt(q, 0), q.producers.staleAt()))
@@ -172,20 +176,27 @@ func (p *Primary) endFetches(g *group, why error) {
 		p.batches = append(p.batches, batch)
 	}
 	p.alarms.set(&d.alarm, Never)
-	p.due = slices.DeleteFunc(p.due, func(other *dispatcher) bool { return other == d })
 	g.dispatcher, p.hasWork = nil, true
 }
 
 func (p *Primary) find(queue ID, name string) (*dispatcher, error) {
-	q := p.state.queues[queue]
+	q, g, err := p.findGroup(queue, name)
+	if err != nil {
+		return nil, err
+	}
+	return p.dispatcher(q, g), nil
+}
+
+func (p *Primary) findGroup(id ID, name string) (*queue, *group, error) {
+	q := p.state.queues[id]
 	if q == nil || q.Restoring {
-		return nil, ErrNoQueue
+		return nil, nil, ErrNoQueue
 	}
 	g := q.groupNamed(name)
 	if g == nil {
-		return nil, ErrNoGroup
+		return nil, nil, ErrNoGroup
 	}
-	return p.dispatcher(q, g), nil
+	return q, g, nil
 }
 
 // Flush makes the next Step have a record, whose commit shows that every earlier
@@ -223,15 +234,18 @@ func (p *Primary) Step(now Instant) Work {
 	for count := len(p.due); served < count && !p.exhausted(); served++ {
 		d := p.due[served]
 		d.due = false
-		d.run(now)
+		if !d.removed() {
+			d.run(now)
+		}
 	}
 	p.due = slices.Delete(p.due, 0, served)
+	p.recordTotals()
 
-	work := Work{Record: p.progress.take(), Batches: p.batches, Deaths: p.deaths, Next: p.alarms.next()}
+	work := Work{Record: p.progress.take(), Batches: p.batches, Deaths: p.deaths, Died: p.died, Next: p.alarms.next()}
 	if len(p.due) > 0 {
 		work.Next = now
 	}
-	p.batches, p.deaths, p.hasWork = nil, 0, false
+	p.batches, p.deaths, p.died, p.hasWork = nil, 0, nil, false
 	return work
 }
 

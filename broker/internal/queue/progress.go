@@ -19,14 +19,22 @@ const (
 	stepAbandon
 	// stepSweep, from level 2, does the next stride of a sweep: queue.
 	stepSweep
+	// stepNumbers, from level 2, numbers deliveries: queue, group, the first number, seqs.
+	stepNumbers
+	// stepConfirmThrough, from level 2: queue, group, the last number.
+	stepConfirmThrough
+	// stepTotals, from level 2: queue, group, totals.
+	stepTotals
+
+	// afterSeek is added to the kind of a step for a group that has been sought. The count of its
+	// seeks then follows its ID. A step that was decided before the group's latest seek does nothing.
+	afterSeek stepKind = 0x80
 )
 
 func (s *State) applyProgress(d *decoder) {
 	for d.More() {
 		kind, q := stepKind(d.Byte()), s.queues[ID(d.Uvarint())]
 		switch kind {
-		case stepConfirm, stepNote:
-			s.applyGroupStep(d, kind, q)
 		case stepExpire:
 			if now := d.instant(); !d.Failed && q != nil && !q.Restoring {
 				s.age(q, now)
@@ -45,32 +53,56 @@ func (s *State) applyProgress(d *decoder) {
 				s.sweep(q)
 			}
 		default:
-			d.Fail()
+			s.applyGroupStep(d, kind, q)
 		}
 	}
 }
 
 func (s *State) applyGroupStep(d *decoder, kind stepKind, q *queue) {
-	id := GroupID(d.Fixed())
-	var with note
-	if kind == stepNote {
-		with = d.wholeNote(s.level)
-	}
-	s.selections = d.seqs(s.selections[:0])
-	if d.Failed || q == nil {
-		return
-	}
-	g := q.group(id)
-	if g == nil {
-		return
-	}
-	q.eachSelected(s.selections, func(c *chunk, slots bitmap) {
-		if kind == stepNote {
-			q.annotate(g, c, slots, with)
-		} else {
-			q.confirm(g, c, slots)
+	d.Require(kind <= stepNote || s.level > cluster.Level1)
+	g := d.stepGroup(kind, q)
+	switch kind &^ afterSeek {
+	case stepConfirm:
+		if s.selections = d.seqs(s.selections[:0]); !d.Failed && g != nil {
+			q.eachSelected(s.selections, func(c *chunk, slots bitmap) { q.confirm(g, c, slots) })
 		}
-	})
+	case stepNote:
+		with := d.wholeNote(s.level)
+		if s.selections = d.seqs(s.selections[:0]); !d.Failed && g != nil {
+			q.eachSelected(s.selections, func(c *chunk, slots bitmap) { q.annotate(g, c, slots, with) })
+		}
+	case stepNumbers:
+		first := d.Uvarint()
+		if s.selections = d.seqs(s.selections[:0]); !d.Failed && g != nil {
+			q.number(g, first, s.selections)
+		}
+	case stepConfirmThrough:
+		if last := d.Uvarint(); !d.Failed && g != nil {
+			q.confirmThrough(g, last)
+		}
+	case stepTotals:
+		if t := d.totals(); !d.Failed && g != nil {
+			q.numberingOf(g).totals = t
+			g.forgetNumbers()
+		}
+	default:
+		d.Fail()
+	}
+}
+
+// stepGroup returns nil if the step's group is gone, or has been sought since.
+func (d *decoder) stepGroup(kind stepKind, q *queue) *group {
+	id, seeks := GroupID(d.Fixed()), uint64(0)
+	if kind&afterSeek != 0 {
+		seeks = d.Uvarint()
+	}
+	if q == nil {
+		return nil
+	}
+	if g := q.group(id); g != nil && g.seeks == seeks {
+		return g
+	}
+	return nil
 }
 
 // progressBuilder builds a progress record. Equal steps on rising seqs merge.
@@ -85,6 +117,7 @@ type step struct {
 	kind  stepKind
 	queue ID
 	group GroupID
+	seeks uint64
 	note  note
 }
 
@@ -105,9 +138,44 @@ func (b *progressBuilder) extend(seq Seq) bool {
 }
 
 // addConfirm is add, without the cost of comparing notes.
-func (b *progressBuilder) addConfirm(queue ID, group GroupID, seq Seq) {
-	if b.open.kind != stepConfirm || b.open.queue != queue || b.open.group != group || !b.extend(seq) {
-		b.add(step{kind: stepConfirm, queue: queue, group: group}, seq)
+func (b *progressBuilder) addConfirm(queue ID, g *group, seq Seq) {
+	if b.open.kind != stepConfirm || b.open.queue != queue || b.open.group != g.ID || b.open.seeks != g.seeks || !b.extend(seq) {
+		b.add(step{kind: stepConfirm, queue: queue, group: g.ID, seeks: g.seeks}, seq)
+	}
+}
+
+func (b *progressBuilder) addNumbers(queue ID, g *group, first uint64, rising []Seq) {
+	b.beginFor(stepNumbers, queue, g)
+	b.record.number(first)
+	b.record.seqs(rising)
+}
+
+func (b *progressBuilder) addConfirmThrough(queue ID, g *group, last uint64) {
+	b.beginFor(stepConfirmThrough, queue, g)
+	b.record.number(last)
+}
+
+func (b *progressBuilder) addTotals(queue ID, g *group, t totals) {
+	b.beginFor(stepTotals, queue, g)
+	b.record.totals(t)
+}
+
+// beginFor is begin for a group's step.
+func (b *progressBuilder) beginFor(kind stepKind, queue ID, g *group) {
+	b.close()
+	b.record.stepHeading(&step{kind: kind, queue: queue, group: g.ID, seeks: g.seeks})
+}
+
+func (e *encoder) stepHeading(s *step) {
+	if s.seeks == 0 {
+		e.byte(byte(s.kind))
+	} else {
+		e.byte(byte(s.kind + afterSeek))
+	}
+	e.number(uint64(s.queue))
+	e.fixed(uint64(s.group))
+	if s.seeks != 0 {
+		e.number(s.seeks)
 	}
 }
 
@@ -137,9 +205,7 @@ func (b *progressBuilder) close() {
 	if len(b.seqs) == 0 {
 		return
 	}
-	b.record.byte(byte(b.open.kind))
-	b.record.number(uint64(b.open.queue))
-	b.record.fixed(uint64(b.open.group))
+	b.record.stepHeading(&b.open)
 	if b.open.kind == stepNote {
 		b.record.wholeNote(b.open.note)
 	}

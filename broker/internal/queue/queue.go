@@ -39,6 +39,8 @@ type queue struct {
 	alarm alarm
 	// expired counts the messages that have expired under the present Primary.
 	expired int64
+	// fetches is the queue's part of the Primary's.
+	fetches int
 	readers *readers
 }
 
@@ -62,6 +64,7 @@ func (q *queue) purge() {
 		q.primary.watch(q, 0) // groups may have been waiting to be narrowed
 	}
 	for _, g := range q.groups.all {
+		g.numbering.purged(q.backlog.next)
 		g.forgetAll()
 	}
 	q.readers.purged()

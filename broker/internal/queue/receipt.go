@@ -1,5 +1,7 @@
 package queue
 
+import "github.com/holdfast/holdfast/internal/queueconf"
+
 // Receipt names a numbered delivery, for consumers whose answers have no room for an Attempt.
 type Receipt struct {
 	// Count and Number are the Delivery's.
@@ -25,8 +27,90 @@ func (b *DeliveryBatch) Stamp(put Instant) Instant {
 	return put - put%markSpan + Instant(b.mark)
 }
 
-// ConfirmReceipt is Confirm for a numbered delivery.
-func (c Consumer) ConfirmReceipt(confirm Confirm, _ Receipt, now Instant) (taken bool) {
-	confirm.Attempt = c.d.primary.attempt(c.d.flights[confirm.Seq])
-	return c.Confirm(confirm, now)
+// markFor is drawn from the group's random ID, and changes with each seek.
+func (q *queue) markFor(g *group) mark {
+	if g.seeks == 0 && q.removedNames&nameBit(g.Name) == 0 {
+		return 0
+	}
+	return mark(1 + (uint64(g.ID)%(markSpan-1)+g.seeks)%(markSpan-1))
+}
+
+// fits reports whether a stamp may be the one that a group with the mark gave for a message.
+func (m mark) fits(stamp Instant, e *entry) bool {
+	if m == 0 {
+		return roundUp(stamp) == e.time
+	}
+	return roundUp(stamp-markSpan) <= e.time && e.time <= roundUp(stamp.Add(markSpan))
+}
+
+// ConfirmReceipt is Confirm for a numbered delivery, whose Attempt it works out. ActionAck and
+// ActionTerm are taken from any of the message's deliveries, and every answer is taken for a
+// message that the group no longer owes.
+func (c Consumer) ConfirmReceipt(confirm Confirm, receipt Receipt, now Instant) (taken bool) {
+	d, g, seq := c.d, c.d.group, confirm.Seq
+	if receipt.Count == 0 || receipt.Number == 0 || receipt.Number > d.totals.Number || seq == 0 || seq > d.totals.Seq ||
+		receipt.Stamp < 0 || d.totals.mark != 0 && mark(receipt.Stamp%markSpan) != d.totals.mark {
+		return false
+	}
+	d.used = now
+	e := d.owedEntry(seq)
+	if e == nil {
+		if confirm.Action == ActionAck && receipt.Count == 1 && d.followsUnconfirmed(receipt.Stamp) {
+			d.confirmEarlier(receipt.Number, now)
+		}
+		d.primary.Flush()
+		return true
+	}
+	t, flying := d.flights[seq]
+	if !flying {
+		t = d.history(seq)
+	}
+	switch {
+	case !d.totals.mark.fits(receipt.Stamp, e), receipt.Count > t.count:
+		return false
+	case receipt.Count < t.count && confirm.Action != ActionAck && confirm.Action != ActionTerm:
+		return false
+	}
+	t.count = min(t.count, maxAttemptCount)
+	confirm.Attempt = d.primary.attempt(t)
+	if t.serial == 0 {
+		confirm.Attempt ^= 1 << 48 // an earlier primary's
+	}
+	deaths := len(d.primary.died)
+	if !d.confirm(confirm, now) {
+		return false
+	}
+	if len(d.primary.died) > deaths {
+		d.primary.died[deaths].Number = receipt.Number
+	}
+	if confirm.Action == ActionAck {
+		d.confirmEarlier(g.numberOf(seq), now)
+	}
+	if confirm.Action == ActionAck || confirm.Action == ActionTerm {
+		d.totals.confirmedAt = now
+		d.totalsChanged()
+	}
+	return true
+}
+
+// confirmEarlier lets a confirm stand for the messages that were first delivered before its own, if
+// the group's rules say so. It goes by numbers and not by seqs, since priorities, keys and delays
+// may have put a lower seq after it.
+func (d *dispatcher) confirmEarlier(number uint64, now Instant) {
+	if d.group.Confirms == queueconf.ConfirmEarlier {
+		d.confirmedThrough, d.totals.confirmedAt = max(d.confirmedThrough, number), now
+		d.totalsChanged()
+	}
+}
+
+// followsUnconfirmed reports whether a message that is gone was no older than some unconfirmed
+// one. If it was not, it may have been in an earlier queue of this name.
+func (d *dispatcher) followsUnconfirmed(stamp Instant) bool {
+	if d.group.Confirms != queueconf.ConfirmEarlier || d.group.numbering == nil {
+		return false
+	}
+	for s := range d.group.numbered() {
+		return d.queue.backlog.chunk(s.number).earliest <= roundUp(stamp.Add(markSpan))
+	}
+	return false
 }

@@ -29,6 +29,7 @@ const (
 	recordDelete
 	recordSkip
 	recordSubjects
+	recordRelease
 	recordSchedule
 	recordUnschedule
 )

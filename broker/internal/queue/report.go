@@ -1,5 +1,11 @@
 package queue
 
+import (
+	"math"
+
+	"github.com/holdfast/holdfast/internal/queueconf"
+)
+
 // Reach is how far a group's numbered deliveries have got.
 type Reach struct {
 	// Number is that of the latest.
@@ -31,51 +37,79 @@ type Progress struct {
 }
 
 // Report is one group as it was at one moment. It is safe to use while the State goes on changing.
-type Report struct{ progress Progress }
+type Report struct {
+	group *group
+	// queue is nil unless the group's floor is still short of its first pending message.
+	queue   *queue
+	totals  totals
+	waiting int
+}
 
-// Report begins to describe a group.
+// Report begins to describe a group, as the log has it.
 func (p *Primary) Report(queue ID, group string) (*Report, error) {
-	_, err := p.find(queue, group)
-	return &Report{Progress{Group: group}}, err
+	q, g, err := p.findGroup(queue, group)
+	if err != nil {
+		return nil, err
+	}
+	r := &Report{totals: q.totalsOf(g)}
+	if g.dispatcher != nil {
+		r.waiting = len(g.dispatcher.waiting)
+	}
+	if g.pendingCount() > 0 {
+		if first, _ := g.raiseFloor(q, floorStride); first == nil {
+			r.queue = q.chunksOnly()
+		}
+	}
+	r.group = g.snapshot()
+	return r, nil
 }
 
 // Progress uses the report up.
-func (r *Report) Progress() Progress { return r.progress }
-
-// Unapplied reports whether a group has numbered deliveries, or confirms of them, whose records are yet to be applied.
-func (p *Primary) Unapplied(ID, string) bool { return false }
-
-// Death says that a message has died in a group that takes numbered deliveries.
-type Death struct {
-	Queue            ID
-	QueueName, Group string
-	Seq              Seq
-	// Count is how often it was delivered.
-	Count uint32
-	// Terminated is set if a consumer asked for it, and Number is then that of its Receipt.
-	Terminated bool
-	Number     uint64
-	// Reason is the consumer's, or empty.
-	Reason string
+func (r *Report) Progress() Progress {
+	g := r.group
+	progress := Progress{
+		Group: g.Name, Delivered: r.totals.Number, DeliveredSeq: r.totals.Seq, Pending: uint64(g.owedCount - g.deliveredCount),
+		Waiting: r.waiting, LastDelivery: r.totals.deliveredAt, LastConfirm: r.totals.confirmedAt,
+	}
+	// Without confirms, what has been delivered only awaits the record that says that it was sent.
+	floor := r.totals.Reach
+	if g.Confirms != queueconf.ConfirmNone {
+		progress.Unconfirmed, progress.Redelivered = g.deliveredCount-g.deadCount, g.redelivered()
+		floor = r.floor(uint64(progress.Unconfirmed))
+	}
+	progress.FloorNumber, progress.FloorSeq = floor.Number, floor.Seq
+	return progress
 }
 
-// Touch counts as a use of the group.
-func (c Consumer) Touch(Instant) {}
-
-// LastUsed returns when a group last had a fetch, a confirm or a delivery in flight.
-func (p *Primary) LastUsed(queue ID, group GroupID, now Instant) (Instant, bool) {
-	q := p.state.queues[queue]
-	return now, q != nil && q.group(group) != nil
+// floor is just before the first unconfirmed delivery, and before every pending message. It moves
+// only with a confirm or a death.
+func (r *Report) floor(unconfirmed uint64) Reach {
+	g, floor := r.group, r.totals.Reach
+	if r.queue != nil {
+		g.raiseFloor(r.queue, math.MaxInt)
+	}
+	if g.pendingCount() > 0 {
+		floor = Reach{floor.Number - min(floor.Number, unconfirmed), min(floor.Seq, g.floor-1)}
+	}
+	if g.numbering == nil || unconfirmed == 0 {
+		return floor
+	}
+	for s, run := range g.numbered() {
+		floor.Number = min(floor.Number, run.numberOf(s.slots.first())-1)
+	}
+	if floor.Number == g.numbering.rest.Number {
+		floor.Seq = min(floor.Seq, g.numbering.rest.Seq)
+	}
+	return floor
 }
 
-// GroupChoice chooses some of a queue's groups. The zero value chooses all.
-type GroupChoice struct {
-	// Names, if not nil, chooses those of these that exist.
-	Names []string `json:"names,omitzero"`
-	// After and Limit choose a page, in order of name.
-	After string `json:"after,omitempty"`
-	Limit int    `json:"limit,omitempty"`
+func (g *group) redelivered() (count int64) {
+	for _, m := range g.delivered.from(0) {
+		for _, n := range m.notes {
+			if n.count > 1 && (n.phase != dead || g.outOfDeliveries(n.count)) {
+				count++
+			}
+		}
+	}
+	return count
 }
-
-// CensusOf is Census for some of the groups.
-func (s *State) CensusOf(queue ID, _ GroupChoice) (*Census, bool) { return s.Census(queue) }

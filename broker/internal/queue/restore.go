@@ -271,6 +271,14 @@ func (r *blockReader) group(q *queue, g *group) {
 			r.delivered(r.level, q, g)
 			return 1
 		},
+		listTotals: func() int {
+			g.numbering = &numbering{totals: r.totals(), rest: r.reach()}
+			return 1
+		},
+		listNumbers: func() int {
+			r.numberRuns(g)
+			return 1
+		},
 	})
 	for c := g.nextChunk(q, 0); c != nil; c = g.nextChunk(q, c.number+1) {
 		g.owedCount += int64(g.owed(c).count())

@@ -1,6 +1,10 @@
 package queue
 
-import "time"
+import (
+	"time"
+
+	"github.com/holdfast/holdfast/internal/queueconf"
+)
 
 // promptShare is the part of ack_wait within which a batch counts as sent at once. That spares
 // most deliveries a second change of their deadlines.
@@ -11,7 +15,11 @@ const promptShare = 100
 func (p *Primary) Sent(batch *DeliveryBatch, now Instant) {
 	d := batch.from
 	delete(d.unsent, batch.serial)
-	p.fetches--
+	d.countFetch(-1)
+	d.used = now
+	if d.group.Confirms == queueconf.ConfirmNone && !d.removed() {
+		d.confirmSent(batch, now)
+	}
 	p.hasWork = p.hasWork || p.progress.begun()
 	if d.removed() || now < batch.chosen.Add(batch.AckWait/promptShare) {
 		return
@@ -19,12 +27,23 @@ func (p *Primary) Sent(batch *DeliveryBatch, now Instant) {
 	for i := range batch.Deliveries {
 		seq := batch.Deliveries[i].Seq
 		if t := d.flights[seq]; t.serial == batch.serial && !t.answered {
-			t.until = now.Add(max(t.wait, d.group.AckWait))
+			t.until = now.Add(max(t.wait, d.group.ackWait(t.count)))
 			d.setInFlight(seq, t)
 		}
 	}
 	if len(d.flights) > 0 && d.overdue < d.alarm.at {
 		d.markDue() // the clock has been set back meanwhile
+	}
+}
+
+// confirmSent confirms the deliveries of a batch that have not been taken back.
+func (d *dispatcher) confirmSent(batch *DeliveryBatch, now Instant) {
+	for i := range batch.Deliveries {
+		seq := batch.Deliveries[i].Seq
+		if t := d.flights[seq]; t.serial == batch.serial && !t.answered {
+			d.primary.progress.addConfirm(d.queue.id, d.group, seq)
+			d.hold(seq, t, now)
+		}
 	}
 }
 
@@ -37,8 +56,9 @@ func (p *Primary) Recall(batch *DeliveryBatch, first int, now Instant) {
 		return
 	}
 	for _, delivery := range batch.Deliveries[first:] {
-		batch.from.release(delivery.Seq, delivery.Attempt, now, now)
+		batch.from.recall(&delivery, now, now)
 	}
+	batch.from.unnumber(batch, first)
 }
 
 // How a group waits for a message that cannot be read. A repair is usually quick,
@@ -81,8 +101,9 @@ func (p *Primary) Unreadable(batch *DeliveryBatch, failed int, now Instant) {
 		if !keepOrder && delivery.Address == batch.Deliveries[failed].Address {
 			due = now.Add(damageRetry)
 		}
-		d.release(delivery.Seq, delivery.Attempt, due, now)
+		d.recall(&delivery, due, now)
 	}
+	d.unnumber(batch, failed)
 	if failed == 0 {
 		d.wait(0, batch.Fetch)
 	}
@@ -96,5 +117,5 @@ func (p *Primary) endRemoved(batch *DeliveryBatch) {
 		again.Err = ErrNoQueue
 	}
 	p.batches, p.hasWork = append(p.batches, again), true
-	p.fetches++
+	batch.from.countFetch(1)
 }

@@ -108,6 +108,8 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 		s.applyDrop(&d)
 	case recordPurge:
 		result = s.applyPurge(&d)
+	case recordRelease:
+		result = s.applyRelease(&d)
 	case recordFate:
 		result = s.applyFate(&d)
 	case recordImport:

@@ -17,7 +17,7 @@ import (
 func (r *rig) annotateAll(group GroupID, first, last Seq, with note) {
 	var b progressBuilder
 	for seq := first; seq <= last; seq++ {
-		b.add(step{stepNote, testQueue, group, with}, seq)
+		b.add(step{stepNote, testQueue, group, 0, with}, seq)
 	}
 	r.commit(b.take())
 }
