@@ -59,10 +59,7 @@ func (s *slowCounts) join(id countKey, count func() (counted, error)) func() (co
 	return s.waiting[id]
 }
 
-// count counts a queue's messages. It holds the lock only to copy the counts that are kept.
-func (p *partition) count(id queue.ID) (counted, error) { return p.countOf(id, queue.GroupChoice{}) }
-
-// countOf is count for some of the groups.
+// countOf counts a queue's messages for some of its groups. It holds the lock only to copy the counts that are kept.
 func (p *partition) countOf(id queue.ID, choice queue.GroupChoice) (counted, error) {
 	census, err := p.censusOf(id, choice)
 	switch {
@@ -78,10 +75,6 @@ func (p *partition) countOf(id queue.ID, choice queue.GroupChoice) (counted, err
 		}
 		return finishCensus(census, p.now()), nil
 	})()
-}
-
-func (p *partition) census(id queue.ID) (*queue.Census, error) {
-	return p.censusOf(id, queue.GroupChoice{})
 }
 
 func (p *partition) censusOf(id queue.ID, choice queue.GroupChoice) (census *queue.Census, err error) {

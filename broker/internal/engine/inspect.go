@@ -86,15 +86,6 @@ func (a *answerer) infoOf(id queue.ID, choice queue.GroupChoice) (Info, error) {
 	}, nil
 }
 
-// countMessages describes a queue and its groups.
-func countMessages(p *partition, id queue.ID) (queue.Summary, []GroupInfo, error) {
-	counts, err := p.count(id)
-	if err != nil {
-		return queue.Summary{}, nil, err
-	}
-	return counts.Summary, counts.groups(), nil
-}
-
 func (counts *counted) groups() []GroupInfo {
 	summary, now := counts.Summary, counts.at
 	groups := make([]GroupInfo, len(summary.Groups))
