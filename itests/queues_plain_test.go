@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -84,8 +85,8 @@ func (q plainQueue) awaitGroup(want wire.GroupInfo) {
 		var info wire.QueueInfo
 		err := q.admin("queue.info", "", &info)
 		for _, g := range info.Groups {
-			g.OldestAge, g.Policy = 0, (wire.Policy{})
-			if g == want {
+			g.OldestAge, g.Policy, g.Filters = 0, wire.Policy{}, nil
+			if reflect.DeepEqual(g, want) {
 				return nil
 			}
 		}
