@@ -128,7 +128,7 @@ func TestGroupsKeepTheirMessagesWhenTheyLeaveTheSpecAndTheLastCanGo(t *testing.T
 	w := start(t, storagemgr.Tuning{})
 	u, e := w.create("jobs", queueconf.Settings{}), w.other().engine()
 	u.put("a", "b")
-	require.NoError(t, u.say(queue.Ack, u.fetch(1), 0))
+	require.NoError(t, u.say(queue.ActionAck, u.fetch(1), 0))
 	info, err := e.Amend(w.ctx, "jobs", catalog.AddGroup(queueconf.Group{Name: "later"}, true))
 	require.NoError(t, err)
 	require.Equal(t, []uint64{1, 0}, []uint64{info.Groups[0].Ready, info.Groups[1].Ready})
