@@ -78,6 +78,7 @@ func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 	var q *catalog.Listing
 	if to != nil {
 		q = t.latest(to)
+		answer.queue = q.Name
 		if stream := q.Stream; stream != nil && to.kind == routeCaptured {
 			// A stream's pattern may start with a wildcard.
 			if names.Reserved(m.Subject, string(t.replies.prefix)) {

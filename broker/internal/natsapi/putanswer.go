@@ -18,6 +18,7 @@ const maxDetails = 32
 type putAnswer struct {
 	// subject is empty if it is not.
 	subject string
+	queue   string
 	// dialect is JetStream for what is published on a stream's subjects.
 	dialect wire.Dialect
 }
@@ -25,6 +26,8 @@ type putAnswer struct {
 // refusedPublish is JetStream's answer to a put that it does not store.
 type refusedPublish struct {
 	Error *server.ApiError `json:"error"`
+	Queue string           `json:"stream"`
+	Seq   uint64           `json:"seq"`
 	// Detail is our own description. It stands apart, since some clients take no new field in the error.
 	Detail string `json:"detail"`
 }
@@ -44,7 +47,7 @@ func (t *putTaker) refuse(answer putAnswer, stored engine.Stored, err error) {
 		t.replies.refuse(answer.subject, refused)
 		return
 	}
-	t.replies.send(answer.subject, wire.Encode(refusedPublish{theirs, refused.Description}))
+	t.replies.send(answer.subject, wire.Encode(refusedPublish{Error: theirs, Queue: answer.queue, Detail: refused.Description}))
 }
 
 func expectationError(stored engine.Stored) *server.ApiError {
