@@ -20,6 +20,12 @@ var checks = []func(*model) error{
 	(*model).keysKeepTheirOrder,
 	(*model).infosAreCurrent,
 	(*model).peeksAreCurrent,
+	(*model).filtersAreKept,
+	(*model).evictedIsNotDelivered,
+	(*model).limitsAreKept,
+	(*model).expectationsAreMet,
+	(*model).seeksAreObeyed,
+	(*model).prioritiesAreKept,
 }
 
 // check returns the first promise that the history breaks. No request may be in progress.
@@ -50,7 +56,7 @@ func (m *model) nothingIsLost() error {
 	if m.emptied == nil {
 		return nil
 	}
-	for seq := queue.Seq(1); seq <= m.emptied.LastSeq && len(m.purges) == 0; seq++ {
+	for seq := queue.Seq(1); seq <= m.emptied.LastSeq && len(m.purges) == 0 && !m.plan.rich(); seq++ {
 		if m.bySeq[seq] == nil {
 			return fmt.Errorf("lost: the queue is empty, and nobody has seen seq %d", seq)
 		}
@@ -99,7 +105,7 @@ func (m *model) idsAreStoredOnce() error {
 func (m *model) settledIsNotDelivered() error {
 	return m.eachProgress(func(msg *message, _ *groupPlan, p *progress) error {
 		for _, f := range p.fetches {
-			if p.settled.surelyBefore(&f.request) {
+			if p.settled.surelyBefore(&f.request) && !p.possiblyRewound(&f.request) {
 				return fmt.Errorf("delivered after its confirm or purge was acknowledged: seq %d, to %v", msg.seq, f)
 			}
 		}
@@ -112,7 +118,7 @@ func (m *model) deadIsNotDelivered() error {
 		for _, term := range p.terms {
 			for _, f := range p.fetches {
 				between := func(retry *fate) bool { return retry.ended > term.began && retry.began < f.ended }
-				if term.ended < f.began && !slices.ContainsFunc(p.retries, between) {
+				if term.ended < f.began && !slices.ContainsFunc(p.retries, between) && !p.possiblyRewound(&f.request) {
 					return fmt.Errorf("delivered while dead: seq %d, to %v", msg.seq, f)
 				}
 			}
@@ -125,7 +131,7 @@ func (m *model) deadIsNotDelivered() error {
 // the last, and two after each delivery that is given back.
 func (m *model) deliveriesKeepTheirLimit() error {
 	return m.eachProgress(func(msg *message, g *groupPlan, p *progress) error {
-		lives, limit := 1+len(p.retries), g.maxDeliveries
+		lives, limit := 1+len(p.retries)+len(p.rewinds), g.maxDeliveries
 		if limit > 0 && (p.failures > lives*limit+p.givenBack || len(p.fetches) > lives*(2*limit+min(limit-1, 1))+3*p.givenBack) {
 			return fmt.Errorf("delivered too often: seq %d, to %s, whose limit is %d", msg.seq, g.name, g.maxDeliveries)
 		}
@@ -136,7 +142,7 @@ func (m *model) deliveriesKeepTheirLimit() error {
 func (m *model) delaysAreKept() error {
 	return m.eachProgress(func(msg *message, _ *groupPlan, p *progress) error {
 		for _, f := range p.fetches {
-			if f.endedAt.Sub(msg.put.beganAt) < msg.put.delay-m.skew {
+			if f.endedAt.Sub(msg.put.beganAt) < msg.put.delay-m.skew && !anyPossiblyBefore(msg.releases, &f.request) {
 				return fmt.Errorf("delivered early: seq %d, to %v", msg.seq, f)
 			}
 		}
@@ -207,7 +213,8 @@ func (m *model) peeksAreCurrent() error {
 		for _, s := range p.seen {
 			listed[s.seq] = true
 			msg := m.bySeq[s.seq]
-			if msg.removed().surelyBefore(&p.request) || p.deadIn != nil && msg.groups[p.deadIn].settled.surelyBefore(&p.request) {
+			in := msg.groups[p.deadIn]
+			if msg.removed().surelyBefore(&p.request) || in != nil && in.settled.surelyBefore(&p.request) && !in.possiblyRewound(&p.request) {
 				return fmt.Errorf("a stale read: seq %d was gone: %v%s", s.seq, p, m.story(msg))
 			}
 		}

@@ -28,7 +28,9 @@ var (
 type client struct {
 	w       *world
 	history *history
-	labels  atomic.Uint64
+	// dice is what those of its goroutines are forked from.
+	dice   dice
+	labels atomic.Uint64
 }
 
 // target is a node that believes itself the queue's primary.
@@ -38,22 +40,24 @@ type target struct {
 }
 
 // targets may include deposed primaries.
-func (c *client) targets() (all []target) {
-	for _, p := range c.w.processes() {
-		if r, found := p.front.find(c.history.plan.name); found {
+func (w *world) targets(name string) (all []target) {
+	for _, p := range w.processes() {
+		if r, found := p.front.find(name); found {
 			all = append(all, target{r, p})
 		}
 	}
 	return all
 }
 
-func (c *client) anyTarget(d dice) (target, error) {
-	all := c.targets()
+func (c *client) anyTarget(d dice) (target, error) { return c.w.anyTargetOf(c.history.plan.name, d) }
+
+func (w *world) anyTargetOf(name string, d dice) (target, error) {
+	all := w.targets(name)
 	if len(all) == 0 {
 		return target{}, errNobodyListens
 	}
 	if len(all) > 1 {
-		c.w.trace.count("requests with two primaries", 1)
+		w.trace.count("requests with two primaries", 1)
 	}
 	return pick(d, all...), nil
 }
@@ -95,7 +99,17 @@ func (r *reply) wait(to any) error {
 func (c *client) beginPut(to target, p *put) engine.Put {
 	p.label = label(c.labels.Add(1))
 	begin(c.history, &c.history.puts, p, to.process.node.name)
-	return engine.Put{ID: []byte(p.id), Key: []byte(p.key), Delay: p.delay, Body: p.label.body(p.size)}
+	sent := engine.Put{
+		ID: []byte(p.id), Key: []byte(p.key), Delay: p.delay, Body: p.label.body(p.size),
+		Subject: []byte(p.subject), Priority: p.priority, TTL: p.ttl,
+	}
+	if p.rollup || p.lastSeq != nil || p.subjectSeq != nil {
+		sent.Options = &engine.PutOptions{Terms: queue.Terms{LastSeq: p.lastSeq, SubjectSeq: p.subjectSeq}}
+	}
+	if p.rollup {
+		sent.Options.Rollup = queue.RollupSubject
+	}
+	return sent
 }
 
 // put sends all the puts, and then waits for their answers. It returns the last error.
@@ -110,9 +124,10 @@ func (c *client) put(to target, puts ...*put) (last error) {
 	}
 	for i, p := range puts {
 		err := replies[i].wait(p)
-		if err == nil {
+		if !errors.Is(err, errNoAnswer) {
 			p.stored = stored[i]
-		} else {
+		}
+		if err != nil {
 			last = err
 		}
 		_ = c.history.end(p, err)

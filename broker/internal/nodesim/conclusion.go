@@ -25,6 +25,9 @@ func (w *world) conclude() {
 		w.begin("final power cut", cutAllPower, w.dice.fork())()
 	}
 	w.drain()
+	if w.timetable != nil {
+		w.timetable.conclude()
+	}
 	w.await("the cluster is not healthy, with its queues empty", w.healthy)
 	w.eachClient(func(c *client, d dice) {
 		w.awaitWithin(handOverLimit, "every node says that it is healthy, and a put fails", func() error { return c.putOne(d) })

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +31,12 @@ type history struct {
 	fates    []*fate
 	infos    []*info
 	peeks    []*peek
-	// emptied is an info that showed the queue empty, after all else had been answered.
+	edits    []*edit
+	// times has when each moment was, from the first.
+	times []time.Time
+	// damaged is set if the run's faults can keep a message from being read.
+	damaged bool
+	// emptied is an info that showed nothing owed, after all else had been answered.
 	emptied *info
 }
 
@@ -75,10 +81,18 @@ type request struct {
 func begin[R interface{ base() *request }](h *history, list *[]R, r R, node cluster.NodeID) R {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.clock++
+	h.tick()
 	*r.base() = request{node: node, began: h.clock, ended: never, beganAt: time.Now(), outcome: unknown}
 	*list = append(*list, r)
 	return r
+}
+
+func (h *history) tick() { h.clock, h.times = h.clock+1, append(h.times, time.Now()) }
+
+// lastBefore returns the last moment before a time. Every request that ended at that time or later ended after it.
+func (h *history) lastBefore(t time.Time) moment {
+	count, _ := slices.BinarySearchFunc(h.times, t, time.Time.Compare)
+	return moment(count)
 }
 
 func (r *request) base() *request { return r }
@@ -87,7 +101,7 @@ func (r *request) base() *request { return r }
 func (h *history) end(r interface{ base() *request }, err error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.clock++
+	h.tick()
 	base := r.base()
 	base.outcome, base.err, base.endedAt = outcomeOf(err), err, time.Now()
 	if base.outcome != unknown {
@@ -132,10 +146,26 @@ type put struct {
 	id, key string
 	delay   time.Duration
 	stored  engine.Stored
+
+	subject             string
+	priority            queue.Priority
+	ttl                 time.Duration
+	rollup              bool
+	lastSeq, subjectSeq *queue.Seq
 }
 
 func (p *put) String() string {
-	return fmt.Sprintf("put #%d id=%q key=%q delay=%v %+v %v", p.label, p.id, p.key, p.delay, p.stored, &p.request)
+	text := fmt.Sprintf("put #%d id=%q key=%q delay=%v", p.label, p.id, p.key, p.delay)
+	if p.subject != "" {
+		text += fmt.Sprintf(" subject=%s priority=%d ttl=%v rollup=%v", p.subject, p.priority, p.ttl, p.rollup)
+	}
+	if p.lastSeq != nil {
+		text += fmt.Sprint(" after=", *p.lastSeq)
+	}
+	if p.subjectSeq != nil {
+		text += fmt.Sprint(" after on subject=", *p.subjectSeq)
+	}
+	return fmt.Sprintf("%s %+v %v", text, p.stored, &p.request)
 }
 
 // sighting is a message that a fetch or a peek returned.
@@ -205,6 +235,29 @@ type fate struct {
 
 func (f *fate) String() string {
 	return fmt.Sprintf("%s %s %v %v", [...]string{queue.Retry: "retry", queue.Discard: "discard"}[f.fate], f.group.name, f.seqs, &f.request)
+}
+
+// edit is a delete or a release of some messages, or a seek of a group to one.
+type edit struct {
+	request
+	kind  editKind
+	group *groupPlan
+	seqs  []queue.Seq
+}
+
+type editKind string
+
+const (
+	deletion editKind = "delete"
+	release  editKind = "release"
+	seek     editKind = "seek"
+)
+
+func (e *edit) String() string {
+	if e.kind == seek {
+		return fmt.Sprintf("seek %s %v %v", e.group.name, e.seqs, &e.request)
+	}
+	return fmt.Sprintf("%s %v %v", e.kind, e.seqs, &e.request)
 }
 
 type info struct {

@@ -25,8 +25,8 @@ func (w *world) anyProcess(d dice) (*process, error) {
 
 func (w *world) createQueues() {
 	d := w.dice.fork()
-	for i := range w.mix.queues {
-		plan := &w.mix.queues[i]
+	for _, c := range w.clients {
+		plan := c.history.plan
 		w.await("a new cluster does not create a queue", func() error {
 			p, err := w.anyProcess(d)
 			if err == nil {
@@ -36,6 +36,9 @@ func (w *world) createQueues() {
 			}
 			return err
 		})
+	}
+	if w.timetable != nil {
+		w.timetable.start()
 	}
 }
 
@@ -53,17 +56,24 @@ func (w *world) underLoad(step func()) {
 	var users sync.WaitGroup
 	for _, c := range w.clients {
 		start := func(work func(user)) {
-			u := user{c, ctx, w.dice.fork(), c.history.plan}
+			u := user{c, ctx, c.dice.fork(), c.history.plan}
 			users.Go(func() { work(u) })
 		}
 		start(user.produce)
 		start(user.produceBatches)
 		start(user.administer)
+		if c.history.plan.rich() {
+			start(user.edit)
+			start(user.produceExpecting)
+		}
 		for i := range c.history.plan.groups {
 			for range 2 {
 				start(func(u user) { u.consume(&u.plan.groups[i]) })
 			}
 		}
+	}
+	if w.timetable != nil {
+		users.Go(func() { w.timetable.use(ctx) })
 	}
 	step()
 	cancel()
@@ -73,12 +83,12 @@ func (w *world) underLoad(step func()) {
 // rest waits about that long, and reports whether the load goes on. The more queues there
 // are, the less each is used, so that all seeds cost about the same.
 func (u user) rest(about time.Duration) bool {
-	return sleep(u.ctx, u.dice.between(0, about*time.Duration(1+len(u.w.clients)/2)))
+	return sleep(u.ctx, u.dice.between(0, about*time.Duration(1+len(u.w.mix.queues)/2)))
 }
 
 func (u user) drawPuts() []*put {
 	d, count, size := u.dice, 1+u.dice.IntN(4), 100
-	if u.w.mix.flood && d.chance(30) {
+	if u.w.mix.flood && !u.plan.rich() && d.chance(30) {
 		count, size = 1+d.IntN(2*inFlight/largeBody), largeBody
 	}
 	puts := make([]*put, count)
@@ -89,6 +99,9 @@ func (u user) drawPuts() []*put {
 		}
 		if u.plan.delayed && d.chance(20) {
 			p.delay = d.upTo(3 * time.Second)
+		}
+		if u.plan.rich() {
+			u.enrich(p)
 		}
 		puts[i] = p
 	}
@@ -230,7 +243,11 @@ func (c *client) drain(d dice) error {
 	if err != nil {
 		return err
 	}
-	if i.Messages == 0 {
+	drained := i.Messages == 0
+	if c.history.plan.rich() {
+		drained = c.drainRich(p, i)
+	}
+	if drained {
 		c.history.emptied = i
 		return nil
 	}

@@ -35,6 +35,8 @@ type mix struct {
 	latency, syncTime           time.Duration
 
 	queues []queuePlan
+	// extras is drawn apart from the rest, and may be nil.
+	extras *extras
 	// flood has the producers send bursts of large messages.
 	flood bool
 
@@ -53,6 +55,7 @@ type queuePlan struct {
 	groups   []groupPlan
 	// Only some queues are purged, since a purge excuses the loss of all before it.
 	purged, keyed, delayed bool
+	features
 }
 
 type groupPlan struct {
@@ -61,6 +64,8 @@ type groupPlan struct {
 	maxUnconfirmed, maxDeliveries int
 	// pause is about how long a consumer rests between fetches.
 	pause time.Duration
+	// filters has subjects, with no wildcards.
+	filters []string
 }
 
 func drawMix(d dice) mix {
@@ -108,8 +113,9 @@ func drawQueue(d dice, name string, quota int64) queuePlan {
 func (q *queuePlan) settings() queueconf.Settings {
 	// No ID is forgotten within a run.
 	settings := queueconf.Settings{Limits: queueconf.Limits{DedupWindow: new(duration.Duration(time.Hour)), MaxBytes: &q.maxBytes}}
+	q.features.set(&settings)
 	for _, g := range q.groups {
-		settings.Groups = append(settings.Groups, queueconf.Group{Name: g.name, Policy: queueconf.Policy{
+		settings.Groups = append(settings.Groups, queueconf.Group{Name: g.name, Filters: g.filters, Policy: queueconf.Policy{
 			AckWait: new(duration.Duration(g.ackWait)), Backoff: &[]duration.Duration{duration.Duration(g.backoff)},
 			MaxUnconfirmed: &g.maxUnconfirmed, MaxDeliveries: &g.maxDeliveries,
 		}})

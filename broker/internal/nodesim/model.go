@@ -45,23 +45,34 @@ type message struct {
 	put    *put
 	stored span
 	groups map[*groupPlan]*progress
+	// evicted is its removal whoever owed it.
+	evicted span
+	// retained is set if it is kept when no group owes it. It then stays until lapses at least.
+	retained bool
+	lapses   moment
+	releases []*edit
 }
 
 // progress is one group's dealings with one message.
 type progress struct {
-	// settled is its confirm, discard or purge.
+	// settled is its confirm, discard or eviction. A seek may undo it.
 	settled span
 	fetches []*fetch
 	terms   []*confirm
 	retries []*fate
+	// rewinds are the seeks that may have made the group owe the message afresh.
+	rewinds []*edit
 	// failures counts the counted naks that took effect, and givenBack the uncounted answers that may have.
 	failures, givenBack int
 }
 
-// removed is when the last group settled the message.
+// removed is when the message left the queue.
 func (m *message) removed() (removed span) {
 	for _, p := range m.groups {
 		removed = span{max(removed.from, p.settled.from), max(removed.by, p.settled.by)}
+	}
+	if m.retained {
+		return span{min(m.evicted.from, max(removed.from, m.lapses)), m.evicted.by}
 	}
 	return removed
 }
@@ -77,6 +88,7 @@ func newModel(h *history, skew time.Duration) (*model, error) {
 	}
 	m.followGroups()
 	m.followPurges()
+	m.followFeatures()
 	return m, nil
 }
 
@@ -122,7 +134,7 @@ func (m *model) findMessages() error {
 }
 
 func (m *model) newMessage(seq queue.Seq, p *put) *message {
-	msg := &message{seq: seq, put: p, stored: span{p.began, never}, groups: map[*groupPlan]*progress{}}
+	msg := &message{seq: seq, put: p, stored: span{p.began, never}, evicted: unchanged, groups: map[*groupPlan]*progress{}}
 	for i := range m.plan.groups {
 		msg.groups[&m.plan.groups[i]] = &progress{settled: unchanged}
 	}
@@ -197,6 +209,11 @@ func (m *model) story(msg *message) string {
 	}
 	for _, p := range m.purges {
 		told[p.began] = p
+	}
+	for _, e := range m.edits {
+		if e.kind == seek || slices.Contains(e.seqs, msg.seq) {
+			told[e.began] = e
+		}
 	}
 	var text strings.Builder
 	fmt.Fprintf(&text, "\n    the story of seq %d:", msg.seq)

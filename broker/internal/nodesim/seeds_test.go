@@ -107,7 +107,8 @@ func requireHarsh(t *testing.T, total counts) {
 	wanted := []string{"deliveries"}
 	if *seedCount >= harshSeeds {
 		wanted = append(wanted, "snapshots installed", "frames repaired", "replica failures", "requests with two primaries", "batches repeated",
-			"messages purged", "dead messages retried or discarded", "answered no room", "answered busy", "answered outcome unknown")
+			"messages purged", "dead messages retried or discarded", "answered no room", "answered busy", "answered outcome unknown",
+			"messages deleted", "messages released", "seeks", "expectations met", "expectations refused", "firings", "markers")
 		for _, f := range faults {
 			wanted = append(wanted, f.name)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,6 +21,8 @@ type world struct {
 	clients  []*client
 	replicas *replicas
 	clocks   clockRange
+	// timetable may be nil.
+	timetable *timetable
 
 	// ctx ends with the run, or at its first violation, which is then its cause.
 	ctx     context.Context
@@ -32,7 +35,9 @@ var errFinished = errors.New("the run has finished")
 // simulate runs a seed, and returns the first promise that was broken.
 func simulate(seed uint64, trace *trace) error {
 	d := newDice(seed)
-	w := newWorld(drawMix(d), d, trace)
+	m := drawMix(d)
+	m.extras = drawExtras(seed)
+	w := newWorld(m, d, trace)
 	w.createQueues()
 	w.underLoad(w.injectFaults)
 	w.conclude()
@@ -48,14 +53,23 @@ func newWorld(m mix, d dice, trace *trace) *world {
 		w.nodes = append(w.nodes, newNode(w, cluster.NodeID(fmt.Sprint("n", i+1)), d.fork()))
 	}
 	for i := range m.queues {
-		trace.note("%+v", m.queues[i])
-		w.clients = append(w.clients, &client{w: w, history: &history{plan: &m.queues[i], trace: trace}})
+		w.addClient(&m.queues[i], d)
+	}
+	if m.extras != nil {
+		w.addClient(&m.extras.queue, m.extras.dice)
+		w.timetable = &timetable{w: w, dice: m.extras.dice.fork()}
 	}
 	for _, n := range w.nodes {
 		w.running.Go(n.supervise)
 	}
 	w.running.Go(w.watchAvailability)
 	return w
+}
+
+func (w *world) addClient(plan *queuePlan, d dice) {
+	w.trace.note("%+v", *plan)
+	damaged := slices.ContainsFunc(w.mix.faults, func(f fault) bool { return f.name == "flipped bit" || f.name == "unreadable sector" })
+	w.clients = append(w.clients, &client{w: w, dice: d, history: &history{plan: plan, trace: w.trace, damaged: damaged}})
 }
 
 // close stops the nodes and judges the histories, even of a run that was cut short: what a
@@ -120,7 +134,7 @@ func (w *world) processes() (up []*process) {
 func (w *world) eachClient(step func(*client, dice)) {
 	var all sync.WaitGroup
 	for _, c := range w.clients {
-		d := w.dice.fork()
+		d := c.dice.fork()
 		all.Go(func() { step(c, d) })
 	}
 	all.Wait()
