@@ -122,6 +122,11 @@ func TestPublishesAreTakenAsJetStreamTakesThem(t *testing.T) {
 			p.publish("b", "3")
 			p.publish("c", "4")
 		}},
+		"unanswered": {jetstream.StreamConfig{NoAck: true}, func(p *publisher) {
+			require.NoError(p.t, p.conn.PublishRequest(p.name+".a", nats.NewInbox(), []byte("1")))
+			require.NoError(p.t, p.conn.PublishRequest(p.name+".a", p.name+".reply", []byte("2")))
+			p.awaitLast(2)
+		}},
 		"largest": {jetstream.StreamConfig{}, func(p *publisher) {
 			p.publish("a", strings.Repeat("x", 1<<20))
 			p.publish("a", "", "Long", strings.Repeat("x", 1<<16))

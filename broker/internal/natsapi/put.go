@@ -85,12 +85,12 @@ func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 				return
 			}
 			if answer.dialect = wire.JetStream; stream.NoAck {
-				m.Reply, answer.subject = "", ""
+				answer.subject = ""
 			}
 		}
 	}
 	switch {
-	case !t.replies.admits(m):
+	case answer.subject != "" && !t.replies.admits(m):
 	case to == nil:
 		t.refuse(answer, engine.Stored{}, engine.ErrMoved)
 	case to.kind == routeBatch:
