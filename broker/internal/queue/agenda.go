@@ -33,7 +33,7 @@ func (q *queue) rearm() {
 	}
 	at := Never
 	switch {
-	case q.Restoring || q.Sealed:
+	case q.Restoring || q.Sealed || q.copy == Copying:
 	case len(t.markers) > 0:
 		at = 0
 	default:

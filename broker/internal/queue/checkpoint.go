@@ -17,7 +17,7 @@ import (
 //	catalog revision, number of queues, feature level
 //	for each queue:
 //	    id, definition, next seq, imported, whole, the position of each group,
-//	        last ID:16, last time, what is not indexed, where the sweep goes on, removed names
+//	        last ID:16, last time, what is not indexed, where the sweep goes on, removed names, copy phase
 //	    the queue's lists
 //	    for each group, its lists
 //
@@ -191,6 +191,7 @@ func (w *blockWriter) queue(q *queue) {
 		w.block.seq(q.sweepFrom)
 		w.block.number(uint64(q.trimFrom))
 		w.block.number(q.removedNames)
+		w.block.number(uint64(q.copy))
 	}
 	w.endBlock()
 

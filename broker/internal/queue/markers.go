@@ -12,7 +12,7 @@ func (q *queue) expireWithMarkers(c *chunk, old bitmap) {
 	n := c.number
 	for slot := range old.slots() {
 		e := q.entryAt(n.seq(slot))
-		name, owed := q.subjectName(e.subject), q.countOf(e.subject) == 1 && !e.marker
+		name, owed := q.subjectName(e.subject), q.countOf(e.subject) == 1 && !e.marker && q.copy != Copying
 		q.evictOne(n.seq(slot))
 		if owed {
 			t := q.needTimers()

@@ -28,6 +28,7 @@ type queue struct {
 	sweepState
 	// removedNames has the nameBit of each group that has been removed since level 2 began.
 	removedNames uint64
+	copy         CopyPhase
 	// imported counts the items of a backup that have been applied, and whole is
 	// set by the last of them.
 	imported uint64
@@ -225,6 +226,7 @@ func (q *queue) snapshot() *queue {
 	c.lastID, c.lastTime, c.imported, c.whole = q.lastID, q.lastTime, q.imported, q.whole
 	c.timers = q.timers.snapshot()
 	c.sweepState, c.rollups, c.removedNames = q.sweepState, slices.Clone(q.rollups), q.removedNames
+	c.copy = q.copy
 	for _, g := range q.groups.all {
 		c.groups.all = append(c.groups.all, g.snapshot())
 	}

@@ -28,6 +28,7 @@ const (
 	recordSeek
 	recordDelete
 	recordSkip
+	recordCopy
 	recordSubjects
 	recordRelease
 	recordSchedule

@@ -137,6 +137,7 @@ func (r *blockReader) heading(shared *common) *queue {
 		q.lastID, q.lastTime = r.messageID(), r.instant()
 		q.unindexed = stretch{r.seq(), r.seq()}
 		q.sweepFrom, q.trimFrom, q.removedNames = r.seq(), subjectID(r.tally()), r.Uvarint()
+		q.copy = r.copyPhase()
 	}
 	return q
 }

@@ -98,6 +98,8 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 		result = s.applyDelete(&d)
 	case recordSkip:
 		result = s.applySkip(&d)
+	case recordCopy:
+		result = s.applyCopy(&d)
 	case recordSubjects:
 		s.applySubjects(&d)
 	case recordSchedule:

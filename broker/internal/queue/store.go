@@ -47,6 +47,7 @@ func (s *State) store(q *queue, id MessageID, m *Message, at Location) Result {
 	seq := max(q.backlog.next, m.AtSeq)
 	owed := q.add(seq, m, at)
 	q.lastID = id
+	q.noteOrigin(m)
 	if q.MaxAge > 0 || m.TTL > 0 {
 		s.primary.watch(q, q.expiry(&q.backlog.last))
 	}
