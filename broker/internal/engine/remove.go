@@ -11,8 +11,12 @@ import (
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// MaxDeletes is how many messages one call of DeleteMessages may name.
-const MaxDeletes = 10_000
+const (
+	// MaxDeletes is how many messages one call of DeleteMessages may name.
+	MaxDeletes = 10_000
+	// maxSkip leaves a queue more seqs than it could ever use.
+	maxSkip queue.Seq = 1 << 60
+)
 
 // Purge chooses the messages to remove. The zero value chooses all.
 type Purge struct {
@@ -22,6 +26,8 @@ type Purge struct {
 	Before queue.Seq `json:"before,omitempty"`
 	// Keep spares so many of the last that match.
 	Keep uint64 `json:"keep,omitempty"`
+	// SkipTo also makes Before the queue's next seq, if that is higher.
+	SkipTo bool `json:"skip_to,omitempty"`
 }
 
 var (
@@ -50,6 +56,9 @@ func (e *Engine) PurgeSome(ctx context.Context, name string, purge Purge) (uint6
 	if len(purge.Subjects) == 0 && purge.Before == 0 && purge.Keep == 0 {
 		return e.Purge(ctx, name)
 	}
+	if purge.SkipTo && purge.Before > maxSkip {
+		return 0, refusal.BadRequest.Errorf("a queue cannot skip past seq %d", maxSkip)
+	}
 	if err := queue.CheckPatterns(purge.Subjects); err != nil {
 		return 0, err
 	}
@@ -64,7 +73,12 @@ func (a *answerer) purgeSome(ctx context.Context, q queueRef, purge Purge) (uint
 	if err != nil {
 		return 0, err
 	}
-	return a.remove(ctx, q, snapshot.Oldest(purge.Before, purge.Keep))
+	removed, err := a.remove(ctx, q, snapshot.Oldest(purge.Before, purge.Keep))
+	if err != nil || !purge.SkipTo || purge.Before <= snapshot.End() {
+		return removed, err
+	}
+	_, err = a.commitTo(ctx, storagemgr.Upkeep, q, queue.SkipRecord(q.ID, purge.Before))
+	return removed, afterRemoving(removed, err)
 }
 
 func (q queueRef) mayDelete() error { return q.denial(q.Rules.DenyDelete, "deny_delete", "deleted") }
@@ -84,17 +98,22 @@ func (q queueRef) denial(denied bool, setting, done string) error {
 func (a *answerer) remove(ctx context.Context, q queueRef, seqs iter.Seq[queue.Seq]) (removed uint64, err error) {
 	for stride := range queue.DeleteStrides(seqs) {
 		count, err := a.commitTo(ctx, storagemgr.Upkeep, q, queue.DeleteRecord(q.ID, stride))
-		switch {
-		case err == nil:
-			removed += count
-		case removed == 0:
-			return 0, err
-		case errors.Is(err, refusal.NoQueue):
-			return removed, nil // the rest have gone with their queue
-		default:
-			// Any other reason would say that nothing was changed.
-			return 0, refusal.OutcomeUnknown.Errorf("this stopped after %d messages or more: %v", removed, explain(err))
+		if err != nil {
+			return removed, afterRemoving(removed, err)
 		}
+		removed += count
 	}
 	return removed, nil
+}
+
+// afterRemoving words the failure of one of a call's records, which may not have been its first.
+func afterRemoving(removed uint64, err error) error {
+	switch {
+	case err == nil || removed == 0:
+		return err
+	case errors.Is(err, refusal.NoQueue):
+		return nil // the rest have gone with their queue
+	}
+	// Any other reason would say that nothing was changed.
+	return refusal.OutcomeUnknown.Errorf("this stopped after %d messages or more: %v", removed, explain(err))
 }

@@ -57,6 +57,10 @@ func (a *queueAdmin) operations() map[wire.Op]operation {
 		wire.OpBackupClose:   {names: 0, handle: withJSON(a.closeBackup)},
 		wire.OpRestorePage:   {names: 1, handle: a.restorePage},
 		wire.OpRestoreFinish: {names: 1, handle: withJSON(a.finishRestore)},
+
+		wire.OpImportPage:   {names: 1, handle: a.importPage},
+		wire.OpImportMatch:  {names: 1, handle: withJSON(a.matchImport)},
+		wire.OpImportFinish: {names: 1, handle: withJSON(a.finishImport)},
 	}
 }
 

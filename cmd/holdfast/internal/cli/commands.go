@@ -16,7 +16,7 @@ func Commands() []*cobra.Command {
 	for _, build := range []func(*session) *cobra.Command{
 		queueCommand, groupCommand, deadCommand, messageCommand, scheduleCommand,
 		peekCommand, replayCommand, putCommand, getCommand, workCommand,
-		statusCommand, clusterCommand, memberCommand, partitionCommand, backupCommand, restoreCommand, benchCommand,
+		statusCommand, clusterCommand, memberCommand, partitionCommand, backupCommand, restoreCommand, importCommand, benchCommand,
 	} {
 		s := &session{}
 		command := build(s)
