@@ -193,6 +193,12 @@ func (s *stream) noteDifferences() {
 	if len(field[config](c, "placement")) > 0 {
 		s.note("its placement is left out, since Holdfast places its own replicas")
 	}
+	if kind := field[string](c, "compression"); kind != "" && kind != "none" {
+		s.note("its compression is left out, since Holdfast stores messages as they are")
+	}
+	if field[string](c, "persist_mode") == "async" {
+		s.note("its persist_mode is left out, since Holdfast syncs every message")
+	}
 	if field[bool](c, "allow_msg_schedules") || field[time.Duration](c, "subject_delete_marker_ttl") > 0 {
 		s.note("the copy starts to fire schedules and put markers when this run ends, and after that cannot be brought up to date; use --follow until the cut-over")
 	}
@@ -215,7 +221,10 @@ func (s *stream) standInSubject() string { return "holdfast-import." + s.name }
 // wanted returns the configuration for the copy.
 func (s *stream) wanted(sealed bool) config {
 	c := maps.Clone(s.source.Config)
+	// These say only how messages are stored, so no client depends on them.
 	delete(c, "placement")
+	delete(c, "compression")
+	delete(c, "persist_mode")
 	if s.sides.shared && !field[bool](c, "sealed") {
 		c["subjects"] = wire.Encode([]string{s.standInSubject()})
 	}
