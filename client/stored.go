@@ -26,7 +26,7 @@ type StoredMessage struct {
 	Reason string
 	// State is the message's in the group, if one was named.
 	State State
-	// Due is when its delay or back-off ends, or its delivery times out. It may be zero.
+	// Due is when its delay or back-off ends, or zero.
 	Due time.Time
 }
 

@@ -28,12 +28,12 @@ func TestBadRequestsOnMessagesAndSchedulesAreRefusedWithTheReason(t *testing.T) 
 		`queue.update {"when_full":"drop"}`:    {wire.CodeBadSettings, "when_full"},
 		`queue.update {"max_per_subject":-1}`:  {wire.CodeBadSettings, "max_per_subject"},
 		`queue.purge {"subject":""}`:           {wire.CodeBadRequest, "empty token"},
-		`queue.peek {"subject":"a*"}`:          {wire.CodeBadRequest, "wildcard"},
+		`queue.peek {"subject":"a..b"}`:        {wire.CodeBadRequest, "a..b"},
 		`queue.peek {"state":"ready"}`:         {wire.CodeBadRequest, "group"},
 		`queue.replay {"from":"yesterday"}`:    {wire.CodeBadRequest, "RFC 3339"},
 		`queue.replay {"wait":"1m"}`:           {wire.CodeLimit, "5s"},
 		`queue.replay {"limit":1001}`:          {wire.CodeLimit, "1000"},
-		`queue.subjects {"subject":">.a"}`:     {wire.CodeBadRequest, "last token"},
+		`queue.subjects {"subject":">.a"}`:     {wire.CodeBadRequest, "before its end"},
 		`queue.subjects {"limit":-1}`:          {wire.CodeLimit, "100000"},
 		`queue.info {"limit":1001}`:            {wire.CodeLimit, "1000"},
 		`group.add {"filters":["a..b"]} c`:     {wire.CodeBadSettings, "empty token"},
@@ -52,7 +52,7 @@ func TestBadRequestsOnMessagesAndSchedulesAreRefusedWithTheReason(t *testing.T) 
 		`schedule.add {"name":"n","cron":"*"}`: {wire.CodeBadRequest, "cron"},
 		`schedule.delete {}`:                   {wire.CodeBadRequest, "name"},
 
-		`schedule.add {"name":"n","every":"1ms"}`:                       {wire.CodeBadRequest, "second"},
+		`schedule.add {"name":"n","every":"1ms"}`:                       {wire.CodeBadRequest, "at least 1s"},
 		`message.delete {"seqs":[` + strings.Repeat("1,", 1000) + `1]}`: {wire.CodeLimit, "1000"},
 	} {
 		t.Run(line[:min(len(line), 40)], func(t *testing.T) { requireRefusal(t, q.plainAdmin(line), want.code, want.mention) })

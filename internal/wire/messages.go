@@ -95,7 +95,7 @@ type StoredMessage struct {
 	Priority uint8  `json:"priority,omitempty"`
 	// State is given with a group.
 	State State `json:"state,omitempty"`
-	// Due is when a delay or a back-off ends, or a delivery in flight times out.
+	// Due is when its delay or back-off ends.
 	Due time.Time `json:"due,omitzero"`
 }
 

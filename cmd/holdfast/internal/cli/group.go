@@ -138,7 +138,8 @@ func (s *session) firstSkipped(ctx context.Context, queue, group string, to wire
 	if to.IsZero() {
 		return 0, nil
 	}
-	for m, err := range s.caller.Peek(ctx, queue, wire.PeekRequest{Group: group, PageRequest: wire.PageRequest{Limit: 1}}) {
+	// A search by subject finds the dead messages too.
+	for m, err := range s.caller.Peek(ctx, queue, wire.PeekRequest{Group: group, Subject: ">", PageRequest: wire.PageRequest{Limit: 1}}) {
 		if at, byTime := to.When(time.Now()); to.Now || m.Seq < to.Seq || byTime && m.Time.Before(at) {
 			return m.Seq, err
 		}
