@@ -56,11 +56,6 @@ func checkPlain(kind, name string) error {
 	return nil
 }
 
-// UpdateGroup changes the overrides that are given. With reset it first drops them all.
-func UpdateGroup(group string, given queueconf.Policy, reset bool) Edit {
-	return ChangeGroup(group, queueconf.GroupChange{Policy: given, Reset: reset})
-}
-
 // ChangeGroup changes a group's filters and overrides.
 func ChangeGroup(group string, change queueconf.GroupChange) Edit {
 	return EditGroup(group, func(g *queue.GroupSpec) error {

@@ -14,8 +14,11 @@ import (
 )
 
 const (
-	// idleGap is the least time between two looks for idle groups, and idleRetry that after a failure.
-	idleGap   = 10 * time.Millisecond
+	// idleGap is the least time between two looks for idle groups. A queue is looked through no more
+	// often than idleGapPerGroup for each of its groups, so that doing so takes a fixed share of the time.
+	idleGap         = 10 * time.Millisecond
+	idleGapPerGroup = 25 * time.Microsecond
+	// idleRetry is the longest wait after a removal has failed.
 	idleRetry = time.Second
 	// idleStride is how many of a queue's groups are removed at once.
 	idleStride = 256
@@ -33,7 +36,7 @@ type idleRemover struct {
 	changed   wake.Signal
 
 	mu sync.Mutex
-	// queues has those that have groups with a limit.
+	// queues has those that have had a consumer.
 	queues map[queue.ID]*limitedGroups
 }
 
@@ -47,7 +50,7 @@ type limitedGroups struct {
 
 type limitedGroup struct {
 	*queue.GroupSpec
-	// due is when its limit could first have run out. Only the remover's goroutine changes it.
+	// due is when its limit could first have run out.
 	due time.Time
 }
 
@@ -82,7 +85,7 @@ func (r *idleRemover) follow(q *catalog.Listing) {
 			delete(limited.groups, was.ID)
 		}
 		if now != nil && now.Consumer.IdleLimit > 0 {
-			g := &limitedGroup{now, time.Now().Add(now.Consumer.IdleLimit)}
+			g := &limitedGroup{now, time.Now().Add(r.timeLeft(q.ID, now))}
 			limited.groups[now.ID], limited.due = g, earlier(limited.due, g.due)
 		}
 	}
@@ -130,21 +133,30 @@ func (r *idleRemover) takeDue() (due map[*catalog.Listing][]*queue.GroupSpec, ne
 	due, now := map[*catalog.Listing][]*queue.GroupSpec{}, time.Now()
 	for id, limited := range r.queues {
 		if !limited.due.IsZero() && !limited.due.After(now) {
-			limited.due = time.Time{}
-			for _, g := range limited.groups {
-				if !g.due.After(now) {
-					left := r.timeLeft(id, g.GroupSpec)
-					if left <= 0 {
-						due[limited.listing], left = append(due[limited.listing], g.GroupSpec), min(g.Consumer.IdleLimit, idleRetry)
-					}
-					g.due = now.Add(left)
-				}
-				limited.due = earlier(limited.due, g.due)
-			}
+			due[limited.listing] = r.lookThrough(id, limited, now)
 		}
 		next = earlier(next, limited.due)
 	}
 	return due, next
+}
+
+// lookThrough returns a queue's idle groups, and works out when each of the rest is next due.
+func (r *idleRemover) lookThrough(id queue.ID, limited *limitedGroups, now time.Time) (idle []*queue.GroupSpec) {
+	limited.due = time.Time{}
+	for _, g := range limited.groups {
+		if !g.due.After(now) {
+			left := r.timeLeft(id, g.GroupSpec)
+			if left <= 0 {
+				idle, left = append(idle, g.GroupSpec), min(g.Consumer.IdleLimit, idleRetry)
+			}
+			g.due = now.Add(left)
+		}
+		limited.due = earlier(limited.due, g.due)
+	}
+	if rested := now.Add(time.Duration(len(limited.groups)) * idleGapPerGroup); len(limited.groups) > 0 && limited.due.Before(rested) {
+		limited.due = rested
+	}
+	return idle
 }
 
 // timeLeft says how much longer a group may go unused. It is the whole limit if that cannot be told.

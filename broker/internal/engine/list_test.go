@@ -36,7 +36,7 @@ func TestAnyNodeListsVitalsAndSumsUpDeaths(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.Equal(t, &engine.Vitals{
-		Size: engine.Size{Messages: 3, Bytes: 3}, LastSeq: 3, MaxMessages: 9, Paused: 1,
+		Size: engine.Size{Messages: 3, Bytes: 3}, FirstSeq: 1, LastSeq: 3, MaxMessages: 9, Paused: 1,
 		Owed: &engine.Owed{Backlog: 2, Dead: 1, OldestAge: list[0].Vitals.Owed.OldestAge},
 	}, list[0].Vitals)
 	require.EqualValues(t, len(keyed), list[1].Vitals.Messages)
