@@ -36,7 +36,7 @@ type idleRemover struct {
 	changed   wake.Signal
 
 	mu sync.Mutex
-	// queues has those that have had a consumer.
+	// queues has those that have groups with a limit, or too many groups to look through at each change.
 	queues map[queue.ID]*limitedGroups
 }
 
@@ -75,12 +75,9 @@ func (r *idleRemover) Update(_ context.Context, changed []*catalog.Listing, remo
 func (r *idleRemover) follow(q *catalog.Listing) {
 	limited := r.queues[q.ID]
 	if limited == nil {
-		limited = &limitedGroups{}
+		limited = &limitedGroups{groups: map[queue.GroupID]*limitedGroup{}}
 	}
 	for was, now := range q.ConsumerChanges(limited.listing) {
-		if limited.groups == nil {
-			limited.groups, r.queues[q.ID] = map[queue.GroupID]*limitedGroup{}, limited
-		}
 		if was != nil {
 			delete(limited.groups, was.ID)
 		}
@@ -89,7 +86,10 @@ func (r *idleRemover) follow(q *catalog.Listing) {
 			limited.groups[now.ID], limited.due = g, earlier(limited.due, g.due)
 		}
 	}
-	limited.listing = q
+	limited.listing, r.queues[q.ID] = q, limited
+	if len(limited.groups) == 0 && q.GroupCount() <= catalog.FewGroups {
+		delete(r.queues, q.ID)
+	}
 }
 
 // earlier takes the zero time for never.
