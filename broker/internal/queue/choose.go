@@ -57,16 +57,19 @@ func (d *dispatcher) makeReady(seq Seq, priority Priority, past try, due Instant
 // turns remembers which lines the latest batches began with.
 type turns struct{ afterSuspect, afterRetries bool }
 
+// allTurns keeps each priority's turns apart, or the batches of one could always take the same line's turn from another.
+type allTurns [MaxPriority + 1]turns
+
 // next is the line that a batch's next message comes from. Only those that begin with the highest
 // priority take part. Suspects have every other batch. Of the rest, retries and fresh messages have
 // first choice in turn, and the other fills what is left.
-func (t turns) next(ready *lines, freshAllowed, suspectAllowed bool) (l line, found bool) {
+func (all *allTurns) next(ready *lines, freshAllowed, suspectAllowed bool) (l line, found bool) {
 	if ready[retries].len()+ready[suspects].len() == 0 {
 		return fresh, freshAllowed && ready[fresh].len() > 0
 	}
 	ofFresh, ofRetries, ofSuspects := ready.height(fresh, freshAllowed), ready.height(retries, true), ready.height(suspects, suspectAllowed)
 	top := max(ofFresh, ofRetries, ofSuspects, 1)
-	hasFresh, hasRetries := ofFresh == top, ofRetries == top
+	t, hasFresh, hasRetries := all[top-1], ofFresh == top, ofRetries == top
 	switch {
 	case ofSuspects == top && (!t.afterSuspect || !hasFresh && !hasRetries):
 		return suspects, true
@@ -95,7 +98,7 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 	var size int64
 	turns, firsts, inOrder := d.turns, fetch.Batch, true
 	if fetch.Numbered {
-		turns.afterRetries, firsts = false, d.roomForFirsts()
+		turns, firsts = allTurns{}, d.roomForFirsts()
 	}
 	t := try{serial: serial, consumer: fetch.Consumer, sent: now, numbered: fetch.Numbered}
 	// The allowance bounds the messages that are passed over. Those chosen earn their cost back.
@@ -120,8 +123,10 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 		if e == nil {
 			continue
 		}
+		if chosen == nil || e.priority != t.priority {
+			d.turns[e.priority] = turns[e.priority].after(l)
+		}
 		if chosen == nil {
-			d.turns = turns.after(l)
 			if l == suspects {
 				fetch.Batch = 1
 			}

@@ -93,7 +93,7 @@ type dispatcher struct {
 	// used is when the group was last seen in use, or zero.
 	used Instant
 
-	turns    turns
+	turns    allTurns
 	activity activity
 	damage   damage
 	alarm    alarm

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
 // model is what a queue should do, written for plainness: it keeps everything, and
@@ -23,12 +24,18 @@ type model struct {
 	brief bool
 	// passed counts the batches in a row that have had nothing from a line that had messages.
 	passed map[GroupID]*[suspects + 1]int
+	// priorities is set if messages may have them.
+	priorities bool
+	// numbered has the groups whose fetches are all Numbered, and their latest numbers.
+	numbered map[GroupID]uint64
+	seeks    map[GroupID]int
 }
 
 type modelMessage struct {
 	seq       Seq
 	body      string
 	key       Key
+	priority  Priority
 	time, due Instant
 	// owed has the groups that have yet to confirm the message.
 	owed map[GroupID]*debt
@@ -45,6 +52,9 @@ type debt struct {
 	reason string
 	// brief is set if the log has only what feature level 1 can say of the message.
 	brief bool
+
+	// number is that of the first numbered delivery.
+	number uint64
 
 	// These describe the latest delivery.
 	sent                Instant
@@ -78,7 +88,7 @@ func (m *model) put(id string, put Message) Result {
 		return Result{Outcome: TooManyBytes}
 	}
 	m.last++
-	msg := &modelMessage{seq: m.last, body: string(put.Body), key: put.Key, time: m.now, due: m.now.Add(put.Delay), owed: map[GroupID]*debt{}}
+	msg := &modelMessage{seq: m.last, body: string(put.Body), key: put.Key, priority: put.Priority, time: m.now, due: m.now.Add(put.Delay), owed: map[GroupID]*debt{}}
 	for _, g := range m.def.Groups {
 		msg.owed[g.ID] = &debt{}
 	}
@@ -98,7 +108,7 @@ func (m *model) debt(g *GroupDefinition, seq Seq) *debt {
 	return nil
 }
 
-// tally counts a group's messages, and returns those that are ready.
+// tally counts a group's messages, and returns those that are ready, in the order of a batch.
 func (m *model) tally(g *GroupDefinition) (tally Tally, ready []*modelMessage) {
 	tally.Oldest = Never
 	held := map[Key]bool{}
@@ -109,6 +119,7 @@ func (m *model) tally(g *GroupDefinition) (tally Tally, ready []*modelMessage) {
 			continue
 		case d.dead:
 			tally.Dead++
+			held[msg.key] = held[msg.key] || msg.key != 0 && g.HoldOnDead
 			continue
 		case d.flying:
 			tally.InFlight++
@@ -128,6 +139,7 @@ func (m *model) tally(g *GroupDefinition) (tally Tally, ready []*modelMessage) {
 		}
 		held[msg.key] = msg.key != 0
 	}
+	slices.SortStableFunc(ready, func(a, b *modelMessage) int { return cmp.Compare(b.priority, a.priority) })
 	return tally, ready
 }
 
@@ -185,9 +197,18 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 		room = 0
 	}
 	busy, full := by.prefetches && held.recent > 0, min(room, len(offered[fresh])+len(offered[retries]))
+	_, numbered := m.numbered[g.ID]
+	if numbered {
+		full = min(room, len(offered[retries])+min(len(offered[fresh]), max(g.MaxUnconfirmed-m.unconfirmed(g), 0)))
+	}
+	passedOver := func(msg *modelMessage) bool {
+		return len(chosen) > 0 && msg.priority > chosen[len(chosen)-1].priority && !slices.Contains(chosen, msg)
+	}
 	switch suspectWaits := len(offered[suspects]) > 0 && room > 0; {
-	case len(chosen) != len(seqs) || !slices.IsSorted(seqs):
+	case !slices.EqualFunc(chosen, seqs, func(msg *modelMessage, seq Seq) bool { return msg.seq == seq }):
 		return nil, errors.New("a message is not ready, or is out of order")
+	case slices.ContainsFunc(offered[retries], passedOver), !numbered && slices.ContainsFunc(offered[fresh], passedOver):
+		return nil, errors.New("a message has passed one of a higher priority")
 	case !slices.Equal(taken[fresh], offered[fresh][:len(taken[fresh])]):
 		return nil, errors.New("a first delivery has passed an older one")
 	case len(taken[suspects]) > 0 && (len(chosen) > 1 || busy || !suspectWaits):
@@ -204,6 +225,15 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 		d.sent = m.now
 		d.alone, d.consumer, d.long, d.shared = d.line(g) == suspects, by.id, false, false
 		d.count, d.flying, d.until, d.brief = d.count+1, true, m.now.Add(g.AckWait), m.brief
+		if numbered {
+			m.numbered[g.ID]++
+			if d.count == 1 {
+				d.number = m.numbered[g.ID]
+			}
+		}
+	}
+	if numbered || m.priorities {
+		return chosen, nil
 	}
 	return chosen, m.checkSharing(g.ID, chosen[0].seq, offered, taken)
 }
@@ -249,10 +279,14 @@ func (d *debt) uncount() { d.count, d.excused = d.count-1, min(d.excused, d.coun
 
 func (m *model) answer(g *GroupDefinition, seq Seq, confirm Confirm) {
 	d := m.debt(g, seq)
+	if d == nil {
+		return // a later one's confirm has stood for it
+	}
 	d.brief = m.brief
 	switch confirm.Action {
 	case ActionAck:
 		m.confirm(g, seq)
+		m.confirmEarlier(g, d.number)
 	case ActionNak:
 		d.backOff(g, m.now, confirm.Delay)
 		d.silences = 0
@@ -295,7 +329,9 @@ func (m *model) timeOut(g *GroupDefinition) {
 	}
 	for _, d := range late {
 		d.silences, d.brief = d.silences+1, m.brief
-		if d.shared && !d.alone {
+		if _, numbered := m.numbered[g.ID]; numbered {
+			d.silences = 0
+		} else if d.shared && !d.alone {
 			d.flying, d.retry, d.until, d.excused = false, true, 0, d.excused+1
 			continue
 		}
@@ -335,6 +371,49 @@ func (m *model) confirm(g *GroupDefinition, seq Seq) {
 	for _, msg := range m.messages {
 		if msg.seq == seq {
 			delete(msg.owed, g.ID)
+		}
+	}
+}
+
+func (m *model) confirmEarlier(g *GroupDefinition, number uint64) {
+	for _, msg := range m.messages {
+		if d := msg.owed[g.ID]; d != nil && g.Confirms == queueconf.ConfirmEarlier && d.count > 0 && !d.dead && d.number <= number {
+			delete(msg.owed, g.ID)
+		}
+	}
+}
+
+// unconfirmed counts the pending messages that have been delivered.
+func (m *model) unconfirmed(g *GroupDefinition) (count int) {
+	for _, msg := range m.messages {
+		if d := msg.owed[g.ID]; d != nil && d.count > 0 && !d.dead {
+			count++
+		}
+	}
+	return count
+}
+
+// release returns 1 if the message was waiting.
+func (m *model) release(msg *modelMessage) (waited uint64) {
+	if msg.due > m.now {
+		msg.due, waited = m.now, 1
+	}
+	for _, d := range msg.owed {
+		if !d.flying && !d.dead && d.until > m.now {
+			d.until, waited = m.now, 1
+		}
+	}
+	return waited
+}
+
+func (m *model) seek(g *GroupDefinition, to Seq) {
+	setKey(&m.seeks, g.ID, m.seeks[g.ID]+1)
+	if _, numbered := m.numbered[g.ID]; numbered {
+		m.numbered[g.ID] = 0
+	}
+	for _, msg := range m.messages {
+		if delete(msg.owed, g.ID); msg.seq >= to {
+			msg.owed[g.ID] = &debt{}
 		}
 	}
 }

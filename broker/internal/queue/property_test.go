@@ -10,25 +10,27 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
 func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c := &comparison{}
-		c.rig = newRigAt(t, rapid.SampledFrom([]cluster.Level{cluster.Level1, cluster.NewestLevel}).Draw(t, "level"), func(def *Definition) {
+		level := rapid.SampledFrom([]cluster.Level{cluster.Level1, cluster.NewestLevel, cluster.NewestLevel}).Draw(t, "level")
+		c := &comparison{model: &model{level: level, ids: map[string]*modelMessage{}}}
+		c.rig = newRigAt(t, level, func(def *Definition) {
 			def.MaxAge = rapid.SampledFrom([]time.Duration{0, 0, 90 * time.Second}).Draw(t, "max age")
 			def.MaxMessages = rapid.SampledFrom([]int64{0, 0, 0, 5, 300}).Draw(t, "max messages")
 			def.MaxBytes = rapid.SampledFrom([]int64{0, 0, 0, 0, 400}).Draw(t, "max bytes")
 			def.Groups = []GroupDefinition{c.drawGroup(t)}
 		})
 		c.state.sweepStride, c.replica.sweepStride = 1, 1
-		c.model = &model{def: &c.def, level: c.state.Level(), now: c.now, ids: map[string]*modelMessage{}}
+		c.model.def, c.model.now, c.model.priorities = &c.def, c.now, level > cluster.Level1 && rapid.Bool().Draw(t, "priorities")
 		t.Repeat(map[string]func(*rapid.T){
 			"put": c.putOne, "put again": c.putOne, "batch": c.putBatch,
 			"fetch": c.fetchSome, "fetch again": c.fetchSome,
 			"answer": c.answer, "answer again": c.answer, "answer late": c.answerLate,
 			"crash": c.crash, "wait": c.wait, "decide fate": c.decideFate, "administer": c.administer,
-			"fail over": c.failOverOrRestart, "carry": c.carry,
+			"fail over": c.failOverOrRestart, "carry": c.carry, "release": c.releaseSome, "seek": c.seek,
 			"raise": func(*rapid.T) { c.commit(RaiseRecord(cluster.NewestLevel)) },
 			"":      c.compare,
 		})
@@ -50,7 +52,9 @@ type comparison struct {
 type sent struct {
 	Delivery
 	group GroupID
+	seeks int
 	debt  *debt
+	stamp Instant
 	// open is cleared when the consumer has given its last answer.
 	open bool
 }
@@ -62,6 +66,14 @@ func (c *comparison) drawGroup(t *rapid.T) GroupDefinition {
 	g.MaxUnconfirmed = rapid.SampledFrom([]int{1, 3, 10_000, 10_000}).Draw(t, "max unconfirmed")
 	g.MaxDeliveries = rapid.Uint32Range(0, 3).Draw(t, "max deliveries")
 	g.Backoff = rapid.SampledFrom([][]time.Duration{nil, {2 * time.Second}, {time.Second, 8 * time.Second}}).Draw(t, "backoff")
+	if c.model.level == cluster.Level1 {
+		return g
+	}
+	g.HoldOnDead = rapid.Bool().Draw(t, "hold on dead")
+	if rapid.Bool().Draw(t, "numbered") {
+		setKey(&c.model.numbered, g.ID, 0)
+		g.Confirms = rapid.SampledFrom([]queueconf.Confirms{queueconf.ConfirmEach, queueconf.ConfirmEarlier}).Draw(t, "confirms")
+	}
 	return g
 }
 
@@ -69,16 +81,20 @@ func (c *comparison) pickGroup(t *rapid.T) *GroupDefinition {
 	return &c.def.Groups[rapid.IntRange(0, len(c.def.Groups)-1).Draw(t, "group")]
 }
 
-func drawMessage(t *rapid.T, serial Seq) (id string, m Message) {
+func (c *comparison) drawMessage(t *rapid.T, serial Seq) (id string, m Message) {
+	if c.model.priorities {
+		m.Priority = rapid.SampledFrom([]Priority{0, 0, 1, MaxPriority}).Draw(t, "priority")
+	}
 	return rapid.SampledFrom([]string{"", "", "", "a", "b", "c"}).Draw(t, "id"), Message{
-		Key:   rapid.SampledFrom([]Key{0, 0, 1, 2}).Draw(t, "key"),
-		Delay: rapid.SampledFrom([]time.Duration{0, 0, 0, 3 * time.Second, 40 * time.Second}).Draw(t, "delay"),
-		Body:  fmt.Appendf(nil, "%*d", rapid.IntRange(0, 9).Draw(t, "size"), serial),
+		Priority: m.Priority,
+		Key:      rapid.SampledFrom([]Key{0, 0, 1, 2}).Draw(t, "key"),
+		Delay:    rapid.SampledFrom([]time.Duration{0, 0, 0, 3 * time.Second, 40 * time.Second}).Draw(t, "delay"),
+		Body:     fmt.Appendf(nil, "%*d", rapid.IntRange(0, 9).Draw(t, "size"), serial),
 	}
 }
 
 func (c *comparison) putOne(t *rapid.T) {
-	id, m := drawMessage(t, c.model.last)
+	id, m := c.drawMessage(t, c.model.last)
 	require.Equal(t, c.model.put(id, m), c.putMessage(id, m))
 }
 
@@ -88,7 +104,7 @@ func (c *comparison) putBatch(t *rapid.T) {
 	record := b.AppendRecord(nil, testQueue)
 	var want []Run
 	for range rapid.IntRange(1, 3).Draw(t, "kinds") {
-		id, m := drawMessage(t, c.model.last)
+		id, m := c.drawMessage(t, c.model.last)
 		for range rapid.SampledFrom([]int{1, 2, 5, 130}).Draw(t, "copies") {
 			record = AppendBatchPut(record, MessageIDOf([]byte(id)), &m)
 			want = addToRuns(want, c.model.put(id, m))
@@ -103,9 +119,26 @@ func (c *comparison) putBatch(t *rapid.T) {
 func (c *comparison) fetchSome(t *rapid.T) {
 	g, batch := c.pickGroup(t), rapid.SampledFrom([]int{1, 2, 10, 1000}).Draw(t, "batch")
 	by := rapid.SampledFrom([]modelConsumer{{1, true}, {2, true}, {3, false}}).Draw(t, "consumer")
-	got := c.fetchAs(by, g.Name, batch)
+	number, numbered := c.model.numbered[g.ID]
+	var answer DeliveryBatch
+	if numbered {
+		answer = c.pull(g.Name, batch)
+	} else {
+		answer.Deliveries = c.fetchAs(by, g.Name, batch)
+	}
+	got := answer.Deliveries
 	want, err := c.model.fetch(g, by, batch, seqsIn(got))
 	require.NoError(t, err, "it was given %v", seqsIn(got))
+	tally, _ := c.model.tally(g)
+	pending := uint64(int(tally.Pending) - c.model.unconfirmed(g))
+	for i, d := range slices.Backward(got) {
+		if numbered {
+			require.Equal(t, []uint64{number + uint64(i) + 1, pending}, []uint64{d.Number, d.Pending})
+		}
+		if d.Count == 1 {
+			pending++
+		}
+	}
 	for i, d := range got {
 		debt := want[i].owed[g.ID]
 		require.Equal(t, debt.count, d.Count)
@@ -113,7 +146,7 @@ func (c *comparison) fetchSome(t *rapid.T) {
 		for j := range c.sent {
 			c.sent[j].open = c.sent[j].open && c.sent[j].debt != debt
 		}
-		c.sent = append(c.sent, sent{d, g.ID, debt, true})
+		c.sent = append(c.sent, sent{d, g.ID, c.model.seeks[g.ID], debt, answer.Stamp(want[i].time), true})
 	}
 	c.sent = c.sent[max(0, len(c.sent)-500):]
 }
@@ -138,8 +171,8 @@ var uncounted = []Confirm{
 	{Action: ActionRelease}, {Action: ActionNak, Uncounted: true}, {Action: ActionNak, Uncounted: true, Delay: 5 * time.Second, Reason: "busy"},
 }
 
-func (c *comparison) drawConfirm(t *rapid.T) Confirm {
-	if c.model.brief {
+func (c *comparison) drawConfirm(t *rapid.T, g *GroupDefinition) Confirm {
+	if _, numbered := c.model.numbered[g.ID]; numbered || c.model.brief {
 		// The log cannot hold the delay of a message that has no deliveries, so the counts would differ.
 		return rapid.SampledFrom(slices.Concat(confirms, uncounted[:1])).Draw(t, "confirm")
 	}
@@ -155,24 +188,32 @@ func (c *comparison) crash(t *rapid.T) {
 
 // answer says something of deliveries that are in flight.
 func (c *comparison) answer(t *rapid.T) {
-	g, confirm := c.pickGroup(t), c.drawConfirm(t)
+	g := c.pickGroup(t)
+	confirm := c.drawConfirm(t, g)
 	var deliveries []Delivery
 	for _, s := range c.some(t, g, func(s *sent) bool { return s.open && s.debt.flying && c.model.debt(g, s.Seq) == s.debt }) {
-		deliveries, s.open = append(deliveries, s.Delivery), confirm.Action == ActionProgress
+		s.open = confirm.Action == ActionProgress
 		c.model.answer(g, s.Seq, confirm)
+		if s.Number == 0 {
+			deliveries = append(deliveries, s.Delivery)
+			continue
+		}
+		confirm.Seq = s.Seq
+		require.True(t, c.consumer(g.Name).ConfirmReceipt(confirm, Receipt{s.Count, s.Number, s.stamp}, c.now))
 	}
 	c.say(g.Name, confirm, deliveries...)
 }
 
 // answerLate says something of superseded deliveries, or confirms any at all.
 func (c *comparison) answerLate(t *rapid.T) {
-	g, confirm := c.pickGroup(t), c.drawConfirm(t)
+	g := c.pickGroup(t)
+	confirm := c.drawConfirm(t, g)
 	var deliveries []Delivery
 	for _, s := range c.some(t, g, func(s *sent) bool {
-		return confirm == ack || c.model.debt(g, s.Seq) == s.debt && s.Count < s.debt.count
+		return confirm == ack || s.seeks != c.model.seeks[g.ID] || c.model.debt(g, s.Seq) == s.debt && s.Count < s.debt.count
 	}) {
 		deliveries = append(deliveries, s.Delivery)
-		if confirm == ack {
+		if confirm == ack && s.seeks == c.model.seeks[g.ID] {
 			c.model.confirm(g, s.Seq)
 		}
 	}
@@ -211,6 +252,30 @@ func (c *comparison) decideFate(t *rapid.T) {
 	default:
 		require.Equal(t, []uint64{want}, c.decideAll(g.ID, fate))
 	}
+}
+
+func (c *comparison) releaseSome(t *rapid.T) {
+	if c.model.level == cluster.Level1 {
+		t.Skip("it needs level 2")
+	}
+	from := Seq(rapid.IntRange(0, int(c.model.last)+1).Draw(t, "from"))
+	chosen := []Seq{from + 200, from, from + 1, from + 2}
+	var want uint64
+	for _, msg := range c.model.messages {
+		if slices.Contains(chosen, msg.seq) {
+			want += c.model.release(msg)
+		}
+	}
+	require.Equal(t, Result{Number: want}, c.commit(ReleaseRecord(testQueue, c.now, chosen)))
+}
+
+func (c *comparison) seek(t *rapid.T) {
+	g, to := c.pickGroup(t), Seq(rapid.IntRange(1, int(c.model.last)+1).Draw(t, "to"))
+	if c.model.level == cluster.Level1 || c.model.seeks[g.ID] == 3 {
+		t.Skip("it needs level 2, and leaves little to test if it is done often")
+	}
+	c.model.seek(g, to)
+	c.commit(SeekRecord(testQueue, g.ID, to))
 }
 
 func (c *comparison) administer(t *rapid.T) {
@@ -271,6 +336,9 @@ func (c *comparison) compare(t *rapid.T) {
 		g := &c.def.Groups[i]
 		want, _ := c.model.tally(g)
 		require.Equal(t, want, summary.Tallies[i], "group %s", g.Name)
+		if _, numbered := c.model.numbered[g.ID]; numbered {
+			c.compareProgress(t, g, want)
+		}
 
 		dead, err := c.replica.list(Filter{Group: g.Name, Dead: true, Limit: 5})
 		require.NoError(t, err)
@@ -280,4 +348,19 @@ func (c *comparison) compare(t *rapid.T) {
 			require.Equal(t, debt{count: listed.Count, dead: true, reason: listed.Reason}, debt{count: d.count, dead: d.dead, reason: d.reason})
 		}
 	}
+}
+
+func (c *comparison) compareProgress(t *rapid.T, g *GroupDefinition, tally Tally) {
+	got, unconfirmed, floor := c.progress(g.Name), int64(c.model.unconfirmed(g)), c.model.numbered[g.ID]
+	for _, msg := range c.model.messages {
+		if d := msg.owed[g.ID]; d != nil && !d.dead {
+			require.Less(t, got.FloorSeq, msg.seq)
+			if d.count > 0 {
+				floor = min(floor, d.number-1)
+			}
+		}
+	}
+	require.Equal(t,
+		Progress{Delivered: c.model.numbered[g.ID], FloorNumber: floor, Unconfirmed: unconfirmed, Pending: uint64(tally.Pending - unconfirmed)},
+		Progress{Delivered: got.Delivered, FloorNumber: got.FloorNumber, Unconfirmed: got.Unconfirmed, Pending: got.Pending})
 }

@@ -1,5 +1,7 @@
 package queue
 
+import "time"
+
 // ReleaseRecord makes those of the chosen messages due now that wait for a later time: for their
 // own delay, or for a back-off in any group. Its result counts them.
 func ReleaseRecord(queue ID, now Instant, chosen []Seq) []byte {
@@ -48,7 +50,7 @@ func (q *queue) endDelays(selected selection, now Instant) (ended bitmap) {
 	for slot := range selected.slots.and(c.live).slots() {
 		if e := &entries[slot]; e.due() > now {
 			q.backlog.count(e, -1)
-			e.delay = max(roundUp(now)-1-e.time, 0)
+			e.delay = max(millis(now/Instant(time.Millisecond))-e.time, 0)
 			q.backlog.count(e, 1)
 			ended.set(slot)
 		}
