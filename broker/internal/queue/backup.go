@@ -35,6 +35,8 @@ const (
 	itemTaken
 	// itemTimer comes after the messages: a schedule, or a marker that is owed.
 	itemTimer
+	// itemTotals comes before the messages, and after the position: group's name, totals.
+	itemTotals
 )
 
 const (
@@ -52,6 +54,7 @@ type item struct {
 	note    note
 	ids     []remembered
 	timer   timer
+	totals  totals
 	position
 }
 
@@ -69,6 +72,9 @@ func (e *encoder) item(it *item) {
 	switch it.kind {
 	case itemMessage:
 		e.keptMessage(it.message)
+	case itemTotals:
+		e.text(it.group)
+		e.totals(it.totals)
 	case itemPosition:
 		e.text(it.group)
 		e.position(cluster.Level2, &it.position)
@@ -93,6 +99,8 @@ func (d *decoder) item() item {
 	switch it.kind {
 	case itemMessage:
 		d.message(&it.message)
+	case itemTotals:
+		it.group, it.totals = d.text(), d.totals()
 	case itemPosition:
 		it.group, it.position = d.text(), d.position(cluster.Level2)
 	case itemDone, itemListed, itemTaken:
@@ -162,7 +170,7 @@ func (s *State) applyImport(d *decoder, at storagemgr.Address) Result {
 			return Result{Outcome: TooManySubjects}
 		}
 		q.add(it.seq, &it.message, Location{Address: at})
-	case itemPosition, itemDone, itemListed, itemNote:
+	case itemPosition, itemTotals, itemDone, itemListed, itemNote:
 		g := q.groupNamed(it.group)
 		if g == nil {
 			return Result{Outcome: NoGroup}
@@ -198,6 +206,9 @@ func (q *queue) importProgress(g *group, it *item) {
 	switch c := q.backlog.chunk(it.seq.chunk()); {
 	case it.kind == itemPosition:
 		q.groups.change(g, func() { g.position = it.position })
+	case it.kind == itemTotals:
+		it.totals.mark = q.markFor(g)
+		g.numbering = &numbering{totals: it.totals, rest: it.totals.Reach}
 	case c == nil:
 	case it.kind == itemDone:
 		q.confirm(g, c, it.slots)

@@ -89,13 +89,17 @@ func (x *Export) add(p Piece) {
 	x.ahead = append(x.ahead, p)
 }
 
-// begin lists the positions that feature level 1 could not say by what the groups have confirmed.
+// begin lists the positions that feature level 1 could not say by what the groups have confirmed,
+// and how far their numbered deliveries have got.
 func (x *Export) begin() {
 	x.begun, x.timers = true, slices.Collect(x.queue.timers.all)
 	x.queue.groups.index()
 	for _, g := range x.queue.groups.all {
 		if x.hasPosition(g) {
 			x.add(Piece{Size: len(g.Name) + 80, item: item{kind: itemPosition, group: g.Name, position: g.position}})
+		}
+		if g.numbering != nil && g.numbering.Number > 0 {
+			x.add(Piece{Size: len(g.Name) + 80, item: item{kind: itemTotals, group: g.Name, totals: g.numbering.totals}})
 		}
 	}
 }

@@ -219,3 +219,26 @@ func TestNumberedDeliveriesAreRefusedAtLevel1(t *testing.T) {
 	r := newRigAt(t, cluster.Level1, nil)
 	require.ErrorIs(t, r.primary.Fetch(testQueue, "g", numberedFetch(1, Never)), ErrNotNumbered)
 }
+
+func TestABackupCarriesAGroupsNumbersAndItsReleasedMessages(t *testing.T) {
+	from := newRig(t, nil)
+	from.put("done", "refused")
+	from.putMessage("", Message{Delay: time.Hour})
+	batch := from.pull("g", 3)
+	from.sign(ack, batch, 0)
+	from.sign(nak, batch, 1)
+	from.commit(ReleaseRecord(testQueue, from.now, []Seq{3}))
+	items, err := ReadItems(from.export())
+	require.NoError(t, err)
+
+	to := newRig(t, func(def *Definition) {
+		def.Restoring, def.Groups[0].ID, def.Groups[0].Confirms = true, 2, queueconf.ConfirmEarlier
+	})
+	for _, item := range items {
+		require.Equal(t, Done, to.commit(item.AppendRecord(nil, testQueue)).Outcome)
+	}
+	to.redefine(func(def *Definition) { def.Restoring = false })
+	require.Equal(t, from.progress("g"), to.progress("g"))
+	require.True(t, to.sign(ack, to.pull("g", 3), 1))
+	require.Equal(t, [2]Reach{{4, 3}, {4, 3}}, to.standing("g"))
+}
