@@ -57,7 +57,13 @@ func (e *Engine) Contents(ctx context.Context, name string, asked ContentsReques
 	return opContents.call(ctx, e, name, asked)
 }
 
-func (a *answerer) contents(_ context.Context, q queueRef, asked ContentsRequest) (c Contents, err error) {
+func (a *answerer) contents(ctx context.Context, q queueRef, asked ContentsRequest) (c Contents, err error) {
+	if len(asked.Subjects) > 0 {
+		if err := a.partition.beginScan(ctx); err != nil {
+			return c, err
+		}
+		defer a.partition.endScan()
+	}
 	var summary queue.Summary
 	var snapshot *queue.Snapshot
 	var first queue.Listed

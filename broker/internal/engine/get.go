@@ -12,7 +12,7 @@ import (
 const (
 	// MaxLastOfEach is how many subjects a GetLastOfEach may match.
 	MaxLastOfEach = 1024
-	// maxGetMessages is how many one Get returns. Those that are left count as pending.
+	// maxGetMessages is how many one Get or Replay returns.
 	maxGetMessages = 100_000
 )
 

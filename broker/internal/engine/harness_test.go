@@ -30,7 +30,7 @@ const patience = 30 * time.Second
 
 // world is three engines on storagetest's cluster, with one partition and no NATS.
 type world struct {
-	t       *testing.T
+	t       testing.TB
 	ctx     context.Context
 	cluster *storagetest.Cluster
 	nodes   map[cluster.NodeID]*node
@@ -63,6 +63,10 @@ func start(t *testing.T, tuning storagemgr.Tuning) *world {
 
 func startAt(t *testing.T, level cluster.Level, tuning storagemgr.Tuning) *world {
 	t.Parallel()
+	return newWorld(t, level, tuning)
+}
+
+func newWorld(t testing.TB, level cluster.Level, tuning storagemgr.Tuning) *world {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	w := &world{t: t, ctx: ctx, nodes: map[cluster.NodeID]*node{"n1": {}, "n2": {}, "n3": {}}}

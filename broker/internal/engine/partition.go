@@ -13,6 +13,10 @@ import (
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
+// maxScans is how many of a partition's new readers and counts by subject are worked on at once.
+// Each takes memory by the size of its queue. The next waits.
+const maxScans = 4
+
 // partition is how the parts of a Primary reach their partition's state and log.
 type partition struct {
 	id      cluster.PartitionID
@@ -27,8 +31,8 @@ type partition struct {
 	// due wakes the stepper.
 	due        wake.Signal
 	slowCounts slowCounts
-	// openings has a token for each reader that is being opened.
-	openings       chan struct{}
+	// scans has a token for each call that is going through all of a queue's messages or subjects.
+	scans          chan struct{}
 	waitingReplays atomic.Int32
 
 	// mu is the machine's, and guards those below.
@@ -42,7 +46,7 @@ type partition struct {
 // newPartition makes the state the primary's. The caller holds mu.
 func newPartition(replica *storagemgr.Replica, lease cluster.LeaseID, mu *sync.Mutex, state *queue.State) *partition {
 	return &partition{
-		id: replica.Partition(), lease: lease, replica: replica, barrier: newBarrier(replica), due: wake.New(), openings: make(chan struct{}, maxOpenings),
+		id: replica.Partition(), lease: lease, replica: replica, barrier: newBarrier(replica), due: wake.New(), scans: make(chan struct{}, maxScans),
 		readers: sync.Pool{New: func() any { return &logReader{replica: replica} }},
 		mu:      mu, state: state, decisions: state.Lead(lease),
 	}
@@ -75,6 +79,17 @@ func (p *partition) wakeIfDue() {
 		p.due.Raise()
 	}
 }
+
+func (p *partition) beginScan(ctx context.Context) error {
+	select {
+	case p.scans <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return errBusy
+	}
+}
+
+func (p *partition) endScan() { <-p.scans }
 
 // Extents lists the log's extents, oldest first.
 func (p *partition) Extents() []storagemgr.Extent { return p.replica.Extents() }

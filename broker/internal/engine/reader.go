@@ -13,8 +13,6 @@ const (
 	// One call of Reader.Read looks up this many messages at most, and reads about this many bytes.
 	readerStride = 1024
 	readerBytes  = 256 << 10
-	// maxOpenings is how many of a partition's new readers go through its messages at once. The next waits.
-	maxOpenings = 4
 )
 
 // ReaderSpec says which messages a Reader gets.
@@ -54,12 +52,10 @@ func (p *Primary) OpenReader(ctx context.Context, q *catalog.Listing, spec Reade
 }
 
 func (p *partition) openReader(ctx context.Context, q queueRef, spec ReaderSpec) (*Reader, error) {
-	select {
-	case p.openings <- struct{}{}:
-		defer func() { <-p.openings }()
-	case <-ctx.Done():
-		return nil, errBusy
+	if err := p.beginScan(ctx); err != nil {
+		return nil, err
 	}
+	defer p.endScan()
 	from, err := p.resolveNow(ctx, q.ID, spec.From)
 	if err != nil {
 		return nil, err

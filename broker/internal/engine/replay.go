@@ -74,7 +74,7 @@ func (a *answerer) replay(ctx context.Context, q queueRef, asked Replay) (Messag
 	if err != nil {
 		return Messages{}, err
 	}
-	page, end, err := a.read(q.ID, queue.Filter{Subjects: asked.Subjects, From: from, Limit: max(asked.Limit, 1)}, asked.MaxBytes)
+	page, end, err := a.read(q.ID, queue.Filter{Subjects: asked.Subjects, From: from, Limit: min(max(asked.Limit, 1), maxGetMessages)}, asked.MaxBytes)
 	if page.Next == 0 {
 		page.Next, page.AtEnd = max(from, end), true
 	}

@@ -23,7 +23,7 @@ func (s *State) LastOn(queue ID, subject string) (Listed, error) {
 	switch {
 	case q == nil:
 		return Listed{}, ErrNoQueue
-	case q.indexing():
+	case !q.knowsSubjects():
 		return Listed{}, errIndexing
 	}
 	if id, found := q.findSubject([]byte(subject)); found {

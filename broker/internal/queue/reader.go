@@ -65,7 +65,7 @@ func (s *State) OpenReader(queue ID, wants Wants, share *ReaderShare, wake func(
 		return nil, err
 	}
 	q := s.queues[queue]
-	if wants.LastPerSubject && q.indexing() {
+	if wants.LastPerSubject && !q.knowsSubjects() {
 		return nil, errIndexing
 	}
 	r := &Reader{q: q, share: share, wake: wake, next: min(wants.From, maxSeq)}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/refusal"
 )
 
@@ -17,7 +18,9 @@ const (
 	fewSubjects = 16
 )
 
-var errIndexing = refusal.Busy.Errorf("the subjects of the queue's messages are being read, as they are once after an upgrade; try again in a moment")
+var errIndexing = refusal.Busy.Errorf("the subjects of the queue's messages are not known yet; they are read once, when the feature level has risen to 2")
+
+func (q *queue) knowsSubjects() bool { return q.level > cluster.Level1 && !q.indexing() }
 
 // CheckPatterns refuses those that are not NATS's. They may name any subject that can be stored.
 func CheckPatterns(patterns []string) error {
@@ -89,7 +92,7 @@ func (s *State) Snapshot(queue ID, patterns []string) (*Snapshot, error) {
 	switch {
 	case q == nil:
 		return nil, ErrNoQueue
-	case len(patterns) > 0 && q.indexing():
+	case len(patterns) > 0 && !q.knowsSubjects():
 		return nil, errIndexing
 	}
 	snapshot := &Snapshot{q: q.view(), patterns: patterns, all: matchesAll(patterns)}

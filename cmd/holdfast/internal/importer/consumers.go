@@ -112,13 +112,22 @@ func (s *stream) placeConsumers(ctx context.Context) error {
 		if c.refused || c.inUse || to == c.placed {
 			continue
 		}
-		_, err := request.Call[wire.SeekReply](ctx, s.sides.admin, wire.OpGroupSeek, wire.SeekRequest{To: &to}, s.name, name)
-		if err != nil {
+		if err := s.seek(ctx, name, to); err != nil {
 			return fmt.Errorf("consumer %s: %w", name, err)
 		}
 		c.placed = to
 	}
 	return nil
+}
+
+// seek may be repeated after a failover, since nobody uses the consumer yet.
+func (s *stream) seek(ctx context.Context, consumer string, to wire.Point) error {
+	for retries := 3; ; retries-- {
+		_, err := request.Call[wire.SeekReply](ctx, s.sides.admin, wire.OpGroupSeek, wire.SeekRequest{To: &to}, s.name, consumer)
+		if retries == 0 || !errors.Is(err, wire.CodeOutcomeUnknown) {
+			return err
+		}
+	}
 }
 
 // position returns a point before which a consumer owes nothing. JetStream does not say which
