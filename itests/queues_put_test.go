@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -26,6 +27,8 @@ func TestQueuesTakePuts(t *testing.T) {
 		"in order, over several subjects":   putsKeepTheirOrder,
 		"with their headers":                headersAreKept,
 		"once for each ID":                  idsAreStoredOnce,
+		"on their terms":                    termsAreKept,
+		"each under its own subject":        batchesNameTheirSubjects,
 		"unless a header is forbidden":      badHeadersAreRefused,
 		"unless no Go client could send it": unsendableHeadersAreRefused,
 		"until the queue is full":           quotasRefuse,
@@ -118,6 +121,52 @@ func idsAreStoredOnce(t *testing.T, c *Cluster) {
 		return Unless(!q.put("later", "Nats-Msg-Id", "a").Duplicate, "the ID is still remembered")
 	})
 	require.Equal(t, []string{"third", "later"}, plainBodies(q.ready("default")))
+}
+
+func termsAreKept(t *testing.T, c *Cluster) {
+	q := newPlainQueue(t, c.Conn, `{"subjects":["terms.>"],"max_age":"1h"}`)
+	js, err := jetstream.New(c.Conn)
+	require.NoError(t, err)
+	q.put("bulk")
+	q.put("urgent", "holdfast-priority", "9", "Nats-Expected-Last-Sequence", "1")
+	q.put("later", "Holdfast-At", time.Now().Add(time.Minute).Format(time.RFC3339))
+	_, err = js.Publish(t.Context(), "terms.a", nil, jetstream.WithExpectLastSequence(2))
+	require.ErrorIs(t, err, jetstream.ErrKeyExists)
+	require.ErrorContains(t, err, "wrong last sequence: 3")
+	_, err = q.tryPut("", "Holdfast-At", time.Now().Add(2*time.Hour).Format(time.RFC3339))
+	requireRefusal(t, err, wire.CodeBadHeader, "max_age")
+	_, err = q.tryPut("", "Holdfast-Delay", "1m", "Nats-TTL", "30s")
+	requireRefusal(t, err, wire.CodeBadHeader, "TTL")
+	require.Equal(t, []string{"urgent", "bulk"}, plainBodies(q.ready("default")))
+
+	schedule := &nats.Msg{Subject: "terms.plan", Header: nats.Header{"nats-schedule": {"61 * * * *"}, "nats-schedule-target": {"terms.out"}}}
+	requireRefusal(t, plainRequest(c.Conn, schedule, nil), wire.CodeBadHeader, "61")
+	schedule.Header["nats-schedule"] = []string{"@at 2020-01-01T00:00:00Z"}
+	require.NoError(t, plainRequest(c.Conn, schedule, nil))
+	Eventually(t, func() error {
+		fired := func(m *nats.Msg) bool { return m.Header.Get(wire.HeaderSubject) == "terms.out" }
+		return Unless(slices.ContainsFunc(q.ready("default"), fired), "the schedule has not fired")
+	})
+}
+
+func batchesNameTheirSubjects(t *testing.T, c *Cluster) {
+	q := newPlainQueue(t, c.Conn, `{"subjects":["named.*"]}`)
+	batch := wire.PutBatch{Producer: wire.ProducerID{1}}.AppendHeader(nil)
+	for _, subject := range []string{"named.a", "other.a", "named.*", "hf.put." + q.name} {
+		batch = wire.AppendPut(batch, wire.Headers{}.Add(wire.HeaderSubject, subject), nil)
+	}
+	reply, err := c.Conn.Request("hf.putbatch."+q.name, batch, Patience)
+	require.NoError(t, err)
+	outcomes, err := wire.DecodeOutcomes(reply.Data, 4)
+	require.NoError(t, err)
+	require.Len(t, outcomes, 4)
+	require.Contains(t, outcomes[1].Detail, "not among the subjects")
+	require.Contains(t, outcomes[2].Detail, "no wildcard")
+	var subjects []string
+	for _, m := range q.ready("default") {
+		subjects = append(subjects, m.Header[wire.HeaderSubject]...)
+	}
+	require.Equal(t, []string{"named.a", "hf.put." + q.name}, subjects)
 }
 
 func badHeadersAreRefused(t *testing.T, c *Cluster) {

@@ -38,6 +38,7 @@ func (r *putReader) read(headers wire.Headers, put *engine.Put) error {
 		return err
 	case err != nil:
 		put.Refusal = err
+		r.usedLevel2 = r.usedLevel2 || errors.Is(err, wire.FaultTTLOff) || errors.Is(err, wire.FaultRollupOff) || errors.Is(err, wire.FaultSchedulesOff)
 		return nil
 	}
 	put.ID, put.Key, put.Delay, put.Headers = meaning.ID, meaning.Key, meaning.Delay, headers.WithoutTracing()

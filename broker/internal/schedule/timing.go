@@ -16,8 +16,12 @@ import (
 	"github.com/holdfast/holdfast/internal/duration"
 )
 
-// maxSpec is the most bytes in the text of a timing.
-const maxSpec = 1 << 10
+const (
+	// maxSpec is the most bytes in the text of a timing.
+	maxSpec = 1 << 10
+	// everyHour is the set of all 24.
+	everyHour = 1<<24 - 1
+)
 
 // ErrTimeZone is matched by an error that is the time zone's fault.
 var ErrTimeZone = errors.New("is not a time zone")
@@ -32,7 +36,7 @@ var cronParser = cron.MustNewParser(cron.SecondOptional | cron.Minute | cron.Hou
 type Timing struct {
 	once  queue.Instant
 	every time.Duration
-	cron  cron.Schedule
+	cron  *cron.SpecSchedule
 	zone  *time.Location
 	// Seconds is unset for a cron line of five fields, which JetStream does not take.
 	Seconds bool
@@ -92,10 +96,11 @@ func parseCron(spec string, zone *time.Location) (*Timing, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%.100q is not a cron line: %w", spec, err)
 	}
-	if _, byCalendar := parsed.(*cron.SpecSchedule); !byCalendar {
+	calendar, ok := parsed.(*cron.SpecSchedule)
+	if !ok {
 		return nil, fmt.Errorf("%.100q is not a cron line", spec)
 	}
-	return &Timing{cron: parsed, zone: zone, Seconds: fields != 5}, nil
+	return &Timing{cron: calendar, zone: zone, Seconds: fields != 5}, nil
 }
 
 // First returns the first firing of a schedule that is made at a given time. That of "@at" may be
@@ -123,9 +128,20 @@ func (t *Timing) after(since queue.Instant) queue.Instant {
 	if t.every != 0 {
 		return queue.At(since.Time().Round(time.Second)).Add(t.every)
 	}
-	next := t.cron.Next(since.Time().In(t.zone))
+	local := since.Time().In(t.zone)
+	next := t.cron.Next(local)
+	// When the clocks go back, a line that names its hours does not fire in the same hour again.
+	for t.cron.Hour&everyHour != everyHour && next.After(local) && onTheClock(next) <= onTheClock(local) {
+		next = t.cron.Next(next)
+	}
 	if next.IsZero() || queue.At(next) <= since {
 		return queue.Never
 	}
 	return queue.At(next)
+}
+
+// onTheClock orders times by what a clock in their zone shows.
+func onTheClock(t time.Time) int64 {
+	_, offset := t.Zone()
+	return t.Unix() + int64(offset)
 }

@@ -51,6 +51,15 @@ func TestOneFiringStandsForThoseMissed(t *testing.T) {
 	}
 }
 
+func TestTheHourThatIsRepeatedFiresOnlyLinesForEveryHour(t *testing.T) {
+	due := at(t, "2030-10-27T00:30:00Z") // the first 02:30 in Paris
+	for spec, want := range map[string]string{"30 2 * * *": "2030-10-28T01:30:00Z", "30 * * * *": "2030-10-27T01:30:00Z"} {
+		timing, err := Parse(spec, "Europe/Paris")
+		require.NoError(t, err)
+		require.Equal(t, at(t, want).Time(), timing.Next(due, due).Time(), spec)
+	}
+}
+
 func TestBadTimingsAreRefusedWithTheReason(t *testing.T) {
 	for _, c := range []struct{ spec, zone, reason string }{
 		{"", "", "0 fields"},
