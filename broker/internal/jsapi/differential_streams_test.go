@@ -1,0 +1,235 @@
+package jsapi_test
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+)
+
+func init() {
+	moves = append(moves,
+		move{40, (*trial).publish},
+		move{10, (*trial).streamInfo},
+		move{8, (*trial).getMessage},
+		move{10, (*trial).directGet},
+		move{5, (*trial).deleteMessage},
+		move{3, (*trial).purge},
+		move{4, (*trial).updateStream},
+		move{2, (*trial).createAgain},
+		move{1, (*trial).listStreams},
+	)
+}
+
+// subject returns one of the few on which messages are published.
+func (tr *trial) subject() string { return tr.stream + "." + pick(tr, "a", "b", "c.x", "c.y", "d.x") }
+
+// pattern returns a filter, which may match nothing.
+func (tr *trial) pattern() string {
+	if tr.oneIn(2) {
+		return tr.subject()
+	}
+	return tr.stream + "." + pick(tr, ">", "*", "c.*", "*.x", "c.>", "none")
+}
+
+// seq returns a sequence number from 1 to just past the last, most often a recent one.
+func (tr *trial) seq() int {
+	if tr.oneIn(3) {
+		return 1 + tr.IntN(tr.lastSeq+2)
+	}
+	return max(1, tr.lastSeq+2-tr.IntN(10))
+}
+
+// changeLimits gives a configuration some of the fields that an update can change.
+func (tr *trial) changeLimits(config object) {
+	for _, field := range []struct {
+		name   string
+		oneIn  int
+		values []any
+	}{
+		{"max_msgs", 3, []any{-1, 0, -5, 3, 10, 25}},
+		{"max_bytes", 5, []any{-1, 400, 2000}},
+		{"max_msgs_per_subject", 3, []any{-1, 1, 2, 5}},
+		{"max_msg_size", 8, []any{-1, 80}},
+		{"discard", 3, []any{"old", "new"}},
+		{"discard_new_per_subject", 10, []any{false, true}},
+		{"allow_rollup_hdrs", 2, []any{true, true, false}},
+		{"allow_direct", 2, []any{true, true, false}},
+		{"allow_msg_ttl", 4, []any{true, false}},
+		{"deny_delete", 15, []any{true, false}},
+		{"deny_purge", 15, []any{true, false}},
+		{"max_age", 8, []any{0, time.Hour, time.Millisecond, -1}},
+		{"duplicate_window", 8, []any{0, 10 * time.Minute, 2 * time.Hour, time.Millisecond}},
+		{"description", 8, []any{"", "some <words>"}},
+		{"metadata", 8, []any{object{}, object{"team": "a", "_nats.ver": "1"}}},
+		{"pedantic", 15, []any{true}},
+	} {
+		if tr.oneIn(field.oneIn) {
+			config[field.name] = pick(tr, field.values...)
+		}
+	}
+}
+
+// createStream tries configurations until one is accepted.
+func (tr *trial) createStream() {
+	for tr.config == nil {
+		config := object{
+			"name": tr.stream, "subjects": pick(tr, []string{tr.stream + ".>"}, []string{tr.stream + ".*.*", tr.stream + ".*"}),
+			"retention": pick(tr, "limits", "limits", "limits", "workqueue", "interest"), "storage": pick(tr, "file", "file", "memory"),
+		}
+		if tr.oneIn(6) {
+			config["first_seq"] = pick(tr, 1, 20)
+		}
+		tr.changeLimits(config)
+		tr.noteStream(tr.api("STREAM.CREATE."+tr.stream, config))
+	}
+}
+
+func (tr *trial) noteStream(info object) {
+	if config, ok := info["config"].(object); ok {
+		tr.config, tr.lastSeq = config, int(info["state"].(object)["last_seq"].(float64))
+	}
+}
+
+// createAgain repeats the create, or makes one that is wrong.
+func (tr *trial) createAgain() {
+	config, name := maps.Clone(tr.config), tr.stream
+	switch tr.IntN(7) {
+	case 0:
+		config["description"] = "another"
+	case 1:
+		name += "-overlapping"
+		config["name"] = name
+	case 2:
+		config["name"] = "another"
+	case 3:
+		config["subjects"] = []string{tr.stream + ".>", tr.subject()}
+	case 4:
+		config["subjects"] = []string{tr.stream + "..a"}
+	case 5:
+		config["unknown"] = 1
+	}
+	tr.api("STREAM.CREATE."+name, config)
+}
+
+func (tr *trial) updateStream() {
+	config := maps.Clone(tr.config)
+	switch tr.IntN(20) {
+	case 0:
+		config["sealed"] = !config["sealed"].(bool)
+	case 1:
+		config["storage"] = pick(tr, "file", "memory")
+	case 2:
+		config["retention"] = "workqueue"
+	default:
+		tr.changeLimits(config)
+	}
+	tr.noteStream(tr.api("STREAM.UPDATE."+tr.stream, config))
+}
+
+func (tr *trial) listStreams() {
+	tr.api("STREAM.NAMES", object{"subject": pick(tr, tr.pattern(), "none"), "offset": tr.IntN(3)})
+	tr.api("STREAM."+pick(tr, "INFO", "DELETE", "PURGE")+".missing", nil)
+}
+
+func (tr *trial) streamInfo() {
+	var asked object
+	if !tr.oneIn(3) {
+		asked = object{"deleted_details": tr.oneIn(2), "subjects_filter": pick(tr, ">", tr.pattern(), ""), "offset": pick(tr, 0, 0, 0, 1, 9)}
+	}
+	tr.noteStream(tr.api("STREAM.INFO."+tr.stream, asked))
+}
+
+func (tr *trial) publish() {
+	m := &nats.Msg{Subject: tr.subject(), Header: nats.Header{}, Data: []byte(strings.Repeat("x", pick(tr, 0, 1, 10, 10, 60, 100)))}
+	for _, header := range []struct {
+		name   string
+		oneIn  int
+		values []any
+	}{
+		{"Colour", 4, []any{"red", "blue"}},
+		{"Nats-Msg-Id", 5, []any{"1", "2", "3", tr.Uint32(), tr.Uint32()}},
+		{"Nats-Expected-Stream", 25, []any{tr.stream, "another"}},
+		{"Nats-Expected-Last-Sequence", 15, []any{tr.lastSeq, tr.lastSeq, 0, tr.seq()}},
+		{"Nats-Expected-Last-Subject-Sequence", 10, []any{0, tr.lastSeq, tr.seq()}},
+		{"Nats-Expected-Last-Subject-Sequence-Subject", 30, []any{tr.subject(), tr.pattern()}},
+		{"Nats-Expected-Last-Msg-Id", 30, []any{"1", "2"}},
+		{"Nats-Rollup", 15, []any{"sub", "sub", "sub", "all", "some"}},
+		{"Nats-TTL", 25, []any{"1h", "never", "soon"}},
+	} {
+		// JetStream's order among several faults of one message is not followed.
+		if tr.oneIn(header.oneIn) && len(m.Header) < 3 {
+			m.Header.Set(header.name, fmt.Sprint(pick(tr, header.values...)))
+		}
+	}
+	if seq, ok := tr.request(m)["seq"].(float64); ok {
+		tr.lastSeq = max(tr.lastSeq, int(seq))
+	}
+}
+
+func (tr *trial) getRequest() object {
+	return pick(tr,
+		object{"seq": tr.seq()},
+		object{"seq": tr.seq(), "no_hdr": true},
+		object{"last_by_subj": tr.pattern()},
+		object{"next_by_subj": tr.pattern()},
+		object{"next_by_subj": tr.pattern(), "seq": tr.seq()},
+		object{"start_time": pick(tr, "2001-01-01T00:00:00Z", "2201-01-01T00:00:00Z"), "next_by_subj": tr.pattern()},
+		pick(tr, object{}, object{"seq": 1, "last_by_subj": tr.subject()}, object{"last_by_subj": tr.subject(), "batch": 2}),
+	)
+}
+
+func (tr *trial) getMessage() { tr.api("STREAM.MSG.GET."+tr.stream, tr.getRequest()) }
+
+func (tr *trial) directGet() {
+	subject, asked := "$JS.API.DIRECT.GET."+tr.stream, tr.getRequest()
+	switch tr.IntN(5) {
+	case 0:
+		subject, asked = subject+"."+tr.subject(), pick(tr, nil, nil, nil, object{"seq": 1})
+	case 1:
+		asked = object{"seq": tr.seq(), "batch": pick(tr, 1, 3, 100), "next_by_subj": pick(tr, "", tr.pattern()), "max_bytes": pick(tr, 0, 0, 50)}
+	case 2:
+		asked = object{
+			"multi_last": []string{tr.pattern(), tr.pattern()}, "batch": pick(tr, 0, 0, 2),
+			"up_to_seq": pick(tr, 0, min(tr.seq(), tr.lastSeq)), "seq": pick(tr, 0, 0, tr.seq()),
+		}
+	}
+	m := &nats.Msg{Subject: subject, Data: encode(tr.t, asked)}
+	same(tr, describe(m), func(conn *nats.Conn) (replies []string) {
+		sub, err := conn.SubscribeSync(nats.NewInbox())
+		require.NoError(tr.t, err)
+		defer func() { require.NoError(tr.t, sub.Unsubscribe()) }()
+		require.NoError(tr.t, conn.PublishRequest(m.Subject, sub.Subject, m.Data))
+		for {
+			reply, err := sub.NextMsg(patience)
+			if err != nil {
+				require.ErrorIs(tr.t, err, nats.ErrNoResponders)
+				return append(replies, "no responders")
+			}
+			reply.Header.Del("Nats-Time-Stamp")
+			replies = append(replies, fmt.Sprintf("%v %s", reply.Header, reply.Data))
+			if reply.Header.Get("Status") != "" || asked["batch"] == nil {
+				return replies
+			}
+		}
+	})
+}
+
+func (tr *trial) deleteMessage() {
+	tr.api("STREAM.MSG.DELETE."+tr.stream, pick(tr, object{"seq": tr.seq(), "no_erase": true}, object{"seq": tr.seq()}))
+}
+
+func (tr *trial) purge() {
+	tr.api("STREAM.PURGE."+tr.stream, pick(tr,
+		nil,
+		object{"filter": tr.pattern()},
+		object{"seq": tr.seq()},
+		object{"keep": 1 + tr.IntN(5)},
+		object{"filter": tr.pattern(), "seq": tr.seq()},
+		object{"filter": tr.pattern(), "keep": 1 + tr.IntN(3)},
+		object{"seq": 1, "keep": 1},
+	))
+}

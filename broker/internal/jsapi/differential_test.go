@@ -1,0 +1,201 @@
+package jsapi_test
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/textproto"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/broker/brokertest"
+	"github.com/holdfast/holdfast/internal/natstest"
+)
+
+var (
+	firstSeed = flag.Uint64("from", 1, "the first seed of the differential test")
+	seedCount = flag.Uint64("seeds", 12, "how many seeds it runs")
+	stepCount = flag.Int("steps", 120, "how many moves each seed makes")
+)
+
+const patience = 30 * time.Second
+
+// object is JSON, as it is sent and as it is compared.
+type object = map[string]any
+
+// move makes some calls on both sides of a trial. It is chosen in proportion to its weight.
+type move struct {
+	weight int
+	make   func(*trial)
+}
+
+// moves is added to by each file that has some.
+var moves []move
+
+// TestSameAsJetStream makes the same random calls on Holdfast and on a real JetStream, and
+// compares the replies. What may differ is in forgive.
+//
+//	go test ./broker/internal/jsapi -run SameAsJetStream -seeds 500
+func TestSameAsJetStream(t *testing.T) {
+	holdfast := brokertest.Start(t).URL()
+	jetStream := natstest.Start(t, fmt.Sprintf("jetstream { store_dir: %q }", t.TempDir())).ClientURL()
+	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			tr := &trial{
+				t: t, Rand: rand.New(rand.NewPCG(seed, 0)), stream: fmt.Sprint("S", seed),
+				ours: connect(t, holdfast), theirs: connect(t, jetStream),
+			}
+			t.Cleanup(tr.finish)
+			tr.createStream()
+			for range *stepCount {
+				tr.move()
+			}
+			tr.streamInfo()
+		})
+	}
+}
+
+func connect(t testing.TB, url string) *nats.Conn {
+	conn, err := nats.Connect(url)
+	require.NoError(t, err)
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+// trial is one seed's calls on one stream.
+type trial struct {
+	*rand.Rand
+	t            *testing.T
+	ours, theirs *nats.Conn
+	stream       string
+	// config is the stream's, as JetStream last gave it, and lastSeq the last that it gave out.
+	config  object
+	lastSeq int
+	history []string
+}
+
+func (tr *trial) move() {
+	total := 0
+	for _, m := range moves {
+		total += m.weight
+	}
+	chosen := tr.IntN(total)
+	for _, m := range moves {
+		if chosen -= m.weight; chosen < 0 {
+			m.make(tr)
+			return
+		}
+	}
+}
+
+func (tr *trial) finish() {
+	if tr.t.Failed() {
+		tr.t.Log("the calls, with JetStream's replies:\n" + strings.Join(tr.history, "\n"))
+	}
+	for _, conn := range []*nats.Conn{tr.ours, tr.theirs} {
+		_, err := conn.Request("$JS.API.STREAM.DELETE."+tr.stream, nil, patience)
+		require.NoError(tr.t, err)
+	}
+}
+
+// oneIn is true once in n times.
+func (tr *trial) oneIn(n int) bool { return tr.IntN(n) == 0 }
+
+func pick[T any](tr *trial, from ...T) T { return from[tr.IntN(len(from))] }
+
+// api makes a call on both sides, requires the same reply, and returns it. The body may be nil.
+func (tr *trial) api(ending string, body object) object {
+	tr.t.Helper()
+	return tr.request(&nats.Msg{Subject: "$JS.API." + ending, Data: encode(tr.t, body)})
+}
+
+// request is api for any message that is answered in JSON.
+func (tr *trial) request(m *nats.Msg) object {
+	tr.t.Helper()
+	return same(tr, describe(m), func(conn *nats.Conn) object {
+		reply, err := conn.RequestMsg(&nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data}, patience)
+		require.NoError(tr.t, err, describe(m))
+		var decoded object
+		require.NoError(tr.t, json.Unmarshal(reply.Data, &decoded), "%s", reply.Data)
+		forgive(decoded)
+		return decoded
+	})
+}
+
+// same does something on both sides, requires the same result, and returns it.
+func same[Result any](tr *trial, what string, do func(*nats.Conn) Result) Result {
+	tr.t.Helper()
+	theirs, ours := do(tr.theirs), do(tr.ours)
+	tr.history = append(tr.history, fmt.Sprintf("%s\n    %s", what, encode(tr.t, theirs)))
+	require.Equal(tr.t, theirs, ours, what)
+	return theirs
+}
+
+func describe(m *nats.Msg) string { return fmt.Sprintf("%s %v %s", m.Subject, m.Header, m.Data) }
+
+func encode(t testing.TB, value any) []byte {
+	if body, ok := value.(object); ok && body == nil {
+		return nil
+	}
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	require.NoError(t, encoder.Encode(value))
+	return bytes.TrimSpace(out.Bytes())
+}
+
+// forgive removes from a reply all in which Holdfast may differ from JetStream.
+func forgive(reply any) {
+	switch reply := reply.(type) {
+	case []any:
+		for _, item := range reply {
+			forgive(item)
+		}
+	case object:
+		for name, value := range reply {
+			switch name {
+			case "created", "ts", "time", "first_ts", "last_ts", "last_active", "cluster": // clocks and nodes
+				delete(reply, name)
+			case "detail": // Holdfast adds its own words to a refused publish
+				delete(reply, name)
+			case "hdrs": // the order of different headers is not kept
+				reply[name] = parseHeaders(value.(string))
+			case "error":
+				forgiveError(value.(object))
+			default:
+				forgive(value)
+			}
+		}
+	}
+}
+
+func forgiveError(e object) {
+	switch code, text := e["err_code"], e["description"]; {
+	case code == 10070.0: // only a hash of the last message's ID is kept, so it cannot be named
+		delete(e, "description")
+	case code == 10043.0, code == 10057.0 && text != "message delete not permitted":
+		// JetStream has three answers to the delete of a missing message, by where its files end.
+		clear(e)
+	}
+}
+
+func parseHeaders(encoded string) any {
+	block, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil {
+		return err
+	}
+	_, lines, _ := bytes.Cut(block, []byte("\r\n"))
+	header, err := textproto.NewReader(bufio.NewReader(bytes.NewReader(lines))).ReadMIMEHeader()
+	if err != nil {
+		return err
+	}
+	return header
+}
