@@ -2,8 +2,6 @@ package jsapi
 
 import (
 	"context"
-	"math"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -43,13 +41,13 @@ func (g *getRequest) isBatch() bool { return g.Batch > 0 || len(g.MultiLastFor) 
 func (g *getRequest) get() engine.Get {
 	get := engine.Get{Kind: engine.GetNext, Seq: queue.Seq(g.Seq), Subjects: patterns(g.NextFor), Limit: g.Batch, CountPending: g.Batch > 0}
 	if g.StartTime != nil {
-		get.Time = instantOf(*g.StartTime)
+		get.Time = engine.PointAt(*g.StartTime).Time
 	}
 	switch {
 	case len(g.MultiLastFor) > 0:
 		get.Kind, get.Subjects, get.UpTo.Seq = engine.GetLastOfEach, g.MultiLastFor, queue.Seq(g.UpToSeq)
 		if g.UpToTime != nil {
-			get.UpTo.Time = instantOf(*g.UpToTime)
+			get.UpTo = engine.PointAt(*g.UpToTime)
 		}
 	case g.LastFor != "":
 		get.Kind, get.Subjects = engine.GetLast, patterns(g.LastFor)
@@ -57,18 +55,6 @@ func (g *getRequest) get() engine.Get {
 		get.Kind = engine.GetSeq
 	}
 	return get
-}
-
-// instantOf converts a client's time, which may be of any year. The result is never zero,
-// which would mean that none was given.
-func instantOf(t time.Time) queue.Instant {
-	switch {
-	case t.Before(time.Unix(0, 1)):
-		return 1
-	case t.After(time.Unix(0, math.MaxInt64)):
-		return queue.Never
-	}
-	return queue.At(t)
 }
 
 // subjectOf returns the subject that a message of the named queue counts as having.

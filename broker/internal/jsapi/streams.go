@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math"
+	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -95,10 +97,8 @@ func (a *streamAPI) update(ctx context.Context, r request, asked server.StreamCo
 		if err := completeUpdate(&was, &c); err != nil {
 			return err
 		}
-		if c.ConsumerLimits != was.ConsumerLimits {
-			if err := checkConsumerLimits(d, c.ConsumerLimits); err != nil {
-				return err
-			}
+		if err := limitsFitConsumers(d, was.ConsumerLimits, c.ConsumerLimits); err != nil {
+			return err
 		}
 		stream := storedStream(&c)
 		stream.FirstSeq = 0 // it is for a new queue only
@@ -112,6 +112,28 @@ func (a *streamAPI) update(ctx context.Context, r request, asked server.StreamCo
 		return nil, err
 	}
 	return a.describeChanged(ctx, r.stream)
+}
+
+// limitsFitConsumers refuses new consumer limits that some of a stream's consumers are beyond.
+func limitsFitConsumers(d *catalog.Draft, was, limits server.StreamConsumerLimits) error {
+	const maxNamed = 16
+	if limits == was {
+		return nil
+	}
+	var beyond []string
+	for g := range d.Groups() {
+		idleTooLong := g.Consumer != nil && limits.InactiveThreshold > 0 && g.Consumer.IdleLimit > limits.InactiveThreshold
+		pending := *g.Over(d.Spec.Settings.Policy).MaxUnconfirmed
+		// The highest max_unconfirmed stands for no limit, which JetStream lets pass.
+		tooManyPending := limits.MaxAckPending > 0 && pending > limits.MaxAckPending && pending < math.MaxInt32
+		if (idleTooLong || tooManyPending) && len(beyond) < maxNamed {
+			beyond = append(beyond, g.Name)
+		}
+	}
+	if len(beyond) > 0 {
+		return apiErrorf(server.JSStreamUpdateErrF, "change to limits violates consumers: %s", strings.Join(beyond, ", "))
+	}
+	return nil
 }
 
 // describeChanged never gives an error that would say that nothing was changed.
