@@ -170,6 +170,8 @@ func forgive(reply any) {
 				reply[name] = parseHeaders(value.(string))
 			case "error":
 				forgiveError(value.(object))
+				delete(reply, "seq") // TEMP
+				delete(reply, "stream") // TEMP
 			default:
 				forgive(value)
 			}

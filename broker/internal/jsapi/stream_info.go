@@ -84,6 +84,9 @@ func (a *streamAPI) describe(ctx context.Context, name string, asked engine.Cont
 	info := &server.StreamInfo{
 		Config: c, Created: q.Created.UTC(), State: stateOf(contents), Cluster: clusterInfo(a.ledger, q.Partition), TimeStamp: time.Now().UTC(),
 	}
+	if contents.LastSeq == 0 && c.FirstSeq == 0 {
+		info.State.FirstSeq = 0
+	}
 	if q.Stream == nil {
 		info.Config.Replicas = min(1+len(info.Cluster.Replicas), server.StreamMaxReplicas)
 	}
@@ -112,9 +115,6 @@ func stateOf(c engine.Contents) server.StreamState {
 		Msgs: c.Messages, Bytes: c.Bytes, FirstSeq: uint64(c.FirstSeq), LastSeq: uint64(c.LastSeq),
 		FirstTime: timeOrZero(c.FirstTime), LastTime: timeOrZero(c.LastTime),
 		NumSubjects: c.Subjects, NumDeleted: int(c.Deleted), Consumers: c.Groups + c.Readers,
-	}
-	if c.LastSeq == 0 {
-		state.FirstSeq = 0
 	}
 	for _, seq := range c.DeletedSeqs {
 		state.Deleted = append(state.Deleted, uint64(seq))
