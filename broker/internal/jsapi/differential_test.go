@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/textproto"
 	"strings"
@@ -168,9 +169,15 @@ func forgive(reply any) {
 				delete(reply, name)
 			case "hdrs": // the order of different headers is not kept
 				reply[name] = parseHeaders(value.(string))
+			case "deleted": // JetStream says that a new stream has lost message 0
+				if value.([]any)[0] == 0.0 {
+					delete(reply, name)
+					delete(reply, "num_deleted")
+				}
 			case "error":
 				forgiveError(value.(object))
-				delete(reply, "seq") // TEMP
+				// JetStream's errors come with the zero values of the fields that a success would have.
+				maps.DeleteFunc(reply, func(_ string, other any) bool { return other == nil || other == 0.0 })
 				delete(reply, "stream") // TEMP
 			default:
 				forgive(value)

@@ -46,7 +46,15 @@ func (a *directAPI) answerBatch(ctx context.Context, stream string, asked *getRe
 		nothingFound = statusNoResults
 	}
 	found, err := a.config.Engine.Get(ctx, stream, get)
-	if err != nil || len(found.List) == 0 {
+	empty := len(found.List) == 0
+	if err == nil && empty && multi && get.Seq > 0 {
+		// A page past the last result is only an end, unless there are no results at all.
+		get.Seq, get.Limit = 0, 1
+		var first engine.Found
+		first, err = a.config.Engine.Get(ctx, stream, get)
+		empty, found.UpTo = len(first.List) == 0, first.UpTo
+	}
+	if err != nil || empty {
 		a.refuse(to, statusOf(err, nothingFound))
 		return
 	}
@@ -54,7 +62,11 @@ func (a *directAPI) answerBatch(ctx context.Context, stream string, asked *getRe
 		a.noteSent(to, err)
 		return
 	}
-	end := appendProgress([]byte("NATS/1.0 204 EOB"+lineEnd), found.Pending, found.List[len(found.List)-1].Seq)
+	var last queue.Seq
+	if len(found.List) > 0 {
+		last = found.List[len(found.List)-1].Seq
+	}
+	end := appendProgress([]byte("NATS/1.0 204 EOB"+lineEnd), found.Pending, last)
 	if multi {
 		end = appendNumberLine(end, server.JSUpToSequence, uint64(found.UpTo))
 	}

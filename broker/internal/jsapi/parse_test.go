@@ -7,10 +7,12 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/plainjson"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
@@ -69,6 +71,23 @@ func TestErrorsThatSayNothingWasChangedAreKeptApart(t *testing.T) {
 	unknown := apiError(refusal.OutcomeUnknown.Errorf("it may yet happen"))
 	require.Equal(t, server.ApiError{Code: 503, ErrCode: 10008, Description: "it may yet happen"}, *unknown)
 	require.Equal(t, "JetStream system temporarily unavailable", server.ApiErrors[server.JSClusterNotAvailErr].Description)
+}
+
+// ledgerAt is a cluster at one feature level.
+type ledgerAt cluster.Level
+
+func (l ledgerAt) Watch() (cluster.View, <-chan struct{}) {
+	return cluster.View{Level: cluster.Level(l)}, nil
+}
+func (ledgerAt) Peers() []cluster.Peer { return nil }
+
+func TestLevelsAreRefusedByName(t *testing.T) {
+	check := func(level cluster.Level, apiLevel string) error {
+		return newDispatcher(nil, nil, ledgerAt(level), nil).check(&nats.Msg{Header: nats.Header{server.JSRequiredApiLevel: {apiLevel}}})
+	}
+	require.ErrorContains(t, check(cluster.Level1, ""), "needs feature level 2")
+	require.NoError(t, check(cluster.Level2, "5"))
+	require.ErrorContains(t, check(cluster.Level2, "6"), "api level")
 }
 
 func FuzzRoute(f *testing.F) {

@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/broker/brokertest"
 )
 
@@ -311,15 +310,4 @@ func largeBatchComesWhole(u user) {
 		require.Equal(u, fmt.Sprint(i), reply.Header.Get("Nats-Last-Sequence"))
 		require.Equal(u, i == count, reply.Header.Get("Status") == "204")
 	}
-}
-
-func TestRefusedByNameAtLevel1(t *testing.T) {
-	u := newUser(t, brokertest.Start(t, func(c *broker.Config) { c.HoldLevel = true }).URL())
-	u.must("hf.admin.queue.create.old", "")
-	for _, ending := range []string{"INFO", "STREAM.DELETE.old", "CONSUMER.DELETE.old.default"} {
-		require.Contains(t, u.refusal("$JS.API."+ending, ""), "feature level 2")
-	}
-	_, err := u.js.AccountInfo(t.Context())
-	require.ErrorIs(t, err, jetstream.ErrJetStreamNotEnabled)
-	u.must("hf.admin.queue.info.old", "")
 }

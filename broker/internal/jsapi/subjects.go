@@ -1,10 +1,6 @@
 package jsapi
 
-import (
-	"strings"
-
-	"github.com/holdfast/holdfast/internal/wire"
-)
+import "strings"
 
 const (
 	plainRoot = "$JS.API."
@@ -22,10 +18,13 @@ var sharedSubjects = []string{
 // roots are the starts of the subjects under which the API is served. Each ends in a dot.
 type roots []string
 
-func newRoots(prefix wire.Prefix, mappedOnly bool) roots {
-	mapped := "$JS." + string(prefix) + ".API."
-	if mappedOnly {
+func newRoots(config Config) roots {
+	mapped := "$JS." + string(config.Prefix) + ".API."
+	switch {
+	case config.MappedOnly:
 		return roots{mapped}
+	case config.PlainOnly:
+		return roots{plainRoot}
 	}
 	return roots{mapped, plainRoot}
 }
