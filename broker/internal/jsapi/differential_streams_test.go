@@ -127,6 +127,10 @@ func (tr *trial) updateStream() {
 	default:
 		tr.changeLimits(config)
 	}
+	// JetStream then forgets the IDs of the messages that no consumer was interested in.
+	if config["retention"] == "interest" {
+		config["duplicate_window"] = tr.config["duplicate_window"]
+	}
 	// When several limits are lowered at once, Holdfast applies the one for each subject first.
 	if config["max_msgs_per_subject"] != tr.config["max_msgs_per_subject"] {
 		config["max_msgs"], config["max_bytes"] = tr.config["max_msgs"], tr.config["max_bytes"]

@@ -58,6 +58,9 @@ func (a *directAPI) answerBatch(ctx context.Context, stream string, asked *getRe
 		a.refuse(to, statusOf(err, nothingFound))
 		return
 	}
+	if asked.MaxBytes > 0 {
+		a.cutAt(asked.MaxBytes, stream, &found)
+	}
 	if err := a.sendMessages(ctx, stream, to, asked.NoHeaders && !multi, found); err != nil {
 		a.noteSent(to, err)
 		return
@@ -71,6 +74,18 @@ func (a *directAPI) answerBatch(ctx context.Context, stream string, asked *getRe
 		end = appendNumberLine(end, server.JSUpToSequence, uint64(found.UpTo))
 	}
 	a.noteSent(to, a.config.Leaf.Post(to, leaf.Message{Header: append(end, lineEnd...)}))
+}
+
+// cutAt ends a batch with the message that reaches so many bytes. Headers count as they are sent,
+// which is more than the engine has counted.
+func (a *directAPI) cutAt(room int, stream string, found *engine.Found) {
+	for i := range found.List {
+		m := &found.List[i]
+		if room -= len(subjectOf(a.config.Prefix, stream, m)) + wire.Headers(m.Headers).Size() + len(m.Body); room <= 0 {
+			found.List, found.Pending = found.List[:i+1], found.Pending+uint64(len(found.List)-i-1)
+			return
+		}
+	}
 }
 
 func (a *directAPI) sendMessages(ctx context.Context, stream, to string, bare bool, found engine.Found) error {
