@@ -22,6 +22,7 @@ type answerer struct {
 	backups   *backup.Sessions
 	recounts  *recounts
 	announce  func(context.Context)
+	frontEnds *frontEnds
 	hasID     func(headers []byte, id string) bool
 }
 

@@ -3,7 +3,7 @@
 // replies, for which it uses nats-server's own types.
 //
 // Any node takes a request that manages streams or consumers, and NATS gives each to one node.
-// Only a partition's primary subscribes to pulls, acks and direct gets. Publishes are puts like
+// Only a partition's primary serves pulls, acks and direct gets. Publishes are puts like
 // any others, and come through natsapi.
 package jsapi
 
@@ -82,6 +82,7 @@ func (s *Server) Start() {
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	s.running.Go(func() { s.dispatcher.run(ctx, s.config.Valve) })
+	s.running.Go(func() { s.consumers.delivery.Run(ctx) })
 	s.running.Go(func() {
 		// A node that never gets into a cluster must take no share of its requests.
 		if !awaitStarted(ctx, s.config.Ledger) {
@@ -128,4 +129,4 @@ func (s *Server) Listen(primary *engine.Primary) engine.Listener {
 func (s *Server) Announce(context.Context) {}
 
 // Dropped counts the requests with a forbidden reply subject, and the replies that NATS did not take.
-func (s *Server) Dropped() uint64 { return s.replies.dropped.Load() }
+func (s *Server) Dropped() uint64 { return s.replies.dropped.Load() + s.consumers.delivery.Dropped() }
