@@ -1,6 +1,6 @@
 # Three nodes on one machine:  docker compose -f deploy/compose.yaml up --build --wait
 #
-# Nothing asks for credentials, so the ports are published on loopback only.
+# Nothing asks for credentials, so the ports are published on loopback only, and JetStream's API is on.
 # docs/security.md has what to add before others can reach them.
 name: holdfast
 

@@ -18,5 +18,8 @@ http: 0.0.0.0:8222
 nats-config: nats.conf
 http-password-file: http.password
 
+# With users, JetStream's API is off until this is on. Check their permissions first: see docs/security.md.
+# jetstream: on
+
 reserve: 128 MiB
 log-format: json

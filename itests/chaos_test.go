@@ -147,6 +147,8 @@ func (n *nemesis) rage(duration time.Duration) {
 		n.homebound = append(n.homebound, n.Via(node.URL()).Load(Work{Queues: queues, Writers: 1, Size: 4000, Pace: 50 * time.Millisecond}))
 	}
 
+	stock := n.stockLoad()
+
 	count := 0
 	for began := time.Now(); count == 0 || time.Since(began) < duration; {
 		for _, i := range n.random.Perm(len(harms)) {
@@ -155,6 +157,7 @@ func (n *nemesis) rage(duration time.Duration) {
 			n.linger(2500 * time.Millisecond)
 			if harms[i].survivable {
 				roaming.Advance(5)
+				stock.advance()
 			}
 			n.Links.Mend()
 			n.each(n.Nodes, (*procs.Node).Thaw)
@@ -162,12 +165,14 @@ func (n *nemesis) rage(duration time.Duration) {
 			// A disk may be lost only while all the others are whole.
 			n.AwaitAvailable(n.Nodes...)
 			roaming.Advance(5)
+			stock.advance()
 			count++
 		}
 	}
 	for _, load := range append(n.homebound, roaming) {
 		load.Stop()
 	}
+	stock.stopAndAudit()
 	n.Audit()
 	for _, queue := range queues {
 		require.Equal(n.t, porcupine.Ok, porcupine.CheckOperationsTimeout(counter, n.history.operations(queue), Patience), "queue %s", queue)

@@ -77,7 +77,7 @@ func TestCommands(t *testing.T) {
 			"A": {"\x1b[31m", "2"}, wire.HeaderID: {"one"}, wire.HeaderKey: {"k"}, wire.HeaderDelay: {"1ms"},
 		}}
 		require.Equal(t, []printedMessage{want}, printed[printedMessage](sh, "get blobs --count 1 --wait 1m"))
-		require.Contains(t, sh.typing(strings.Repeat("x", 1<<20)).fails(1, "put blobs --file -"), "max_payload")
+		require.Contains(t, sh.typing(strings.Repeat("x", 3<<19)).fails(1, "put blobs --file -"), "max_payload")
 	})
 
 	story("lines stop at the first that fails and can be resumed", func(t *testing.T, sh shell) {

@@ -35,10 +35,10 @@ const secretMark = "hush"
 
 func newSite(t *testing.T) site {
 	s := site{t, t.TempDir()}
-	blocks := regexp.MustCompile("(?s)```conf\n# /etc/\\w+/([\\w.]+)(.*?)```").FindAllStringSubmatch(readText(t, "../docs/security.md"), -1)
-	require.Len(t, blocks, 3)
+	blocks := regexp.MustCompile("(?s)```conf\n# /etc/\\w+/([\\w.-]+)(.*?)```").FindAllStringSubmatch(readText(t, "../docs/security.md"), -1)
+	require.Len(t, blocks, 5)
 	for _, block := range blocks {
-		s.write(block[1], "#"+strings.ReplaceAll(block[2], "/etc/holdfast", s.dir))
+		s.write(block[1], "#"+strings.NewReplacer("/etc/holdfast", s.dir, "/etc/nats", s.dir).Replace(block[2]))
 	}
 	s.write("holdfast.yaml", readText(t, "../deploy/holdfast.yaml"))
 	s.write("http.password", secretMark+"-http\n")

@@ -42,6 +42,9 @@ users:
   consumer:
     publish: ["hf.fetch.>", "hf.fetchbatch.>", "hf.ack.>", "hf.ackbatch.>", "hf.admin.queue.info.*"]
     subscribe: ["_INBOX.consumer.>"]
+# Serves JetStream's API. The users above may not use it until they are given its subjects, which
+# docs/security.md lists. A change restarts the nodes in turn.
+jetstream: false
 # More lines of NATS configuration, such as "max_payload: 8MB". A change restarts the nodes in turn.
 natsConfig: ""
 

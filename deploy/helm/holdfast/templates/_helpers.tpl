@@ -62,6 +62,9 @@ http: ":8222"
 nats-config: nats.conf
 peer-secret-file: peer.secret
 http-password-file: http.password
+{{- if .Values.jetstream }}
+jetstream: "on"
+{{- end }}
 {{- with .Values.settings }}
 {{ toYaml . }}
 {{- end }}

@@ -1,0 +1,270 @@
+package itests
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	stockPace  = 40 * time.Millisecond
+	counterKey = "count"
+)
+
+// stockLoad is applications that know only JetStream's client: a publisher, a durable consumer, an
+// ordered one, and on every node a user of one compare-and-set counter.
+type stockLoad struct {
+	t      testing.TB
+	js     jetstream.JetStream
+	began  time.Time
+	stop   func()
+	usage  sync.WaitGroup
+	counts struct{ published, increments atomic.Int64 }
+
+	mu sync.Mutex
+	// handled is what the durable consumer got, and ordered what the other did.
+	handled map[uint64]bool
+	ordered []uint64
+	counter []porcupine.Operation
+}
+
+func (p *Processes) stockLoad() *stockLoad {
+	t := p.t
+	l := &stockLoad{
+		t: t, js: stockClient(t, Connect(t, p.URLs())), began: time.Now(),
+		handled: map[uint64]bool{},
+	}
+	stream, err := l.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"events.*"}, Duplicates: time.Hour})
+	require.NoError(t, err)
+	durable, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "workers", AckWait: time.Second})
+	require.NoError(t, err)
+	ordered, err := stream.OrderedConsumer(t.Context(), jetstream.OrderedConsumerConfig{})
+	require.NoError(t, err)
+	for consumer, handle := range map[jetstream.Consumer]jetstream.MessageHandler{durable: l.work, ordered: l.follow} {
+		// A node that is killed cannot end its pulls, so a client learns of that from the heartbeats.
+		consuming, err := consumer.Consume(handle, jetstream.PullHeartbeat(500*time.Millisecond), jetstream.PullExpiry(2*time.Second))
+		require.NoError(t, err)
+		t.Cleanup(consuming.Stop)
+	}
+	bucket, err := l.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "counter"})
+	require.NoError(t, err)
+	_, err = bucket.Create(t.Context(), counterKey, []byte("1"))
+	require.NoError(t, err)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	l.stop = func() {
+		cancel()
+		l.usage.Wait()
+	}
+	t.Cleanup(l.stop)
+	l.repeat(ctx, l.publish)
+	for id, node := range p.Nodes {
+		bucket, err := stockClient(t, Connect(t, node.URL(), nats.IgnoreDiscoveredServers())).KeyValue(t.Context(), "counter")
+		require.NoError(t, err)
+		l.repeat(ctx, func(ctx context.Context) { l.increment(ctx, id, bucket) })
+	}
+	return l
+}
+
+// repeat gives each step the time of one attempt.
+func (l *stockLoad) repeat(ctx context.Context, step func(context.Context)) {
+	l.usage.Go(func() {
+		pace := time.NewTicker(stockPace)
+		defer pace.Stop()
+		for ; ctx.Err() == nil; <-pace.C {
+			limited, cancel := context.WithTimeout(ctx, attempt)
+			step(limited)
+			cancel()
+		}
+	})
+}
+
+// publish sends the same message until it is acknowledged, so the nth has the body and sequence number n.
+func (l *stockLoad) publish(ctx context.Context) {
+	body := strconv.FormatInt(l.counts.published.Load()+1, 10)
+	ack, err := l.js.Publish(ctx, "events.new", []byte(body), jetstream.WithMsgID(body))
+	if err == nil {
+		assert.Equal(l.t, body, strconv.FormatUint(ack.Sequence, 10), "a message was lost, or stored twice")
+		l.counts.published.Add(1)
+	}
+}
+
+func (l *stockLoad) work(m jetstream.Msg) {
+	seq := l.seqOf(m)
+	l.mu.Lock()
+	l.handled[seq] = true
+	l.mu.Unlock()
+	_ = m.Ack() // if it is lost, the message comes again
+}
+
+func (l *stockLoad) follow(m jetstream.Msg) {
+	seq := l.seqOf(m)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ordered = append(l.ordered, seq)
+}
+
+func (l *stockLoad) seqOf(m jetstream.Msg) uint64 {
+	about, err := m.Metadata()
+	if err != nil || strconv.FormatUint(about.Sequence.Stream, 10) != string(m.Data()) || m.Subject() != "events.new" {
+		l.t.Errorf("the delivery %s has the subject %s and the body %q", m.Reply(), m.Subject(), m.Data())
+		return 0
+	}
+	return about.Sequence.Stream
+}
+
+// increment reads the counter, and sets it one higher unless another has. So its value is always its revision.
+func (l *stockLoad) increment(ctx context.Context, id int, bucket jetstream.KeyValue) {
+	began := time.Since(l.began)
+	entry, err := bucket.Get(ctx, counterKey)
+	if err != nil {
+		assert.NotErrorIs(l.t, err, jetstream.ErrKeyNotFound)
+		return
+	}
+	seen := entry.Revision()
+	assert.Equal(l.t, strconv.FormatUint(seen, 10), string(entry.Value()))
+	l.record(id, began, counterCall{counterRead, seen})
+
+	began = time.Since(l.began)
+	revision, err := bucket.Update(ctx, counterKey, strconv.AppendUint(nil, seen+1, 10), seen)
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	switch {
+	case err == nil:
+		assert.Equal(l.t, seen+1, revision)
+		l.record(id, began, counterCall{swapped, seen})
+		l.counts.increments.Add(1)
+	case refused && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
+		l.record(id, began, counterCall{notSwapped, seen})
+	default:
+		l.record(id, began, counterCall{perhapsSwapped, seen})
+	}
+}
+
+func (l *stockLoad) record(id int, began time.Duration, call counterCall) {
+	operation := porcupine.Operation{ClientId: id, Call: int64(began), Return: int64(time.Since(l.began)), Output: call}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.counter = append(l.counter, operation)
+}
+
+// advance waits until the counter has risen, and both consumers have a message that is published from now on.
+func (l *stockLoad) advance() {
+	increments, seq := l.counts.increments.Load(), uint64(l.counts.published.Load())+2
+	Eventually(l.t, func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return errors.Join(
+			Unless(l.counts.increments.Load() > increments, "the counter does not rise"),
+			Unless(l.handled[seq], "the durable consumer lacks message %d, of %d", seq, l.counts.published.Load()),
+			Unless(uint64(len(l.ordered)) >= seq, "the ordered consumer has %d messages, of %d", len(l.ordered), l.counts.published.Load()))
+	})
+}
+
+func (l *stockLoad) stopAndAudit() {
+	l.stop()
+	published := int(l.counts.published.Load())
+	Eventually(l.t, func() error {
+		consumer, err := l.js.Consumer(l.t.Context(), "EVENTS", "workers")
+		if err != nil {
+			return err
+		}
+		info := consumer.CachedInfo()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return Unless(info.NumPending == 0 && info.NumAckPending == 0 && len(l.ordered) >= published, "%+v; %d of %d in order", info, len(l.ordered), published)
+	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, seq := range l.ordered {
+		require.EqualValues(l.t, i+1, seq, "the ordered consumer's messages")
+		require.True(l.t, l.handled[seq] || i == published, "the durable consumer never got message %d", seq)
+	}
+	require.Equal(l.t, porcupine.Ok, porcupine.CheckOperationsTimeout(casCounter, resolveUnknown(l.counter), Patience))
+	l.t.Logf("%d messages through JetStream's API, and %d increments in %d calls", published, l.counts.increments.Load(), len(l.counter))
+}
+
+type counterOutcome uint8
+
+const (
+	counterRead counterOutcome = iota
+	swapped
+	notSwapped
+	perhapsSwapped
+)
+
+// counterCall is a read that gave a value, or an attempt to swap that value for the next.
+type counterCall struct {
+	outcome counterOutcome
+	value   uint64
+}
+
+var casCounter = porcupine.Model{
+	Init: func() any { return uint64(1) },
+	Step: func(state, _, output any) (bool, any) {
+		value, call := state.(uint64), output.(counterCall)
+		switch call.outcome {
+		case swapped:
+			return value == call.value, value + 1
+		case notSwapped:
+			return value != call.value, value
+		}
+		return value == call.value, value
+	},
+}
+
+// resolveUnknown spares the checker a search among the swaps that were not answered. Only one swap
+// from each value can succeed. If none is known to have, the earliest of those stands for it, and
+// may take effect at any later time, even after all the rest.
+func resolveUnknown(history []porcupine.Operation) (resolved []porcupine.Operation) {
+	taken := map[uint64]bool{}
+	for _, operation := range history {
+		if call := operation.Output.(counterCall); call.outcome == swapped {
+			taken[call.value] = true
+		}
+	}
+	for _, operation := range slices.SortedFunc(slices.Values(history), func(a, b porcupine.Operation) int { return cmp.Compare(a.Call, b.Call) }) {
+		if call := operation.Output.(counterCall); call.outcome == perhapsSwapped {
+			if taken[call.value] {
+				continue
+			}
+			taken[call.value], operation.Output, operation.Return = true, counterCall{swapped, call.value}, math.MaxInt64
+		}
+		resolved = append(resolved, operation)
+	}
+	return resolved
+}
+
+func TestCounterModelRefusesStaleReadsAndDoubleSwaps(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct {
+		calls        []counterCall
+		linearizable bool
+	}{
+		{[]counterCall{{counterRead, 1}, {swapped, 1}, {notSwapped, 1}, {counterRead, 2}}, true},
+		{[]counterCall{{perhapsSwapped, 1}, {counterRead, 1}, {counterRead, 2}, {perhapsSwapped, 2}}, true},
+		{[]counterCall{{swapped, 1}, {counterRead, 1}}, false},
+		{[]counterCall{{swapped, 1}, {swapped, 1}}, false},
+		{[]counterCall{{perhapsSwapped, 1}, {counterRead, 2}, {counterRead, 1}}, false},
+		{[]counterCall{{notSwapped, 1}}, false},
+	} {
+		var history []porcupine.Operation
+		for i, call := range test.calls {
+			history = append(history, porcupine.Operation{Call: int64(2 * i), Return: int64(2*i + 1), Output: call})
+		}
+		require.Equal(t, test.linearizable, porcupine.CheckOperations(casCounter, resolveUnknown(history)), fmt.Sprint(test.calls))
+	}
+}
