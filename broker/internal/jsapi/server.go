@@ -68,7 +68,7 @@ type Server struct {
 
 // New returns a Server that is attached to the engine, and takes no requests until Start.
 func New(config Config) *Server {
-	s := &Server{config: config, roots: newRoots(config.Prefix, config.MappedOnly), stop: func() {}}
+	s := &Server{config: config, roots: newRoots(config), stop: func() {}}
 	s.replies = &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory}
 	s.consumers = newConsumerAPI(config, s.roots, s.replies)
 	s.dispatcher = newDispatcher(s.roots, s.replies, config.Ledger, slices.Concat(s.consumers.routes(), unsupportedRoutes()))

@@ -20,11 +20,8 @@ type roots []string
 
 func newRoots(config Config) roots {
 	mapped := "$JS." + string(config.Prefix) + ".API."
-	switch {
-	case config.MappedOnly:
+	if config.MappedOnly {
 		return roots{mapped}
-	case config.PlainOnly:
-		return roots{plainRoot}
 	}
 	return roots{mapped, plainRoot}
 }
