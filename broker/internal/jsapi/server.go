@@ -59,6 +59,8 @@ type Server struct {
 	config     Config
 	roots      roots
 	replies    *replier
+	streams    *streamAPI
+	direct     *directAPI
 	consumers  *consumerAPI
 	dispatcher *dispatcher
 
@@ -70,8 +72,10 @@ type Server struct {
 func New(config Config) *Server {
 	s := &Server{config: config, roots: newRoots(config), stop: func() {}}
 	s.replies = &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory}
+	s.streams = newStreamAPI(config, s.replies)
+	s.direct = newDirectAPI(config, s.roots, s.replies)
 	s.consumers = newConsumerAPI(config, s.roots, s.replies)
-	s.dispatcher = newDispatcher(s.roots, s.replies, config.Ledger, slices.Concat(s.consumers.routes(), unsupportedRoutes()))
+	s.dispatcher = newDispatcher(s.roots, s.replies, config.Ledger, slices.Concat(s.streams.routes(), s.consumers.routes(), unsupportedRoutes()))
 	config.Engine.Attach(s)
 	return s
 }
@@ -113,6 +117,7 @@ func awaitStarted(ctx context.Context, ledger Ledger) bool {
 func (s *Server) Close() {
 	s.stop()
 	s.running.Wait()
+	s.direct.close()
 	s.config.Conn.FlushFor(flushPatience)
 }
 
@@ -121,7 +126,7 @@ func (s *Server) Admit(*queue.Spec) error { return nil }
 
 // Listen implements engine.FrontEnd.
 func (s *Server) Listen(primary *engine.Primary) engine.Listener {
-	return &listener{conn: s.config.Conn, parts: []engine.Listener{s.consumers.listen(primary)}}
+	return &listener{conn: s.config.Conn, parts: []engine.Listener{s.direct.listen(primary), s.consumers.listen(primary)}}
 }
 
 // Announce implements engine.FrontEnd. It has nothing to add: natsapi's announcement goes on the
