@@ -64,7 +64,7 @@ type Lacking struct {
 }
 
 var (
-	opCopy       = newOperation("import", changes, (*answerer).copy)
+	opCopy       = newOperation("import page", changes, (*answerer).copy)
 	opMatchCopy  = newOperation("import match", changes, (*answerer).matchCopy)
 	opFinishCopy = newOperation("import finish", changes, (*answerer).finishCopy)
 )
