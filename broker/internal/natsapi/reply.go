@@ -2,6 +2,7 @@ package natsapi
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -37,16 +38,22 @@ func newReplier(conn *natsconn.Conn, prefix wire.Prefix, directory func() *catal
 }
 
 // admits reports whether a request is to be served, and counts those that are not. A
-// reply that Holdfast itself would hear could loop, or put on another's behalf.
+// reply that Holdfast itself would hear could loop, or put or delete on another's behalf.
 func (r *replier) admits(m *nats.Msg) bool {
 	if m.Reply == "" {
 		return true
 	}
-	if _, ours := r.prefix.Cut(m.Reply); ours || len(m.Reply) > maxReplySubject || r.directory().Captures(m.Reply) {
+	if _, ours := r.prefix.Cut(m.Reply); ours || isJetStreamCall(m.Reply) || len(m.Reply) > maxReplySubject || r.directory().Captures(m.Reply) {
 		r.dropped.Add(1)
 		return false
 	}
 	return true
+}
+
+// isJetStreamCall leaves out $JS.ACK, which no client can name as a reply subject. A real JetStream
+// does, when it pushes to a subject that a queue captures.
+func isJetStreamCall(subject string) bool {
+	return strings.HasPrefix(subject, "$JS.") && !strings.HasPrefix(subject, "$JS.ACK.")
 }
 
 // send queues a reply. It does nothing if the subject is empty.
