@@ -53,7 +53,7 @@ func (n *Node) serveHTTP() {
 	n.http = &http.Server{
 		Handler: web.Handler(web.Config{
 			Ready: n.Ready, Degraded: n.degraded, Status: n.status, Transitions: n.transitions.Recent,
-			Queues: n.api.List, Engine: n.engine,
+			Queues: n.api.List, Engine: n.engine, JetStream: n.jsz(),
 			Metrics: n.metrics.Handler(n.config.Hooks.Gatherer), Profiling: n.config.Profiling,
 			Password: func() string { return *n.httpPassword.Load() },
 		}),
@@ -87,9 +87,13 @@ func (n *Node) sample() metrics.Sample {
 	if err != nil {
 		free = -1
 	}
+	api := n.api.Stats()
+	if n.jetStream != nil {
+		api.Dropped += n.jetStream.Dropped()
+	}
 	return metrics.Sample{
 		Available: n.Ready() == nil, Status: n.status(), DiskFree: free,
 		Expiries: n.network.certificates().Expiries(), ReloadFailed: n.reloadFailed.Load(),
-		Replicas: n.storage.Manager().Stats(), Queues: n.engine.Stats(), API: n.api.Stats(), Peers: n.network.transport.Stats(),
+		Replicas: n.storage.Manager().Stats(), Queues: n.engine.Stats(), API: api, Peers: n.network.transport.Stats(),
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -114,7 +115,9 @@ func (n *network) openJetStreamLink(config Config) *jetStreamLink {
 	l := &jetStreamLink{queues: n.queues, embedded: n.embedded, mapped: config.JetStream == JetStreamMapped}
 	l.config = leaf.Config{
 		Name: "holdfast-" + string(config.Name), Login: func() leaf.Login { return *l.login.Load() },
-		AccountPayload: n.queues.ServerMaxPayload, Barred: []string{config.Prefix + ".", jetStreamRoot}, Logger: config.Logger,
+		AccountPayload: n.queues.ServerMaxPayload, Logger: config.Logger,
+		// Advisories go to $JS.EVENT, so that is not among these.
+		Barred: []string{config.Prefix + ".", "$JS.API.", "$JS." + config.Prefix + ".API.", "$JS.ACK.", "$JS.FC."},
 	}
 	switch {
 	case config.JetStream == JetStreamOff:
@@ -210,6 +213,21 @@ func (n *Node) startJetStream() {
 		}
 		n.jetStream.Start()
 		link.started.Store(true)
+	})
+}
+
+// jsz returns nil if the API is off.
+func (n *Node) jsz() http.Handler {
+	if n.jetStream == nil {
+		return nil
+	}
+	page := n.jetStream.Jsz()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if n.network.jetStream.ended.Load() {
+			http.NotFound(w, r)
+			return
+		}
+		page.ServeHTTP(w, r)
 	})
 }
 

@@ -32,10 +32,10 @@ type consumerAPI struct {
 	enabled atomic.Bool
 }
 
-func newConsumerAPI(config Config, roots roots, replies *replier) *consumerAPI {
+func newConsumerAPI(config Config, root root, replies *replier) *consumerAPI {
 	a := &consumerAPI{config: config, replies: replies}
 	a.delivery = delivery.New(delivery.Config{
-		Conn: config.Conn, Valve: config.Valve, Leaf: config.Leaf, Prefix: config.Prefix, Roots: roots, Guard: a, Engine: config.Engine, Logger: config.Logger,
+		Conn: config.Conn, Valve: config.Valve, Leaf: config.Leaf, Prefix: config.Prefix, Root: string(root), Guard: a, Engine: config.Engine, Logger: config.Logger,
 	})
 	return a
 }

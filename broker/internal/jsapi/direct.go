@@ -45,7 +45,7 @@ const (
 // barrier. Their replies go on the leaf, since a client's connection cannot send a status.
 type directAPI struct {
 	config  Config
-	roots   roots
+	root    root
 	replies *replier
 
 	batches, waitingBatches places
@@ -55,10 +55,10 @@ type directAPI struct {
 	stop     context.CancelFunc
 }
 
-func newDirectAPI(config Config, roots roots, replies *replier) *directAPI {
+func newDirectAPI(config Config, root root, replies *replier) *directAPI {
 	lifetime, stop := context.WithCancel(context.Background())
 	return &directAPI{
-		config: config, roots: roots, replies: replies, lifetime: lifetime, stop: stop,
+		config: config, root: root, replies: replies, lifetime: lifetime, stop: stop,
 		batches: make(places, maxBatches), waitingBatches: make(places, maxBatches+maxWaitingBatches),
 	}
 }
@@ -87,7 +87,7 @@ func (a *directAPI) subjects(q *catalog.Listing) []string {
 	if q.Stream == nil || !q.Stream.AllowDirect {
 		return nil
 	}
-	return a.roots.subjects(directVerb+q.Name, directVerb+q.Name+".>")
+	return a.root.subjects(directVerb+q.Name, directVerb+q.Name+".>")
 }
 
 func (l *directListener) run(ctx context.Context) {
@@ -126,7 +126,7 @@ func (l *directListener) Close() {
 
 func (l *directListener) take(m *nats.Msg) {
 	a, to := l.api, m.Reply
-	name, subject, _ := strings.Cut(strings.TrimPrefix(a.roots.cut(m.Subject), directVerb), ".")
+	name, subject, _ := strings.Cut(strings.TrimPrefix(a.root.cut(m.Subject), directVerb), ".")
 	asked, refused := parseDirectGet(subject, m.Header, m.Data)
 	switch q := l.find(name); {
 	case q == nil:

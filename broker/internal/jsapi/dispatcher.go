@@ -31,7 +31,7 @@ const (
 // dispatcher answers the requests that any node takes, each on a goroutine of its own.
 type dispatcher struct {
 	inbox   chan *nats.Msg
-	roots   roots
+	root    root
 	routes  routes
 	replies *replier
 	ledger  Ledger
@@ -42,9 +42,9 @@ type dispatcher struct {
 	running sync.WaitGroup
 }
 
-func newDispatcher(roots roots, replies *replier, ledger Ledger, all []route) *dispatcher {
+func newDispatcher(root root, replies *replier, ledger Ledger, all []route) *dispatcher {
 	d := &dispatcher{
-		inbox: make(chan *nats.Msg, inboxLength), roots: roots, routes: routes{}, replies: replies, ledger: ledger,
+		inbox: make(chan *nats.Msg, inboxLength), root: root, routes: routes{}, replies: replies, ledger: ledger,
 		places: map[string]places{},
 	}
 	for _, r := range all {
@@ -75,7 +75,7 @@ func (d *dispatcher) run(ctx context.Context, valve Valve) {
 }
 
 func (d *dispatcher) dispatch(ctx context.Context, m *nats.Msg) {
-	to, r, found := d.routes.find(d.roots.cut(m.Subject))
+	to, r, found := d.routes.find(d.root.cut(m.Subject))
 	if !found {
 		unknown := apiErrorf(server.JSBadRequestErr, "bad request: %.300q is not a subject of the API", m.Subject)
 		d.replies.answer(m.Reply, server.JSApiSystemResponseType, nil, unknown)

@@ -10,6 +10,7 @@ package jsapi
 import (
 	"context"
 	"log/slog"
+	"net/http"
 	"slices"
 	"sync"
 
@@ -57,7 +58,7 @@ type Config struct {
 // Server is one node's front end. It implements engine.FrontEnd.
 type Server struct {
 	config     Config
-	roots      roots
+	root       root
 	replies    *replier
 	streams    *streamAPI
 	direct     *directAPI
@@ -70,12 +71,12 @@ type Server struct {
 
 // New returns a Server that is attached to the engine, and takes no requests until Start.
 func New(config Config) *Server {
-	s := &Server{config: config, roots: newRoots(config), stop: func() {}}
+	s := &Server{config: config, root: newRoot(config), stop: func() {}}
 	s.replies = &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory}
 	s.streams = newStreamAPI(config, s.replies)
-	s.direct = newDirectAPI(config, s.roots, s.replies)
-	s.consumers = newConsumerAPI(config, s.roots, s.replies)
-	s.dispatcher = newDispatcher(s.roots, s.replies, config.Ledger, slices.Concat(s.streams.routes(), s.consumers.routes(), unsupportedRoutes()))
+	s.direct = newDirectAPI(config, s.root, s.replies)
+	s.consumers = newConsumerAPI(config, s.root, s.replies)
+	s.dispatcher = newDispatcher(s.root, s.replies, config.Ledger, slices.Concat(s.streams.routes(), s.consumers.routes(), unsupportedRoutes()))
 	config.Engine.Attach(s)
 	return s
 }
@@ -92,7 +93,7 @@ func (s *Server) Start() {
 		if !awaitStarted(ctx, s.config.Ledger) {
 			return
 		}
-		for _, subject := range s.roots.subjects(sharedSubjects...) {
+		for _, subject := range s.root.subjects(sharedSubjects...) {
 			defer s.config.Conn.Subscribe(natsconn.Interest{
 				Subject: subject, Group: queueGroup, Rank: natsconn.Essential, Inbox: s.dispatcher.inbox,
 			}).Unsubscribe()
@@ -132,6 +133,11 @@ func (s *Server) Listen(primary *engine.Primary) engine.Listener {
 // Announce implements engine.FrontEnd. It has nothing to add: natsapi's announcement goes on the
 // same connection, and so follows this front end's subscriptions too.
 func (s *Server) Announce(context.Context) {}
+
+// Jsz returns the handler of /jsz.
+func (s *Server) Jsz() http.Handler {
+	return &jszPage{config: s.config, streams: s.streams, consumers: s.consumers, turn: make(places, 1)}
+}
 
 // Dropped counts the requests with a forbidden reply subject, and the replies that NATS did not take.
 func (s *Server) Dropped() uint64 { return s.replies.dropped.Load() + s.consumers.delivery.Dropped() }

@@ -247,16 +247,3 @@ func (a *streamAPI) account(ctx context.Context, _ request) (*server.JetStreamAc
 	}
 	return stats, nil
 }
-
-// all describes every stream whose primary answers.
-func (a *streamAPI) all(ctx context.Context) (infos []*server.StreamInfo, err error) {
-	queues, err := a.matching(ctx, "")
-	for some := range slices.Chunk(queues, server.JSApiListLimit) {
-		for _, s := range a.describeAll(ctx, some) {
-			if s.Info != nil {
-				infos = append(infos, s.Info)
-			}
-		}
-	}
-	return infos, err
-}

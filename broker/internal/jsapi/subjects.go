@@ -8,40 +8,31 @@ const (
 	queueGroup = "holdfast"
 )
 
-// sharedSubjects are those under a root that every node takes. They cover all of JetStream's API
+// sharedSubjects are those under the root that every node takes. They cover all of JetStream's API
 // but pulls and direct gets, whose senders rely on "no responders" when no primary listens.
 var sharedSubjects = []string{
 	"*", "*.*", "STREAM.>", "META.>", "SERVER.>", "ACCOUNT.>",
 	"CONSUMER.*.*", "CONSUMER.*.*.*", "CONSUMER.CREATE.>", "CONSUMER.DURABLE.>", "CONSUMER.LEADER.>", "CONSUMER.PEER.>",
 }
 
-// roots are the starts of the subjects under which the API is served. Each ends in a dot.
-type roots []string
+// root is the start of the API's subjects, and ends in a dot. There is only one, so that a user who
+// is denied a call cannot make it under another.
+type root string
 
-func newRoots(config Config) roots {
-	mapped := "$JS." + string(config.Prefix) + ".API."
+func newRoot(config Config) root {
 	if config.MappedOnly {
-		return roots{mapped}
+		return root("$JS." + string(config.Prefix) + ".API.")
 	}
-	return roots{mapped, plainRoot}
+	return plainRoot
 }
 
-// subjects puts each of the given endings under each root.
-func (rs roots) subjects(endings ...string) (subjects []string) {
-	for _, root := range rs {
-		for _, ending := range endings {
-			subjects = append(subjects, root+ending)
-		}
+// subjects puts each of the given endings under the root.
+func (r root) subjects(endings ...string) (subjects []string) {
+	for _, ending := range endings {
+		subjects = append(subjects, string(r)+ending)
 	}
 	return subjects
 }
 
-// cut returns what follows the root in a subject, or "" if it is under none.
-func (rs roots) cut(subject string) string {
-	for _, root := range rs {
-		if ending, found := strings.CutPrefix(subject, root); found {
-			return ending
-		}
-	}
-	return ""
-}
+// cut returns what follows the root in a subject that is under it.
+func (r root) cut(subject string) string { return strings.TrimPrefix(subject, string(r)) }

@@ -15,6 +15,9 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
+// maxJszRequests allows for many of KEDA's scalers at once. Those that come together share one answer.
+const maxJszRequests = 64
+
 //go:embed assets
 var assets embed.FS
 
@@ -44,7 +47,7 @@ func Handler(config Config) http.Handler {
 	guarded.HandleFunc("GET /status.json", config.serveStatus)
 	queueRoutes{config.Queues, config.Engine, newOverviews(config.Engine.ListKnown)}.register(guarded)
 	if config.JetStream != nil {
-		guarded.HandleFunc("GET /jsz", atMost(4, config.JetStream.ServeHTTP))
+		guarded.HandleFunc("GET /jsz", atMost(maxJszRequests, config.JetStream.ServeHTTP))
 	}
 	if config.Profiling {
 		// Not cmdline: the URL in --nats may hold a password.

@@ -58,8 +58,8 @@ type Config struct {
 	// Leaf sends to them.
 	Leaf   *leaf.Conn
 	Prefix wire.Prefix
-	// Roots are the starts of the API's subjects. Each ends in a dot.
-	Roots  []string
+	// Root is the start of the API's subjects, and ends in a dot.
+	Root   string
 	Guard  Guard
 	Engine *engine.Engine
 	Logger *slog.Logger
@@ -92,9 +92,7 @@ func (s *Service) Run(ctx context.Context) {
 	defer running.Wait()
 	conn, pulls := s.config.Conn, make(chan *nats.Msg, pullInboxLength)
 	defer s.config.Valve.Watch(pulls)()
-	for _, root := range s.config.Roots {
-		defer conn.Subscribe(natsconn.Interest{Subject: root + pullVerb + "*.*", Rank: natsconn.Essential, Inbox: pulls}).Unsubscribe()
-	}
+	defer conn.Subscribe(natsconn.Interest{Subject: s.config.Root + pullVerb + "*.*", Rank: natsconn.Essential, Inbox: pulls}).Unsubscribe()
 	running.Go(func() { s.keepRoster(ctx) })
 	for {
 		select {
