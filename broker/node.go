@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/firing"
 	"github.com/holdfast/holdfast/broker/internal/health"
 	"github.com/holdfast/holdfast/broker/internal/jsapi"
 	"github.com/holdfast/holdfast/broker/internal/metrics"
@@ -125,7 +126,7 @@ func (n *Node) connect() (_ cluster.TransportCloser, err error) {
 func (n *Node) startQueues() {
 	c, ledger := n.config, n.storage.Ledger()
 	n.network.ledger.Store(ledger)
-	n.engine = engine.New(engine.Config{Node: c.Name, Ledger: ledger, Manager: n.storage.Manager(), Logger: n.logger})
+	n.engine = engine.New(engine.Config{Node: c.Name, Ledger: ledger, Manager: n.storage.Manager(), Composer: firing.Composer{}, Logger: n.logger})
 	n.api = natsapi.New(natsapi.Config{
 		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Embedded: c.NATS == "", Prefix: wire.Prefix(c.Prefix),
 		Engine: n.engine, Ledger: ledger, Status: n.status, Logger: n.logger,

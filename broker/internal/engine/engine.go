@@ -26,9 +26,10 @@ type Requester interface {
 
 // Config is what an Engine needs.
 type Config struct {
-	Node    cluster.NodeID
-	Ledger  Ledger
-	Manager Requester
+	Node     cluster.NodeID
+	Ledger   Ledger
+	Manager  Requester
+	Composer Composer
 	// Logger may be nil.
 	Logger *slog.Logger
 	// Now is the wall clock, which stamps messages and times deliveries. The default is time.Now.
@@ -38,12 +39,13 @@ type Config struct {
 // Engine is one node's. Its methods are safe for concurrent use, and their errors are
 // of type *refusal.Error.
 type Engine struct {
-	node    cluster.NodeID
-	ledger  Ledger
-	log     *slog.Logger
-	clock   *clock
-	catalog *catalog.Catalog
-	router  router
+	node     cluster.NodeID
+	ledger   Ledger
+	log      *slog.Logger
+	clock    *clock
+	composer Composer
+	catalog  *catalog.Catalog
+	router   router
 
 	frontEnds      frontEnds
 	primaries      primaries
@@ -58,7 +60,7 @@ type Engine struct {
 // New starts an Engine. It serves a partition once the storage manager has called
 // NewMachine for it, and made that replica the active primary.
 func New(config Config) *Engine {
-	e := &Engine{node: config.Node, ledger: config.Ledger, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
+	e := &Engine{node: config.Node, ledger: config.Ledger, composer: config.Composer, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
 	e.clock, e.budget = newClock(config.Now, e.log), newBudget()
 	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, SeqAt: e.seqAtTime, Now: e.Now, Logger: e.log})
 	e.router = router{node: e.node, ledger: e.ledger, local: &e.primaries, link: managerLink{config.Manager}}

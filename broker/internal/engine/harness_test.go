@@ -16,6 +16,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/firing"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
@@ -101,7 +102,7 @@ func newWorld(t testing.TB, level cluster.Level, tuning storagemgr.Tuning) *worl
 func (w *world) startEngine(n *node) {
 	r := n.run.Load()
 	r.front = &frontEnd{}
-	r.engine = engine.New(engine.Config{Node: n.Name(), Ledger: ledgerAt{n.Ledger(), &w.level}, Manager: n.Manager(), Now: w.now})
+	r.engine = engine.New(engine.Config{Node: n.Name(), Ledger: ledgerAt{n.Ledger(), &w.level}, Manager: n.Manager(), Composer: firing.Composer{}, Now: w.now})
 	r.engine.Attach(r.front)
 	w.t.Cleanup(r.engine.Close)
 	close(r.ready)

@@ -2,12 +2,12 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/queue"
-	"github.com/holdfast/holdfast/broker/internal/schedule"
 	"github.com/holdfast/holdfast/internal/wake"
 )
 
@@ -23,6 +23,7 @@ const (
 // here is due again a moment later.
 type scheduler struct {
 	primary   *Primary
+	composer  Composer
 	directory func() *catalog.Directory
 }
 
@@ -92,52 +93,47 @@ func (s scheduler) putAll(ctx context.Context, due []queue.Due, now queue.Instan
 
 func (s scheduler) putOf(to *catalog.Listing, d *queue.Due, now queue.Instant) (*Put, error) {
 	if d.Named == nil && d.Schedule.Seq == 0 {
-		return putOfOwn(schedule.Marker(to, d.Subject, d.MarkerTTL), d.Occasion(queue.Never)), nil
+		put := s.composer.Marker(to, d.Subject, d.MarkerTTL)
+		put.Options.Occasion = d.Occasion(queue.Never)
+		return put, nil
 	}
 	plan, err := s.planOf(d)
 	if err != nil {
 		return nil, err
 	}
-	content, err := s.contentOf(d.Queue, plan)
+	content, err := s.contentOf(d.Queue, &plan)
 	if err != nil {
 		return nil, err
 	}
 	next := plan.Timing.Next(d.At, now)
-	return putOfOwn(plan.Fire(to, content, next), d.Occasion(next)), nil
+	put := plan.Fire(to, content, next)
+	put.Options.Occasion = d.Occasion(next)
+	return put, nil
 }
 
-func putOfOwn(m schedule.Message, occasion *queue.Occasion) *Put {
-	return &Put{
-		Key: m.OrderKey, Subject: m.Subject, Headers: m.Headers, Body: m.Body,
-		Priority: m.Priority, Marker: m.Marker, Surcharge: m.Surcharge, TTL: m.TTL,
-		Options: &PutOptions{Terms: queue.Terms{Rollup: m.Rollup, Occasion: occasion}},
-	}
-}
-
-func (s scheduler) planOf(d *queue.Due) (*schedule.Plan, error) {
+func (s scheduler) planOf(d *queue.Due) (Plan, error) {
 	if d.Named != nil {
-		return schedule.PlanOfNamed(d.Named)
+		return s.composer.PlanOfNamed(d.Named)
 	}
 	m, err := s.read(d.Schedule)
 	if err != nil {
-		return nil, err
+		return Plan{}, err
 	}
-	return schedule.PlanOf(&m)
+	return s.composer.PlanOf(&m)
 }
 
 // contentOf returns the last message of a plan's source, if there is one, and otherwise the plan's own.
-func (s scheduler) contentOf(id queue.ID, plan *schedule.Plan) (schedule.Content, error) {
+func (s scheduler) contentOf(id queue.ID, plan *Plan) (content Content, err error) {
 	if len(plan.Source) == 0 {
 		return plan.Content, nil
 	}
-	var last queue.Ref
-	var found bool
-	err := s.primary.partition.Inspect(func(state *queue.State) { last, found = state.LastOnSubject(id, plan.Source) })
-	if err != nil || !found {
-		return plan.Content, err
+	var last queue.Listed
+	ended := s.primary.partition.Inspect(func(state *queue.State) { last, err = state.LastOn(id, string(plan.Source)) })
+	if ended != nil || err != nil || last.Seq == 0 {
+		return plan.Content, cmp.Or(ended, err)
 	}
-	m, err := s.read(last)
-	return schedule.Content{Headers: m.Headers, Body: m.Body}, err
+	m, err := s.read(last.Ref)
+	return Content{Headers: m.Headers, Body: m.Body}, err
 }
 
 // read returns a copy of a message's subject, headers and body.

@@ -5,6 +5,8 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/broker/internal/schedule"
+	"github.com/holdfast/holdfast/internal/names"
+	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -12,8 +14,8 @@ import (
 // its Created and Next are set by the engine.
 type Schedule = queue.NamedSchedule
 
-// MaxScheduleBytes is the most that a Schedule's headers and body may have together.
-const MaxScheduleBytes = schedule.MaxNamedContent
+// MaxScheduleBytes is the most that a Schedule's headers and body may have together. Every replica holds them in memory.
+const MaxScheduleBytes = 32 << 10
 
 // maxSchedulePage bounds the bytes of one page of schedules, whatever is asked for.
 const maxSchedulePage = 512 << 10
@@ -39,10 +41,34 @@ func (e *Engine) AddSchedule(ctx context.Context, name string, s Schedule) (Sche
 		return Schedule{}, err
 	}
 	now, doubt := e.clock.read()
-	if s, err = schedule.Start(to, s, now-queue.Instant(doubt)); err != nil {
+	if err := startSchedule(&s, now-queue.Instant(doubt)); err != nil {
+		return Schedule{}, err
+	}
+	if s, err = e.composer.CheckNamed(to, s); err != nil {
 		return Schedule{}, err
 	}
 	return opAddSchedule.call(ctx, e, name, s)
+}
+
+// startSchedule checks one that is made at a given time, and sets its times.
+func startSchedule(s *Schedule, now queue.Instant) error {
+	if err := names.CheckPlain("schedule", s.Name); err != nil {
+		return refusal.BadName.Errorf("%v", err)
+	}
+	timing, err := schedule.Parse(s.Spec, s.TimeZone)
+	if err != nil {
+		return refusal.BadRequest.Errorf("%v", err)
+	}
+	s.Created, s.Next = now, timing.First(now)
+	switch size := len(s.Headers) + len(s.Body); {
+	case !timing.Repeats():
+		return refusal.BadRequest.Errorf("a named schedule repeats; for one message at a given time, put it with a due time")
+	case s.Next == queue.Never:
+		return refusal.BadRequest.Errorf("%v", schedule.ErrNever)
+	case size > MaxScheduleBytes:
+		return refusal.TooLarge.Errorf("a schedule's body and headers have %d bytes, and the limit is %d", size, MaxScheduleBytes)
+	}
+	return nil
 }
 
 func (a *answerer) addSchedule(ctx context.Context, q queueRef, s Schedule) (Schedule, error) {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/firing"
 	"github.com/holdfast/holdfast/broker/internal/health"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
@@ -98,7 +99,7 @@ func (p *process) start() (err error) {
 	if err != nil {
 		return err
 	}
-	p.engine = engine.New(engine.Config{Node: name, Ledger: p.storage.Ledger(), Manager: p.storage.Manager(), Logger: logger, Now: p.node.now})
+	p.engine = engine.New(engine.Config{Node: name, Ledger: p.storage.Ledger(), Manager: p.storage.Manager(), Composer: firing.Composer{}, Logger: logger, Now: p.node.now})
 	p.engine.Attach(&p.front)
 	p.started.Store(true)
 	return nil

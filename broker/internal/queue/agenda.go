@@ -124,15 +124,3 @@ func (q *queue) appendDue(due []Due, now Instant) []Due {
 	}
 	return due
 }
-
-// LastOnSubject returns the last kept message on a subject of a queue, if there is one.
-func (s *State) LastOnSubject(id ID, subject []byte) (Ref, bool) {
-	q := s.queues[id]
-	if q == nil {
-		return Ref{}, false
-	}
-	if seq := q.lastOnSubject(subject); seq != 0 {
-		return Ref{q.entryAt(seq).Location, id, seq}, true
-	}
-	return Ref{}, false
-}

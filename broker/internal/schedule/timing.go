@@ -1,6 +1,5 @@
-// Package schedule says when a schedule fires, and makes the messages that a node puts of its own
-// accord: firings and markers. Only a primary uses it. Replicas go by the times in its records, so
-// they need not agree on calendars or time zones.
+// Package schedule says when a schedule fires. Only a primary uses it. Replicas go by the times in
+// its records, so they need not agree on calendars or time zones.
 package schedule
 
 import (
@@ -102,6 +101,9 @@ func parseCron(spec string, zone *time.Location) (*Timing, error) {
 	}
 	return &Timing{cron: calendar, zone: zone, Seconds: fields != 5}, nil
 }
+
+// Repeats reports whether the schedule fires more than once.
+func (t *Timing) Repeats() bool { return t.once == 0 }
 
 // First returns the first firing of a schedule that is made at a given time. That of "@at" may be
 // past. It is Never if the calendar has no such day.
