@@ -65,6 +65,9 @@ type ReplicaReport struct {
 	Failures uint32
 	// Waiting says, for an operator, what the replica lacks and from whom.
 	Waiting string
+	// Size is about how many bytes the copy takes, with the appends in flight. The first
+	// release reports none.
+	Size int64
 }
 
 // NodeReport is what a node says of itself in each heartbeat.
@@ -75,6 +78,8 @@ type NodeReport struct {
 	Stopping bool
 	// Full is set while the node's disk is down to its reserve.
 	Full bool
+	// DiskSize is that of the whole disk in bytes, or zero if it is not known.
+	DiskSize int64
 	// NotServing says why the node cannot serve its own clients, or is empty. It asks the
 	// ledger to give the node's primaries to nodes that can.
 	NotServing string

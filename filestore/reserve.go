@@ -204,6 +204,8 @@ func (d reservedFS) open(open func(string) (vfs.File, error), path string) (vfs.
 	return reservedFile{f, d.reserve}, nil
 }
 
+func (d reservedFS) Size(dir string) (int64, error) { return vfs.Size(d.FS, dir) }
+
 func (d reservedFS) Mkdir(path string) error {
 	return d.reserve.retry(func() error { return d.FS.Mkdir(path) })
 }

@@ -29,6 +29,9 @@ type appends struct {
 	mu        sync.Mutex
 	admission admission
 	held      [classCount]int64
+	// grown is what Growing appends have added since growth was set.
+	growth growth
+	grown  int64
 	// wanted is the cost of an append that was too large for the grant. Room is asked for it
 	// until it comes again, or until wantedUntil, which is set at the next tick.
 	wanted      int64
@@ -109,8 +112,10 @@ func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wak
 	switch {
 	case !a.admission.open:
 		return false, ErrNotPrimary
-	case class == Growing && cost > a.admission.grant.Later:
+	case class == Growing && cost > min(a.admission.grant.Later, a.growth.left):
 		return false, ErrNoRoom
+	case class == Growing && a.grown > 0 && cost > a.growth.turn-a.grown:
+		return false, ErrBusy
 	case class == Growing && cost > a.admission.grant.Now:
 		a.wanted, a.wantedUntil = cost, 0
 		return false, ErrBusy
@@ -118,6 +123,9 @@ func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wak
 		return false, ErrBusy
 	case a.held[class] > 0 && a.held[class]+cost > a.limit[class]:
 		return false, ErrBusy
+	}
+	if class == Growing {
+		a.grown += cost
 	}
 	if class == Growing && cost >= a.wanted {
 		a.wanted = 0
@@ -135,6 +143,13 @@ func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wak
 	b.bytes[class] += cost
 	a.held[class] += cost
 	return wake || b.full(), nil
+}
+
+// bound begins a turn.
+func (a *appends) bound(g growth) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.growth, a.grown = g, 0
 }
 
 func (b *batch) full() bool { return b.records.Size() >= frameTarget }

@@ -9,7 +9,7 @@ var (
 	// ErrBusy means that the partition has as many appends, or requests, in progress as it may.
 	ErrBusy = errors.New("too many appends in flight")
 	// ErrNoRoom means that the primary's disk, or a majority's, has no room for the record
-	// beside its reserve.
+	// beside its reserve, or that one node's partitions would together outgrow its disk.
 	ErrNoRoom = errors.New("no disk room")
 	// ErrTooLarge means that the record or the request is longer than MaxRecord.
 	ErrTooLarge = errors.New("record too large")

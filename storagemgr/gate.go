@@ -83,6 +83,9 @@ func (m *Manager) updateGate(peers []cluster.Peer) {
 	if m.room != filestore.Plenty {
 		g.warn("the disk is down to its reserve")
 	}
+	for _, p := range m.partitions {
+		g.warn(p.label(m.capacity.problem(p.assigned.Assignment)))
+	}
 	for _, path := range m.setAside {
 		g.warn("data that the ledger does not know is set aside in " + path)
 	}

@@ -63,6 +63,8 @@ type Manager struct {
 	// partitions is indexed by PartitionID.
 	partitions []*localPartition
 	room       filestore.Room
+	diskSize   int64
+	capacity   capacity
 	// found lists the partitions that had a folder at the start, and setAside the
 	// folders that the ledger does not know.
 	found    []cluster.PartitionID
@@ -99,6 +101,7 @@ func Open(config Config) (*Manager, error) {
 	m.server = rpc.NewServer(m.node, requestHandler{ledger: config.Ledger, replica: m.Replica}, m.sendRequestMessage)
 	if config.Reserve != nil {
 		m.budget = space.NewBudget(config.Reserve)
+		m.capacity.margin = config.Reserve.Size() * 5 / 4
 		m.checkRoom()
 		// This has a goroutine to itself, so that a stalled disk does not keep the
 		// replicas from hearing the ledger.
@@ -166,7 +169,7 @@ func (m *Manager) reconcile(view cluster.View, peers []cluster.Peer) cluster.Nod
 	defer m.mu.Unlock()
 	m.view = view
 	elapsed := m.clock.Advance()
-	report := cluster.NodeReport{Stopping: m.stopping, Full: m.room != filestore.Plenty}
+	report := cluster.NodeReport{Stopping: m.stopping, Full: m.room != filestore.Plenty, DiskSize: m.diskSize}
 	for _, a := range view.Partitions {
 		if int(a.Partition) == len(m.partitions) {
 			m.partitions = append(m.partitions, &localPartition{hasFolder: slices.Contains(m.found, a.Partition)})
@@ -181,6 +184,7 @@ func (m *Manager) reconcile(view cluster.View, peers []cluster.Peer) cluster.Nod
 		}
 		report.Gone = append(report.Gone, p.gone(m.node)...)
 	}
+	m.capacity.update(view.Partitions, peers)
 	m.passOnLeases(peers)
 	m.updateGate(peers)
 	m.updateProbes(peers)
@@ -244,6 +248,7 @@ func (m *Manager) every(period time.Duration, do func()) {
 }
 
 func (m *Manager) checkRoom() {
+	m.measure()
 	room, err := m.budget.Check()
 	if err != nil {
 		m.logError("cannot keep the disk's reserve", err)

@@ -132,7 +132,9 @@ func (p *localPartition) report() (cluster.ReplicaReport, bool) {
 	case p.runner == nil || p.drop != nil:
 		return cluster.ReplicaReport{}, false
 	}
-	return p.runner.status().report, true
+	report := p.runner.status().report
+	report.Size = p.runner.size.Load()
+	return report, true
 }
 
 // gone lists the node's retired copies that are not here, or are here no longer.

@@ -145,6 +145,18 @@ func (r *Replica) Extents() []Extent {
 	return extents
 }
 
+// size is that of the log and the checkpoint.
+func (r *Replica) size() (bytes int64) {
+	if !r.readers.enter() {
+		return 0
+	}
+	defer r.readers.leave()
+	for _, extent := range r.store.Extents() {
+		bytes += extent.Bytes
+	}
+	return bytes + r.store.State().CheckpointSize
+}
+
 // Hold keeps the log from being reclaimed until release is called, so that a service
 // can take its time to read what the state once referred to. A snapshot ends the hold.
 func (r *Replica) Hold() (release func()) { return r.store.Hold() }

@@ -35,6 +35,8 @@ type runner struct {
 	// current is the embedder's handle on the open store, or nil.
 	current        atomic.Pointer[Replica]
 	records, bytes atomic.Uint64
+	// size is the replica's, as last measured.
+	size atomic.Int64
 
 	// Only the runner's own goroutine uses these.
 	core   *fsm.Core
@@ -72,6 +74,7 @@ func (m *Manager) startRunner(assigned fsm.Assigned) *runner {
 		inputs:    coreInputs{assigned: assigned},
 		published: status{report: cluster.ReplicaReport{Partition: id}},
 	}
+	r.appends.growth = unboundedGrowth
 	r.appends.limit = [...]int64{Growing: m.config.Tuning.InFlight, Upkeep: m.config.Tuning.InFlight / 4}
 	r.worker = worker.New(filestore.Options{
 		FS:          m.budget.FS(m.config.FS),

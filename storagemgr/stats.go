@@ -29,20 +29,23 @@ type ReplicaStats struct {
 
 // Stats describes the node's replicas, in the order of their partitions.
 func (m *Manager) Stats() []ReplicaStats {
-	var runners []*runner
-	m.mu.Lock()
-	for _, p := range m.partitions {
-		if p.runner != nil {
-			runners = append(runners, p.runner)
-		}
-	}
-	m.mu.Unlock()
-
+	runners := m.runners()
 	stats := make([]ReplicaStats, len(runners))
 	for i, r := range runners {
 		stats[i] = r.stats()
 	}
 	return stats
+}
+
+func (m *Manager) runners() (runners []*runner) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.partitions {
+		if p.runner != nil {
+			runners = append(runners, p.runner)
+		}
+	}
+	return runners
 }
 
 func (r *runner) stats() ReplicaStats {
@@ -65,6 +68,7 @@ func (r *runner) stats() ReplicaStats {
 		SnapshotsLent:      counts.SnapshotsPinned,
 		SnapshotsInstalled: counts.SnapshotsInstalled,
 	}
+	stats.Size = r.size.Load()
 	if current := r.current.Load(); current != nil {
 		for _, extent := range current.Extents() {
 			stats.DiskBytes += extent.Bytes

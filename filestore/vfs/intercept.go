@@ -127,6 +127,8 @@ func (i *interceptedFS) Free(dir string) (int64, error) {
 	return i.disk.Free(dir)
 }
 
+func (i *interceptedFS) Size(dir string) (int64, error) { return Size(i.disk, dir) }
+
 func (i *interceptedFS) Lock(path string) (io.Closer, error) {
 	if err := i.before(OpLock, path); err != nil {
 		return nil, err

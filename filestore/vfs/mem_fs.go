@@ -197,3 +197,9 @@ func (f memFS) Free(dir string) (free int64, err error) {
 	err = f.atFolder(OpFree, dir, func(*inode) { free = f.mem.free() })
 	return free, err
 }
+
+func (f memFS) Size(string) (int64, error) {
+	f.mem.mu.Lock()
+	defer f.mem.mu.Unlock()
+	return f.mem.capacity, nil
+}

@@ -108,12 +108,22 @@ func (o osFS) inFolder(dir string, do func(folder *os.File) error) error {
 	})
 }
 
-func (osFS) Free(dir string) (int64, error) {
-	var stat unix.Statfs_t
+func statDisk(dir string) (stat unix.Statfs_t, err error) {
 	if err := uninterrupted(func() error { return unix.Statfs(dir, &stat) }); err != nil {
-		return 0, pathError(OpFree, dir, err)
+		return unix.Statfs_t{}, pathError(OpFree, dir, err)
 	}
-	return availableBytes(&stat), nil
+	return stat, nil
+}
+
+func (osFS) Free(dir string) (int64, error) {
+	stat, err := statDisk(dir)
+	return int64(stat.Bavail * blockSize(&stat)), err
+}
+
+// Size leaves out the blocks that only root may use.
+func (osFS) Size(dir string) (int64, error) {
+	stat, err := statDisk(dir)
+	return int64((stat.Blocks - stat.Bfree + stat.Bavail) * blockSize(&stat)), err
 }
 
 // Lock holds a descriptor outside the share, since to close it would release the lock.

@@ -18,6 +18,6 @@ func syncFolder(fd int) error { return syncData(fd) }
 // reserveSpace has no fallocate to call, so space is taken by writing zeros.
 func reserveSpace(int, int64) error { return errors.ErrUnsupported }
 
-func availableBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail * uint64(stat.Bsize)) }
+func blockSize(stat *unix.Statfs_t) uint64 { return uint64(stat.Bsize) }
 
 func dropPages(int) error { return errors.ErrUnsupported }

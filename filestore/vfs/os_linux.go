@@ -9,6 +9,6 @@ func syncFolder(fd int) error { return unix.Fsync(fd) }
 
 func reserveSpace(fd int, size int64) error { return unix.Fallocate(fd, 0, 0, size) }
 
-func availableBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail * uint64(stat.Frsize)) }
+func blockSize(stat *unix.Statfs_t) uint64 { return uint64(stat.Frsize) }
 
 func dropPages(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }

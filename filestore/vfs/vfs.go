@@ -56,3 +56,12 @@ type File interface {
 	// memory and the next read goes to the disk. It may do nothing.
 	Uncache()
 }
+
+// Size returns how many bytes the disk that holds dir has in all. It asks the FS's method
+// of the same name, and is zero for one that has none.
+func Size(disk FS, dir string) (int64, error) {
+	if sized, ok := disk.(interface{ Size(string) (int64, error) }); ok {
+		return sized.Size(dir)
+	}
+	return 0, nil
+}

@@ -78,7 +78,7 @@ func decodeHeartbeat(payload []byte) (heartbeat, *cluster.NodeReport, error) {
 
 func encodeReport(report cluster.NodeReport) []byte {
 	out := &heartbeatpb.Report{
-		Available: report.Available, Stopping: report.Stopping, Full: report.Full,
+		Available: report.Available, Stopping: report.Stopping, Full: report.Full, DiskSize: report.DiskSize,
 		NotServing: shorten(report.NotServing), ListsSilent: report.ListsSilent,
 	}
 	for _, node := range report.Silent {
@@ -89,7 +89,7 @@ func encodeReport(report cluster.NodeReport) []byte {
 			Partition: uint32(r.Partition), Lease: uint64(r.Lease), State: uint32(r.State), Store: uint64(r.Store),
 			LastLease: uint64(r.Last.Lease), LastIndex: uint64(r.Last.Index), Commit: uint64(r.Commit),
 			Lost: r.Lost, Holes: r.Holes, CaughtUp: r.CaughtUp, Resigned: r.Resigned, Stalled: r.Stalled,
-			Failures: r.Failures, Waiting: shorten(r.Waiting),
+			Failures: r.Failures, Waiting: shorten(r.Waiting), Size: r.Size,
 		})
 	}
 	for _, g := range report.Gone {
@@ -111,7 +111,7 @@ func decodeReport(data []byte) (*cluster.NodeReport, error) {
 		return nil, errors.New("its reason for not serving is too long")
 	}
 	report := &cluster.NodeReport{
-		Available: in.Available, Stopping: in.Stopping, Full: in.Full,
+		Available: in.Available, Stopping: in.Stopping, Full: in.Full, DiskSize: in.DiskSize,
 		NotServing: string(in.NotServing), ListsSilent: in.ListsSilent,
 	}
 	for _, node := range in.Silent {
@@ -126,7 +126,7 @@ func decodeReport(data []byte) (*cluster.NodeReport, error) {
 			State: cluster.State(r.State), Store: cluster.StoreID(r.Store),
 			Last:   cluster.Position{Lease: cluster.LeaseID(r.LastLease), Index: cluster.Index(r.LastIndex)},
 			Commit: cluster.Index(r.Commit), Lost: r.Lost, Holes: r.Holes, CaughtUp: r.CaughtUp,
-			Resigned: r.Resigned, Stalled: r.Stalled, Failures: r.Failures, Waiting: string(r.Waiting),
+			Resigned: r.Resigned, Stalled: r.Stalled, Failures: r.Failures, Waiting: string(r.Waiting), Size: r.Size,
 		})
 	}
 	for _, g := range in.Gone {
@@ -164,7 +164,7 @@ func sameButForProgress(a, b cluster.NodeReport) bool {
 	return a.Available == b.Available && a.Stopping == b.Stopping && a.Full == b.Full && slices.Equal(a.Gone, b.Gone) &&
 		(a.NotServing == "") == (b.NotServing == "") && a.ListsSilent == b.ListsSilent && slices.Equal(a.Silent, b.Silent) &&
 		slices.EqualFunc(a.Replicas, b.Replicas, func(r, s cluster.ReplicaReport) bool {
-			r.Last, r.Commit, r.Holes, r.Waiting = s.Last, s.Commit, s.Holes, s.Waiting
+			r.Last, r.Commit, r.Holes, r.Waiting, r.Size = s.Last, s.Commit, s.Holes, s.Waiting, s.Size
 			return r == s
 		})
 }

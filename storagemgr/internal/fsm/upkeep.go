@@ -58,7 +58,7 @@ func (c *Core) captureTask() Task {
 }
 
 func (t *Estimate) done(c *Core) {
-	frees := t.Freed > 0 && (t.Freed >= 2*c.log.CheckpointSize || c.nearlyFull())
+	frees := t.Freed > 0 && (t.Freed >= 4*c.log.CheckpointSize || c.nearlyFull())
 	c.upkeep.worthwhile = frees || len(c.log.Holes) > 0 && c.log.Holes[0].First < t.Needed
 }
 

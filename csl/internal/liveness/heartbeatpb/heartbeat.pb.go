@@ -166,6 +166,7 @@ type Report struct {
 	// The members that the sender does not hear.
 	Silent        [][]byte `protobuf:"bytes,7,rep,name=silent,proto3" json:"silent,omitempty"`
 	ListsSilent   bool     `protobuf:"varint,8,opt,name=lists_silent,json=listsSilent,proto3" json:"lists_silent,omitempty"`
+	DiskSize      int64    `protobuf:"varint,9,opt,name=disk_size,json=diskSize,proto3" json:"disk_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -256,22 +257,31 @@ func (x *Report) GetListsSilent() bool {
 	return false
 }
 
+func (x *Report) GetDiskSize() int64 {
+	if x != nil {
+		return x.DiskSize
+	}
+	return 0
+}
+
 type Replica struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Partition     uint32                 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
-	Lease         uint64                 `protobuf:"varint,2,opt,name=lease,proto3" json:"lease,omitempty"`
-	State         uint32                 `protobuf:"varint,3,opt,name=state,proto3" json:"state,omitempty"`
-	Store         uint64                 `protobuf:"fixed64,4,opt,name=store,proto3" json:"store,omitempty"`
-	LastLease     uint64                 `protobuf:"varint,5,opt,name=last_lease,json=lastLease,proto3" json:"last_lease,omitempty"`
-	LastIndex     uint64                 `protobuf:"varint,6,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
-	Commit        uint64                 `protobuf:"varint,7,opt,name=commit,proto3" json:"commit,omitempty"`
-	Lost          bool                   `protobuf:"varint,8,opt,name=lost,proto3" json:"lost,omitempty"`
-	Holes         uint64                 `protobuf:"varint,9,opt,name=holes,proto3" json:"holes,omitempty"`
-	CaughtUp      bool                   `protobuf:"varint,10,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
-	Resigned      bool                   `protobuf:"varint,11,opt,name=resigned,proto3" json:"resigned,omitempty"`
-	Stalled       bool                   `protobuf:"varint,12,opt,name=stalled,proto3" json:"stalled,omitempty"`
-	Failures      uint32                 `protobuf:"varint,13,opt,name=failures,proto3" json:"failures,omitempty"`
-	Waiting       []byte                 `protobuf:"bytes,14,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition uint32                 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	Lease     uint64                 `protobuf:"varint,2,opt,name=lease,proto3" json:"lease,omitempty"`
+	State     uint32                 `protobuf:"varint,3,opt,name=state,proto3" json:"state,omitempty"`
+	Store     uint64                 `protobuf:"fixed64,4,opt,name=store,proto3" json:"store,omitempty"`
+	LastLease uint64                 `protobuf:"varint,5,opt,name=last_lease,json=lastLease,proto3" json:"last_lease,omitempty"`
+	LastIndex uint64                 `protobuf:"varint,6,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	Commit    uint64                 `protobuf:"varint,7,opt,name=commit,proto3" json:"commit,omitempty"`
+	Lost      bool                   `protobuf:"varint,8,opt,name=lost,proto3" json:"lost,omitempty"`
+	Holes     uint64                 `protobuf:"varint,9,opt,name=holes,proto3" json:"holes,omitempty"`
+	CaughtUp  bool                   `protobuf:"varint,10,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
+	Resigned  bool                   `protobuf:"varint,11,opt,name=resigned,proto3" json:"resigned,omitempty"`
+	Stalled   bool                   `protobuf:"varint,12,opt,name=stalled,proto3" json:"stalled,omitempty"`
+	Failures  uint32                 `protobuf:"varint,13,opt,name=failures,proto3" json:"failures,omitempty"`
+	Waiting   []byte                 `protobuf:"bytes,14,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// The first release sends none.
+	Size          int64 `protobuf:"varint,15,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -404,6 +414,13 @@ func (x *Replica) GetWaiting() []byte {
 	return nil
 }
 
+func (x *Replica) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
 type Gone struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Partition     uint32                 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
@@ -475,7 +492,7 @@ const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = 
 	" \x01(\bR\n" +
 	"holdsLevel\x12\x12\n" +
 	"\x04zone\x18\v \x01(\fR\x04zoneB\t\n" +
-	"\a_report\"\x99\x02\n" +
+	"\a_report\"\xb6\x02\n" +
 	"\x06Report\x12\x1c\n" +
 	"\tavailable\x18\x01 \x01(\bR\tavailable\x12\x1a\n" +
 	"\bstopping\x18\x02 \x01(\bR\bstopping\x12\x12\n" +
@@ -485,7 +502,8 @@ const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = 
 	"\vnot_serving\x18\x06 \x01(\fR\n" +
 	"notServing\x12\x16\n" +
 	"\x06silent\x18\a \x03(\fR\x06silent\x12!\n" +
-	"\flists_silent\x18\b \x01(\bR\vlistsSilent\"\xf2\x02\n" +
+	"\flists_silent\x18\b \x01(\bR\vlistsSilent\x12\x1b\n" +
+	"\tdisk_size\x18\t \x01(\x03R\bdiskSize\"\x86\x03\n" +
 	"\aReplica\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x04R\x05lease\x12\x14\n" +
@@ -503,7 +521,8 @@ const file_holdfast_csl_internal_liveness_heartbeatpb_heartbeat_proto_rawDesc = 
 	"\bresigned\x18\v \x01(\bR\bresigned\x12\x18\n" +
 	"\astalled\x18\f \x01(\bR\astalled\x12\x1a\n" +
 	"\bfailures\x18\r \x01(\rR\bfailures\x12\x18\n" +
-	"\awaiting\x18\x0e \x01(\fR\awaiting\":\n" +
+	"\awaiting\x18\x0e \x01(\fR\awaiting\x12\x12\n" +
+	"\x04size\x18\x0f \x01(\x03R\x04size\":\n" +
 	"\x04Gone\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12\x14\n" +
 	"\x05store\x18\x02 \x01(\x06R\x05storeBEZCgithub.com/holdfast/holdfast/csl/internal/liveness/heartbeatpbb\x06proto3"
