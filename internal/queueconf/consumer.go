@@ -10,6 +10,8 @@ type Consumer struct {
 	// Config is the consumer's configuration as that API gives it back.
 	Config  json.RawMessage `json:"config"`
 	Created time.Time       `json:"created"`
+	// Pushes is set if it counts as unused as soon as it has no subscriber, whatever is unconfirmed.
+	Pushes bool `json:"pushes,omitempty"`
 	ConsumerRules
 }
 

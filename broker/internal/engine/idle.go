@@ -163,7 +163,7 @@ func (r *idleRemover) lookThrough(id queue.ID, limited *limitedGroups, now time.
 func (r *idleRemover) timeLeft(id queue.ID, g *queue.GroupSpec) time.Duration {
 	left, now := g.Consumer.IdleLimit, r.partition.now()
 	_ = r.partition.decide(func(decisions *queue.Primary) {
-		if used, found := decisions.LastUsed(id, g.ID, now); found {
+		if used, found := decisions.LastUsed(id, g.ID, !g.Consumer.Pushes, now); found {
 			left -= time.Duration(max(now-used, 0))
 		}
 	})

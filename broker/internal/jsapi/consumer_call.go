@@ -24,7 +24,7 @@ const (
 	verbList         consumerVerb = "list"
 	verbDeleteReader consumerVerb = "delete reader"
 	verbPause        consumerVerb = "pause"
-	verbReset        consumerVerb = "reset"
+	verbPlanReset    consumerVerb = "plan reset"
 )
 
 // consumerCall is a request on its way to a stream's primary.
@@ -61,8 +61,8 @@ func (s *streamConsumers) answer(ctx context.Context, call consumerCall) (reply 
 		return false, nil
 	case call.Verb == verbPause:
 		return s.pause(ctx, call.Name, call.PauseUntil)
-	case call.Verb == verbReset:
-		return s.reset(ctx, call.Name, queue.Seq(min(call.Seq, 1<<62)))
+	case call.Verb == verbPlanReset:
+		return s.planReset(ctx, call.Name, queue.Seq(min(call.Seq, 1<<62)))
 	}
 	return nil, refusal.UnknownOperation.Errorf("the stream's primary does not know the call %.40q", call.Verb)
 }
@@ -126,38 +126,28 @@ func setPause(c *server.ConsumerConfig, until time.Time) {
 	}
 }
 
-type resetReply struct {
-	*server.ConsumerInfo
-	ResetSeq uint64 `json:"reset_seq"`
+// resetPlan says where a reset takes a consumer. Done is set for a reader, which is there already.
+type resetPlan struct {
+	To   queue.Seq `json:"to"`
+	Done bool      `json:"done"`
 }
 
-// reset moves a consumer to a sequence number, or with zero to just after its ack floor.
-func (s *streamConsumers) reset(ctx context.Context, name string, to queue.Seq) (resetReply, error) {
+// planReset checks a reset to a sequence number, or with zero to just after the ack floor.
+func (s *streamConsumers) planReset(ctx context.Context, name string, to queue.Seq) (resetPlan, error) {
 	state, err := s.state(ctx, name)
 	if err != nil {
-		return resetReply{}, err
+		return resetPlan{}, err
 	}
 	if to == 0 {
 		to = state.FloorSeq + 1
 	} else if err := s.checkReset(ctx, state.Config, to); err != nil {
-		return resetReply{}, err
+		return resetPlan{}, err
 	}
-	if r, found := s.host.Reader(s.queue.Name, name); found {
+	r, isReader := s.host.Reader(s.queue.Name, name)
+	if isReader {
 		err = r.Seek(ctx, s.queue, to)
-	} else {
-		_, err = s.api.config.Engine.Seek(ctx, s.queue.Name, name, engine.Point{Seq: to})
 	}
-	if err != nil {
-		return resetReply{}, err
-	}
-	info, err := s.info(ctx, name)
-	if err != nil {
-		return resetReply{}, err
-	}
-	// Deliveries may already have followed, and the reply is of the moment before them.
-	info.Delivered = server.SequenceInfo{Stream: uint64(to - 1)}
-	info.AckFloor = info.Delivered
-	return resetReply{info, uint64(to)}, nil
+	return resetPlan{to, isReader}, err
 }
 
 func (s *streamConsumers) checkReset(ctx context.Context, c *server.ConsumerConfig, to queue.Seq) (err error) {

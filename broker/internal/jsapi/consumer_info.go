@@ -73,6 +73,9 @@ func (s *streamConsumers) state(ctx context.Context, name string) (delivery.Stat
 
 // states returns those of the named consumers that exist, in the same order.
 func (s *streamConsumers) states(ctx context.Context, names []string) (states []delivery.State, err error) {
+	if err := s.host.Drain(ctx); err != nil {
+		return nil, err
+	}
 	groups, err := s.groupStates(ctx, slices.DeleteFunc(slices.Clone(names), func(name string) bool { return s.queue.Group(name) == nil }))
 	if err != nil {
 		return nil, err
@@ -96,9 +99,6 @@ func (s *streamConsumers) groupStates(ctx context.Context, names []string) (map[
 	}
 	spec, err := s.queue.Spec()
 	if err != nil {
-		return nil, err
-	}
-	if err := s.host.Drain(ctx); err != nil {
 		return nil, err
 	}
 	all, err := s.host.Primary().Progress(ctx, s.queue.ID, names...)

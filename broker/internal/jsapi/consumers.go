@@ -35,9 +35,15 @@ type consumerAPI struct {
 func newConsumerAPI(config Config, root root, replies *replier) *consumerAPI {
 	a := &consumerAPI{config: config, replies: replies}
 	a.delivery = delivery.New(delivery.Config{
-		Conn: config.Conn, Valve: config.Valve, Leaf: config.Leaf, Prefix: config.Prefix, Root: string(root), Guard: a, Engine: config.Engine, Logger: config.Logger,
+		Conn: config.Conn, Valve: config.Valve, Leaf: config.Leaf, Prefix: config.Prefix, Root: string(root), Guard: a,
+		Engine: config.Engine, OnlyHere: a.onlyHere, Logger: config.Logger,
 	})
 	return a
+}
+
+func (a *consumerAPI) onlyHere(id cluster.PartitionID) bool {
+	view, _ := a.config.Ledger.Watch()
+	return int(id) < len(view.Partitions) && len(view.Partitions[id].Replicas) == 1 && view.Partitions[id].Replicas[0].Node == a.config.Node
 }
 
 func (a *consumerAPI) routes() []route {
@@ -164,8 +170,28 @@ func (a *consumerAPI) pause(ctx context.Context, r request, asked server.JSApiCo
 	return relay[pauseReply](ctx, a, r.stream, consumerCall{Verb: verbPause, Name: r.consumer, PauseUntil: asked.PauseUntil.UTC()})
 }
 
+type resetReply struct {
+	*server.ConsumerInfo
+	ResetSeq uint64 `json:"reset_seq"`
+}
+
+// reset moves a group from this node, since a relayed call may be repeated and a seek must not be.
 func (a *consumerAPI) reset(ctx context.Context, r request, asked server.JSApiConsumerResetRequest) (resetReply, error) {
-	return relay[resetReply](ctx, a, r.stream, consumerCall{Verb: verbReset, Name: r.consumer, Seq: asked.Seq})
+	plan, err := relay[resetPlan](ctx, a, r.stream, consumerCall{Verb: verbPlanReset, Name: r.consumer, Seq: asked.Seq})
+	if err == nil && !plan.Done {
+		_, err = a.config.Engine.Seek(ctx, r.stream, r.consumer, engine.Point{Seq: plan.To})
+	}
+	if err != nil {
+		return resetReply{}, err
+	}
+	info, err := a.info(ctx, r)
+	if err != nil {
+		return resetReply{}, err
+	}
+	// Deliveries may already have followed, and the reply is of the moment before them.
+	info.Delivered = server.SequenceInfo{Stream: uint64(plan.To - 1)}
+	info.AckFloor = info.Delivered
+	return resetReply{info, uint64(plan.To)}, nil
 }
 
 // relayedReply is how a call ended at the primary, unless the engine refused it.

@@ -37,9 +37,9 @@ func (b *DeliveryBatch) CountSent(sent []Delivery) (again int) {
 // Touch counts as a use of the group.
 func (c Consumer) Touch(now Instant) { c.d.used = now }
 
-// LastUsed returns when a group last had a fetch, a confirm or a delivery in flight, or else when
-// this Primary first had it.
-func (p *Primary) LastUsed(queue ID, group GroupID, now Instant) (used Instant, found bool) {
+// LastUsed returns when a group last had a fetch, a confirm or, if flightsCount, a delivery in
+// flight, or else when this Primary first had it.
+func (p *Primary) LastUsed(queue ID, group GroupID, flightsCount bool, now Instant) (used Instant, found bool) {
 	q := p.state.queues[queue]
 	if q == nil || q.group(group) == nil {
 		return 0, false
@@ -48,7 +48,7 @@ func (p *Primary) LastUsed(queue ID, group GroupID, now Instant) (used Instant, 
 		return now, true
 	}
 	d := p.dispatcher(q, q.group(group))
-	if d.used == 0 || d.used > now || len(d.waiting)+len(d.unsent)+len(d.flights) > 0 {
+	if d.used == 0 || d.used > now || len(d.waiting)+len(d.unsent) > 0 || flightsCount && len(d.flights) > 0 {
 		d.used = now
 	}
 	return d.used, true

@@ -115,6 +115,9 @@ func (p *Primary) Fetch(queue ID, group string, fetch Fetch) error {
 	case fetch.Numbered && p.state.level == cluster.Level1:
 		return ErrNotNumbered
 	}
+	if fetch.Numbered {
+		fetch.Deadline = max(fetch.Deadline, d.roomComesBy())
+	}
 	d.wait(len(d.waiting), fetch)
 	return nil
 }

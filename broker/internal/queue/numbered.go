@@ -1,5 +1,7 @@
 package queue
 
+import "time"
+
 // maxNumberedBatch is the most deliveries that a numbered fetch is given at once.
 const maxNumberedBatch = 4096
 
@@ -15,6 +17,18 @@ func (d *dispatcher) undelivered() int64 {
 // roomForFirsts is how many first deliveries max_unconfirmed allows a numbered fetch.
 func (d *dispatcher) roomForFirsts() int {
 	return int(max(int64(d.group.MaxUnconfirmed)-d.group.pendingCount()+d.undelivered(), 0))
+}
+
+// confirmPatience is how long a fetch waits for the room that a confirm is about to make.
+const confirmPatience = 500 * time.Millisecond
+
+// roomComesBy is zero unless max_unconfirmed holds messages back while a confirm is yet to be
+// applied. A consumer that confirms and then fetches must not be told that there are none.
+func (d *dispatcher) roomComesBy() Instant {
+	if n := d.group.numbering; n == nil || n.confirmedAt == d.totals.confirmedAt || d.roomForFirsts() > 0 || d.undelivered() == 0 {
+		return 0
+	}
+	return d.totals.confirmedAt.Add(confirmPatience)
 }
 
 // share is the most that a numbered fetch is given while so many, itself included, are yet to be served.

@@ -192,7 +192,7 @@ func TestNumberedFetchesShareWhatComesWhenAPauseEnds(t *testing.T) {
 func TestAGroupIsInUseWhileItHasAFetchOrADelivery(t *testing.T) {
 	r := newRig(t, func(def *Definition) { def.Groups[0].IdleLimit = time.Minute })
 	idle := func() time.Duration {
-		used, found := r.primary.LastUsed(testQueue, 1, r.now)
+		used, found := r.primary.LastUsed(testQueue, 1, true, r.now)
 		require.True(t, found)
 		return time.Duration(r.now - used)
 	}

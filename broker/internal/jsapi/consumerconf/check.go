@@ -17,6 +17,9 @@ import (
 // minHeartbeat is the shortest idle_heartbeat of a push consumer.
 const minHeartbeat = 100 * time.Millisecond
 
+// routedReplyRoots start the subjects by which NATS takes replies to other accounts and clusters.
+var routedReplyRoots = []string{"_R_", "_GR_", "$GR"}
+
 // refusalf has the codes of a bad request, and says what Holdfast cannot do.
 func refusalf(format string, args ...any) error {
 	e := *server.NewJSBadRequestError()
@@ -102,7 +105,7 @@ func checkPush(c *server.ConsumerConfig, stream *server.StreamConfig) error {
 	switch tokens := strings.Split(c.DeliverSubject, "."); {
 	case slices.Contains(tokens, "*") || slices.Contains(tokens, ">"):
 		return server.NewJSConsumerDeliverToWildcardsError()
-	case !server.IsValidSubject(c.DeliverSubject):
+	case !server.IsValidSubject(c.DeliverSubject), len(tokens) > 1 && slices.Contains(routedReplyRoots, tokens[0]):
 		return server.NewJSConsumerInvalidDeliverSubjectError()
 	case slices.ContainsFunc(stream.Subjects, captures):
 		return server.NewJSConsumerDeliverCycleError()

@@ -66,7 +66,7 @@ func Apply(g *queue.GroupSpec, c *server.ConsumerConfig) {
 
 // Store is Apply for only what a group keeps beside its settings.
 func Store(g *queue.GroupSpec, c *server.ConsumerConfig) {
-	stored := &queueconf.Consumer{Config: plainjson.Encode(c), Created: Created(g)}
+	stored := &queueconf.Consumer{Config: plainjson.Encode(c), Created: Created(g), Pushes: IsPush(c)}
 	stored.Confirms, stored.PausedUntil, stored.IdleLimit = confirms[c.AckPolicy], PausedUntil(c), IdleLimit(c)
 	for _, wait := range c.BackOff {
 		stored.AckWaits = append(stored.AckWaits, max(wait, minAckWait))
@@ -89,7 +89,7 @@ func rulesFor(c *server.ConsumerConfig) queueconf.Rules {
 	if len(c.BackOff) > 0 {
 		rules.AckWait = max(c.BackOff[0], minAckWait)
 	}
-	if c.MaxAckPending > 0 {
+	if c.MaxAckPending > 0 && c.AckPolicy != server.AckNone {
 		rules.MaxUnconfirmed = min(c.MaxAckPending, unlimited)
 	}
 	return rules

@@ -62,7 +62,8 @@ func parseAck(body []byte) (a ack, ok bool) {
 	case word == "+NXT":
 		a.Action, a.next, a.pull = queue.ActionAck, true, rest
 	case word == "-NAK":
-		a.Confirm = parseNak(bytes.TrimSpace(rest))
+		a.Confirm, ok = parseNak(bytes.TrimSpace(rest))
+		return a, ok
 	case bytes.HasPrefix(body, []byte("+TERM")):
 		a.Action, a.Reason = queue.ActionTerm, keptReason(string(bytes.TrimSpace(body[len("+TERM"):])))
 	default:
@@ -71,21 +72,20 @@ func parseAck(body []byte) (a ack, ok bool) {
 	return a, true
 }
 
-// parseNak reads JSON or a duration. As in JetStream, what is neither asks for no delay.
-func parseNak(options []byte) queue.Confirm {
-	nak := queue.Confirm{Action: queue.ActionNak}
+// parseNak reads nothing, JSON or a duration.
+func parseNak(options []byte) (_ queue.Confirm, ok bool) {
 	var given struct {
 		Delay     time.Duration `json:"delay"`
 		Reason    string        `json:"reason"`
 		Uncounted bool          `json:"uncounted"`
 	}
-	if !bytes.HasPrefix(options, []byte("{")) {
-		given.Delay, _ = time.ParseDuration(string(options))
-	} else if json.Unmarshal(options, &given) != nil {
-		return nak
+	var err error
+	if bytes.HasPrefix(options, []byte("{")) {
+		err = json.Unmarshal(options, &given)
+	} else if len(options) > 0 {
+		given.Delay, err = time.ParseDuration(string(options))
 	}
-	nak.Delay, nak.Reason, nak.Uncounted = max(given.Delay, 0), keptReason(given.Reason), given.Uncounted
-	return nak
+	return queue.Confirm{Action: queue.ActionNak, Delay: max(given.Delay, 0), Reason: keptReason(given.Reason), Uncounted: given.Uncounted}, err == nil
 }
 
 func keptReason(given string) string {
@@ -132,8 +132,11 @@ func (t *ackTaker) take(m *nats.Msg) {
 func (t *ackTaker) replyTo(inbox string, action queue.Action) func(error) {
 	service := t.host.service
 	return func(err error) {
-		if err == nil || errors.Is(err, refusal.Superseded) && (action == queue.ActionNak || action == queue.ActionProgress) {
-			service.send(inbox, leaf.Message{})
+		switch {
+		case err == nil, errors.Is(err, refusal.Superseded) && (action == queue.ActionNak || action == queue.ActionProgress):
+			service.reply(inbox, leaf.Message{})
+		case errors.Is(err, refusal.NoGroup):
+			service.post(inbox, statusNoResponders.header())
 		}
 	}
 }

@@ -89,6 +89,7 @@ func (c *consumer) remove() {
 	if c.reader != nil {
 		c.reader.stop()
 		c.stream.readers--
+		c.host.readerBytes -= c.reader.configBytes
 	}
 	delete(c.stream.consumers, c.name)
 }

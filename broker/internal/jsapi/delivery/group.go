@@ -50,6 +50,7 @@ func (s *sink) DeliverPart(batch *queue.DeliveryBatch, messages iter.Seq2[*queue
 		return 0, queue.ErrNoGroup // it has been made again, and the Host is about to hear of that
 	}
 	w := (*turn)(s).write()
+	w.last.seq = batch.Latest.Seq // a retry does not take the position back
 	for d, m := range messages {
 		if err = w.add(label{position{d.Number, d.Seq}, d.Count, batch.Stamp(m.Time), d.Pending}, m); err != nil {
 			break

@@ -41,8 +41,8 @@ type Host struct {
 	streams    map[string]*stream
 	byID       map[queue.ID]*stream
 	recipients map[*recipient]struct{}
-	// pulls counts those that wait.
-	pulls int
+	// pulls counts those that wait, and readerBytes the size of the readers' configurations.
+	pulls, readerBytes int
 	// fetches gathers what run is to submit, and unlisted the waiters that it is to announce.
 	fetches  *engine.Requests
 	unlisted []waiter
@@ -137,12 +137,19 @@ func (h *Host) run(ctx context.Context) {
 	}
 }
 
-// Drain waits until the engine has the acks that have arrived, so that a client which acks and then
-// asks for its consumer's state finds them counted. The context must end when the primary does.
+// Drain waits until the pulls and acks that have arrived have been taken, so that a client which sends
+// one and then asks for its consumer's state finds it counted. The context must end when the primary does.
 func (h *Host) Drain(ctx context.Context) error {
+	if err := drain(ctx, h.service.drains); err != nil {
+		return err
+	}
+	return drain(ctx, h.drains)
+}
+
+func drain(ctx context.Context, drains chan<- chan struct{}) error {
 	drained := make(chan struct{})
 	select {
-	case h.drains <- drained:
+	case drains <- drained:
 	case <-ctx.Done():
 		return engine.ErrMoved
 	}

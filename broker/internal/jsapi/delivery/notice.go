@@ -131,10 +131,9 @@ func (s *Service) oweAll() {
 func (s *Service) tellOwed() <-chan time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	left := s.roster.tellOwed(s.config.Leaf, func(partition cluster.PartitionID, w waiter) {
-		if h := s.hosts[partition]; h != nil && s.config.Guard.MayReach(w.Subject) {
-			h.tell(w)
-		}
+	left := s.roster.tellOwed(s.config.Leaf, func(partition cluster.PartitionID, w waiter) bool {
+		h := s.hosts[partition]
+		return h == nil || h.tell(w)
 	})
 	if left {
 		return time.After(tellRetry)
@@ -144,19 +143,36 @@ func (s *Service) tellOwed() <-chan time.Time {
 
 // tell says to a waiter that what it asked for is lost. Clients make an ordered consumer again
 // when they hear that it is deleted, or see that they have missed some of its messages.
-func (h *Host) tell(w waiter) {
+// It reports false if it is too early to say.
+func (h *Host) tell(w waiter) (told bool) {
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	switch c := h.findConsumer(w.Stream, w.Consumer); {
-	case w.Push && c == nil:
-		h.service.post(w.Subject, heartbeat(beyondAll, ""))
-	case w.Push:
-	case c == nil:
-		h.service.post(w.Subject, statusDeleted.header())
-	default:
+	found := h.findConsumer(w.Stream, w.Consumer) != nil
+	h.mu.Unlock()
+	switch {
+	case found && w.Push:
+	case found:
 		h.service.post(w.Subject, statusNewPrimary.header())
 		h.work.Raise() // the consumer may have just needed a subscription to its acks
+	case w.Push:
+		h.service.post(w.Subject, heartbeat(beyondAll, ""))
+	case h.expects(w.Stream, w.Consumer):
+		return false
+	default:
+		h.postMissing(w.Subject, statusDeleted)
 	}
+	return true
+}
+
+// sayShutdown ends the pulls that no other node will take over.
+func (s *Service) sayShutdown(ctx context.Context) {
+	s.mu.Lock()
+	for _, e := range s.roster.entries {
+		if !e.Push && s.config.OnlyHere(e.partition) && s.config.Leaf.Reaches(e.Subject) {
+			s.post(e.Subject, statusShutdown.header())
+		}
+	}
+	s.mu.Unlock()
+	s.settle(ctx)
 }
 
 // waiters lists those that a successor would have to tell.

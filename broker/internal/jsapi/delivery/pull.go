@@ -60,12 +60,12 @@ func (h *Host) takePull(streamName, name, inbox string, header nats.Header, body
 	}
 	unknown := c == nil && !h.closed
 	h.mu.Unlock()
-	if unknown {
-		h.primary.AfterBarrier(func(err error) {
-			if err == nil {
-				h.service.post(inbox, statusNoResponders.header())
-			}
-		})
+	switch {
+	case !unknown:
+	case h.expects(streamName, name):
+		h.service.owe(waiter{Stream: streamName, Consumer: name, Subject: inbox})
+	default:
+		h.postMissing(inbox, statusNoResponders)
 	}
 }
 
@@ -121,7 +121,7 @@ func (p *puller) waiting() int {
 
 // end removes a pull, and sends its last status unless that is nil.
 func (p *puller) end(ended *pull, header []byte) {
-	if header != nil && p.host.service.config.Guard.MayReach(p.subject) {
+	if header != nil {
 		p.host.service.post(p.subject, header)
 	}
 	i := slices.Index(p.pulls, ended)

@@ -21,16 +21,17 @@ const (
 // pullRequest is the body of a pull, with Batch at least 1 and MaxBytes at least 0.
 type pullRequest server.JSApiConsumerGetNextRequest
 
-// parsePull reads JSON or a number. As in JetStream, anything else asks for one message. The
-// status is empty unless the pull is refused.
+// parsePull reads nothing, a number or JSON. The status is empty unless the pull is refused.
 func parsePull(body []byte) (pullRequest, status) {
 	var r pullRequest
 	switch body = bytes.TrimSpace(body); {
 	case len(body) > maxPullBytes:
 		return pullRequest{}, badRequest("a pull may have at most " + strconv.Itoa(maxPullBytes) + " bytes")
-	case !bytes.HasPrefix(body, []byte("{")):
-		if batch, err := strconv.Atoi(string(body)); err == nil {
-			r.Batch = batch
+	case len(body) == 0, string(body) == "+NXT": // older clients send the word for an ack that also pulls
+	case body[0] != '{':
+		var err error
+		if r.Batch, err = strconv.Atoi(string(body)); err != nil {
+			return pullRequest{}, badRequest("a pull must be a number or JSON")
 		}
 	case json.Unmarshal(body, &r) != nil:
 		// The decoder's error may quote the body, which cannot go in a header.
@@ -46,6 +47,8 @@ func parsePull(body []byte) (pullRequest, status) {
 		why = "Not a Pinned Client Priority consumer"
 	case r.Priority < 0 || r.Priority > 9:
 		why = "Priority must be between 0 and 9"
+	case r.Priority != 0 || r.Group != "":
+		why = "Holdfast does not support priority groups"
 	default:
 		r.Batch, r.MaxBytes, r.Expires = max(r.Batch, 1), max(r.MaxBytes, 0), min(r.Expires, maxExpires)
 		if r.Heartbeat = max(r.Heartbeat, 0); r.Heartbeat > 0 {

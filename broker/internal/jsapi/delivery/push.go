@@ -150,7 +150,7 @@ func (p *pusher) requestFlowControl() {
 	c := p.consumer
 	p.flow.request, p.flow.covers = flowControlRoot+c.streamName+"."+c.name+"."+strconv.FormatUint(uint64(rand.Uint32()), 36), p.flow.behind
 	// If this is lost, the heartbeats name it.
-	p.host.service.send(p.subject, leaf.Message{Reply: []byte(p.flow.request), Header: statusFlowControl.header()})
+	p.host.service.reply(p.subject, leaf.Message{Reply: []byte(p.flow.request), Header: statusFlowControl.header()})
 }
 
 func (h *Host) takeFlowControl(subject string) {

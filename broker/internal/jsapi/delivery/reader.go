@@ -45,6 +45,8 @@ type reader struct {
 	// lastUsed is when it last had a turn or a subscriber.
 	lastUsed time.Time
 	stopped  bool
+	// configBytes is its share of the Host's readerBytes.
+	configBytes int
 }
 
 func (r *reader) begin(t *turn) {

@@ -11,9 +11,15 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/jsapi/consumerconf"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/plainjson"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/internal/wake"
 )
+
+// maxReaderBytes bounds the configurations of one primary's readers, whose metadata may be large.
+const maxReaderBytes = 64 << 20
+
+var errReadersTooLarge = refusal.Limit.Errorf("the configurations of a partition's ordered consumers may take at most %d MiB", maxReaderBytes>>20)
 
 // Reader is a consumer that is kept only in its primary's memory. Its methods are safe for
 // concurrent use.
@@ -61,10 +67,24 @@ func (h *Host) addReader(q *catalog.Listing, r *reader, config *server.ConsumerC
 	case maxConsumers > 0 && s.readers+s.listing.GroupCount() >= maxConsumers:
 		return server.NewJSMaximumConsumersLimitError()
 	}
+	if err := r.account(config); err != nil {
+		return err
+	}
 	c := s.addConsumer(config.Name)
 	r.consumer, c.reader, c.source, c.last, c.lastKnown = c, r, r, r.at, true
 	s.readers++
 	c.configure(config)
+	return nil
+}
+
+// account counts the configuration that a reader is about to have. The caller holds the lock.
+func (r *reader) account(config *server.ConsumerConfig) error {
+	size := len(plainjson.Encode(config))
+	total := r.host.readerBytes - r.configBytes + size
+	if total > maxReaderBytes {
+		return errReadersTooLarge
+	}
+	r.host.readerBytes, r.configBytes = total, size
 	return nil
 }
 
@@ -127,7 +147,7 @@ func (r Reader) Configure(ctx context.Context, q *catalog.Listing, config *serve
 	if !slices.Equal(consumerconf.Filters(config), consumerconf.Filters(r.Config())) {
 		return r.r.reopen(ctx, q, config, r.r.at)
 	}
-	return r.r.change(func(c *consumer) { c.configure(config) })
+	return r.r.reconfigure(config, func() {})
 }
 
 // Seek moves the reader to a sequence number, and numbers its deliveries from 1 again.
@@ -145,17 +165,28 @@ func (r *reader) reopen(ctx context.Context, q *catalog.Listing, config *server.
 	if err != nil {
 		return err
 	}
-	err = r.change(func(c *consumer) {
+	err = r.reconfigure(config, func() {
 		r.cursor, cursor = cursor, r.cursor
-		r.at, c.last = after, after
-		c.configure(config)
+		r.at, r.consumer.last = after, after
 	})
 	cursor.Close()
 	return err
 }
 
+// reconfigure calls first, under the Host's lock, if the configuration is taken.
+func (r *reader) reconfigure(config *server.ConsumerConfig, first func()) error {
+	return r.change(func() error {
+		err := r.account(config)
+		if err == nil {
+			first()
+			r.consumer.configure(config)
+		}
+		return err
+	})
+}
+
 // change is made under the Host's lock, unless the reader has ended.
-func (r *reader) change(apply func(*consumer)) error {
+func (r *reader) change(apply func() error) error {
 	r.host.mu.Lock()
 	defer r.host.mu.Unlock()
 	switch {
@@ -164,14 +195,17 @@ func (r *reader) change(apply func(*consumer)) error {
 	case r.stopped:
 		return server.NewJSConsumerNotFoundError()
 	}
-	apply(r.consumer)
 	r.wake.Raise()
-	return nil
+	return apply()
 }
 
 // Remove deletes the reader.
 func (r Reader) Remove() error {
-	if err := r.r.change((*consumer).remove); err != nil {
+	err := r.r.change(func() error {
+		r.r.consumer.remove()
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	// The engine counts a stream's readers, and the reply to a delete must not come before that has changed.

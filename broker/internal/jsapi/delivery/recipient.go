@@ -120,7 +120,7 @@ func (r *recipient) begin(hasHeartbeats bool) {
 
 func (r *recipient) beat(unanswered string, now time.Time) {
 	r.lastSent = now
-	if !r.sending && r.consumer.lastKnown && r.host.service.config.Guard.MayReach(r.subject) {
+	if !r.sending && r.consumer.lastKnown {
 		r.host.service.post(r.subject, heartbeat(r.consumer.last, unanswered))
 	}
 }

@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// maxRoster bounds a node's roster. A client that is left out finds a failover by its missed heartbeats.
-	maxRoster = 128 << 10
+	// maxRosterBytes bounds a node's roster, in which an entry counts as its names and entryBytes. A
+	// client that is left out finds a failover by its missed heartbeats.
+	maxRosterBytes, entryBytes = 48 << 20, 256
 	// A waiter is forgotten once its subject has had no subscriber for so long. A client that
 	// reconnects pulls again by itself, but does not ask for a push consumer again.
 	pullGrace, pushGrace = time.Second, 15 * time.Second
@@ -36,6 +37,8 @@ func (w waiter) client() waiter {
 	return w
 }
 
+func (w waiter) size() int { return entryBytes + len(w.Stream) + len(w.Consumer) + len(w.Subject) }
+
 type rosterEntry struct {
 	waiter
 	partition cluster.PartitionID
@@ -57,6 +60,7 @@ type interest interface {
 // been served: to tell a client that is not waiting does no harm.
 type roster struct {
 	entries map[waiter]rosterEntry
+	bytes   int
 	// owed has the keys of those that are yet to be told that what they asked for is lost.
 	owed map[waiter]struct{}
 }
@@ -67,17 +71,30 @@ func newRoster() roster {
 
 func (r *roster) put(e rosterEntry) (kept bool) {
 	key := e.client()
-	if _, known := r.entries[key]; !known && len(r.entries) >= maxRoster {
+	bytes := r.bytes + e.size()
+	if old, known := r.entries[key]; known {
+		bytes -= old.size()
+	}
+	if bytes > maxRosterBytes {
 		return false
 	}
-	r.entries[key] = e
+	r.entries[key], r.bytes = e, bytes
 	return true
 }
 
-// notePull records a pull that has just come.
+// notePull records a pull that has just come. A client that has several pulls out on one inbox still
+// counts on the earlier ones, so it stays owed.
 func (r *roster) notePull(partition cluster.PartitionID, w waiter, asked pullRequest, now time.Time) {
+	if e := r.entries[w.client()]; !e.lasting || e.Subject != w.Subject {
+		delete(r.owed, w.client())
+	}
 	r.put(rosterEntry{waiter: w, partition: partition, until: now.Add(max(asked.Expires, noticeLifetime)), lasting: asked.Heartbeat > 0, seen: now})
-	delete(r.owed, w.client())
+}
+
+func (r *roster) owe(w waiter) {
+	if _, known := r.entries[w.client()]; known {
+		r.owed[w.client()] = struct{}{}
+	}
 }
 
 // noteListed records a waiter from a primary's notice. If that primary has already been replaced
@@ -104,10 +121,9 @@ func (r *roster) owePartition(partition cluster.PartitionID) {
 }
 
 // tellOwed calls tell for each that is owed and can be reached, and reports whether any is left.
-func (r *roster) tellOwed(subscribed interest, tell func(cluster.PartitionID, waiter)) (left bool) {
+func (r *roster) tellOwed(subscribed interest, tell func(cluster.PartitionID, waiter) (told bool)) (left bool) {
 	for key := range r.owed {
-		if e := r.entries[key]; subscribed.Reaches(e.Subject) {
-			tell(e.partition, e.waiter)
+		if e := r.entries[key]; subscribed.Reaches(e.Subject) && tell(e.partition, e.waiter) {
 			delete(r.owed, key)
 		}
 	}
@@ -126,6 +142,7 @@ func (r *roster) sweep(subscribed interest, now time.Time) {
 			e.seen = now
 			r.entries[key] = e
 		case now.Sub(e.seen) > grace:
+			r.bytes -= e.size()
 			delete(r.entries, key)
 			delete(r.owed, key)
 		}

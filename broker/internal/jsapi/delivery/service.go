@@ -62,12 +62,16 @@ type Config struct {
 	Root   string
 	Guard  Guard
 	Engine *engine.Engine
-	Logger *slog.Logger
+	// OnlyHere reports whether this node has a partition's only replica.
+	OnlyHere func(cluster.PartitionID) bool
+	Logger   *slog.Logger
 }
 
 // Service is one node's part. It passes pulls to the node's hosts, and keeps the roster.
 type Service struct {
-	config  Config
+	config Config
+	// drains is as a Host's, for the pulls that have yet to be passed to one.
+	drains  chan chan struct{}
 	lookups chan struct{}
 	// owing is raised when the roster has somebody to tell.
 	owing   wake.Signal
@@ -82,7 +86,8 @@ type Service struct {
 // New returns a Service that takes no pulls until Run.
 func New(config Config) *Service {
 	return &Service{
-		config: config, lookups: make(chan struct{}, maxLookups), owing: wake.New(), hosts: map[cluster.PartitionID]*Host{}, roster: newRoster(),
+		config: config, drains: make(chan chan struct{}), lookups: make(chan struct{}, maxLookups), owing: wake.New(),
+		hosts: map[cluster.PartitionID]*Host{}, roster: newRoster(),
 	}
 }
 
@@ -94,16 +99,25 @@ func (s *Service) Run(ctx context.Context) {
 	defer s.config.Valve.Watch(pulls)()
 	defer conn.Subscribe(natsconn.Interest{Subject: s.config.Root + pullVerb + "*.*", Rank: natsconn.Essential, Inbox: pulls}).Unsubscribe()
 	running.Go(func() { s.keepRoster(ctx) })
+	take := func(m *nats.Msg) {
+		if stream, known := s.route(m); !known {
+			s.refuseUnknown(ctx, &running, stream, m.Reply)
+		}
+		if len(pulls) == 0 {
+			s.config.Valve.Ease()
+		}
+	}
 	for {
 		select {
 		case m := <-pulls:
-			if stream, known := s.route(m); !known {
-				s.refuseUnknown(ctx, &running, stream, m.Reply)
+			take(m)
+		case drained := <-s.drains:
+			for range len(pulls) {
+				take(<-pulls)
 			}
-			if len(pulls) == 0 {
-				s.config.Valve.Ease()
-			}
+			close(drained)
 		case <-ctx.Done():
+			s.sayShutdown(context.WithoutCancel(ctx))
 			return
 		}
 	}
@@ -175,6 +189,14 @@ func (s *Service) attach(h *Host) {
 	s.owing.Raise()
 }
 
+// owe has a client told to pull again, once its Host has the consumer.
+func (s *Service) owe(w waiter) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.roster.owe(w)
+	s.owing.Raise()
+}
+
 func (s *Service) detach(h *Host) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -184,7 +206,16 @@ func (s *Service) detach(h *Host) {
 }
 
 // post sends a status behind the deliveries so far. It never waits.
-func (s *Service) post(to string, header []byte) { s.send(to, leaf.Message{Header: header}) }
+func (s *Service) post(to string, header []byte) { s.reply(to, leaf.Message{Header: header}) }
+
+// reply is send for a subject that a client gave, which a queue may since have come to capture.
+func (s *Service) reply(to string, m leaf.Message) {
+	if s.config.Guard.MayReach(to) {
+		s.send(to, m)
+	} else {
+		s.dropped.Add(1)
+	}
+}
 
 func (s *Service) send(to string, m leaf.Message) {
 	if s.config.Leaf.Post(to, m) != nil {

@@ -22,6 +22,7 @@ const (
 	statusPushBased       status = "409 Consumer is push based"
 	statusDeleted         status = "409 Consumer Deleted"
 	statusNewPrimary      status = "409 Leadership Change"
+	statusShutdown        status = "409 Server Shutdown"
 	statusRequiredLevel   status = "412 Required Api Level"
 	statusNoResponders    status = "503"
 )

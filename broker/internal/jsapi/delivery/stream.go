@@ -128,6 +128,23 @@ func (h *Host) findConsumer(streamName, name string) *consumer {
 	return s.addGroup(g, &config)
 }
 
+// expects reports whether the catalog has a group that the Host has yet to be given. A new primary
+// hears of a queue only once its log has the queue's latest change.
+func (h *Host) expects(streamName, name string) bool {
+	q := h.service.config.Engine.Directory().Get(streamName)
+	return q != nil && !q.Restoring && q.Group(name) != nil
+}
+
+// postMissing says that there is no such consumer, unless this primary has been replaced. A client
+// that is told so of its durable consumer stops for good.
+func (h *Host) postMissing(to string, s status) {
+	h.primary.AfterBarrier(func(err error) {
+		if err == nil {
+			h.service.post(to, s.header())
+		}
+	})
+}
+
 // Listing returns a queue as the Host was last told of it, or nil.
 func (h *Host) Listing(name string) *catalog.Listing {
 	h.mu.Lock()

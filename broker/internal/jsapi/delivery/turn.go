@@ -144,7 +144,7 @@ func (w *writer) add(l label, m *queue.Message) error {
 	case err != nil:
 		return refusal.Unavailable.Errorf("NATS does not take message %d: %v", l.seq, err)
 	}
-	w.count, w.bytes, w.last = w.count+1, w.bytes+size, l.position
+	w.count, w.bytes, w.last = w.count+1, w.bytes+size, position{l.number, max(w.last.seq, l.seq)}
 	return nil
 }
 
@@ -180,7 +180,7 @@ func (w *writer) flush() (sent int, err error) {
 	defer r.host.mu.Unlock()
 	if r.sending = false; w.count > 0 {
 		c := r.consumer
-		r.lastSent, c.last, c.lastKnown = time.Now(), position{w.last.number, max(c.last.seq, w.last.seq)}, true
+		r.lastSent, c.last, c.lastKnown = time.Now(), w.last, true
 	}
 	return w.count, err
 }
