@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -76,6 +77,14 @@ func (c *Catalog) prepare(d *Directory, q *Listing, edit Edit) (*amendment, erro
 	}
 	before := draft.Spec.Encode()
 	if err := edit(draft); err != nil {
+		return nil, err
+	}
+	for _, g := range draft.set {
+		if g != nil {
+			err = cmp.Or(err, g.CheckTimes())
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	spec := draft.Spec

@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/plainjson"
 	"github.com/holdfast/holdfast/internal/queueconf"
+	"github.com/holdfast/holdfast/internal/refusal"
 )
 
 // GroupSpec is what the ledger keeps for one group.
@@ -90,6 +91,24 @@ func (g *GroupSpec) UnmarshalJSON(data []byte) error {
 		return errNoIdentity(stored.Settings.Name)
 	}
 	*g = stored.spec(stored.Settings)
+	return g.CheckTimes()
+}
+
+// CheckTimes refuses a group that Encode could not store.
+func (g *GroupSpec) CheckTimes() error {
+	if g.Consumer == nil {
+		return checkTimes(g.Created, g.FromTime)
+	}
+	return checkTimes(g.Created, g.FromTime, g.Consumer.Created, g.Consumer.PausedUntil)
+}
+
+// checkTimes is needed since JSON reads some times that it cannot write.
+func checkTimes(times ...time.Time) error {
+	for _, t := range times {
+		if _, err := t.MarshalText(); err != nil {
+			return refusal.BadSettings.Errorf("the time %v cannot be stored; give one in the years 0 to 9999, in UTC", t)
+		}
+	}
 	return nil
 }
 

@@ -93,11 +93,14 @@ func ReadSpec(data []byte) (*Spec, error) {
 		if seen[g.ID] {
 			return nil, errNoIdentity(g.Name)
 		}
+		if err := g.CheckTimes(); err != nil {
+			return nil, err
+		}
 		seen[g.ID] = true
 		s.Groups = append(s.Groups, g)
 	}
 	s.Settings.Groups = nil
-	return s, nil
+	return s, checkTimes(s.Created)
 }
 
 // Group returns the named one of Groups, or nil.

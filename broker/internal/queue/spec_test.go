@@ -41,11 +41,26 @@ func TestASpecFromANewerProgramIsRefusedByName(t *testing.T) {
 	require.ErrorContains(t, err, `"max_wishes"`)
 }
 
+func TestATimeThatCouldNotBeWrittenAgainIsRefused(t *testing.T) {
+	const odd = `"2030-01-01T00:00:00+24:00"`
+	for _, spec := range []string{
+		`{"version":1,"settings":{"groups":[]},"created":` + odd + `}`,
+		`{"version":1,"settings":{},"groups":{"default":{"id":1,"consumer":{"paused_until":` + odd + `}}}}`,
+	} {
+		_, err := ReadSpec([]byte(spec))
+		require.ErrorContains(t, err, "cannot be stored")
+	}
+	_, err := ReadGroupSpec([]byte(`{"settings":"g","id":1,"from_time":` + odd + `}`))
+	require.ErrorContains(t, err, "cannot be stored")
+}
+
 // A spec can come from a client, in a backup. One that is taken must give a record
 // that every replica can apply.
 func FuzzSpec(f *testing.F) {
 	f.Add([]byte(`{"version":1,"settings":{"groups":[{"name":"g","backoff":["1s"]}],"max_bytes":9},"groups":{"g":{"id":1}}}`))
 	f.Add([]byte(`{"version":1,"settings":{"subjects":["a.>"]},"groups":{"default":{"id":7,"paused":true}}}`))
+	f.Add([]byte(`{"version":1,"settings":{"retain":"1h","max_per_subject":2,"groups":[{"name":"g","filters":["a.*"],"rate":"5/s"}]},` +
+		`"groups":{"g":{"id":1,"from_seq":3,"consumer":{"config":{},"created":"2030-01-01T00:00:00Z","ack_waits":[5]}}},"stream":{"config":{},"first_seq":9}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		spec, err := ReadSpec(data)
 		if err != nil || spec.AllSettings().Check() != nil {
