@@ -37,6 +37,10 @@ const (
 	itemTimer
 	// itemTotals comes before the messages, and after the position: group's name, totals.
 	itemTotals
+	// itemRollup comes after the messages, for a roll-up that has yet to remove some: its seq, subject.
+	itemRollup
+	// itemCopy comes after the messages: the CopyPhase.
+	itemCopy
 )
 
 const (
@@ -55,6 +59,8 @@ type item struct {
 	ids     []remembered
 	timer   timer
 	totals  totals
+	subject string
+	copy    CopyPhase
 	position
 }
 
@@ -88,6 +94,10 @@ func (e *encoder) item(it *item) {
 		e.remembered(it.ids)
 	case itemTimer:
 		e.timer(&it.timer)
+	case itemRollup:
+		e.text(it.subject)
+	case itemCopy:
+		e.number(uint64(it.copy))
 	case itemEnd:
 	}
 }
@@ -111,6 +121,10 @@ func (d *decoder) item() item {
 		it.ids = d.remembered(nil)
 	case itemTimer:
 		it.timer = d.timer()
+	case itemRollup:
+		it.subject = d.text()
+	case itemCopy:
+		it.copy = d.copyPhase()
 	case itemEnd:
 	default:
 		d.Fail()
@@ -194,8 +208,17 @@ func (s *State) applyImport(d *decoder, at storagemgr.Address) Result {
 		if outcome := q.addTimer(it.timer); outcome != Done {
 			return Result{Outcome: outcome, Number: q.imported + 1}
 		}
+	case itemRollup:
+		if _, found := q.findSubject([]byte(it.subject)); found {
+			q.deferRollup(rollup{it.subject, min(it.seq, q.backlog.next)})
+		}
+	case itemCopy:
+		q.copy = it.copy
 	case itemEnd:
 		q.backlog.next, q.whole = it.seq, true
+		if q.window.len() > 0 && q.window.newest().seq == it.seq-1 {
+			q.lastID = q.window.newest().id
+		}
 	}
 	q.imported++
 	return Result{}
@@ -218,6 +241,7 @@ func (q *queue) importProgress(g *group, it *item) {
 		g.owedCount -= int64(g.owed(c).count())
 		q.groups.list(g, c.number, added)
 		g.owedCount += int64(g.owed(c).count())
+		g.floor = min(g.floor, c.number.seq(0))
 	default:
 		q.annotate(g, c, only(it.seq.slot()), it.note)
 	}

@@ -153,10 +153,13 @@ func (q *queue) slotsMatching(f filter, c *chunk, slots bitmap) (matching bitmap
 	return matching
 }
 
-// lastMatching returns the last kept message that matches, or zero. It looks at all subjects.
-func (q *queue) lastMatching(f filter) (last Seq) {
+// lastMatching returns the last kept message that matches a pattern, or zero. It looks at all
+// subjects, but most are ruled out by their ends, which costs far less than a match.
+func (q *queue) lastMatching(pattern string) (last Seq) {
+	f := newFilter([]string{pattern})
+	prefix, suffix := pattern[:max(strings.IndexAny(pattern, "*>"), 0)], pattern[strings.LastIndexAny(pattern, "*>")+1:]
 	for id, name := range q.eachSubject {
-		if f.matches(name) {
+		if strings.HasPrefix(name, prefix) && strings.HasSuffix(name, suffix) && f.matches(name) {
 			last = max(last, q.lastOf(id))
 		}
 	}

@@ -166,6 +166,7 @@ func (q *queue) refilter(g *group) {
 			g.owedCount -= int64(slots.and(slotsFrom(n, from)).count())
 		}
 		q.groups.unlist(g, from.chunk(), slotsFrom(from.chunk(), from))
+		g.strayLister = g.strayLister || g.listed.next(from.chunk()+1) != nil
 		g.listed.deleteFrom(from.chunk() + 1)
 		q.retained.removeFrom(from)
 		g.listedTo, g.floor = from, 0

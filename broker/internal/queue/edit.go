@@ -104,7 +104,7 @@ func (s *State) applySeek(d *decoder) Result {
 	}
 	q.groups.change(g, func() {
 		g.start, g.lastOnlyTo, g.numbering = to, 0, nil
-		g.seeks++
+		g.seeks, g.strayLister = g.seeks+1, g.strayLister || g.listed.len() > 0
 		g.forgetAll()
 		q.oweFrom(g, to)
 	})

@@ -36,7 +36,7 @@ func (c *Capture) Exports() (exports []*Export) {
 type Piece struct {
 	// Ref is zero unless the item is a message.
 	Ref
-	// Size is the message's, or else a bound on the item's.
+	// Size is what the message counts toward the Export's Bytes, or else a bound on the item's size.
 	Size int
 	item item
 	// delay is the message's, which a release may have shortened since its put.
@@ -74,8 +74,7 @@ func (x *Export) Ahead() []Piece {
 		}
 		x.timers = x.timers[len(some):]
 	default:
-		x.add(Piece{item: item{kind: itemEnd, seq: q.backlog.next}})
-		x.ended = true
+		x.end()
 	}
 	return x.ahead
 }
@@ -104,6 +103,18 @@ func (x *Export) begin() {
 	}
 }
 
+func (x *Export) end() {
+	q := x.queue
+	for _, r := range q.rollups {
+		x.add(Piece{Size: len(r.subject) + 24, item: item{kind: itemRollup, seq: r.before, subject: r.subject}})
+	}
+	if q.copy != NoCopy {
+		x.add(Piece{item: item{kind: itemCopy, copy: q.copy}})
+	}
+	x.add(Piece{item: item{kind: itemEnd, seq: q.backlog.next}})
+	x.ended = true
+}
+
 func (x *Export) hasPosition(g *group) bool {
 	return x.Retain != 0 || x.KeepUnmatched || g.listedTo != 0 || g.narrowFrom != 0 || g.start > x.queue.backlog.next
 }
@@ -114,7 +125,7 @@ func (x *Export) chunk(c *chunk) {
 	x.ahead = slices.Grow(x.ahead, c.live.count())
 	for e := range c.entries(c.live) {
 		seq := n.seq(e.slot)
-		x.add(Piece{Ref: Ref{e.Location, q.id, seq}, Size: int(e.size), item: item{kind: itemMessage, seq: seq}, delay: time.Duration(e.delay.instant())})
+		x.add(Piece{Ref: Ref{e.Location, q.id, seq}, Size: int(e.charge()), item: item{kind: itemMessage, seq: seq}, delay: time.Duration(e.delay.instant())})
 	}
 	if q.KeepUnmatched {
 		x.slots(itemTaken, "", n, slotsIn(&q.taken, n).or(q.retained.in(n)).and(c.live))

@@ -48,8 +48,11 @@ type group struct {
 	// numbering may be nil.
 	numbering *numbering
 
-	// dispatcher is not part of the replicated state.
+	// The rest is not part of the replicated state.
+
 	dispatcher *dispatcher
+	// strayLister is set if the group may be among the listers of chunks that it lists nothing of.
+	strayLister bool
 }
 
 // position is where a group stands in its queue. Feature level 1 has only start.

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -9,25 +10,26 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
 func TestTheQueueKeepsWhatItsModelKeeps(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := &keepingComparison{}
-		c.rig = newRig(t, func(def *Definition) {
-			def.OwnSubject, def.Groups, def.KeepUnmatched = "own", nil, rapid.IntRange(0, 3).Draw(t, "keep unmatched") == 0
+		c.beginAtLevel1(t)
+		c.redefine(func(def *Definition) {
+			def.KeepUnmatched = rapid.IntRange(0, 3).Draw(t, "keep unmatched") == 0
 			def.MaxAge = rapid.SampledFrom([]time.Duration{0, 0, 90 * time.Second}).Draw(t, "max age")
 			def.WhenFull = rapid.SampledFrom([]queueconf.WhenFull{"", queueconf.DropOldest, queueconf.Refuse}).Draw(t, "when full")
-			def.Retain = drawRetain(t)
+			def.MarkerTTL = rapid.SampledFrom([]time.Duration{0, 15 * time.Second}).Draw(t, "marker ttl")
+			def.Retain, def.RefusePerSubject = drawRetain(t), rapid.IntRange(0, 3).Draw(t, "refuse per subject") == 3
 		})
-		c.state.sweepStride, c.replica.sweepStride = 1, 1
-		c.model = &keepingModel{def: &c.def, now: c.now, start: map[GroupID]Seq{}, reached: map[GroupID]Seq{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"put": c.putSome, "put again": c.putSome, "put more": c.putSome, "skip": c.skip,
 			"send": c.sendOrConfirm, "confirm": c.sendOrConfirm, "delete": c.delete, "seek": c.seek,
 			"add a group": c.addGroup, "change a group": c.changeGroup, "change a limit": c.changeLimit,
-			"wait": c.wait, "carry": c.carry, "back up": c.backUp,
+			"wait": c.wait, "carry": c.carry, "back up": c.backUp, "fire": c.fireDue,
 			"": c.compare,
 		})
 	})
@@ -38,6 +40,24 @@ type keepingComparison struct {
 	*rig
 	model  *keepingModel
 	groups GroupID
+}
+
+// beginAtLevel1 leaves the log raised, perhaps with messages from before that have been indexed.
+func (c *keepingComparison) beginAtLevel1(t *rapid.T) {
+	c.groups = 1
+	c.rig = newRigAt(t, cluster.Level1, func(def *Definition) { def.OwnSubject, def.DedupWindow = "own", 0 })
+	c.state.sweepStride, c.replica.sweepStride = 1, 1
+	c.model = &keepingModel{def: &c.def, now: c.now, start: map[GroupID]Seq{}, reached: map[GroupID]Seq{}}
+	for _, subject := range rapid.SliceOfN(rapid.SampledFrom([]string{"", "a.1", "a.2", "b.1"}), 0, 6).Draw(t, "at level 1") {
+		m := Message{Subject: []byte(subject)}
+		require.Equal(t, c.model.put("", m), c.putMessage("", m))
+	}
+	c.commit(RaiseRecord(cluster.Level2))
+	c.redefine(nil)
+	c.model.reached[1] = c.model.last + 1
+	for c.index(rapid.IntRange(1, 6).Draw(t, "read at once")) {
+		c.restart()
+	}
 }
 
 func drawRetain(t *rapid.T) time.Duration {
@@ -64,10 +84,19 @@ func (c *keepingComparison) pickGroup(t *rapid.T) *GroupDefinition {
 
 func (c *keepingComparison) putSome(t *rapid.T) {
 	subject := rapid.SampledFrom([]string{"", "own", "a.1", "a.1", "a.2", "b.1", "many"}).Draw(t, "subject")
-	m := Message{
-		Body:  make([]byte, rapid.IntRange(0, 9).Draw(t, "size")),
-		TTL:   rapid.SampledFrom([]time.Duration{0, 0, 0, 0, 10 * time.Second, queueconf.Forever}).Draw(t, "ttl"),
-		Terms: rapid.SampledFrom([]Terms{5: {Rollup: RollupSubject}, 6: {SubjectSeq: new(c.model.lastOn(subject))}, 7: {}}).Draw(t, "terms"),
+	terms := []Terms{
+		8: {Rollup: RollupSubject}, {Rollup: RollupSubject}, {SubjectSeq: new(c.model.lastOn(cmp.Or(subject, "own")))},
+		{SubjectSeq: new(c.model.lastOn("*.1")), OfSubject: []byte("*.1")}, {SubjectSeq: new(c.model.lastOn("a.>")), OfSubject: []byte("a.>")},
+		{LastSeq: new(c.model.last)}, {LastID: MessageIDOf([]byte("a"))}, {},
+	}
+	id, m := rapid.SampledFrom([]string{"", "a"}).Draw(t, "id"), Message{
+		Body:      make([]byte, rapid.IntRange(0, 9).Draw(t, "size")),
+		Surcharge: rapid.SampledFrom([]uint32{0, 0, 3}).Draw(t, "surcharge"),
+		TTL:       rapid.SampledFrom([]time.Duration{0, 0, 0, 0, 10 * time.Second, queueconf.Forever}).Draw(t, "ttl"),
+		Terms:     rapid.SampledFrom(terms).Draw(t, "terms"),
+	}
+	if rapid.IntRange(0, 5).Draw(t, "schedule") == 3 {
+		m.Schedule = ScheduleFrom(c.now.Add(3 * time.Second))
 	}
 	if rapid.IntRange(0, 30).Draw(t, "roll up all") == 17 {
 		m.Rollup = RollupAll
@@ -76,12 +105,36 @@ func (c *keepingComparison) putSome(t *rapid.T) {
 		if m.Subject = []byte(subject); subject == "many" {
 			m.Subject = fmt.Append(nil, "many.", i)
 		}
-		require.Equal(t, c.model.put(m), c.putMessage("", m))
+		require.Equal(t, c.model.put(id, m), c.putMessage(id, m))
+	}
+}
+
+// fireDue puts the markers and the firings that are due a little later. It repeats each firing.
+func (c *keepingComparison) fireDue(t *rapid.T) {
+	due := c.due(firingRetry)
+	c.model.now = c.now
+	c.model.tidy()
+	want := c.model.due()
+	if len(want) > dueStride {
+		t.Skip("it would take several turns")
+	}
+	require.Len(t, due, len(want))
+	next := rapid.SampledFrom([]Instant{Never, c.now.Add(7 * time.Second)}).Draw(t, "next")
+	for i, d := range due {
+		require.Equal(t, want[i], Due{Subject: d.Subject, At: d.At, Schedule: Ref{Seq: d.Schedule.Seq}})
+		m := firing(d, next)
+		require.Equal(t, c.model.fire(d, next, m), c.putMessage("", m).Outcome)
+		if d.Subject == "" {
+			require.Equal(t, NotOwed, c.putMessage("", m).Outcome)
+		}
 	}
 }
 
 // skip spreads the messages over chunks and pages.
 func (c *keepingComparison) skip(t *rapid.T) {
+	if c.def.Sealed {
+		t.Skip("the queue is sealed")
+	}
 	c.model.last += rapid.SampledFrom([]Seq{100, 250, 20_000, 70_000}).Draw(t, "gap")
 	c.commit(SkipRecord(testQueue, c.model.last+1))
 }
@@ -115,7 +168,7 @@ func (c *keepingComparison) sendOrConfirm(t *rapid.T) {
 
 func (c *keepingComparison) delete(t *rapid.T) {
 	seqs, before := []Seq{c.drawSeq(t), c.drawSeq(t)}, len(c.model.messages)
-	c.model.remove(func(msg *keptMessage) bool { return slices.Contains(seqs, msg.seq) })
+	c.model.remove(func(msg *keptMessage) bool { return !c.def.Sealed && slices.Contains(seqs, msg.seq) })
 	require.EqualValues(t, before-len(c.model.messages), c.commit(DeleteRecord(testQueue, seqs)).Number)
 }
 
@@ -170,13 +223,15 @@ func (c *keepingComparison) changeGroup(t *rapid.T) {
 
 func (c *keepingComparison) changeLimit(t *rapid.T) {
 	c.redefine(func(def *Definition) {
-		switch rapid.IntRange(0, 3).Draw(t, "limit") {
+		switch rapid.IntRange(0, 4).Draw(t, "limit") {
 		case 0:
 			def.MaxMessages = rapid.SampledFrom([]int64{0, 5, 60}).Draw(t, "max messages")
 		case 1:
 			def.MaxBytes = rapid.SampledFrom([]int64{0, 30, 300}).Draw(t, "max bytes")
 		case 2:
 			def.MaxPerSubject = rapid.SampledFrom([]int64{0, 1, 2, 5}).Draw(t, "max per subject")
+		case 3:
+			def.Sealed = rapid.IntRange(0, 5).Draw(t, "sealed") == 3
 		default:
 			def.Retain = drawRetain(t)
 		}
@@ -195,20 +250,15 @@ func (c *keepingComparison) carry(*rapid.T) {
 	c.reclaim()
 }
 
+// backUp may find a sweep under way.
 func (c *keepingComparison) backUp(t *rapid.T) {
-	items, err := ReadItems(c.export())
-	require.NoError(t, err)
-	other := newRig(t, func(def *Definition) {
-		*def = c.def
-		def.Restoring = true
-	})
-	other.now = c.now
-	for _, item := range items {
-		require.Equal(t, Done, other.commit(item.AppendRecord(nil, testQueue)).Outcome)
+	changes := []func(*rapid.T){c.addGroup, c.changeLimit}
+	if len(c.def.Groups) > 0 {
+		changes = append(changes, c.changeGroup, c.seek)
 	}
-	other.restart()
-	other.redefine(func(def *Definition) { def.Restoring = false })
-	other.settle()
+	rapid.SampledFrom(changes).Draw(t, "change")(t)
+	other := c.restored()
+	c.model.tidy()
 	require.Equal(t, c.model.keeping(), keepingOf(t, other.replica))
 }
 
@@ -254,6 +304,13 @@ func keepingOf(t require.TestingT, s *State) keeping {
 		}
 		found, _ := q.findSubject([]byte(name))
 		require.True(t, found == id && int(q.countOf(id)) == len(k.BySubject[name]) && q.lastOf(id) == slices.Max(k.BySubject[name]), name)
+	}
+	for timer := range q.timers.all {
+		if timer.kind == timerMarker {
+			k.Markers = append(k.Markers, timer.marker)
+		} else {
+			setKey(&k.Schedules, timer.schedule.seq, timer.schedule.at)
+		}
 	}
 	require.False(t, q.sweeping())
 	require.Len(t, k.Retained, int(q.retained.count))

@@ -6,18 +6,18 @@ const maxOwedMarkers = 100_000
 
 func (t *timers) owesManyMarkers() bool { return t != nil && len(t.markers) >= maxOwedMarkers }
 
-// expireWithMarkers removes expired messages one by one. The queue then owes a marker to each subject
-// that has lost its last, unless that was a marker itself.
+// expireWithMarkers removes expired messages. The queue then owes a marker to each subject that has
+// lost its last, unless that was a marker itself.
 func (q *queue) expireWithMarkers(c *chunk, old bitmap) {
-	n := c.number
+	entries, going := q.unpacker.unpack(c), map[subjectID]int64{}
 	for slot := range old.slots() {
-		e := q.entryAt(n.seq(slot))
-		name, owed := q.subjectName(e.subject), q.countOf(e.subject) == 1 && !e.marker && q.copy != Copying
-		q.evictOne(n.seq(slot))
-		if owed {
+		e := &entries[slot]
+		going[e.subject]++
+		if going[e.subject] == q.countOf(e.subject) && !e.marker && q.copy != Copying {
 			t := q.needTimers()
-			t.markers = append(t.markers, name)
+			t.markers = append(t.markers, q.subjectName(e.subject))
 		}
 	}
+	q.evict(c, old)
 	q.rearm()
 }

@@ -29,10 +29,13 @@ type model struct {
 	// numbered has the groups whose fetches are all Numbered, and their latest numbers.
 	numbered map[GroupID]uint64
 	seeks    map[GroupID]int
+	// rested is when each group's rate next allows a delivery.
+	rested map[GroupID]Instant
 }
 
 type modelMessage struct {
 	seq       Seq
+	subject   string
 	body      string
 	key       Key
 	priority  Priority
@@ -89,14 +92,23 @@ func (m *model) put(id string, put Message) Result {
 	}
 	m.last++
 	msg := &modelMessage{seq: m.last, body: string(put.Body), key: put.Key, priority: put.Priority, time: m.now, due: m.now.Add(put.Delay), owed: map[GroupID]*debt{}}
-	for _, g := range m.def.Groups {
-		msg.owed[g.ID] = &debt{}
+	msg.subject = string(put.Subject)
+	for i := range m.def.Groups {
+		msg.offerTo(&m.def.Groups[i])
 	}
-	m.messages = append(m.messages, msg)
+	if len(msg.owed) > 0 || m.def.Retain != 0 {
+		m.messages = append(m.messages, msg)
+	}
 	if id != "" {
 		m.ids[id] = msg
 	}
 	return Result{Number: uint64(msg.seq)}
+}
+
+func (msg *modelMessage) offerTo(g *GroupDefinition) {
+	if wants(g, msg.subject) {
+		msg.owed[g.ID] = &debt{}
+	}
 }
 
 func (m *model) debt(g *GroupDefinition, seq Seq) *debt {
@@ -108,9 +120,9 @@ func (m *model) debt(g *GroupDefinition, seq Seq) *debt {
 	return nil
 }
 
-// tally counts a group's messages, and returns those that are ready, in the order of a batch.
-func (m *model) tally(g *GroupDefinition) (tally Tally, ready []*modelMessage) {
-	tally.Oldest = Never
+// tally counts a group's messages, and returns those in each state. The ready ones are in the order of a batch.
+func (m *model) tally(g *GroupDefinition) (tally Tally, in map[MessageState][]*modelMessage) {
+	tally.Oldest, in = Never, map[MessageState][]*modelMessage{}
 	held := map[Key]bool{}
 	for _, msg := range m.messages {
 		d := msg.owed[g.ID]
@@ -118,18 +130,17 @@ func (m *model) tally(g *GroupDefinition) (tally Tally, ready []*modelMessage) {
 		case d == nil:
 			continue
 		case d.dead:
-			tally.Dead++
+			tally.Dead, in[StateDead] = tally.Dead+1, append(in[StateDead], msg)
 			held[msg.key] = held[msg.key] || msg.key != 0 && g.HoldOnDead
 			continue
 		case d.flying:
-			tally.InFlight++
+			tally.InFlight, in[StateInFlight] = tally.InFlight+1, append(in[StateInFlight], msg)
 		case max(msg.due, d.until) > m.now:
-			tally.Delayed++
+			tally.Delayed, in[StateDelayed] = tally.Delayed+1, append(in[StateDelayed], msg)
 		case held[msg.key]:
-			tally.Blocked++
+			tally.Blocked, in[StateBlocked] = tally.Blocked+1, append(in[StateBlocked], msg)
 		default:
-			tally.Ready++
-			ready = append(ready, msg)
+			tally.Ready, in[StateReady] = tally.Ready+1, append(in[StateReady], msg)
 		}
 		tally.Pending++
 		if d.flying {
@@ -139,8 +150,8 @@ func (m *model) tally(g *GroupDefinition) (tally Tally, ready []*modelMessage) {
 		}
 		held[msg.key] = msg.key != 0
 	}
-	slices.SortStableFunc(ready, func(a, b *modelMessage) int { return cmp.Compare(b.priority, a.priority) })
-	return tally, ready
+	slices.SortStableFunc(in[StateReady], func(a, b *modelMessage) int { return cmp.Compare(b.priority, a.priority) })
+	return tally, in
 }
 
 func (d *debt) lastTry(g *GroupDefinition) bool {
@@ -179,9 +190,9 @@ func (m *model) holding(g *GroupDefinition, consumer ConsumerID) (all int, held 
 
 // fetch puts in flight the messages that the queue has chosen, if the rules allow that choice.
 func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Seq) (chosen []*modelMessage, err error) {
-	tally, ready := m.tally(g)
+	tally, in := m.tally(g)
 	var offered, taken [suspects + 1][]*modelMessage
-	for _, msg := range ready {
+	for _, msg := range in[StateReady] {
 		l := msg.owed[g.ID].line(g)
 		offered[l] = append(offered[l], msg)
 		if slices.Contains(seqs, msg.seq) {
@@ -193,7 +204,10 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 		offered[suspects] = nil
 	}
 	room := min(batch, g.MaxUnconfirmed-int(tally.InFlight))
-	if g.Paused || by.prefetches && held.alone > 0 {
+	if g.Rate > 0 { // the rates that are drawn are too low for a burst
+		room = min(room, 1)
+	}
+	if g.Paused || by.prefetches && held.alone > 0 || m.now < m.rested[g.ID] {
 		room = 0
 	}
 	busy, full := by.prefetches && held.recent > 0, min(room, len(offered[fresh])+len(offered[retries]))
@@ -219,6 +233,9 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 	}
 	if len(chosen) == 0 {
 		return nil, nil
+	}
+	if g.Rate > 0 {
+		setKey(&m.rested, g.ID, m.now.Add(g.RatePeriod))
 	}
 	for _, msg := range chosen {
 		d := msg.owed[g.ID]
@@ -413,7 +430,7 @@ func (m *model) seek(g *GroupDefinition, to Seq) {
 	}
 	for _, msg := range m.messages {
 		if delete(msg.owed, g.ID); msg.seq >= to {
-			msg.owed[g.ID] = &debt{}
+			msg.offerTo(g)
 		}
 	}
 }
@@ -424,6 +441,6 @@ func (m *model) tidy() {
 		m.timeOut(&m.def.Groups[i])
 	}
 	m.messages = slices.DeleteFunc(m.messages, func(msg *modelMessage) bool {
-		return len(msg.owed) == 0 || m.def.MaxAge > 0 && msg.time.Add(m.def.MaxAge) <= m.now
+		return len(msg.owed) == 0 && m.def.Retain == 0 || m.def.MaxAge > 0 && msg.time.Add(m.def.MaxAge) <= m.now
 	})
 }

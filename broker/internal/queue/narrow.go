@@ -38,8 +38,8 @@ func (q *queue) narrow(g *group, a *allowance) {
 		if kept != owed {
 			q.settle(g, c, owed.without(kept))
 		}
-		if !kept.empty() && g.seeks > 0 {
-			q.groups.prune(n) // it may be there from before
+		if !kept.empty() && g.strayLister {
+			q.groups.prune(n)
 		}
 		q.groups.list(g, n, kept)
 		g.done.delete(n)
@@ -58,7 +58,7 @@ func (q *queue) narrow(g *group, a *allowance) {
 
 // wanted returns those of some messages that the group is for.
 func (q *queue) wanted(g *group, f filter, c *chunk, slots bitmap, a *allowance) bitmap {
-	a.spend(1)
+	a.spend(1 + len(f.patterns)/patternsPerCost)
 	inChunk := func(name string) bool {
 		id, found := q.findSubject([]byte(name))
 		return found && q.backlog.subjects.get(id).inChunk(c.number)

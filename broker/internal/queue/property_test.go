@@ -22,6 +22,9 @@ func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 			def.MaxMessages = rapid.SampledFrom([]int64{0, 0, 0, 5, 300}).Draw(t, "max messages")
 			def.MaxBytes = rapid.SampledFrom([]int64{0, 0, 0, 0, 400}).Draw(t, "max bytes")
 			def.Groups = []GroupDefinition{c.drawGroup(t)}
+			if level > cluster.Level1 && rapid.Bool().Draw(t, "retain") {
+				def.Retain, def.WhenFull = queueconf.Forever, queueconf.Refuse
+			}
 		})
 		c.state.sweepStride, c.replica.sweepStride = 1, 1
 		c.model.def, c.model.now, c.model.priorities = &c.def, c.now, level > cluster.Level1 && rapid.Bool().Draw(t, "priorities")
@@ -31,6 +34,7 @@ func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 			"answer": c.answer, "answer again": c.answer, "answer late": c.answerLate,
 			"crash": c.crash, "wait": c.wait, "decide fate": c.decideFate, "administer": c.administer,
 			"fail over": c.failOverOrRestart, "carry": c.carry, "release": c.releaseSome, "seek": c.seek,
+			"delete": c.deleteSome, "find": c.findByState,
 			"raise": func(*rapid.T) { c.commit(RaiseRecord(cluster.NewestLevel)) },
 			"":      c.compare,
 		})
@@ -70,6 +74,10 @@ func (c *comparison) drawGroup(t *rapid.T) GroupDefinition {
 		return g
 	}
 	g.HoldOnDead = rapid.Bool().Draw(t, "hold on dead")
+	g.Filters = rapid.SampledFrom([][]string{nil, nil, {"a"}, {"*"}}).Draw(t, "filters")
+	if rapid.IntRange(0, 7).Draw(t, "rate") == 5 {
+		g.Rate, g.RatePeriod = 1, 2*time.Second
+	}
 	if rapid.Bool().Draw(t, "numbered") {
 		setKey(&c.model.numbered, g.ID, 0)
 		g.Confirms = rapid.SampledFrom([]queueconf.Confirms{queueconf.ConfirmEach, queueconf.ConfirmEarlier}).Draw(t, "confirms")
@@ -87,6 +95,7 @@ func (c *comparison) drawMessage(t *rapid.T, serial Seq) (id string, m Message) 
 	}
 	return rapid.SampledFrom([]string{"", "", "", "a", "b", "c"}).Draw(t, "id"), Message{
 		Priority: m.Priority,
+		Subject:  []byte(rapid.SampledFrom([]string{"a", "a", "b"}).Draw(t, "subject")),
 		Key:      rapid.SampledFrom([]Key{0, 0, 1, 2}).Draw(t, "key"),
 		Delay:    rapid.SampledFrom([]time.Duration{0, 0, 0, 3 * time.Second, 40 * time.Second}).Draw(t, "delay"),
 		Body:     fmt.Appendf(nil, "%*d", rapid.IntRange(0, 9).Draw(t, "size"), serial),
@@ -269,10 +278,36 @@ func (c *comparison) releaseSome(t *rapid.T) {
 	require.Equal(t, Result{Number: want}, c.commit(ReleaseRecord(testQueue, c.now, chosen)))
 }
 
+func (c *comparison) deleteSome(t *rapid.T) {
+	if c.model.level == cluster.Level1 {
+		t.Skip("it needs level 2")
+	}
+	from := Seq(rapid.IntRange(0, int(c.model.last)+1).Draw(t, "from"))
+	chosen, before := []Seq{from, from + 1, from + 5}, len(c.model.messages)
+	c.model.messages = slices.DeleteFunc(c.model.messages, func(msg *modelMessage) bool { return slices.Contains(chosen, msg.seq) })
+	require.Equal(t, Result{Number: uint64(before - len(c.model.messages))}, c.commit(DeleteRecord(testQueue, chosen)))
+}
+
+func (c *comparison) findByState(t *rapid.T) {
+	g := c.pickGroup(t)
+	_, in := c.model.tally(g)
+	for _, state := range []MessageState{StateReady, StateDelayed, StateBlocked, StateInFlight, StateDead} {
+		search, err := c.replica.Search(testQueue, Filter{Group: g.Name, State: state, Limit: len(c.model.messages) + 1})
+		require.NoError(t, err)
+		found, _ := search.ListAt(c.now)
+		var want []Seq
+		for _, msg := range in[state] {
+			want = append(want, msg.seq)
+		}
+		slices.Sort(want)
+		require.Equal(t, want, seqsOfListed(found...), state)
+	}
+}
+
 func (c *comparison) seek(t *rapid.T) {
 	g, to := c.pickGroup(t), Seq(rapid.IntRange(1, int(c.model.last)+1).Draw(t, "to"))
-	if c.model.level == cluster.Level1 || c.model.seeks[g.ID] == 3 {
-		t.Skip("it needs level 2, and leaves little to test if it is done often")
+	if c.model.level == cluster.Level1 || c.model.seeks[g.ID] == 3 || g.Rate > 0 {
+		t.Skip("it needs level 2, leaves little to test if it is done often, and may let one delivery pass a rate")
 	}
 	c.model.seek(g, to)
 	c.commit(SeekRecord(testQueue, g.ID, to))
@@ -286,7 +321,7 @@ func (c *comparison) administer(t *rapid.T) {
 		c.redefine(func(def *Definition) { def.Groups = append(def.Groups, g) })
 		for _, msg := range c.model.messages {
 			if !g.FromNow {
-				msg.owed[g.ID] = &debt{}
+				msg.offerTo(&g)
 			}
 		}
 	case what == "remove" && len(c.def.Groups) > 1:

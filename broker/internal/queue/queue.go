@@ -167,6 +167,14 @@ func (q *queue) settle(g *group, c *chunk, slots bitmap) {
 
 // evict removes live messages whoever owes them.
 func (q *queue) evict(c *chunk, slots bitmap) {
+	if !slots.without(q.retained.in(c.number)).empty() {
+		q.settleAll(c, slots)
+	}
+	q.remove(c, slots)
+}
+
+// settleAll is settle for each group that owes any of the messages.
+func (q *queue) settleAll(c *chunk, slots bitmap) {
 	settle := func(g *group) {
 		if owed := slots.and(g.owed(c)); !owed.empty() {
 			q.settle(g, c, owed)
@@ -175,12 +183,12 @@ func (q *queue) evict(c *chunk, slots bitmap) {
 	for _, g := range q.groups.broad {
 		settle(g)
 	}
-	for _, g := range slices.Clone(q.groups.listers[c.number]) {
+	// A group that leaves the listers gives its place to the last, which has had its turn.
+	for _, g := range slices.Backward(q.groups.listers[c.number]) {
 		if g.listedTo == maxSeq {
 			settle(g)
 		}
 	}
-	q.remove(c, slots)
 }
 
 // evictOne removes a kept message whoever owes it.

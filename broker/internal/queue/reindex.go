@@ -103,16 +103,11 @@ func (s *State) applySubjects(d *decoder) {
 
 // giveSubject changes an entry in the unpacker, and moves it to its subject.
 func (q *queue) giveSubject(c *chunk, slot uint8, subject []byte) {
-	entries, othersStay := q.unpacker.unpack(c), false
+	entries := q.unpacker.unpack(c)
 	if entries[slot].subject != ownSubject {
 		return
 	}
 	entries[slot].subject = q.intern(subject)
-	for other := range c.live.slots() {
-		if othersStay = entries[other].subject == ownSubject; othersStay {
-			break
-		}
-	}
-	q.backlog.subjects.exclude(ownSubject, c.number, only(slot), othersStay)
+	q.backlog.subjects.exclude(ownSubject, c.number, only(slot), anyHasSubject(entries, c.live, ownSubject))
 	q.backlog.subjects.include(entries[slot].subject, c.number.seq(slot), false)
 }

@@ -260,11 +260,14 @@ func (d *decoder) producer(level cluster.Level) (id ProducerID, p producer) {
 
 func (r *blockReader) group(q *queue, g *group) {
 	r.lists(level1GroupLists, itemReaders{
-		listDone: func() int { return r.slots(q, &g.done) },
+		listDone: func() int {
+			r.Require(g.listedTo < maxSeq)
+			return r.slots(q, &g.done)
+		},
 		listListed: func() int {
 			if c, slots := r.liveSlots(q); !r.Failed {
-				r.Require(c.number.seq(slots.last()) < g.listedTo)
 				addSlots(&g.listed, c.number, slots)
+				r.Require(c.number.seq(slots.last()) < g.listedTo && slots.without(g.owed(c)).empty())
 			}
 			return 1
 		},
@@ -282,7 +285,9 @@ func (r *blockReader) group(q *queue, g *group) {
 		},
 	})
 	for c := g.nextChunk(q, 0); c != nil; c = g.nextChunk(q, c.number+1) {
-		g.owedCount += int64(g.owed(c).count())
+		owed := g.owed(c)
+		g.owedCount += int64(owed.count())
+		r.Require(owed.and(q.retained.in(c.number)).empty())
 	}
 }
 

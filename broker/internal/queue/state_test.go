@@ -194,44 +194,6 @@ func TestACheckpointThatIsCutShortIsRefused(t *testing.T) {
 	}
 }
 
-func (r *rig) export() (items []byte) {
-	for x := r.state.Capture().Exports()[0]; len(x.Ahead()) > 0; x.Advance(1) {
-		var m Message
-		piece := x.Ahead()[0]
-		if piece.Location != (Location{}) {
-			m = r.read(piece.Location)
-		}
-		items = piece.Append(items, m)
-	}
-	return items
-}
-
-func TestABackupCarriesEachGroupsPosition(t *testing.T) {
-	from := eventful(t, cluster.NewestLevel)
-	items, err := ReadItems(from.export())
-	require.NoError(t, err)
-
-	to := newRig(t, func(def *Definition) {
-		def.Restoring, def.Groups = true, []GroupDefinition{testGroup(8, "g"), testGroup(9, "h")}
-	})
-	require.Equal(t, NoQueue, to.putMessage("", Message{}).Outcome)
-	require.Equal(t, OutOfOrder, to.commit(items[1].AppendRecord(nil, testQueue)).Outcome)
-	for _, item := range items {
-		require.False(t, to.summary().Whole)
-		require.Equal(t, Done, to.commit(item.AppendRecord(nil, testQueue)).Outcome)
-		require.Equal(t, Duplicate, to.commit(item.AppendRecord(nil, testQueue)).Outcome)
-		to.restart()
-	}
-	require.True(t, to.summary().Whole)
-	to.redefine(func(def *Definition) { def.Restoring = false })
-
-	require.Equal(t, Tally{Pending: 6, Ready: 4, Delayed: 2, Dead: 1, Oldest: to.now}, to.summary().Tallies[0])
-	require.Equal(t, []string{"in flight", "batched", "batched", "batched"}, to.bodies(to.fetch("g", 100)))
-	require.Len(t, to.fetch("h", 100), 7)
-	require.Equal(t, Result{Outcome: Duplicate, Number: 5}, to.putMessage("id", Message{}))
-	require.Equal(t, Result{Number: 9}, to.putMessage("", Message{}))
-}
-
 // A carry that took more room than it was thought to need would be repeated for ever.
 func TestOccupancyCoversWhatACarryWrites(t *testing.T) {
 	r := newRig(t, nil)

@@ -152,10 +152,7 @@ func (q *queue) lastOn(m *Message) Seq {
 		subject = m.OfSubject
 	}
 	if m.expectsOfMany() {
-		return q.lastMatching(newFilter([]string{string(subject)}))
+		return q.lastMatching(string(subject))
 	}
-	if id, found := q.findSubject(subject); found {
-		return q.lastOf(id)
-	}
-	return 0
+	return q.lastOnSubject(subject)
 }

@@ -170,21 +170,31 @@ func (s *subjects) excludeAll(c *chunk, slots bitmap, entries *[chunkSpan]entry)
 		s.exclude(ownSubject, c.number, slots, slots != c.live)
 		return
 	}
-	for !slots.empty() {
-		id, same := entries[slots.first()].subject, only(slots.first())
-		if s.get(id).chunks != nil {
-			for slot := range c.live.slots() {
-				if entries[slot].subject == id {
-					same.set(slot)
-				}
+	for staying := c.live.without(slots); !slots.empty(); {
+		id := entries[slots.first()].subject
+		var run bitmap
+		for slot := range slots.slots() {
+			if entries[slot].subject != id {
+				break
 			}
+			run.set(slot)
 		}
-		s.exclude(id, c.number, same.and(slots), !same.without(slots).empty())
-		slots = slots.without(same)
+		s.exclude(id, c.number, run, s.get(id).chunks != nil && anyHasSubject(entries, staying, id))
+		slots = slots.without(run)
 	}
 }
 
-// exclude takes some of chunk n's messages out of their subject. othersStay says that it has more there.
+func anyHasSubject(entries *[chunkSpan]entry, slots bitmap, id subjectID) bool {
+	for slot := range slots.slots() {
+		if entries[slot].subject == id {
+			return true
+		}
+	}
+	return false
+}
+
+// exclude takes some of chunk n's messages out of their subject. othersStay says that it is
+// to keep some there.
 func (s *subjects) exclude(id subjectID, n chunkNumber, slots bitmap, othersStay bool) {
 	u := s.edit(id)
 	u.count -= int64(slots.count())
@@ -200,7 +210,7 @@ func (s *subjects) exclude(id subjectID, n chunkNumber, slots bitmap, othersStay
 		if lastGoes {
 			u.last = 0
 		}
-		if !othersStay {
+		if !othersStay && u.chunks.has(n) {
 			u.chunks = u.chunks.without(n, s.named.generation)
 		}
 	}

@@ -24,6 +24,8 @@ const (
 	decodingCost = 16
 	// A search for a group that owes a message seldom goes through more than searchCost of them.
 	searchCost = 64
+	// patternsPerCost is how many of a group's filters cost 1 to look for in a chunk.
+	patternsPerCost = 4
 )
 
 type sweepState struct {
@@ -167,12 +169,15 @@ const rollupStride = 256 * removalCost
 
 // rollUp removes a subject's messages before seq.
 func (q *queue) rollUp(subject []byte, seq Seq) {
-	r := rollup{string(subject), seq}
-	q.rollups = slices.DeleteFunc(q.rollups, func(earlier rollup) bool { return earlier.subject == r.subject })
-	if !q.removeBefore(r, new(allowance(rollupStride))) {
-		q.rollups = append(q.rollups, r)
+	if r := (rollup{string(subject), seq}); !q.removeBefore(r, new(allowance(rollupStride))) {
+		q.deferRollup(r)
 		q.primary.watch(q, 0)
 	}
+}
+
+// deferRollup leaves a roll-up to the sweep, in place of any earlier one of its subject.
+func (q *queue) deferRollup(r rollup) {
+	q.rollups = append(slices.DeleteFunc(q.rollups, func(earlier rollup) bool { return earlier.subject == r.subject }), r)
 }
 
 // removeBefore reports whether it finished, rather than ran out of the allowance.

@@ -25,13 +25,16 @@ func (r *rig) due(after time.Duration) []Due {
 	return due
 }
 
-func (r *rig) fire(d Due, next Instant) Outcome {
+// firing is the message that is put for something that is due.
+func firing(d Due, next Instant) Message {
 	m := Message{Subject: []byte("out"), Terms: Terms{Occasion: d.Occasion(next)}}
 	if d.Subject != "" {
 		m.Subject, m.TTL, m.Marker = []byte(d.Subject), d.MarkerTTL, true
 	}
-	return r.putMessage("", m).Outcome
+	return m
 }
+
+func (r *rig) fire(d Due, next Instant) Outcome { return r.putMessage("", firing(d, next)).Outcome }
 
 func (r *rig) kept() int64 { return r.state.queues[testQueue].backlog.messages }
 
