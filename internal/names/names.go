@@ -14,8 +14,10 @@ const (
 	// Max is the most bytes in the name of a queue or a group, and MaxPlain in one that is Plain.
 	Max      = 255
 	MaxPlain = 128
-	// MaxPattern is the most bytes in a pattern.
+	// MaxPattern is the most bytes in a pattern that a queue captures, and MaxFilter in one that
+	// chooses messages, which must be able to name the longest subject.
 	MaxPattern = 256
+	MaxFilter  = 2 << 10
 	// DefaultGroup is the group that a queue has unless it names others.
 	DefaultGroup = "default"
 )
@@ -59,9 +61,14 @@ func CheckPlain(kind, name string) error {
 
 // CheckPattern says what is wrong with a pattern: tokens joined by dots, in which *
 // stands for one token and a final > for one or more. The error's text follows the pattern.
-func CheckPattern(pattern string) error {
-	if len(pattern) > MaxPattern {
-		return fmt.Errorf("is longer than %d bytes", MaxPattern)
+func CheckPattern(pattern string) error { return checkPattern(pattern, MaxPattern) }
+
+// CheckFilter is CheckPattern for one that chooses messages.
+func CheckFilter(filter string) error { return checkPattern(filter, MaxFilter) }
+
+func checkPattern(pattern string, limit int) error {
+	if len(pattern) > limit {
+		return fmt.Errorf("is longer than %d bytes", limit)
 	}
 	tokens := strings.Split(pattern, ".")
 	for i, token := range tokens {

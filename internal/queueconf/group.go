@@ -64,7 +64,7 @@ func CheckFilters(filters []string) error {
 		return refusal.Limit.Errorf("there are %d filters, and the limit is %d; use wildcards", len(filters), MaxFilters)
 	}
 	for _, filter := range filters {
-		if err := names.CheckPattern(filter); err != nil {
+		if err := names.CheckFilter(filter); err != nil {
 			return refusal.BadSettings.Errorf("filter %.300q %v", filter, err)
 		}
 	}

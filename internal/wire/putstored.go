@@ -5,13 +5,14 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/names"
 	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
 // These limits leave room in Headroom for all that a delivery adds to a message.
 const (
 	// MaxPutSubject is the most bytes in a message's subject.
-	MaxPutSubject = 2 << 10
+	MaxPutSubject = names.MaxFilter
 	// MaxScheduleSubject is that for a schedule and for its target, since a fired message has both.
 	MaxScheduleSubject = 768
 	// addedHeaders bounds what a node adds to a message's headers before it stores it.

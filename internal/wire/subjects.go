@@ -177,7 +177,7 @@ func (p Prefix) CheckCaptures(patterns []string) error {
 
 // CheckPattern says what is wrong with a pattern that chooses messages by their subjects.
 func CheckPattern(pattern string) error {
-	if err := names.CheckPattern(pattern); err != nil {
+	if err := names.CheckFilter(pattern); err != nil {
 		return Errorf(CodeBadRequest, "subject %.300q %v", pattern, err)
 	}
 	return nil

@@ -8,33 +8,63 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker/brokertest"
-	"github.com/holdfast/holdfast/internal/natstest"
 )
 
-// BenchmarkKeyValueGet has many callers read one bucket, on one node and on one JetStream server.
+// onBoth runs a benchmark on one node, and on one JetStream server.
+func onBoth(b *testing.B, run func(*testing.B, jetstream.JetStream)) {
+	for name, start := range map[string]func(testing.TB) string{
+		"holdfast":  func(t testing.TB) string { return brokertest.Start(t).URL() },
+		"jetstream": startJetStream,
+	} {
+		b.Run(name, func(b *testing.B) {
+			js, err := jetstream.New(connect(b, start(b)))
+			require.NoError(b, err)
+			run(b, js)
+		})
+	}
+}
+
+func BenchmarkCreateKeyValue(b *testing.B) {
+	onBoth(b, func(b *testing.B, js jetstream.JetStream) {
+		for i := 0; b.Loop(); i++ {
+			_, err := js.CreateKeyValue(b.Context(), jetstream.KeyValueConfig{Bucket: fmt.Sprint(i)})
+			require.NoError(b, err)
+		}
+	})
+}
+
+// BenchmarkObjectGet is mostly the cost of making and deleting an ordered consumer.
+func BenchmarkObjectGet(b *testing.B) {
+	onBoth(b, func(b *testing.B, js jetstream.JetStream) {
+		objects, err := js.CreateObjectStore(b.Context(), jetstream.ObjectStoreConfig{Bucket: "o"})
+		require.NoError(b, err)
+		_, err = objects.PutBytes(b.Context(), "file", make([]byte, 1024))
+		require.NoError(b, err)
+		for b.Loop() {
+			_, err := objects.GetBytes(b.Context(), "file")
+			require.NoError(b, err)
+		}
+	})
+}
+
+// BenchmarkKeyValueGet has many callers read one bucket.
 func BenchmarkKeyValueGet(b *testing.B) {
 	const keys, callersPerCore = 100, 32
-	for name, url := range map[string]string{
-		"holdfast":  brokertest.Start(b).URL(),
-		"jetstream": natstest.Start(b, fmt.Sprintf("jetstream { store_dir: %q }", b.TempDir())).ClientURL(),
-	} {
-		js, err := jetstream.New(connect(b, url))
-		require.NoError(b, err)
+	onBoth(b, func(b *testing.B, js jetstream.JetStream) {
 		kv, err := js.CreateKeyValue(b.Context(), jetstream.KeyValueConfig{Bucket: "b"})
 		require.NoError(b, err)
 		for i := range keys {
 			_, err := kv.Put(b.Context(), fmt.Sprint(i), make([]byte, 128))
 			require.NoError(b, err)
 		}
-		b.Run(name, func(b *testing.B) {
-			b.SetParallelism(callersPerCore)
-			b.RunParallel(func(pb *testing.PB) {
-				for i := 0; pb.Next(); i++ {
-					if _, err := kv.Get(b.Context(), fmt.Sprint(i%keys)); err != nil {
-						b.Error(err)
-					}
+		b.SetParallelism(callersPerCore)
+		b.ResetTimer()
+		b.RunParallel(func(pb *testing.PB) {
+			for i := 0; pb.Next(); i++ {
+				if _, err := kv.Get(b.Context(), fmt.Sprint(i%keys)); err != nil {
+					b.Error(err)
 				}
-			})
+			}
 		})
-	}
+	})
 }

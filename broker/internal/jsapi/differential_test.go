@@ -46,8 +46,7 @@ var moves []move
 //
 //	go test ./broker/internal/jsapi -run SameAsJetStream -seeds 500
 func TestSameAsJetStream(t *testing.T) {
-	holdfast := brokertest.Start(t).URL()
-	jetStream := natstest.Start(t, fmt.Sprintf("jetstream { store_dir: %q }", t.TempDir())).ClientURL()
+	holdfast, jetStream := brokertest.Start(t).URL(), startJetStream(t)
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			tr := &trial{
@@ -62,6 +61,10 @@ func TestSameAsJetStream(t *testing.T) {
 			tr.streamInfo()
 		})
 	}
+}
+
+func startJetStream(t testing.TB) (url string) {
+	return natstest.Start(t, fmt.Sprintf("jetstream { store_dir: %q }", t.TempDir())).ClientURL()
 }
 
 func connect(t testing.TB, url string) *nats.Conn {
@@ -178,7 +181,6 @@ func forgive(reply any) {
 				forgiveError(value.(object))
 				// JetStream's errors come with the zero values of the fields that a success would have.
 				maps.DeleteFunc(reply, func(_ string, other any) bool { return other == nil || other == 0.0 })
-				delete(reply, "stream") // TEMP
 			default:
 				forgive(value)
 			}
