@@ -35,8 +35,12 @@ const (
 	JetStreamMapped JetStreamMode = "mapped"
 )
 
-// jetStreamRoot starts every subject to which the API subscribes.
-const jetStreamRoot = "$JS."
+const (
+	// jetStreamSubjects starts every subject to which the API subscribes.
+	jetStreamSubjects = "$JS."
+	// usualRoot starts those of its requests, unless they are mapped.
+	usualRoot = "$JS.API."
+)
 
 func (c Config) checkJetStream() error {
 	switch {
@@ -105,19 +109,23 @@ type jetStreamLink struct {
 	// embedded is nil on an existing NATS.
 	embedded *natsserver.Server
 	login    atomic.Pointer[leaf.Login]
-	mapped   bool
+	// apiRoot is what root returns while the API is on.
+	apiRoot string
 	// started is set once the API takes requests, and ended once a reload has turned it off.
 	started, ended atomic.Bool
 }
 
 // openJetStreamLink returns nil if the node does not serve the API.
 func (n *network) openJetStreamLink(config Config) *jetStreamLink {
-	l := &jetStreamLink{queues: n.queues, embedded: n.embedded, mapped: config.JetStream == JetStreamMapped}
+	l := &jetStreamLink{queues: n.queues, embedded: n.embedded, apiRoot: usualRoot}
+	if config.JetStream == JetStreamMapped {
+		l.apiRoot = "$JS." + config.Prefix + ".API."
+	}
 	l.config = leaf.Config{
 		Name: "holdfast-" + string(config.Name), Login: func() leaf.Login { return *l.login.Load() },
 		AccountPayload: n.queues.ServerMaxPayload, Logger: config.Logger,
 		// Advisories go to $JS.EVENT, so that is not among these.
-		Barred: []string{config.Prefix + ".", "$JS.API.", "$JS." + config.Prefix + ".API.", "$JS.ACK.", "$JS.FC."},
+		Barred: []string{config.Prefix + ".", l.apiRoot, "$JS.ACK.", "$JS.FC."},
 	}
 	switch {
 	case config.JetStream == JetStreamOff:
@@ -139,6 +147,14 @@ func (n *network) openJetStreamLink(config Config) *jetStreamLink {
 	return l
 }
 
+// root returns the start of the subjects of the API's requests, or "" if it is off. The link may be nil.
+func (l *jetStreamLink) root() string {
+	if l == nil || l.ended.Load() {
+		return ""
+	}
+	return l.apiRoot
+}
+
 // usable returns nil if deliveries would reach clients, and no JetStream would answer beside the node.
 func (l *jetStreamLink) usable() error {
 	if err := l.conn.Serving(); err != nil {
@@ -146,7 +162,7 @@ func (l *jetStreamLink) usable() error {
 	}
 	switch {
 	case l.embedded != nil:
-	case l.conn.ServerHasJetStream() && !l.mapped:
+	case l.conn.ServerHasJetStream() && l.apiRoot == usualRoot:
 		return errors.New("the NATS server has JetStream, which would answer the same requests as this node; restart the node with --jetstream=mapped, or in Go with JetStreamMapped")
 	case !l.conn.Reaches(l.queues.OwnInbox()):
 		return errors.New("the leaf connection to NATS does not reach the node's own inbox; it must be in the same account, and may publish to _INBOX.>")
@@ -156,7 +172,7 @@ func (l *jetStreamLink) usable() error {
 
 // serving never waits. The link may be nil.
 func (l *jetStreamLink) serving() error {
-	if l == nil || l.ended.Load() {
+	if l.root() == "" {
 		return nil
 	}
 	if err := l.usable(); err != nil || l.started.Load() {
@@ -177,7 +193,7 @@ func (l *jetStreamLink) renew(next leaf.Login) error {
 // end leaves the node as if it had started without the API.
 func (l *jetStreamLink) end() {
 	l.ended.Store(true)
-	l.queues.Withdraw(jetStreamRoot)
+	l.queues.Withdraw(jetStreamSubjects)
 	l.queues.FlushFor(time.Second)
 	l.conn.Close()
 	l.config.Logger.Warn("NATS has users now, so JetStream's API is off; to serve it, give them permissions for it and restart with --jetstream, or in Go with JetStreamOn")
@@ -199,7 +215,7 @@ func (n *Node) startJetStream() {
 	}
 	n.jetStream = jsapi.New(jsapi.Config{
 		Node: c.Name, Conn: n.network.queues, Leaf: link.conn, Valve: n.network.valve, Prefix: wire.Prefix(c.Prefix),
-		MappedOnly: link.mapped, Engine: n.engine, Ledger: n.storage.Ledger(), Logger: n.logger,
+		Root: link.root(), Engine: n.engine, Ledger: n.storage.Ledger(), Logger: n.logger,
 	})
 	n.jetStreamStarting.Go(func() {
 		poll := time.NewTicker(usablePoll)
@@ -223,7 +239,7 @@ func (n *Node) jsz() http.Handler {
 	}
 	page := n.jetStream.Jsz()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if n.network.jetStream.ended.Load() {
+		if n.network.jetStream.root() == "" {
 			http.NotFound(w, r)
 			return
 		}

@@ -23,6 +23,7 @@ func (n *Node) status() wire.Status {
 		NoPeerAddress: n.network.server != nil && n.config.embedded().PeerAddress == "",
 	})
 	status.Problems = slices.Concat(n.certificateProblems(), status.Problems, n.api.Problems())
+	status.JetStream = n.network.jetStream.root()
 	status.Healthy = len(status.Problems) == 0
 	return status
 }

@@ -22,6 +22,9 @@ type Status struct {
 	// NotSpread says, a sentence each, what the loss of one zone would stop, and why. It is
 	// empty if that is nothing, or if no node has a zone. It has no bearing on Healthy.
 	NotSpread []string `json:"not_spread,omitempty"`
+	// JetStream is the start of the subjects under which Node serves JetStream's API, such as
+	// "$JS.API.". It is empty if that is off.
+	JetStream string `json:"jetstream,omitempty"`
 }
 
 // NodeStatus is the latest that is known of one member.

@@ -47,12 +47,12 @@ type Config struct {
 	// Leaf is the way for deliveries and their statuses.
 	Leaf   *leaf.Conn
 	Prefix wire.Prefix
-	// MappedOnly leaves $JS.API to a real JetStream. The Server then answers only the requests
-	// that NATS maps to $JS.<Prefix>.API.
-	MappedOnly bool
-	Engine     *engine.Engine
-	Ledger     Ledger
-	Logger     *slog.Logger
+	// Root starts the API's subjects, and ends in a dot. There is only one, so that a user who is
+	// denied a call cannot make it under another.
+	Root   string
+	Engine *engine.Engine
+	Ledger Ledger
+	Logger *slog.Logger
 }
 
 // Server is one node's front end. It implements engine.FrontEnd.
@@ -71,7 +71,7 @@ type Server struct {
 
 // New returns a Server that is attached to the engine, and takes no requests until Start.
 func New(config Config) *Server {
-	s := &Server{config: config, root: newRoot(config), stop: func() {}}
+	s := &Server{config: config, root: root(config.Root), stop: func() {}}
 	s.replies = &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory}
 	s.streams = newStreamAPI(config, s.replies)
 	s.direct = newDirectAPI(config, s.root, s.replies)

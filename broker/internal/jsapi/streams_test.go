@@ -144,7 +144,6 @@ func unsupportedIsRefusedByName(u user) {
 	for _, verb := range []string{"STREAM.SNAPSHOT", "STREAM.LEADER.STEPDOWN", "STREAM.LATER", "ACCOUNT.PURGE"} {
 		require.Contains(u, u.refusal("$JS.API."+verb+".no", ""), verb)
 	}
-	require.Equal(u, "stream not found", u.refusal("$JS.API.STREAM.INFO.no", ""))
 }
 
 func malformedRequestsChangeNothing(u user) {

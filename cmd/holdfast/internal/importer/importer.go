@@ -74,7 +74,7 @@ func Run(ctx context.Context, config Config) ([]Result, error) {
 	target := config.Target
 	im := &importer{config: config, sides: sides{
 		source: api{conn: config.Source, root: "$JS.API.", whose: "the source", patience: target.Patience},
-		target: api{conn: target.Conn, root: "$JS." + string(target.Prefix) + ".API.", whose: "Holdfast's JetStream API", patience: target.Patience},
+		target: api{conn: target.Conn, whose: "Holdfast's JetStream API", patience: target.Patience},
 		admin:  target,
 	}}
 	if err := im.prepare(ctx); err != nil {
@@ -103,11 +103,15 @@ func Run(ctx context.Context, config Config) ([]Result, error) {
 }
 
 func (im *importer) prepare(ctx context.Context) (err error) {
-	if _, err := request.Call[wire.QueueList](ctx, im.sides.admin, wire.OpQueueList, wire.ListRequest{Limit: 1}); err != nil {
+	status, err := request.Call[wire.Status](ctx, im.sides.admin, wire.OpStatus, nil)
+	if err != nil {
 		return err
 	}
+	if im.sides.target.root = status.JetStream; status.JetStream == "" {
+		return fmt.Errorf("node %s does not serve JetStream's API, which the import needs; start the nodes with --jetstream, or on an existing NATS with --leaf-url", status.Node)
+	}
 	if err := im.sides.target.change(ctx, "INFO", nil); err != nil {
-		return fmt.Errorf("%w; where NATS has users, start the nodes with --jetstream, and let this user publish to %s>", err, im.sides.target.root)
+		return err
 	}
 	if err := im.sides.source.change(ctx, "INFO", nil); err != nil {
 		return fmt.Errorf("%w; --from must name a NATS server that has JetStream for this user's account", err)
