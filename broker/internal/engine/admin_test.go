@@ -106,11 +106,11 @@ func TestALogStaysAtLevel1UntilTheLedgerRises(t *testing.T) {
 	w := startAt(t, cluster.Level1, storagemgr.Tuning{})
 	u := w.create("old", queueconf.Settings{})
 	u.put("a")
-	require.Equal(t, cluster.Level1, u.primary.LogLevel())
+	require.Equal(t, cluster.Level1, u.primary.Level())
 
 	w.level.Store(uint32(cluster.Level2))
 	w.create("new", queueconf.Settings{}).put("b")
-	require.Equal(t, cluster.Level2, u.primary.LogLevel())
+	require.Equal(t, cluster.Level2, u.primary.Level())
 
 	require.NoError(t, w.primary().PowerCut())
 	require.Equal(t, []string{"a"}, w.use("old").fetch(1).bodies)

@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/backup"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -21,9 +22,7 @@ type answerer struct {
 	partition *partition
 	backups   *backup.Sessions
 	recounts  *recounts
-	announce  func(context.Context)
 	frontEnds *frontEnds
-	hasID     func(headers []byte, id string) bool
 }
 
 func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err error) {
@@ -33,7 +32,7 @@ func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err er
 	switch call.Op {
 	case OpPing:
 	case OpAnnounce:
-		a.announce(ctx)
+		a.frontEnds.announce(ctx)
 	case OpSizes:
 		answer.Sizes, err = a.sizes(call.Queues)
 	case OpVitals:
@@ -45,31 +44,42 @@ func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err er
 	case OpBackupClose:
 		a.backups.Close(call.Session)
 	default:
-		var def queue.Definition
-		def, err = a.definition(call.Queue)
+		var q queueRef
+		q, _, err = a.queueRef(call.Queue)
 		if err == nil {
-			answer, err = a.answerQueue(ctx, call, &def)
+			answer, err = a.answerQueue(ctx, call, q)
 		}
-		err = groupError(err, def.Name, cmp.Or(call.Group, call.Filter.Group))
+		err = groupError(err, q.Name, cmp.Or(call.Group, call.Filter.Group))
 	}
 	return answer, err
 }
 
-// definition leaves out the groups, so that it does not cost by them.
-func (a *answerer) definition(id queue.ID) (queue.Definition, error) {
+// queueRef is the queue that a call is on.
+type queueRef struct {
+	ID   queue.ID
+	Name string
+	// Rules is set by the answerer.
+	Rules queueconf.StreamRules
+}
+
+// queueRef also returns the feature level that the log has reached.
+func (a *answerer) queueRef(id queue.ID) (q queueRef, level cluster.Level, err error) {
 	var extent queue.Summary
 	found := false
-	err := a.partition.Inspect(func(state *queue.State) { extent, found = state.Extent(id) })
+	err = a.partition.Inspect(func(state *queue.State) {
+		extent, found = state.Extent(id)
+		level = state.Level()
+	})
 	if err == nil && !found {
 		err = queue.ErrNoQueue
 	}
-	return extent.Definition, err
+	return queueRef{id, extent.Name, extent.StreamRules}, level, err
 }
 
-func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Definition) (answer Answer, err error) {
+func (a *answerer) answerQueue(ctx context.Context, call Call, q queueRef) (answer Answer, err error) {
 	switch call.Op {
 	case OpAnnouncedInfo:
-		a.announce(ctx)
+		a.frontEnds.announce(ctx)
 		err = a.awaitSweep(ctx, call.Queue)
 		if err == nil {
 			answer.Info, err = a.infoOf(call.Queue, call.Groups)
@@ -77,19 +87,19 @@ func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Defini
 	case OpInfo:
 		answer.Info, err = a.infoOf(call.Queue, call.Groups)
 	case OpRead:
-		answer.Name = def.Name
+		answer.Name = q.Name
 		answer.Messages, _, err = a.read(call.Queue, call.Filter, call.MaxBytes)
 	case OpDeaths:
 		answer.Deaths, err = sumUpDeaths(a.partition, call.Queue)
 	case OpPurge:
-		err = queueRef{call.Queue, def.Name, def.StreamRules}.mayPurge()
+		err = q.mayPurge()
 		if err == nil {
-			answer.Count, err = a.commit(ctx, storagemgr.Upkeep, def, queue.PurgeRecord(call.Queue))
+			answer.Count, err = a.commit(ctx, storagemgr.Upkeep, q, queue.PurgeRecord(call.Queue))
 		}
 	case OpDecideFate:
-		answer.Count, err = a.decideFate(ctx, call, def)
+		answer.Count, err = a.decideFate(ctx, call, q)
 	case OpImport:
-		err = a.importPage(ctx, call, def)
+		err = a.importPage(ctx, call, q)
 	case OpCheckWhole:
 		err = a.checkWhole(call.Queue)
 	default:
@@ -99,8 +109,12 @@ func (a *answerer) answerQueue(ctx context.Context, call Call, def *queue.Defini
 }
 
 // commit appends records for a queue, and returns how many messages the last one touched.
-func (a *answerer) commit(ctx context.Context, class storagemgr.Class, def *queue.Definition, records ...[]byte) (uint64, error) {
-	return a.commitTo(ctx, class, queueRef{Name: def.Name}, records...)
+func (a *answerer) commit(ctx context.Context, class storagemgr.Class, q queueRef, records ...[]byte) (uint64, error) {
+	result, err := a.partition.Commit(ctx, class, records...)
+	if err != nil {
+		return 0, err
+	}
+	return result.Number, refusalOf(result, q.Name)
 }
 
 func (a *answerer) sizes(ids []queue.ID) (map[queue.ID]Size, error) {
@@ -114,7 +128,7 @@ func (a *answerer) sizes(ids []queue.ID) (map[queue.ID]Size, error) {
 	})
 }
 
-func (a *answerer) decideFate(ctx context.Context, call Call, def *queue.Definition) (uint64, error) {
+func (a *answerer) decideFate(ctx context.Context, call Call, q queueRef) (uint64, error) {
 	if call.Fate > queue.Discard {
 		return 0, errMalformedCall // no replica could apply the record
 	}
@@ -123,9 +137,9 @@ func (a *answerer) decideFate(ctx context.Context, call Call, def *queue.Definit
 	case err != nil:
 		return 0, err
 	case len(call.Seqs) == 0:
-		return a.decideAll(ctx, call, def, g.ID)
+		return a.decideAll(ctx, call, q, g.ID)
 	}
-	return a.commit(ctx, storagemgr.Upkeep, def, queue.FateRecord(call.Queue, g.ID, call.Fate, call.Seqs))
+	return a.commit(ctx, storagemgr.Upkeep, q, queue.FateRecord(call.Queue, g.ID, call.Fate, call.Seqs))
 }
 
 func (a *answerer) group(id queue.ID, name string) (g queue.GroupDefinition, err error) {
@@ -133,7 +147,7 @@ func (a *answerer) group(id queue.ID, name string) (g queue.GroupDefinition, err
 	return g, cmp.Or(ended, err)
 }
 
-func (a *answerer) importPage(ctx context.Context, call Call, def *queue.Definition) error {
+func (a *answerer) importPage(ctx context.Context, call Call, q queueRef) error {
 	if err := a.checkPageLevel(&call.Page); err != nil {
 		return err
 	}
@@ -142,7 +156,7 @@ func (a *answerer) importPage(ctx context.Context, call Call, def *queue.Definit
 		return err
 	}
 	for some := range slices.Chunk(records, importStride) {
-		if _, err := a.commit(ctx, storagemgr.Growing, def, some...); err != nil {
+		if _, err := a.commit(ctx, storagemgr.Growing, q, some...); err != nil {
 			return err
 		}
 	}

@@ -48,6 +48,9 @@ func (op Op) repeatable() bool {
 	return op != OpPurge && op != OpDecideFate && operations[op].effect != changesOnce
 }
 
+// changesQueue reports whether clients can see that it has been done.
+func (op Op) changesQueue() bool { return !op.repeatable() || operations[op].effect == changes }
+
 // needsBarrier reports whether the answer is true only if it comes from the current primary.
 // A backup is of the moment at which it was opened.
 func (op Op) needsBarrier() bool { return op != OpBackupRead && op != OpBackupClose }
@@ -120,17 +123,22 @@ type router struct {
 // call returns the answer of the partition's primary, following it through failovers. It
 // waits for there to be a primary for as long as patience.
 func (r *router) call(ctx context.Context, call Call, patience time.Duration) (Answer, error) {
+	// mayBeDone is set once a try at a change has gone unanswered. A later one's failure says nothing of that.
+	mayBeDone := false
 	for began := time.Now(); ; {
 		answer, err := r.try(ctx, call)
 		unknown := errors.Is(err, refusal.OutcomeUnknown)
+		again := unknown && call.Op.repeatable() || errors.Is(err, refusal.NotPrimary)
+		mayBeDone = mayBeDone || unknown && call.Op.changesQueue()
 		switch {
-		case unknown && !call.Op.repeatable():
+		case again && time.Since(began) <= patience && pause(ctx, callRetry):
+		case mayBeDone && (again || unknown || errors.Is(err, refusal.Busy) || errors.Is(err, refusal.NoRoom)):
 			return Answer{}, refusal.OutcomeUnknown.Errorf(
 				"the primary of partition %d did not finish or did not answer, and may have done some or all of this; look before you try again", call.Partition)
-		case !unknown && !errors.Is(err, refusal.NotPrimary):
-			return answer, err
-		case time.Since(began) > patience || !pause(ctx, callRetry):
+		case again:
 			return Answer{}, refusal.Unavailable.Errorf("partition %d has no active primary; see holdfast status", call.Partition)
+		default:
+			return answer, err
 		}
 	}
 }

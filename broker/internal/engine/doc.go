@@ -15,6 +15,10 @@
 //	barrier     has a majority confirm the primary, for the answers that wait for that
 //	stepper     acts on deadlines, and on messages that arrive for waiting fetches
 //	deliverer   reads and sends deliveries, on one goroutine for each group that has some
+//	scheduler   puts the firings and markers that are due
+//	getter      answers gets by seq and by subject, on a few goroutines
+//	remover     removes the groups that have gone unused for their limit
+//	indexer     reads the subjects of messages from feature level 1, once
 //	upkeep      compacts the log, and ends idle backups
 //
 // Puts, fetches and confirms are handled on the goroutine of the front end that calls.

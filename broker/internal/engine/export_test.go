@@ -4,12 +4,13 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
-	"github.com/holdfast/holdfast/cluster"
 )
 
 const (
-	MaxCalls   = maxCalls
-	MaxSenders = maxSenders
+	MaxCalls    = maxCalls
+	MaxSenders  = maxSenders
+	IDStride    = idStride
+	MaxSlowGets = maxSlowGets
 )
 
 func (p *Primary) SetDrainPatience(patience time.Duration) { p.drainPatience = patience }
@@ -21,12 +22,6 @@ func (p *Primary) Senders() int {
 	p.deliverer.mu.Lock()
 	defer p.deliverer.mu.Unlock()
 	return p.deliverer.senders
-}
-
-// LogLevel returns the feature level that the partition's log has reached.
-func (p *Primary) LogLevel() (level cluster.Level) {
-	_ = p.partition.Inspect(func(state *queue.State) { level = state.Level() })
-	return level
 }
 
 // Kept returns how many messages a queue has, or zero after the Primary.

@@ -51,8 +51,13 @@ func (p *Primary) getSlowly(asked askedGet) {
 			asked.fail(ErrMoved)
 			return
 		}
-		p.getter.slowGets <- struct{}{}
-		defer func() { <-p.getter.slowGets }()
+		select {
+		case p.getter.slowGets <- struct{}{}:
+			defer func() { <-p.getter.slowGets }()
+		case <-ctx.Done():
+			asked.fail(ErrMoved)
+			return
+		}
 		found, err := p.answerer.get(ctx, asked.queue, asked.get)
 		if err != nil {
 			asked.fail(err)

@@ -74,9 +74,10 @@ var (
 // FinishCopy it fires no schedule and puts no marker, since those would take seqs.
 func (e *Engine) Copy(ctx context.Context, name string, after, through queue.Seq, messages []Copied) (CopyReceipt, error) {
 	asked := copyRequest{After: after, Through: through}
+	var m queue.Message
 	for i := range messages {
 		put := &messages[i].Put
-		m := put.message(put.Time)
+		put.fill(&m, put.Time)
 		asked.Seqs, asked.Puts = append(asked.Seqs, messages[i].Seq), append(asked.Puts, queue.AppendPutRecord(nil, 0, queue.MessageIDOf(put.ID), &m))
 	}
 	return opCopy.call(ctx, e, name, asked)
@@ -103,11 +104,11 @@ func (a *answerer) copy(ctx context.Context, q queueRef, asked copyRequest) (rec
 		records, last = append(records, record), seq
 	}
 	if len(records) > 0 {
-		_, err = a.commitTo(ctx, storagemgr.Growing, q, records...)
+		_, err = a.commit(ctx, storagemgr.Growing, q, records...)
 	}
 	if err == nil && last < asked.Through {
 		last = asked.Through
-		_, err = a.commitTo(ctx, storagemgr.Upkeep, q, queue.SkipRecord(q.ID, last+1))
+		_, err = a.commit(ctx, storagemgr.Upkeep, q, queue.SkipRecord(q.ID, last+1))
 	}
 	if err != nil || len(asked.Seqs) == 0 {
 		return CopyReceipt{LastSeq: last}, err
@@ -179,7 +180,7 @@ func (a *answerer) matchCopy(ctx context.Context, q queueRef, asked matchRequest
 		}
 		lacking.add(next, run.Last+1)
 	}
-	_, err = a.remove(ctx, q, extra)
+	_, err = a.inStrides(ctx, q, extra, queue.DeleteRecord)
 	return lacking, err
 }
 

@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
+	"iter"
+	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
@@ -18,7 +20,7 @@ const sweepPoll = 5 * time.Millisecond
 
 // decideAll decides the fate of all of a group's dead messages, oldest first, and returns how
 // many there were. It passes each message once, so it ends even if they die again.
-func (a *answerer) decideAll(ctx context.Context, call Call, def *queue.Definition, group queue.GroupID) (decided uint64, err error) {
+func (a *answerer) decideAll(ctx context.Context, call Call, q queueRef, group queue.GroupID) (decided uint64, err error) {
 	var last queue.Seq
 	for from := queue.Seq(1); ; {
 		var dead []queue.Seq
@@ -32,21 +34,43 @@ func (a *answerer) decideAll(ctx context.Context, call Call, def *queue.Definiti
 		ended := from == 0 || from > last
 		// Even an answer of none is given only by a primary that can commit.
 		if err == nil && (len(dead) > 0 || ended && decided == 0) {
-			count, err = a.commit(ctx, storagemgr.Upkeep, def, queue.FateRecord(call.Queue, group, call.Fate, dead))
+			count, err = a.commit(ctx, storagemgr.Upkeep, q, queue.FateRecord(call.Queue, group, call.Fate, dead))
 		}
-		decided += count
-		switch {
-		case err != nil && decided == 0:
-			return 0, err
-		case errors.Is(err, refusal.NoQueue), errors.Is(err, refusal.NoGroup):
-			return decided, nil // the rest have gone with their group
-		case err != nil:
-			// Any other reason would say that nothing was changed.
-			return 0, refusal.OutcomeUnknown.Errorf("this stopped after %d dead messages or more: %v", decided, explain(err))
-		case ended:
-			return decided, nil
+		if err == nil {
+			decided += count
+		}
+		if err != nil || ended {
+			return decided, afterChanging(decided, err)
 		}
 	}
+}
+
+// inStrides changes messages of rising seqs, with a record for each stride. It returns how many there were.
+func (a *answerer) inStrides(ctx context.Context, q queueRef, seqs iter.Seq[queue.Seq], record func(queue.ID, []queue.Seq) []byte) (changed uint64, err error) {
+	for stride := range queue.DeleteStrides(seqs) {
+		count, err := a.commit(ctx, storagemgr.Upkeep, q, record(q.ID, stride))
+		if err != nil {
+			return changed, afterChanging(changed, err)
+		}
+		changed += count
+	}
+	return changed, nil
+}
+
+func rising(seqs []queue.Seq) iter.Seq[queue.Seq] {
+	return slices.Values(slices.Sorted(slices.Values(seqs)))
+}
+
+// afterChanging words the failure of one of a call's records, given how many messages those before it changed.
+func afterChanging(changed uint64, err error) error {
+	switch {
+	case err == nil || changed == 0:
+		return err
+	case errors.Is(err, refusal.NoQueue), errors.Is(err, refusal.NoGroup):
+		return nil // the rest have gone with their queue or group
+	}
+	// Any other reason would say that nothing was changed.
+	return refusal.OutcomeUnknown.Errorf("this stopped after %d messages or more: %v", changed, explain(err))
 }
 
 // awaitSweep waits until the messages that only a removed group owed are gone. The partition

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -69,47 +70,61 @@ func (e *Engine) list(ctx context.Context, d *catalog.Directory, after string, l
 			list.Queues = append(list.Queues, ListedQueue{Listing: q, Primary: assignmentOf(view, q.Partition).Primary})
 		}
 	}
-	e.addVitals(ctx, d.Revision(), list.Queues)
+	listings := make([]*catalog.Listing, len(list.Queues))
+	for i, q := range list.Queues {
+		listings[i] = q.Listing
+	}
+	all := e.askPrimaries(ctx, OpVitals, d.Revision(), listings)
+	for i, q := range list.Queues {
+		if vitals, found := all.Vitals[q.ID]; found {
+			list.Queues[i].Vitals = &vitals
+		} else if size, found := all.Sizes[q.ID]; found {
+			list.Queues[i].Vitals = &Vitals{Size: size}
+		}
+	}
 	return list
 }
 
-// addVitals asks all the primaries at once.
-func (e *Engine) addVitals(ctx context.Context, revision queue.Revision, queues []ListedQueue) {
-	byPartition := map[cluster.PartitionID][]*ListedQueue{}
-	for i, q := range queues {
-		byPartition[q.Partition] = append(byPartition[q.Partition], &queues[i])
+// Sizes returns how much each of some queues keeps. Unlike a List it counts no group's messages.
+// It goes without the queues of a primary that does not answer in time.
+func (e *Engine) Sizes(ctx context.Context, queues []*catalog.Listing) map[queue.ID]Size {
+	return e.askPrimaries(ctx, OpSizes, e.Directory().Revision(), queues).Sizes
+}
+
+// askPrimaries asks all at once for their queues' vitals or sizes, and merges the answers that come in time.
+func (e *Engine) askPrimaries(ctx context.Context, op Op, revision queue.Revision, queues []*catalog.Listing) Answer {
+	byPartition := map[cluster.PartitionID][]queue.ID{}
+	for _, q := range queues {
+		byPartition[q.Partition] = append(byPartition[q.Partition], q.ID)
 	}
 	var calls sync.WaitGroup
-	for partition, all := range byPartition {
+	var mu sync.Mutex
+	all := Answer{Vitals: map[queue.ID]Vitals{}, Sizes: map[queue.ID]Size{}}
+	for partition, ids := range byPartition {
 		calls.Go(func() {
-			for some := range slices.Chunk(all, listStride) {
-				if e.askVitals(ctx, Call{Partition: partition, Revision: revision}, some) != nil {
+			for some := range slices.Chunk(ids, listStride) {
+				answer, err := e.askPrimary(ctx, Call{Op: op, Partition: partition, Revision: revision, Queues: some})
+				if err != nil {
 					return
 				}
+				mu.Lock()
+				maps.Copy(all.Vitals, answer.Vitals)
+				maps.Copy(all.Sizes, answer.Sizes)
+				mu.Unlock()
 			}
 		})
 	}
 	calls.Wait()
+	return all
 }
 
-func (e *Engine) askVitals(ctx context.Context, call Call, queues []*ListedQueue) error {
+func (e *Engine) askPrimary(ctx context.Context, call Call) (Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, listPatience)
 	defer cancel()
-	for _, q := range queues {
-		call.Queues = append(call.Queues, q.ID)
-	}
-	call.Op = OpVitals
 	answer, err := e.router.call(ctx, call, untilDone)
 	if errors.Is(err, refusal.UnknownOperation) { // at feature level 1
 		call.Op = OpSizes
-		answer, err = e.router.call(ctx, call, untilDone)
+		return e.router.call(ctx, call, untilDone)
 	}
-	for _, q := range queues {
-		if vitals, found := answer.Vitals[q.ID]; found {
-			q.Vitals = &vitals
-		} else if size, found := answer.Sizes[q.ID]; found {
-			q.Vitals = &Vitals{Size: size}
-		}
-	}
-	return err
+	return answer, err
 }

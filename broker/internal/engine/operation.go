@@ -4,11 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
-	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/internal/refusal"
-	"github.com/holdfast/holdfast/storagemgr"
 )
 
 // operation is a call on one queue that has its own types of request and reply. It needs feature
@@ -26,14 +23,6 @@ const (
 	// changesOnce is never repeated: the caller is told that the outcome is unknown.
 	changesOnce
 )
-
-// queueRef is the queue that an operation is on.
-type queueRef struct {
-	ID   queue.ID
-	Name string
-	// Rules is set for an operation's serve.
-	Rules queueconf.StreamRules
-}
 
 // servedOperation is the primary's side of an operation, with the types hidden.
 type servedOperation struct {
@@ -103,29 +92,12 @@ func errLevel1(what string) error {
 }
 
 func (a *answerer) answerOperation(ctx context.Context, served servedOperation, call Call) (answer Answer, err error) {
-	var def queue.Summary
-	var found, raised bool
-	err = a.partition.Inspect(func(state *queue.State) {
-		def, found = state.Extent(call.Queue)
-		raised = state.Level() > cluster.Level1
-	})
+	q, level, err := a.queueRef(call.Queue)
 	switch {
-	case err != nil:
-		return answer, err
-	case !raised:
+	case level == cluster.Level1:
 		return answer, ErrMoved // the caller has seen the ledger's rise, which the log is about to follow
-	case !found:
-		return answer, refusal.NoQueue.Errorf("the queue has just been deleted")
+	case err == nil:
+		answer.Reply, err = served.serve(a, ctx, q, call.Request)
 	}
-	answer.Reply, err = served.serve(a, ctx, queueRef{call.Queue, def.Name, def.StreamRules}, call.Request)
-	return answer, groupError(err, def.Name, "")
-}
-
-// commitTo appends records for a queue, and returns how many messages the last one touched.
-func (a *answerer) commitTo(ctx context.Context, class storagemgr.Class, q queueRef, records ...[]byte) (uint64, error) {
-	result, err := a.partition.Commit(ctx, class, records...)
-	if err != nil {
-		return 0, err
-	}
-	return result.Number, refusalOf(result, q.Name)
+	return answer, groupError(err, q.Name, "")
 }

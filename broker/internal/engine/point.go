@@ -99,14 +99,28 @@ func (p *partition) resolve(ctx context.Context, snapshot *queue.Snapshot, at Po
 }
 
 type seekRequest struct {
-	Group string `json:"group"`
-	To    Point  `json:"to"`
+	Group string    `json:"group"`
+	To    queue.Seq `json:"to"`
 }
 
 // Seek makes a group owe every kept message that it matches from a point on, and none before.
 // It returns the point's seq.
 func (e *Engine) Seek(ctx context.Context, name, group string, to Point) (queue.Seq, error) {
-	return opSeek.call(ctx, e, name, seekRequest{group, to})
+	if err := e.requireLevel2(string(opSeek.op)); err != nil {
+		return 0, err
+	}
+	seq := max(to.Seq, 1)
+	switch {
+	case to.Now:
+		seq = queue.SeekNow
+	case to.Time != 0:
+		// This reads the disk, which a call that is never repeated must not.
+		var err error
+		if seq, err = e.SeqAt(ctx, name, to); err != nil {
+			return 0, err
+		}
+	}
+	return opSeek.call(ctx, e, name, seekRequest{group, seq})
 }
 
 func (a *answerer) seek(ctx context.Context, q queueRef, asked seekRequest) (queue.Seq, error) {
@@ -114,11 +128,7 @@ func (a *answerer) seek(ctx context.Context, q queueRef, asked seekRequest) (que
 	if err != nil {
 		return 0, groupError(err, q.Name, asked.Group)
 	}
-	to, err := a.partition.resolveNow(ctx, q.ID, asked.To)
-	if err != nil {
-		return 0, err
-	}
-	reached, err := a.commitTo(ctx, storagemgr.Upkeep, q, queue.SeekRecord(q.ID, group.ID, to))
+	reached, err := a.commit(ctx, storagemgr.Upkeep, q, queue.SeekRecord(q.ID, group.ID, asked.To))
 	if err != nil {
 		return 0, err
 	}

@@ -69,7 +69,7 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
 	p.scheduler = scheduler{p, e.composer, e.Directory}
 	p.stepper = newStepper(part, p.deliverer, p.counters)
-	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, recounts: newRecounts(p.routines), announce: e.frontEnds.announce, hasID: e.frontEnds.hasID, frontEnds: &e.frontEnds}
+	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, recounts: newRecounts(p.routines), frontEnds: &e.frontEnds}
 	p.getter = newGetter(part, p.routines)
 	return p
 }

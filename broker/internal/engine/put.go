@@ -95,11 +95,11 @@ type StoredBatch struct {
 //
 // A batch of no puts changes nothing, and is answered after all that came before it.
 func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put, done func(StoredBatch, error)) {
-	if err := p.checkBatchLevel(puts); err != nil {
+	batch.Time = p.partition.now()
+	if err := p.checkBatchLevel(puts, batch.Time); err != nil {
 		p.RefusePut(err, func(err error) { done(StoredBatch{}, err) })
 		return
 	}
-	batch.Time = p.partition.now()
 	class, count, size := storagemgr.Growing, len(puts), 0
 	if count == 0 {
 		class = storagemgr.Upkeep

@@ -43,12 +43,7 @@ type PutOptions struct {
 	queue.Terms
 }
 
-// message returns what is stored for a put that is made at a given time.
-func (p *Put) message(at queue.Instant) (m queue.Message) {
-	p.fill(&m, at)
-	return m
-}
-
+// fill sets m to what is stored for a put that is made at a given time.
 func (p *Put) fill(m *queue.Message, at queue.Instant) {
 	*m = queue.Message{
 		Time: at, Key: queue.KeyOf(p.Key), Delay: p.Delay, Subject: p.Subject, Headers: p.Headers, Body: p.Body,
@@ -107,31 +102,12 @@ func (p *Primary) Level() cluster.Level {
 	return cluster.Level1
 }
 
-func errPutLevel(feature string) error {
-	return refusal.BadHeader.Errorf("%s needs a feature level above 1; see holdfast status", feature)
-}
-
-func (p *Primary) checkLevel(put *Put) error {
-	if feature := put.level2Feature(); feature != "" && p.Level() == cluster.Level1 {
-		return errPutLevel(feature)
-	}
-	return nil
-}
-
 // checkBatchLevel refuses a whole batch at feature level 1, where one of its puts cannot be declined alone.
-func (p *Primary) checkBatchLevel(puts []Put) error {
-	if p.raised.Load() {
-		return nil
-	}
-	for i := range puts {
-		switch put := &puts[i]; {
-		case put.Refusal == nil && put.level2Feature() == "":
-		case p.Level() > cluster.Level1:
-			return nil
-		case put.Refusal != nil:
-			return put.Refusal
-		default:
-			return errPutLevel(put.level2Feature())
+func (p *Primary) checkBatchLevel(puts []Put, at queue.Instant) error {
+	var m queue.Message
+	for i := 0; i < len(puts) && !p.raised.Load(); i++ {
+		if err := p.prepare(&puts[i], at, &m); err != nil && p.Level() == cluster.Level1 {
+			return err
 		}
 	}
 	return nil
@@ -142,8 +118,8 @@ func (p *Primary) prepare(put *Put, at queue.Instant, m *queue.Message) error {
 	if put.Refusal != nil {
 		return put.Refusal
 	}
-	if err := p.checkLevel(put); err != nil {
-		return err
+	if feature := put.level2Feature(); feature != "" && p.Level() == cluster.Level1 {
+		return refusal.BadHeader.Errorf("%s needs a feature level above 1; see holdfast status", feature)
 	}
 	switch put.fill(m, at); {
 	case m.Delay > duration.Max:

@@ -99,11 +99,11 @@ func (e *Engine) Read(ctx context.Context, name string, filter queue.Filter, max
 // read also returns the seq that the queue's next message was to have.
 func (a *answerer) read(id queue.ID, filter queue.Filter, maxBytes int) (messages Messages, end queue.Seq, err error) {
 	page := pageOfMessages{limit: filter.Limit, room: min(maxBytes, maxReadBytes)}
-	filter.Limit++ // to learn where the list goes on
 	if filter.ID != "" {
 		filter.Limit = idStride
-		page.wanted = func(m *queue.Message) bool { return a.hasID(m.Headers, filter.ID) }
+		page.wanted = func(m *queue.Message) bool { return a.frontEnds.hasID(m.Headers, filter.ID) }
 	}
+	filter.Limit++ // to learn where the list goes on
 	err = whileReclaimed(func() error {
 		var search *queue.Search
 		var searchErr error
@@ -139,7 +139,7 @@ type pageOfMessages struct {
 func (page pageOfMessages) read(p *partition, listed []queue.Listed) (messages Messages, err error) {
 	refs := refsWithin(listed[:min(len(listed), page.limit)], page.room)
 	if page.wanted != nil {
-		refs = refsWithin(listed, maxReadBytes)
+		refs = refsWithin(listed[:min(len(listed), idStride)], maxReadBytes)
 	}
 	count, err := p.Read(refs, func(i int, m *queue.Message) error {
 		if page.wanted != nil && !page.wanted(m) {

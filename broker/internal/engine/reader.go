@@ -80,10 +80,10 @@ func (r *Reader) Start() queue.Seq { return r.start }
 // Wait for it when Read has given nothing.
 func (r *Reader) Ready() <-chan struct{} { return r.ready }
 
-// Pending counts the kept messages that Read has yet to give.
-func (r *Reader) Pending() (pending uint64) {
-	_ = r.partition.Inspect(func(*queue.State) { pending = r.place.Pending() }) // after the Primary there are none
-	return pending
+// Pending counts the kept messages that Read has yet to give, or says why the Reader has ended.
+func (r *Reader) Pending() (pending uint64, err error) {
+	moved := r.partition.Inspect(func(*queue.State) { pending, err = r.place.Pending(), r.place.Err() })
+	return pending, explain(groupError(cmp.Or(moved, err), r.name, ""))
 }
 
 // Barrier returns nil once the Reader is known to have heard of all that was stored before the call.

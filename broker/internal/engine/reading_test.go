@@ -1,7 +1,9 @@
 package engine_test
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -140,6 +142,19 @@ func TestMessagesAreReadAndRemovedFromAnyNode(t *testing.T) {
 		require.Equal(t, []string{"x", "x"}, w.peek(w.other(), "ids", queue.Filter{ID: "x"}))
 	})
 
+	t.Run("an ID is found past the first step", func(t *testing.T) {
+		u, puts := w.create("bulk", queueconf.Settings{}), make([]engine.Put, engine.IDStride+2)
+		puts[len(puts)-1] = engine.Put{Headers: []byte("last"), Body: []byte("found")}
+		u.putBatch(queue.PutBatch{}, puts...)
+		var found []string
+		for from := queue.Seq(1); from != 0; {
+			page, err := e.Read(w.ctx, "bulk", queue.Filter{ID: "last", From: from, Limit: 1}, 100)
+			require.NoError(t, err)
+			found, from = append(found, bodiesOf(page.List)...), page.Next
+		}
+		require.Equal(t, []string{"found"}, found)
+	})
+
 	t.Run("removals", func(t *testing.T) {
 		u := w.createRetaining("removals")
 		u.putOn(1, "a", "b", "a", "b", "a", "b", "c")
@@ -168,6 +183,8 @@ func TestMessagesAreReadAndRemovedFromAnyNode(t *testing.T) {
 		u.putOn(50, "d")
 		_, err = e.DeleteMessages(w.ctx, "removals", make([]queue.Seq, engine.MaxDeletes+1))
 		require.ErrorIs(t, err, refusal.Limit)
+		_, err = e.DeleteMessages(w.ctx, "removals", nil)
+		require.ErrorIs(t, err, refusal.BadRequest)
 	})
 
 	t.Run("a purge takes many records", func(t *testing.T) {
@@ -177,6 +194,22 @@ func TestMessagesAreReadAndRemovedFromAnyNode(t *testing.T) {
 		require.NoError(t, err)
 		require.EqualValues(t, len(puts)-3, count)
 		require.EqualValues(t, 3, u.primary.Kept(u.queue.ID))
+	})
+
+	t.Run("a release takes many records", func(t *testing.T) {
+		u := w.create("scattered", queueconf.Settings{})
+		var page []engine.Copied
+		var seqs []queue.Seq
+		for seq := queue.Seq(600_000); seq > 0; seq -= 1000 {
+			page, seqs = append(page, engine.Copied{Seq: seq, Put: engine.Put{Time: queue.At(w.now()), Delay: time.Hour}}), append(seqs, seq)
+		}
+		slices.Reverse(page)
+		_, err := e.Copy(w.ctx, "scattered", 0, seqs[0], page)
+		require.NoError(t, err)
+		count, err := e.Release(w.ctx, "scattered", seqs)
+		require.NoError(t, err)
+		require.EqualValues(t, len(seqs), count)
+		require.Len(t, u.fetch(1000).bodies, len(seqs))
 	})
 
 	t.Run("readers", func(t *testing.T) {
@@ -198,6 +231,8 @@ func TestMessagesAreReadAndRemovedFromAnyNode(t *testing.T) {
 		require.NoError(t, e.Delete(w.ctx, "readers"))
 		await(w, r.Ready())
 		_, err = r.Read(1, nil)
+		require.ErrorIs(t, err, refusal.NoQueue)
+		_, err = r.Pending()
 		require.ErrorIs(t, err, refusal.NoQueue)
 	})
 }
@@ -232,6 +267,8 @@ func TestAReplayWaitsThroughAFailoverWhichEndsReaders(t *testing.T) {
 	await(w, reader.Ready())
 	_, err = reader.Read(1, nil)
 	require.ErrorIs(t, err, refusal.NotPrimary)
+	_, err = reader.Pending()
+	require.ErrorIs(t, err, refusal.NotPrimary, "a count of zero would say that it has read all")
 	require.Eventually(t, func() bool { return w.primary() != old }, patience, time.Millisecond)
 	w.use("q").putOn(4, "b", "a")
 	require.Equal(t, got{bodies: []string{"a5"}}, await(w, replayed))
@@ -248,6 +285,34 @@ func TestAReplacedPrimaryGetsNothingAndOpensNoReader(t *testing.T) {
 	require.ErrorIs(t, err, refusal.NotPrimary)
 	require.ErrorIs(t, await(w, quick).err, refusal.NotPrimary)
 	require.ErrorIs(t, await(w, slow).err, refusal.NotPrimary)
+}
+
+func TestAHungReadHoldsNoSeekAndNoOtherGetPastItsPrimary(t *testing.T) {
+	w := start(t, storagemgr.Tuning{})
+	u, then, old := w.createRetaining("q"), queue.At(time.Now()), w.primary()
+	require.NoError(t, await(w, u.startPut(engine.Put{Time: then})).err)
+
+	reached, _ := w.stallRead(old)
+	ctx, giveUp := context.WithCancel(w.ctx)
+	sought := make(chan error, 1)
+	go func() {
+		_, err := old.engine().Seek(ctx, "q", names.DefaultGroup, engine.Point{Time: then})
+		sought <- err
+	}()
+	await(w, reached)
+	giveUp()
+	require.ErrorIs(t, await(w, sought), refusal.Unavailable)
+
+	for range engine.MaxSlowGets {
+		reached, _ := w.stallRead(old)
+		u.startGet(engine.Get{Kind: engine.GetNext})
+		await(w, reached)
+	}
+	waiting := u.startGet(engine.Get{Kind: engine.GetNext})
+	_, err := old.engine().Info(w.ctx, "q") // by now its barrier has most likely passed
+	require.NoError(t, err)
+	w.transfer()
+	require.ErrorIs(t, await(w, waiting).err, refusal.NotPrimary)
 }
 
 func TestLevel1RefusesTheNewReadsByName(t *testing.T) {

@@ -34,11 +34,7 @@ func reindex(ctx context.Context, p *partition) error {
 // keepIndexed waits for the log to be raised, and then runs reindex until that has finished.
 func (p *Primary) keepIndexed(ctx context.Context) {
 	for {
-		var level cluster.Level
-		if p.partition.Inspect(func(state *queue.State) { level = state.Level() }) != nil {
-			return
-		}
-		if level > cluster.Level1 {
+		if p.Level() > cluster.Level1 {
 			err := reindex(ctx, p.partition)
 			if err == nil {
 				return

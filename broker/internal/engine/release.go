@@ -5,7 +5,6 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/refusal"
-	"github.com/holdfast/holdfast/storagemgr"
 )
 
 // MaxReleases is how many messages one call can release.
@@ -31,5 +30,6 @@ func (a *answerer) release(ctx context.Context, q queueRef, seqs []queue.Seq) (u
 	if err := a.partition.stepper.flush(ctx); err != nil {
 		return 0, err
 	}
-	return a.commitTo(ctx, storagemgr.Upkeep, q, queue.ReleaseRecord(q.ID, a.partition.now(), seqs))
+	now := a.partition.now()
+	return a.inStrides(ctx, q, rising(seqs), func(id queue.ID, stride []queue.Seq) []byte { return queue.ReleaseRecord(id, now, stride) })
 }

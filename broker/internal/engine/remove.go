@@ -2,9 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"iter"
-	"slices"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/refusal"
@@ -37,6 +34,9 @@ var (
 
 // DeleteMessages removes messages, whatever their states. It returns how many there were.
 func (e *Engine) DeleteMessages(ctx context.Context, name string, seqs []queue.Seq) (uint64, error) {
+	if len(seqs) == 0 {
+		return 0, refusal.BadRequest.Errorf("name the messages to delete by their sequence numbers")
+	}
 	if len(seqs) > MaxDeletes {
 		return 0, refusal.Limit.Errorf("%d messages are named, and the limit is %d; delete them in parts", len(seqs), MaxDeletes)
 	}
@@ -47,7 +47,7 @@ func (a *answerer) deleteMessages(ctx context.Context, q queueRef, seqs []queue.
 	if err := q.mayDelete(); err != nil {
 		return 0, err
 	}
-	return a.remove(ctx, q, slices.Values(slices.Sorted(slices.Values(seqs))))
+	return a.inStrides(ctx, q, rising(seqs), queue.DeleteRecord)
 }
 
 // PurgeSome removes those of a queue's present messages that are chosen, oldest first, and
@@ -73,12 +73,12 @@ func (a *answerer) purgeSome(ctx context.Context, q queueRef, purge Purge) (uint
 	if err != nil {
 		return 0, err
 	}
-	removed, err := a.remove(ctx, q, snapshot.Oldest(purge.Before, purge.Keep))
+	removed, err := a.inStrides(ctx, q, snapshot.Oldest(purge.Before, purge.Keep), queue.DeleteRecord)
 	if err != nil || !purge.SkipTo || purge.Before <= snapshot.End() {
 		return removed, err
 	}
-	_, err = a.commitTo(ctx, storagemgr.Upkeep, q, queue.SkipRecord(q.ID, purge.Before))
-	return removed, afterRemoving(removed, err)
+	_, err = a.commit(ctx, storagemgr.Upkeep, q, queue.SkipRecord(q.ID, purge.Before))
+	return removed, afterChanging(removed, err)
 }
 
 func (q queueRef) mayDelete() error { return q.denial(q.Rules.DenyDelete, "deny_delete", "deleted") }
@@ -92,28 +92,4 @@ func (q queueRef) denial(denied bool, setting, done string) error {
 		return refusal.Conflict.Errorf("queue %q is a stream with %s, so its messages cannot be %s", q.Name, setting, done)
 	}
 	return nil
-}
-
-// remove deletes messages of rising seqs, with a record for each stride.
-func (a *answerer) remove(ctx context.Context, q queueRef, seqs iter.Seq[queue.Seq]) (removed uint64, err error) {
-	for stride := range queue.DeleteStrides(seqs) {
-		count, err := a.commitTo(ctx, storagemgr.Upkeep, q, queue.DeleteRecord(q.ID, stride))
-		if err != nil {
-			return removed, afterRemoving(removed, err)
-		}
-		removed += count
-	}
-	return removed, nil
-}
-
-// afterRemoving words the failure of one of a call's records, which may not have been its first.
-func afterRemoving(removed uint64, err error) error {
-	switch {
-	case err == nil || removed == 0:
-		return err
-	case errors.Is(err, refusal.NoQueue):
-		return nil // the rest have gone with their queue
-	}
-	// Any other reason would say that nothing was changed.
-	return refusal.OutcomeUnknown.Errorf("this stopped after %d messages or more: %v", removed, explain(err))
 }

@@ -92,8 +92,8 @@ func (a *answerer) awaitMessage(ctx context.Context, q queueRef, spec ReaderSpec
 		return err
 	}
 	defer reader.Close()
-	if reader.Pending() > 0 {
-		return nil
+	if pending, err := reader.Pending(); pending > 0 || err != nil {
+		return err
 	}
 	select {
 	case <-reader.Ready():

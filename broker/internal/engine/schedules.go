@@ -134,5 +134,5 @@ func (e *Engine) DeleteSchedule(ctx context.Context, name, scheduleName string) 
 }
 
 func (a *answerer) deleteSchedule(ctx context.Context, q queueRef, name string) (uint64, error) {
-	return a.commitTo(ctx, storagemgr.Upkeep, q, queue.UnscheduleRecord(q.ID, name))
+	return a.commit(ctx, storagemgr.Upkeep, q, queue.UnscheduleRecord(q.ID, name))
 }

@@ -89,6 +89,7 @@ func TestNewKindsOfPutAreRefusedByNameAtLevel1(t *testing.T) {
 		"TTL":         {TTL: time.Hour},
 		"due time":    {Options: &engine.PutOptions{At: time.Now()}},
 		"roll-up":     {Options: &engine.PutOptions{Terms: queue.Terms{Rollup: queue.RollupAll}}},
+		"100 years":   {Delay: queueconf.Forever},
 		"expectation": {Options: &engine.PutOptions{Terms: queue.Terms{LastSeq: new(queue.Seq)}}},
 	} {
 		require.ErrorContains(t, await(w, u.startPut(put)).err, name)

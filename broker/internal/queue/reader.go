@@ -240,6 +240,9 @@ func (r *Reader) Pass(seq Seq) {
 // Pending counts the kept messages that are ahead of the Reader.
 func (r *Reader) Pending() uint64 { return uint64(r.pending) }
 
+// Err says why the Reader has ended, or is nil.
+func (r *Reader) Err() error { return r.err }
+
 // Close ends the Reader. It may be repeated.
 func (r *Reader) Close() { r.end(errReaderClosed) }
 

@@ -43,8 +43,11 @@ func (h *Host) OpenReader(ctx context.Context, q *catalog.Listing, config *serve
 	r := &reader{
 		host: h, created: now.UTC(), lastUsed: now, wake: wake.New(), busy: make(chan struct{}, 1), cursor: cursor, at: position{seq: cursor.Start() - 1},
 	}
-	state := r.state(config)
-	if err := h.addReader(q, r, config, maxConsumers); err != nil {
+	state, err := r.state(config)
+	if err == nil {
+		err = h.addReader(q, r, config, maxConsumers)
+	}
+	if err != nil {
 		cursor.Close()
 		return State{}, err
 	}
@@ -113,13 +116,14 @@ func (h *Host) ReaderNames(streamName string) (all []string) {
 }
 
 // state is called with the token of busy, or before the reader runs.
-func (r *reader) state(config *server.ConsumerConfig) State {
+func (r *reader) state(config *server.ConsumerConfig) (State, error) {
+	pending, err := r.cursor.Pending()
 	state := State{Config: config, Created: r.created}
-	state.Delivered, state.DeliveredSeq, state.Pending = r.at.number, r.at.seq, r.cursor.Pending()
+	state.Delivered, state.DeliveredSeq, state.Pending = r.at.number, r.at.seq, pending
 	if state.FloorNumber, state.FloorSeq = r.at.number, r.at.seq; !r.lastRead.IsZero() {
 		state.LastDelivery = queue.At(r.lastRead)
 	}
-	return state
+	return state, err
 }
 
 // Config returns the reader's configuration, which is shared and must not be changed.
@@ -135,7 +139,7 @@ func (r Reader) State(ctx context.Context) (State, error) {
 		return State{}, engine.ErrMoved
 	}
 	defer r.r.release()
-	return r.r.state(r.Config()), nil
+	return r.r.state(r.Config())
 }
 
 // Configure changes what may be updated. New filters apply from the last message that was read.
