@@ -173,7 +173,7 @@ func badHeadersAreRefused(t *testing.T, c *Cluster) {
 	q := newPlainQueue(t, c.Conn, "")
 	for name, value := range map[string]string{
 		"Holdfast-Priority": "10", "holdfast-end": "empty", "Holdfast-Delay": "soon", "holdfast-delay": "-1s",
-		"Nats-Expected-Last-Sequence": "none", "Nats-TTL": "0s", "Nats-Incr": "+1", "Nats-Schedule": "@every 1s", "Nats-Schedule-Target": "x",
+		"Nats-Expected-Last-Sequence": "none", "Nats-TTL": "0s", "Nats-Schedule": "@every 1s", "Nats-Schedule-Target": "x",
 		"Nats-Batch-Id": "1", "Nats-Rollup": "some", "Status": "503", "Holdfast-Key": strings.Repeat("k", 2000),
 	} {
 		_, err := q.tryPut("", name, value)

@@ -21,8 +21,6 @@ const MaxPriority = 9
 type PutOptions struct {
 	// Level2Header names a header that feature level 1 refuses, if the put has one.
 	Level2Header string
-	// Unsupported, if not nil, refuses a header that feature level 1 stores without acting on it.
-	Unsupported error
 
 	// Subject is for a put in a batch.
 	Subject  []byte
@@ -68,18 +66,25 @@ func (c *PutCheck) options(f *fields, delay time.Duration) (*PutOptions, error) 
 			break
 		}
 	}
-	switch {
-	case f.has(fieldBatch):
+	if f.has(fieldBatch) {
 		return nil, FaultAtomicBatch.BadHeader(fieldNames[fieldBatch], "asks for an atomic batch, which Holdfast does not have; leave it out")
-	case f.has(fieldCounter):
-		o.Unsupported = FaultCounter.BadHeader(fieldNames[fieldCounter], "asks for a counter, which Holdfast does not have; leave it out")
-	case f.has(fieldStreamSource) && c.Stream != nil:
-		o.Unsupported = FaultSourcedFromStream.BadHeader(fieldNames[fieldStreamSource], "is only for a stream's sources; leave it out")
 	}
 	return o, cmp.Or(
 		c.readTTL(f, o), c.readExpectations(f, o), c.readSchedule(f, o), c.readCancel(f, o), c.readRollup(f, o),
-		readPriority(f, o), readAt(f, o, delay),
+		readPriority(f, o), readAt(f, o, delay), c.checkUnsupported(f),
 	)
+}
+
+// checkUnsupported refuses two headers on a stream. Other queues store them, as the first release did.
+func (c *PutCheck) checkUnsupported(f *fields) error {
+	switch {
+	case c.Stream == nil:
+	case f.has(fieldCounter):
+		return FaultCounter.BadHeader(fieldNames[fieldCounter], "asks for a counter, which Holdfast does not have; leave it out")
+	case f.has(fieldStreamSource):
+		return FaultSourcedFromStream.BadHeader(fieldNames[fieldStreamSource], "is only for a stream's sources; leave it out")
+	}
+	return nil
 }
 
 func (f *fields) isMarker() bool {

@@ -25,12 +25,13 @@ func TestAPlainPutIsCheckedWithNoAllocation(t *testing.T) {
 	require.Zero(t, testing.AllocsPerRun(10, func() { _, _ = CheckPut("q", h, 1, 1<<20) }))
 }
 
-func TestWhatTheFirstReleaseStoredNeedsNoHigherLevel(t *testing.T) {
+func TestWhatTheFirstReleaseStoredIsRefusedOnlyByAStream(t *testing.T) {
 	h := headersOf("Nats-Incr", "+1", "Nats-Incr", "+2", HeaderMarkerReason, "", "KV-Operation", "PURGE", "Nats-Stream-Source", "S")
 	meaning, err := CheckPut("q", h, 0, 1<<20)
 	require.NoError(t, err)
 	require.Empty(t, meaning.Options.Level2Header)
-	require.ErrorIs(t, meaning.Options.Unsupported, FaultCounter)
+	_, err = (&PutCheck{Queue: "q", MaxPayload: 1 << 20, Stream: &queueconf.Stream{}}).Read(h, 0)
+	require.ErrorIs(t, err, FaultCounter)
 }
 
 func TestAStoredMessageKeepsOnlyWhatLasts(t *testing.T) {

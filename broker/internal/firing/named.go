@@ -23,11 +23,7 @@ func (Composer) CheckNamed(to *catalog.Listing, s engine.Schedule) (engine.Sched
 
 func checkHeaders(to *catalog.Listing, h wire.Headers, bodySize int) error {
 	check := wire.PutCheck{Queue: to.Name, MaxPayload: 1 << 20, Stream: to.Stream}
-	meaning, err := check.Read(h, bodySize)
-	if err == nil && meaning.Options != nil {
-		err = meaning.Options.Unsupported
-	}
-	if err != nil {
+	if _, err := check.Read(h, bodySize); err != nil {
 		return wire.ErrorOf(err).Refusal()
 	}
 	for name, value := range h.All() {

@@ -59,8 +59,6 @@ func (r *putReader) readOptions(o *wire.PutOptions, put *engine.Put) error {
 		return wire.Errorf(wire.CodeBadHeader, "header %q needs a feature level above 1; see holdfast status", o.Level2Header)
 	case level1:
 		return nil
-	case o.Unsupported != nil:
-		return o.Unsupported
 	}
 	if len(o.Subject) > 0 {
 		if err := r.readSubject(o.Subject, put); err != nil {
