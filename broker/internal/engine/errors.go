@@ -99,7 +99,9 @@ func refusalOf(result queue.Result, name string) error {
 	case queue.SubjectFull:
 		return reason.Errorf("queue %q holds its max_per_subject on that subject; remove some, or raise the limit", name)
 	case queue.TooManySubjects:
-		return reason.Errorf("queue %q, or its partition, holds as many different subjects as it may; remove some, or use fewer", name)
+		return reason.Errorf("queue %q has too many different subjects: they may take %d MiB in a queue and %d MiB in a partition, counting %d bytes more for each, "+
+			"and a put that expects a sequence number of a pattern allows %d; remove some, or use fewer",
+			name, queue.MaxSubjectBytes/2>>20, queue.MaxSubjectBytes>>20, queue.SubjectOverhead, queue.MaxSubjectsForPattern)
 	case queue.WrongLastSeq:
 		return reason.Errorf("the put expects another last sequence number than queue %q's, which is %d", name, result.Number)
 	case queue.WrongSubjectSeq:
