@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker"
@@ -59,11 +60,48 @@ func TestBadRequestsOnMessagesAndSchedulesAreRefusedWithTheReason(t *testing.T) 
 	}
 }
 
-func TestWhatIsNewIsRefusedByNameAtLevel1(t *testing.T) {
+func TestAQueueThatWasMadeAtLevel1(t *testing.T) {
 	t.Parallel()
 	dir, _ := fixtures[0].unpackChecked(t)
-	c := Start(t, 3, inFolder(dir), Configure(func(config *broker.Config) { config.HoldLevel = true }))
+	hold := true
+	c := Start(t, 3, inFolder(dir), Configure(func(config *broker.Config) { config.HoldLevel = hold }))
 	q := newPlainQueue(t, c.Conn, `{"subjects":["new.>"],"retain":"0s","when_full":"drop_confirmed"}`)
+	whatIsNewIsRefusedByName(t, q)
+	require.NoError(t, q.plainAdmin(`queue.update {"ack_wait":"1m"}`))
+
+	hold = false
+	c.Stop(c.Nodes...)
+	c.RestartAll()
+	rollupsWaitForAnUpdate(t, q)
+}
+
+func rollupsWaitForAnUpdate(t *testing.T, q plainQueue) {
+	ctx, c := t.Context(), newClient(t, q.conn)
+	Eventually(t, func() error {
+		_, err := c.Put(ctx, q.name, client.Message{Subject: "new.a", Header: nats.Header{"Nats-Incr": {"+1"}}})
+		return err
+	})
+	// A change to a group is no update of the queue.
+	require.NoError(t, c.AddGroup(ctx, q.name, client.Group{Name: "second"}, client.FromOldest))
+	advice := "holdfast queue update " + q.name
+	_, err := q.tryPut("", wire.HeaderRollup, wire.RollupAll)
+	requireRefusal(t, err, wire.CodeBadHeader, advice)
+	rollup := client.Message{Subject: "new.a", Rollup: true}
+	schedule := client.Message{Subject: "new.a", Header: nats.Header{wire.HeaderSchedule: {"@daily"}, wire.HeaderScheduleTarget: {"new.b"}}}
+	for _, m := range []client.Message{rollup, schedule} {
+		_, err = c.Put(ctx, q.name, m)
+		require.ErrorIs(t, err, client.ErrBadHeader)
+		require.ErrorContains(t, err, advice)
+	}
+	require.Equal(t, uint64(1), q.info().FirstSeq)
+
+	require.NoError(t, q.plainAdmin(`queue.update {"retain":"0s"}`))
+	receipt, err := c.Put(ctx, q.name, rollup)
+	require.NoError(t, err)
+	require.Equal(t, receipt.Seq, q.info().FirstSeq)
+}
+
+func whatIsNewIsRefusedByName(t *testing.T, q plainQueue) {
 	for line, name := range map[string]string{
 		`queue.update {"retain":"1h"}`:            "retain",
 		`queue.update {"when_full":"refuse"}`:     "when_full",
@@ -89,7 +127,7 @@ func TestWhatIsNewIsRefusedByNameAtLevel1(t *testing.T) {
 		require.ErrorContains(t, err, "feature level", line)
 		require.ErrorContains(t, err, name, line)
 	}
-	_, err := newClient(t, c.Conn).Put(t.Context(), q.name, client.Message{Priority: 1})
+	_, err := newClient(t, q.conn).Put(t.Context(), q.name, client.Message{Priority: 1})
 	require.ErrorContains(t, err, wire.HeaderPriority)
 
 	var info map[string]any

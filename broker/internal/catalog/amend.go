@@ -71,7 +71,8 @@ type amendment struct {
 }
 
 func (c *Catalog) prepare(d *Directory, q *Listing, edit Edit) (*amendment, error) {
-	draft, err := newDraft(q)
+	raised := c.raised()
+	draft, err := newDraft(q, c.stamp(raised))
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +91,7 @@ func (c *Catalog) prepare(d *Directory, q *Listing, edit Edit) (*amendment, erro
 	spec := draft.Spec
 	spec.Settings, spec.Groups = spec.Settings.Over(queueconf.Defaults()), nil
 	spec.Settings.Groups = nil
-	a := &amendment{catalog: c, directory: d, draft: draft, raised: c.raised(), ownChanged: !bytes.Equal(before, spec.Encode())}
+	a := &amendment{catalog: c, directory: d, draft: draft, raised: raised, ownChanged: !bytes.Equal(before, spec.Encode())}
 	a.touched = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(draft.read), maps.Keys(draft.set)))))
 	a.changed, a.removed = draft.changes()
 	return a, nil

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 )
@@ -21,6 +22,8 @@ type Draft struct {
 	Spec *queue.Spec
 
 	base *Listing
+	// stamp is the present time, or zero at feature level 1.
+	stamp time.Time
 	// set has the groups that were set, and nil for those that were removed.
 	set map[string]*queue.GroupSpec
 	// read names the groups that were asked for, and readAll is set if the rest were too.
@@ -28,9 +31,9 @@ type Draft struct {
 	readAll bool
 }
 
-func newDraft(q *Listing) (*Draft, error) {
+func newDraft(q *Listing, stamp time.Time) (*Draft, error) {
 	spec, err := q.Spec()
-	return &Draft{Name: q.Name, ID: q.ID, Spec: spec, base: q, set: map[string]*queue.GroupSpec{}}, err
+	return &Draft{Name: q.Name, ID: q.ID, Spec: spec, base: q, stamp: stamp, set: map[string]*queue.GroupSpec{}}, err
 }
 
 // Group returns the named group. What its fields point to is shared, and must not be changed.

@@ -11,7 +11,8 @@ import (
 
 // These are the edits of Holdfast's own protocol.
 
-// UpdateSettings changes the settings that are given.
+// UpdateSettings changes the settings that are given. At feature level 2 it also lets a queue that
+// was made at level 1 take roll-ups.
 func UpdateSettings(given queueconf.Settings) Edit {
 	return func(d *Draft) error {
 		if given.Groups != nil {
@@ -22,6 +23,9 @@ func UpdateSettings(given queueconf.Settings) Edit {
 			return refusal.BadSettings.Errorf("queue %q is a sealed stream, so what it keeps cannot be changed", d.Name)
 		}
 		d.Spec.Settings = updated
+		if d.Spec.Created.IsZero() {
+			d.Spec.Created = d.stamp
+		}
 		return nil
 	}
 }

@@ -114,6 +114,10 @@ func (q *Listing) Spec() (*queue.Spec, error) {
 	return spec, err
 }
 
+// RefusesRollups reports whether the queue is as feature level 1 left it. Whoever was allowed to put
+// to it then could remove nothing, and an upgrade alone must not change that. A stream has rules of its own.
+func (q *Listing) RefusesRollups() bool { return q.Created.IsZero() && q.Stream == nil }
+
 func (q *Listing) groupsAreInside() bool { return len(q.insideNames) > 0 }
 
 func (q *Listing) groups() groupMap {

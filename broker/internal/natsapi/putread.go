@@ -59,6 +59,10 @@ func (r *putReader) readOptions(o *wire.PutOptions, put *engine.Put) error {
 		return wire.Errorf(wire.CodeBadHeader, "header %q needs a feature level above 1; see holdfast status", o.Level2Header)
 	case level1:
 		return nil
+	case r.to.RefusesRollups() && o.Rollup != "":
+		return r.errNoRollups(wire.HeaderRollup)
+	case r.to.RefusesRollups() && o.Schedule.Spec != "":
+		return r.errNoRollups(wire.HeaderSchedule)
 	}
 	if len(o.Subject) > 0 {
 		if err := r.readSubject(o.Subject, put); err != nil {
@@ -79,6 +83,11 @@ func (r *putReader) readOptions(o *wire.PutOptions, put *engine.Put) error {
 		return r.readSchedule(o, put)
 	}
 	return nil
+}
+
+func (r *putReader) errNoRollups(header string) error {
+	return wire.FaultRollupOff.BadHeader(header, fmt.Sprintf("removes earlier messages, and queue %q was made at feature level 1, where no put could; "+
+		"to allow that, update the queue's settings once, as with 'holdfast queue update %s --retain 0', which changes nothing else", r.to.Name, r.to.Name))
 }
 
 func termsOf(o *wire.PutOptions) queue.Terms {

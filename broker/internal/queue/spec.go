@@ -22,7 +22,8 @@ type Spec struct {
 	Groups []GroupSpec
 	// Stream is set if the queue was made or changed through the JetStream API.
 	Stream *queueconf.Stream
-	// Created is zero if the queue was made at feature level 1.
+	// Created is zero if the queue was made at feature level 1, until its settings are updated at a
+	// higher one. It is then the time of that update.
 	Created time.Time
 	// Restoring is set until a queue that is made from a backup has been filled.
 	Restoring bool
