@@ -5,6 +5,7 @@ package itests
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,9 +24,14 @@ type pipeline struct {
 	events, jobs clientQueue
 	// owed has the bodies that each group of the events should get, in order.
 	owed map[string][]string
+	// halfway is after the first half of the events was stored, and before the second was put.
+	halfway time.Time
 }
 
-const bulkJobs, urgentJobs = 100_000, 20
+const orderEvents, bulkJobs, urgentJobs = 6000, 100_000, 20
+
+// pipelinePolicy soon offers again a delivery that a kill takes with it.
+var pipelinePolicy = client.Policy{AckWait: 2 * time.Second}
 
 var eventFilters = map[string]string{"billing": "orders.*.paid", "shipping": "orders.eu.>", "audit": "orders.>"}
 
@@ -34,19 +40,21 @@ func TestLongAnOrderPipelineRunsThroughKills(t *testing.T) {
 	c := newClient(t, p.Conn)
 	p.events, p.jobs = clientQueue{c, t, "events"}, clientQueue{c, t, "jobs"}
 	ctx := t.Context()
-	// A delivery that a kill takes with it comes again after the AckWait.
-	policy := client.Policy{AckWait: 2 * time.Second}
 	var groups []client.Group
 	for name, filter := range eventFilters {
 		groups = append(groups, client.Group{Name: name, Filters: []string{filter}})
 	}
-	require.NoError(t, c.CreateQueue(ctx, "events", client.Settings{Subjects: []string{"orders.>"}, Retain: 24 * time.Hour, Policy: policy}, groups...))
-	require.NoError(t, c.CreateQueue(ctx, "jobs", client.Settings{Policy: policy}))
+	require.NoError(t, c.CreateQueue(ctx, "events", client.Settings{Subjects: []string{"orders.>"}, Retain: 24 * time.Hour, Policy: pipelinePolicy}, groups...))
+	require.NoError(t, c.CreateQueue(ctx, "jobs", client.Settings{Policy: pipelinePolicy}))
 
-	night := p.scheduleJobs()
+	p.jobs.send(
+		client.Message{ID: "remind-41", Body: []byte("cancelled"), Delay: time.Hour},
+		client.Message{ID: "remind-42", Body: []byte("reminder"), Delay: time.Hour},
+	)
 	p.eventsFanOut()
 	p.urgentJobsPassBulkOnes()
-	p.aDelayedJobIsCancelledAndTheNightlyOneFiresOnce(night)
+	p.aNightlyJobFiresOnce()
+	p.aDelayedJobIsCancelledByItsID()
 	p.oneGroupReplaysTheLastHour()
 	p.AwaitHealthy()
 }
@@ -58,22 +66,6 @@ func (p *pipeline) killPrimary(queue string, meanwhile func()) {
 	meanwhile()
 	p.Start(primary)
 	p.AwaitAvailable(p.Nodes...)
-}
-
-// scheduleJobs sets the nightly job for a time of day that comes soon, and returns that.
-func (p *pipeline) scheduleJobs() time.Time {
-	zone, err := time.LoadLocation("Asia/Tokyo")
-	require.NoError(p.t, err)
-	night := time.Now().Add(5 * time.Second).Truncate(time.Second).In(zone)
-	require.NoError(p.t, p.jobs.CreateQueue(p.t.Context(), "reports", client.Settings{}))
-	require.NoError(p.t, p.jobs.AddSchedule(p.t.Context(), "reports", client.Schedule{
-		Name: "nightly", Cron: night.Format("5 4 15") + " * * *", TimeZone: zone.String(), Message: client.Message{Body: []byte("sales")},
-	}))
-	p.jobs.send(
-		client.Message{ID: "remind-41", Body: []byte("cancelled"), Delay: time.Hour},
-		client.Message{ID: "remind-42", Body: []byte("reminder"), Delay: time.Hour},
-	)
-	return night
 }
 
 func (p *pipeline) eventsFanOut() {
@@ -91,16 +83,19 @@ func (p *pipeline) eventsFanOut() {
 			}
 		}
 	}
-	put(0, 3000)
+	put(0, orderEvents/2)
+	require.NoError(p.t, producer.Flush(p.t.Context()))
+	p.halfway = time.Now()
+	put(orderEvents/2, orderEvents*3/4)
 	p.killPrimary("events", func() {
-		put(3000, 6000)
+		put(orderEvents*3/4, orderEvents)
 		require.NoError(p.t, producer.Flush(p.t.Context()))
 	})
 	for group, want := range p.owed {
-		require.Equal(p.t, want, p.events.drain(group), group)
+		require.Equal(p.t, want, p.events.finish(group, len(want)), group)
 	}
 	info := p.events.info()
-	require.Equal(p.t, []uint64{6000, 6000}, []uint64{info.Messages, info.Retained})
+	require.Equal(p.t, []uint64{orderEvents, orderEvents}, []uint64{info.Messages, info.Retained})
 }
 
 func (p *pipeline) urgentJobsPassBulkOnes() {
@@ -153,8 +148,33 @@ func (p *pipeline) urgentJobsPassBulkOnes() {
 	require.Len(p.t, done, bulkJobs)
 }
 
-func (p *pipeline) aDelayedJobIsCancelledAndTheNightlyOneFiresOnce(night time.Time) {
+func (p *pipeline) aNightlyJobFiresOnce() {
 	ctx, reports := p.t.Context(), clientQueue{p.jobs.Client, p.t, "reports"}
+	zone, err := time.LoadLocation("Asia/Tokyo")
+	require.NoError(p.t, err)
+	// The night is a time of day that comes soon. If it has passed by the time that it is set, it may mean tomorrow.
+	var night time.Time
+	for lead := 2 * time.Second; !time.Now().Before(night); lead *= 2 {
+		if !night.IsZero() {
+			require.NoError(p.t, reports.DeleteQueue(ctx, "reports"))
+		}
+		require.NoError(p.t, reports.CreateQueue(ctx, "reports", client.Settings{Policy: pipelinePolicy}))
+		night = time.Now().Add(lead).Truncate(time.Second).In(zone)
+		require.NoError(p.t, reports.AddSchedule(ctx, "reports", client.Schedule{
+			Name: "nightly", Cron: night.Format("5 4 15") + " * * *", TimeZone: zone.String(), Message: client.Message{Body: []byte("sales")},
+		}))
+	}
+	p.killPrimary("reports", func() { require.Equal(p.t, []string{"sales"}, reports.finish("default", 1)) })
+	p.killPrimary("reports", func() {
+		schedules, err := reports.Schedules(ctx, "reports")
+		require.NoError(p.t, err)
+		require.Equal(p.t, night.Add(24*time.Hour), schedules[0].Next.In(zone))
+	})
+	require.Equal(p.t, uint64(1), reports.info().LastSeq)
+}
+
+func (p *pipeline) aDelayedJobIsCancelledByItsID() {
+	ctx := p.t.Context()
 	found := p.jobs.list(p.jobs.Find(ctx, "jobs", client.Query{Group: "default", ID: "remind-41"}))
 	require.Len(p.t, found, 1)
 	require.Equal(p.t, client.StateDelayed, found[0].State)
@@ -163,36 +183,51 @@ func (p *pipeline) aDelayedJobIsCancelledAndTheNightlyOneFiresOnce(night time.Ti
 	require.NoError(p.t, err)
 	require.Equal(p.t, uint64(1), deleted)
 
-	Eventually(p.t, func() error { return Unless(reports.info().LastSeq > 0, "the nightly job has not fired") })
-	p.killPrimary("reports", func() {
-		require.Equal(p.t, []string{"reminder"}, p.jobs.find(client.Query{}))
-		require.Equal(p.t, []string{"sales"}, reports.drain(""))
-		schedules, err := reports.Schedules(ctx, "reports")
+	p.killPrimary("jobs", func() {
+		require.Equal(p.t, []string{"reminder"}, p.jobs.find(client.Query{State: client.StateDelayed}))
+		released, err := p.jobs.ReleaseMessages(ctx, "jobs", found[0].Seq, found[0].Seq+1)
 		require.NoError(p.t, err)
-		require.True(p.t, night.Add(24*time.Hour).Equal(schedules[0].Next), "it fires next at %s", schedules[0].Next)
+		require.Equal(p.t, uint64(1), released)
+		require.Equal(p.t, []string{"reminder"}, p.jobs.finish("default", 1))
 	})
-	require.Equal(p.t, uint64(1), reports.info().LastSeq)
 }
 
 func (p *pipeline) oneGroupReplaysTheLastHour() {
+	// The other groups are in the middle of their work: they have yet to confirm this.
+	p.events.send(client.Message{Subject: "orders.eu.placed", Body: []byte("latest")})
 	sh := newShell(p.t, p.URLs())
 	sh.run("group seek events billing --to 1h")
 	p.killPrimary("events", func() {
-		for _, g := range p.events.info().Groups {
-			want := map[string]int{"billing": len(p.owed["billing"])}[g.Name]
-			require.EqualValues(p.t, want, g.Ready+g.Delayed+g.InFlight+g.Blocked+g.Dead, g.Name)
-		}
-		require.Equal(p.t, p.owed["billing"], p.events.drain("billing"))
+		require.Equal(p.t, p.owed["billing"], p.events.finish("billing", len(p.owed["billing"])))
+		require.Equal(p.t, []string{"latest"}, p.events.finish("shipping", 1))
+		require.Equal(p.t, []string{"latest"}, p.events.finish("audit", 1))
 	})
-	for group := range p.owed {
-		require.Empty(p.t, p.events.ready(group), group)
-	}
-	require.Equal(p.t, p.owed["shipping"], strings.Fields(sh.run("replay events --from 1h --subject orders.eu.>")))
+	require.Equal(p.t, append(p.owed["shipping"], "latest"), strings.Fields(sh.run("replay events --from 1h --subject orders.eu.>")))
 
-	// A time in the middle leaves out what came before it.
-	middle := p.events.list(p.events.Find(p.t.Context(), "events", client.Query{From: 6000}))[0].Time
-	seq, err := p.events.SeekGroup(p.t.Context(), "events", "audit", client.Point{Time: middle})
+	// A time between the two halves of the events leaves out the first.
+	seq, err := p.events.SeekGroup(p.t.Context(), "events", "audit", client.Point{Time: p.halfway})
 	require.NoError(p.t, err)
-	require.Greater(p.t, seq, uint64(1))
-	require.Equal(p.t, p.owed["audit"][seq-1:], p.events.drain("audit"))
+	require.Equal(p.t, uint64(orderEvents/2+1), seq)
+	require.Equal(p.t, append(p.owed["audit"][orderEvents/2:], "latest"), p.events.finish("audit", orderEvents/2+1))
+}
+
+// finish confirms so many of a group's messages, which must be all that it owes. It returns their
+// bodies in the order of their puts, since a delivery that a kill takes with it comes again later.
+func (q clientQueue) finish(group string, count int) (bodies []string) {
+	q.t.Helper()
+	taken := map[uint64]string{}
+	for len(taken) < count {
+		batch, err := q.Fetch(q.t.Context(), q.name, client.FetchOptions{Group: group, Max: 1000, Wait: Patience})
+		require.NoError(q.t, err)
+		require.NotEmpty(q.t, batch, "%s has had %d of %d", group, len(taken), count)
+		for _, d := range batch {
+			taken[d.Seq] = string(d.Body)
+		}
+		require.NoError(q.t, q.Confirm(q.t.Context(), batch...))
+	}
+	require.Empty(q.t, q.find(client.Query{Group: group}), group)
+	for _, seq := range slices.Sorted(maps.Keys(taken)) {
+		bodies = append(bodies, taken[seq])
+	}
+	return bodies
 }
