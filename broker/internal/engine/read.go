@@ -56,8 +56,16 @@ func messageOf(l *queue.Listed, m *queue.Message) Message {
 	return Message{
 		Seq: l.Seq, Time: m.Time, Subject: m.Subject, Headers: m.Headers, Body: m.Body, Size: len(m.Body),
 		Priority: m.Priority, TTL: m.TTL, Marker: m.Marker, Schedule: m.Schedule,
-		Deliveries: l.Count, Reason: l.Reason, State: l.State, Due: l.Due,
+		Deliveries: l.Count, Reason: l.Reason, State: l.State, Due: exactDue(l.Due, m),
 	}
+}
+
+// exactDue gives the due time that a put asked for in place of memory's, whose time and delay are each in milliseconds.
+func exactDue(rounded queue.Instant, m *queue.Message) queue.Instant {
+	if asked := m.Time.Add(m.Delay); rounded != 0 && time.Duration(rounded-asked).Abs() <= 2*time.Millisecond {
+		return asked
+	}
+	return rounded
 }
 
 func (m Message) clone() Message {
