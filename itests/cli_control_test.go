@@ -39,6 +39,7 @@ func TestCommandsControlWhatIsKept(t *testing.T) {
 
 		require.Contains(t, sh.run("group add log eu --filters log.eu --from 1h --rate 100/s"), "filters log.eu, rate 100/s")
 		require.Contains(t, sh.fails(2, "group seek log eu --to 2"), "skip messages that it has yet to confirm, from seq 1 on; add --yes")
+		require.Contains(t, sh.fails(2, "group seek log eu --to 9"), "still to be put (the last is 3); add --yes")
 		require.JSONEq(t, `{"seq":2}`, sh.run("group seek log eu --to 2 --yes --json"))
 		sh.run("group seek log eu --to 1h")
 		require.Equal(t, "a\nb\n", sh.run("get log --group eu --count 2"))
@@ -64,8 +65,7 @@ func TestCommandsControlWhatIsKept(t *testing.T) {
 		require.Contains(t, sh.fails(1, "put jobs late --ttl 1m --delay 1h"), "bad_header")
 		found := printed[foundMessage](sh, "peek jobs --group default --id job-2")
 		require.Len(t, found, 1)
-		require.WithinDuration(t, due, found[0].Due, time.Second)
-		require.Equal(t, foundMessage{2, "hf.put.jobs", 5, "delayed", found[0].Due}, found[0])
+		require.Equal(t, foundMessage{2, "hf.put.jobs", 5, "delayed", due}, found[0])
 
 		require.Contains(t, sh.fails(2, "message delete jobs 2"), "--yes")
 		require.JSONEq(t, `{"count":1}`, sh.run("message delete jobs 2 7 --yes --json"))

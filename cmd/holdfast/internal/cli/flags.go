@@ -91,6 +91,16 @@ func groupFlag(flags *pflag.FlagSet, into *string, usage string) {
 
 func parseGroup(text string) (string, error) { return text, wire.CheckGroupName(text) }
 
+// wantedFlag refuses an empty value, so that a variable that is not set never passes for a flag that is not given.
+func wantedFlag(kind string, into *string) flagValue {
+	return flagValue{kind: kind, set: func(text string) error {
+		if *into = text; text == "" {
+			return errors.New("it cannot be empty")
+		}
+		return nil
+	}}
+}
+
 // patternFlag is the --subject that chooses messages. An empty one is refused, so that a variable
 // that is not set never stands for all.
 func patternFlag(flags *pflag.FlagSet, into *string, usage string) {

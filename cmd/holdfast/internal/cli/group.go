@@ -102,7 +102,8 @@ func groupSeek(s *session) *cobra.Command {
 never been delivered, and none before. Other groups are not affected. Confirmed
 messages are kept only if the queue has --retain.
 
-It asks first if the group would skip a message that it has yet to confirm.`,
+It asks first if the group would skip a message that it has yet to confirm, or one
+that is still to be put.`,
 		Example: `holdfast group seek events billing --to 1h
 holdfast group seek events billing --to now --yes`,
 		PreRunE: func(*cobra.Command, []string) error {
@@ -113,10 +114,10 @@ holdfast group seek events billing --to now --yes`,
 		},
 	}, func(ctx context.Context, args []string) error {
 		if !yes.given {
-			first, err := s.firstSkipped(ctx, args[0], args[1], *seek.To)
-			if err == nil && first != 0 {
+			skipped, err := s.describeSkipped(ctx, args[0], args[1], *seek.To)
+			if err == nil && skipped != "" {
 				err = yes.require(ctx, s, func() (string, error) {
-					return fmt.Sprintf("have group %s of queue %s skip messages that it has yet to confirm, from seq %d on", args[1], args[0], first), nil
+					return fmt.Sprintf("have group %s of queue %s skip %s", args[1], args[0], skipped), nil
 				})
 			}
 			if err != nil {
@@ -131,6 +132,21 @@ holdfast group seek events billing --to now --yes`,
 	}))
 	command.Flags().Var(optionalFlag("point", &seek.To, parsePoint), "to", pointForms)
 	return command
+}
+
+// describeSkipped says what a seek would keep from a group, or returns "".
+func (s *session) describeSkipped(ctx context.Context, queue, group string, to wire.Point) (string, error) {
+	if to.Seq > 1 {
+		info, err := call[wire.QueueInfo](ctx, s, wire.OpQueueInfo, wire.InfoRequest{Group: group}, queue)
+		if err != nil || to.Seq > info.LastSeq+1 {
+			return fmt.Sprintf("every message before seq %d, even those still to be put (the last is %d)", to.Seq, info.LastSeq), err
+		}
+	}
+	first, err := s.firstSkipped(ctx, queue, group, to)
+	if first == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("messages that it has yet to confirm, from seq %d on", first), err
 }
 
 // firstSkipped returns the oldest message that a group owes if that lies before a point, and else zero.

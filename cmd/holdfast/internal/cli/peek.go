@@ -189,7 +189,7 @@ holdfast peek orders --id order-41
 holdfast peek orders --group default --state delayed --subject 'orders.eu.>'`,
 	}, func(ctx context.Context, args []string) error {
 		var columns []column
-		if ask.Group != "" {
+		if ask.Group != "" || ask.State != "" {
 			columns = append(columns, deliveriesColumn(), stateColumn())
 		}
 		if ask.Subject != "" {
@@ -205,16 +205,6 @@ holdfast peek orders --group default --state delayed --subject 'orders.eu.>'`,
 	patternFlag(flags, &ask.Subject, "show only the messages whose subjects match this")
 	flags.Var(parsedFlag("state", "", &ask.State, parseState), "state", "show only those that are ready, delayed, blocked, in_flight, dead or retained")
 	return command
-}
-
-// wantedFlag refuses an empty value, which would find every message. A script may go on to delete what it finds.
-func wantedFlag(kind string, into *string) flagValue {
-	return flagValue{kind: kind, set: func(text string) error {
-		if *into = text; text == "" {
-			return errors.New("it cannot be empty")
-		}
-		return nil
-	}}
 }
 
 func parseState(text string) (wire.State, error) {

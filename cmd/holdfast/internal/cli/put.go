@@ -75,7 +75,7 @@ holdfast put photos --file cat.jpg --id cat-1`,
 	flags.Var(durationFlag(&m.Delay), "delay", "do not deliver before this time has passed")
 	flags.Var(parsedFlag("time", "", &m.At, parseTime), "at", "do not deliver before this RFC 3339 time")
 	flags.Var(parsedFlag("duration", "", &m.TTL, parseTTL), "ttl", "the message expires at this age; never exempts it from the queue's max-age")
-	flags.StringVar(&m.Subject, "subject", "", "store it under this `subject`, which the queue must capture")
+	flags.Var(wantedFlag("subject", &m.Subject), "subject", "store it under this subject, which the queue must capture")
 	priorityFlag(flags, &m.Priority)
 	headerFlag(flags, m.Header)
 	return command

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast/holdfast/client"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -50,7 +51,9 @@ holdfast schedule add jobs poll ping --every 5m --priority 9 --ttl 5m`,
 		if priority != 0 {
 			header.Add(wire.HeaderPriority, strconv.Itoa(priority))
 		}
-		if ttl != 0 {
+		if ttl == client.Forever {
+			header.Add(wire.HeaderTTL, wire.TTLNever)
+		} else if ttl != 0 {
 			header.Add(wire.HeaderTTL, wire.Duration(ttl).String())
 		}
 		add.Name, add.Body, add.Headers = args[1], []byte(args[2]), header
@@ -64,10 +67,10 @@ holdfast schedule add jobs poll ping --every 5m --priority 9 --ttl 5m`,
 	flags.StringVar(&add.Cron, "cron", "", "fire at the times that this cron `spec` gives")
 	flags.Var(parsedFlag("duration", "", &add.Every, parseDuration[wire.Duration]), "every", "fire at this interval")
 	flags.StringVar(&add.TimeZone, "time-zone", "", "the IANA `zone` of --cron, such as America/New_York (default UTC)")
-	flags.StringVar(&add.Subject, "subject", "", "store each message under this `subject`, which the queue must capture")
+	flags.Var(wantedFlag("subject", &add.Subject), "subject", "store each message under this subject, which the queue must capture")
 	flags.StringVar(&key, "key", "", "give each message this `key`, so that no two are handled at once")
 	priorityFlag(flags, &priority)
-	flags.Var(durationFlag(&ttl), "ttl", "each message expires at this age")
+	flags.Var(parsedFlag("duration", "", &ttl, parseTTL), "ttl", "each message expires at this age; never exempts it from the queue's max-age")
 	headerFlag(flags, header)
 	return command
 }
