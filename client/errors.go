@@ -61,11 +61,15 @@ var (
 	ErrSubjectOverlap error = wire.CodeSubjectOverlap
 )
 
-// refusal words the outcome with which the queue refused one put of a batch.
-func refusal(outcome wire.Outcome, queue string) error {
+// refusal words the outcome with which the queue refused one put of a batch. If the reply has no
+// details, the batch used nothing of feature level 2, and each code can have only one cause.
+func refusal(outcome wire.Outcome, queue string, detailed bool) error {
 	code := outcome.Refusal
 	if outcome.Detail != "" {
 		return wire.Errorf(code, "%s", strings.TrimPrefix(outcome.Detail, code.Error()+": "))
+	}
+	if detailed && code != wire.CodeEarlierRefused {
+		return wire.Errorf(code, "queue %q refused the put, and many others that were sent with it; the first ones' errors say why", queue)
 	}
 	switch code {
 	case wire.CodeQueueFull:

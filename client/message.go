@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"slices"
 	"sort"
 	"strconv"
 	"time"
@@ -165,10 +166,11 @@ func (b *batch) failure() error {
 
 func runsOf(outcomes []wire.Outcome, queue string) []outcomeRun {
 	runs, start := make([]outcomeRun, len(outcomes)), 0
+	detailed := slices.ContainsFunc(outcomes, func(o wire.Outcome) bool { return o.Detail != "" })
 	for i, outcome := range outcomes {
 		runs[i] = outcomeRun{start: start, first: Receipt{Seq: outcome.Seq, Duplicate: outcome.Duplicate}}
 		if outcome.Refusal != 0 {
-			runs[i].refusal = refusal(outcome, queue)
+			runs[i].refusal = refusal(outcome, queue, detailed)
 		}
 		start += outcome.Count
 	}

@@ -38,8 +38,7 @@ func StoredNothing(err error) bool {
 }
 
 // RetryDelay is the wait before the next try of a request that has failed for so long.
-// It is
-// short at first, so that it adds little to a failover.
+// It is short at first, so that it adds little to a failover.
 func RetryDelay(failingFor time.Duration) time.Duration {
 	return min(max(failingFor/16, 2*time.Millisecond), 500*time.Millisecond)
 }
