@@ -310,7 +310,7 @@ func TestTheGoClientControlsWhatIsKept(t *testing.T) {
 
 	story("groups and subjects that pass max_payload come in pages", client.Settings{}, func(t *testing.T, q clientQueue) {
 		ctx, many := t.Context(), clientQueue{q.Client, t, "many"}
-		groups := make([]client.Group, 2500)
+		groups := make([]client.Group, 10_000)
 		for i := range groups {
 			groups[i].Name = strconv.Itoa(10_000 + i)
 		}
@@ -321,7 +321,7 @@ func TestTheGoClientControlsWhatIsKept(t *testing.T) {
 		require.True(t, info.Groups[2499].Paused)
 		var one wire.QueueInfo
 		require.NoError(t, c.Admin(wire.OpQueueInfo, `{"group":"12499"}`, &one, many.name))
-		require.Equal(t, []any{1, 2500, ""}, []any{len(one.Groups), one.GroupCount, one.Next})
+		require.Equal(t, []any{1, len(groups), ""}, []any{len(one.Groups), one.GroupCount, one.Next})
 		require.ErrorIs(t, c.Admin(wire.OpQueueInfo, `{"group":"nobody"}`, nil, many.name), wire.CodeNoGroup)
 
 		producer, err := q.Producer(q.name, client.ProducerOptions{})

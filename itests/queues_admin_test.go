@@ -53,10 +53,11 @@ func createGivesTheDefaults(t *testing.T, c *Cluster) {
 	require.NoError(t, q.admin("queue.create", `{"ack_wait":"30000ms","groups":["default"]}`, &raw))
 	partition := q.info().Partition
 	require.JSONEq(t, fmt.Sprintf(`{
-		"name":%q, "partition":%d, "primary":%q, "messages":0, "bytes":0, "last_seq":0,
-		"groups":[{"name":"default","ready":0,"delayed":0,"in_flight":0,"blocked":0,"dead":0,"oldest_age":"0s","paused":false}],
+		"name":%q, "partition":%d, "primary":%q, "messages":0, "bytes":0, "last_seq":0, "first_seq":1, "retained":0, "group_count":1,
+		"groups":[{"name":"default","ready":0,"delayed":0,"in_flight":0,"blocked":0,"dead":0,"oldest_age":"0s","paused":false,"filters":[]}],
 		"subjects":[], "dedup_window":"2m", "max_age":"0s", "max_messages":0, "max_bytes":0,
-		"ack_wait":"30s", "backoff":[], "max_unconfirmed":10000, "max_deliveries":0
+		"retain":"0s", "when_full":"drop_confirmed", "max_per_subject":0, "keep_unmatched":false,
+		"ack_wait":"30s", "backoff":[], "max_unconfirmed":10000, "max_deliveries":0, "rate":"none", "on_dead":"release"
 	}`, q.name, partition, c.Status().Partitions[partition].Primary), string(raw))
 	requireRefusal(t, q.admin("queue.create", `{"ack_wait":"31s"}`, nil), wire.CodeQueueExists, q.name)
 }
@@ -97,7 +98,8 @@ func badAdminRequestsAreRefused(t *testing.T, c *Cluster) {
 		{"queue.create.bad", `{"subjects":["_INBOX.x"]}`, wire.CodeBadSettings, "reserved"},
 		{"queue.create.bad", `{"subjects":["$SYS.x"]}`, wire.CodeBadSettings, "reserved"},
 		{"queue.create.bad", `{`, wire.CodeBadRequest, "JSON"},
-		{"queue.create.bad", strings.Repeat(" ", 70_000), wire.CodeTooLarge, "65536"},
+		{"queue.create.bad", strings.Repeat(" ", 270_000), wire.CodeTooLarge, "262144"},
+		{"queue.peek.bad", strings.Repeat(" ", 70_000), wire.CodeTooLarge, "65536"},
 		{"queue.info.bad", "", wire.CodeNoQueue, "bad"},
 		{"queue.update.bad", "", wire.CodeNoQueue, "bad"},
 		{"queue.purge.bad", "", wire.CodeNoQueue, "bad"},
@@ -259,7 +261,7 @@ func theDeadAreManaged(t *testing.T, c *Cluster) {
 
 func peekConsumesNothing(t *testing.T, c *Cluster) {
 	q := newPlainQueue(t, c.Conn, `{"groups":["g","h"]}`)
-	big := strings.Repeat("x", 300_000)
+	big := strings.Repeat("x", int(c.Conn.MaxPayload())*3/10)
 	q.put("first", "A", "b")
 	q.putAll(big, big, big)
 	q.say(q.next("g"), "+ACK")

@@ -42,6 +42,7 @@ func TestCheckPutRefusesByName(t *testing.T) {
 		{[]string{"Nats-Schedule-Target", "x"}, CodeBadHeader},
 		{[]string{"Nats-Batch-Id", "1"}, CodeBadHeader},
 		{[]string{"Nats-Rollup", "some"}, CodeBadHeader},
+		{[]string{HeaderExpectedSubjectSeq, "0", HeaderExpectedSubject, "a..b"}, CodeBadHeader},
 		{[]string{"Status", "503"}, CodeBadHeader},
 		{[]string{"two words", "x"}, CodeBadHeader},
 		{[]string{"Trace", "a\r\nHoldfast-Seq: 1"}, CodeBadHeader},

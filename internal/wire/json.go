@@ -22,8 +22,12 @@ func Encode(shape any) []byte { return plainjson.Encode(shape) }
 // Decode reads a client's request into the struct that request points to. An
 // empty request is an empty object. Unknown fields are refused by name.
 func Decode(data []byte, request any) error {
-	if len(data) > MaxRequest {
-		return Errorf(CodeTooLarge, "the request has %d bytes, and the limit is %d", len(data), MaxRequest)
+	limit := MaxRequest
+	if _, settings := request.(*Settings); settings {
+		limit = MaxSettingsRequest
+	}
+	if len(data) > limit {
+		return Errorf(CodeTooLarge, "the request has %d bytes, and the limit is %d", len(data), limit)
 	}
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if len(data) == 0 {

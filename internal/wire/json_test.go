@@ -71,7 +71,7 @@ func TestDecodeNamesWhatIsWrong(t *testing.T) {
 		`["a"]`:                               "must be a JSON object",
 		`{"max_age":`:                         "not valid JSON",
 		`{} {}`:                               "more after",
-		"{" + strings.Repeat(" ", MaxRequest): "the limit is",
+		"{" + strings.Repeat(" ", MaxSettingsRequest): "the limit is",
 	} {
 		require.ErrorContains(t, Decode([]byte(request), &Settings{}), want)
 	}

@@ -14,8 +14,9 @@ const (
 	MaxKey         = 1 << 10  // bytes in Holdfast-Key
 	MaxReason      = 1 << 10  // bytes kept of the reason given with -NAK or +TERM
 
-	MaxRequest = 64 << 10 // bytes in a JSON request
-	MaxPage    = 1000     // entries in a page of queues or messages
+	MaxRequest         = 64 << 10  // bytes in a JSON request
+	MaxSettingsRequest = 256 << 10 // the same for a queue's settings, which may name all its groups
+	MaxPage            = 1000      // entries in a page of queues or messages
 
 	MaxFetchBatch = 100_000
 	MaxFetchWait  = time.Hour

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/duration"
+	"github.com/holdfast/holdfast/internal/names"
 	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
@@ -155,6 +156,12 @@ func (c *PutCheck) readExpectations(f *fields, o *PutOptions) (err error) {
 	o.OfSubject, o.LastID = f[fieldOfSubject], f[fieldLastID]
 	if f.has(fieldOfSubject) && !f.has(fieldSubjectSeq) {
 		return FaultNoSubjectSeq.BadHeader(HeaderExpectedSubject, "needs "+HeaderExpectedSubjectSeq)
+	}
+	// A subject may have * or > inside a token, which a pattern may not.
+	if subject := string(o.OfSubject); c.Dialect == Native && subject != "" && !IsSubject(subject) {
+		if err := names.CheckFilter(subject); err != nil {
+			return badHeader([]byte(HeaderExpectedSubject), fmt.Sprintf("is %.300q, which %v", subject, err))
+		}
 	}
 	if o.SubjectSeq, err = c.readSeq(f, fieldSubjectSeq); err != nil {
 		return err
