@@ -29,9 +29,8 @@ type appends struct {
 	mu        sync.Mutex
 	admission admission
 	held      [classCount]int64
-	// grown is what Growing appends have added since growth was set.
-	growth growth
-	grown  int64
+	// growth is how much Growing appends may add in this turn, and grown how much they have.
+	growth, grown int64
 	// wanted is the cost of an append that was too large for the grant. Room is asked for it
 	// until it comes again, or until wantedUntil, which is set at the next tick.
 	wanted      int64
@@ -112,9 +111,9 @@ func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wak
 	switch {
 	case !a.admission.open:
 		return false, ErrNotPrimary
-	case class == Growing && cost > min(a.admission.grant.Later, a.growth.left):
+	case class == Growing && (cost > a.admission.grant.Later || a.growth <= 0):
 		return false, ErrNoRoom
-	case class == Growing && a.grown > 0 && cost > a.growth.turn-a.grown:
+	case class == Growing && a.grown > 0 && cost > a.growth-a.grown:
 		return false, ErrBusy
 	case class == Growing && cost > a.admission.grant.Now:
 		a.wanted, a.wantedUntil = cost, 0
@@ -146,10 +145,16 @@ func (a *appends) add(class Class, record []byte, done func([]byte, error)) (wak
 }
 
 // bound begins a turn.
-func (a *appends) bound(g growth) {
+func (a *appends) bound(growth int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.growth, a.grown = g, 0
+	a.growth, a.grown = growth, 0
+}
+
+func (a *appends) cannotGrow() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.growth <= 0
 }
 
 func (b *batch) full() bool { return b.records.Size() >= frameTarget }

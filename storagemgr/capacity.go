@@ -30,16 +30,11 @@ type nodeLoad struct {
 	bytes, partitions int64
 }
 
-// growth bounds one partition's Growing appends.
-type growth struct {
-	// left is how much they may add in all, and turn how much until the next measurement.
-	left, turn int64
-}
-
-var unboundedGrowth = growth{math.MaxInt64, math.MaxInt64}
-
-// turnsUnseen is how many measurements may pass before other primaries hear of an append.
-const turnsUnseen = 4
+const (
+	unbounded = math.MaxInt64
+	// turnsUnseen is how many measurements may pass before other primaries hear of an append.
+	turnsUnseen = 4
+)
 
 // update takes the sizes from the members' latest reports.
 func (c *capacity) update(partitions []cluster.Assignment, peers []cluster.Peer) {
@@ -70,9 +65,10 @@ func (c *capacity) update(partitions []cluster.Assignment, peers []cluster.Peer)
 
 func stays(r cluster.Replica) bool { return r.Seat == cluster.Voter || r.Seat == cluster.Joining }
 
-// growth returns a partition's bound, and the node that sets it. Each node counts as having the
-// largest disk among the partition's. If they all hold the same, their grants are bound enough.
-func (c *capacity) growth(a cluster.Assignment) (growth, cluster.NodeID) {
+// growth returns how many bytes a partition may grow by until the next measurement, and the node
+// that limits it. A node whose disk is known counts as having the largest among the partition's.
+// If they all hold the same, their grants are bound enough.
+func (c *capacity) growth(a cluster.Assignment) (int64, cluster.NodeID) {
 	var (
 		fullest cluster.NodeID
 		disk    int64
@@ -81,22 +77,21 @@ func (c *capacity) growth(a cluster.Assignment) (growth, cluster.NodeID) {
 	for _, r := range a.Replicas {
 		if load := c.nodes[r.Node]; stays(r) {
 			disk, least = max(disk, load.disk), min(least, load.bytes)
-			if load.bytes > c.nodes[fullest].bytes {
+			if load.disk > 0 && load.bytes > c.nodes[fullest].bytes {
 				fullest = r.Node
 			}
 		}
 	}
 	load := c.nodes[fullest]
-	if disk == 0 || load.bytes <= least {
-		return unboundedGrowth, ""
+	if load.bytes <= least {
+		return unbounded, ""
 	}
-	left := disk - c.margin - load.bytes
-	return growth{left, left / (turnsUnseen * load.partitions)}, fullest
+	return (disk - c.margin - load.bytes) / (turnsUnseen * load.partitions), fullest
 }
 
 // problem says why a partition takes no Growing appends, or is empty.
 func (c *capacity) problem(a cluster.Assignment) string {
-	if bound, node := c.growth(a); bound.left <= 0 {
+	if bound, node := c.growth(a); bound <= 0 {
 		return fmt.Sprintf("it cannot grow, because the partitions of %s would not fit on its disk", node)
 	}
 	return ""

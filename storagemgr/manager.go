@@ -101,7 +101,7 @@ func Open(config Config) (*Manager, error) {
 	m.server = rpc.NewServer(m.node, requestHandler{ledger: config.Ledger, replica: m.Replica}, m.sendRequestMessage)
 	if config.Reserve != nil {
 		m.budget = space.NewBudget(config.Reserve)
-		m.capacity.margin = config.Reserve.Size() * 5 / 4
+		m.capacity.margin = config.Reserve.Size() * 3 / 2
 		m.checkRoom()
 		// This has a goroutine to itself, so that a stalled disk does not keep the
 		// replicas from hearing the ledger.

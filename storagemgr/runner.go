@@ -74,7 +74,7 @@ func (m *Manager) startRunner(assigned fsm.Assigned) *runner {
 		inputs:    coreInputs{assigned: assigned},
 		published: status{report: cluster.ReplicaReport{Partition: id}},
 	}
-	r.appends.growth = unboundedGrowth
+	r.appends.growth = unbounded
 	r.appends.limit = [...]int64{Growing: m.config.Tuning.InFlight, Upkeep: m.config.Tuning.InFlight / 4}
 	r.worker = worker.New(filestore.Options{
 		FS:          m.budget.FS(m.config.FS),
@@ -128,6 +128,7 @@ func (r *runner) serve(lastLed cluster.LeaseID, ticks <-chan time.Time) {
 		Random:    rand.Uint64,
 		Account:   r.account,
 		Demand:    r.appends.demand,
+		TooLarge:  r.appends.cannotGrow,
 	})
 	r.step(r.inputs.assigned)
 	for !r.core.Finished() {

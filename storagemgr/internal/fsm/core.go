@@ -24,6 +24,8 @@ type Config struct {
 	Account *space.Account
 	// Demand returns what the puts need, while the replica is the primary.
 	Demand func() space.Demand
+	// TooLarge, if set, reports whether puts are refused until the partition is smaller.
+	TooLarge func() bool
 }
 
 // Core is one replica's decisions. One goroutine owns it.
@@ -34,6 +36,7 @@ type Core struct {
 	random    func() uint64
 	account   *space.Account
 	demand    func() space.Demand
+	tooLarge  func() bool
 
 	now       time.Duration
 	effects   []Effect
@@ -121,6 +124,7 @@ func New(config Config) *Core {
 		random:    config.Random,
 		account:   config.Account,
 		demand:    config.Demand,
+		tooLarge:  config.TooLarge,
 		table:     newStateTable(),
 		lastLed:   config.LastLed,
 	}

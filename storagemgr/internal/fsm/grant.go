@@ -3,6 +3,7 @@ package fsm
 import (
 	"time"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
 	"github.com/holdfast/holdfast/storagemgr/internal/space"
 )
@@ -45,8 +46,10 @@ func (c *Core) putsDemand() space.Demand {
 	return space.Demand{}
 }
 
-// nearlyFull reports whether the disk has so little room that all that can be reclaimed should be.
-func (c *Core) nearlyFull() bool { return c.allowance.Grant.Later < int64(c.tuning.Window) }
+// nearlyFull reports whether there is so little room that all that can be reclaimed should be.
+func (c *Core) nearlyFull() bool {
+	return c.allowance.Grant.Later < int64(c.tuning.Window) || c.tooLarge != nil && c.tooLarge()
+}
 
 // Granted returns the room for puts that the primary's disk and a majority's have granted.
 //
@@ -71,7 +74,7 @@ func (c *Core) grantedNow() int64 {
 	}
 	least := c.grantedBy(func(*peer) bool { return true }, now)
 	for _, p := range c.lease.leading.peers {
-		if p.hasGranted {
+		if r, _ := c.assignment.Replica(p.node); p.hasGranted && r.Seat != cluster.Learner {
 			least = min(least, p.grant.Now)
 		}
 	}
