@@ -33,15 +33,20 @@ func bodies(size int) func() []byte {
 // pipeline publishes with stock nats.go, to each queue in turn, for as long as more
 // says to. It returns how many were acknowledged, which is all of them.
 func pipeline(conn *nats.Conn, queues []string, size int, more func(sent int) bool) (int, error) {
+	subjects := make([]string, len(queues))
+	for i, queue := range queues {
+		subjects[i] = subject(queue)
+	}
+	return pipelineOn(conn, subjects, size, more)
+}
+
+// pipelineOn is pipeline for any subjects.
+func pipelineOn(conn *nats.Conn, subjects []string, size int, more func(sent int) bool) (int, error) {
 	// The window is 2,048 messages, or as many as a server takes in bytes.
 	window := min(2048, (16<<20)/size)
 	js, err := jetstream.New(conn, jetstream.WithPublishAsyncMaxPending(2*window))
 	if err != nil {
 		return 0, err
-	}
-	subjects := make([]string, len(queues))
-	for i, queue := range queues {
-		subjects[i] = subject(queue)
 	}
 	next, pending, timeout := bodies(size), make([]jetstream.PubAckFuture, window), time.NewTimer(0)
 	await := func(future jetstream.PubAckFuture) error {

@@ -50,6 +50,8 @@ type subjects struct {
 	seed     maphash.Seed
 	// No ID up to inUse is free.
 	inUse subjectID
+	// spare is nil, or an empty set that nothing shares. With it, a queue that keeps running empty allocates none.
+	spare *chunkSet
 }
 
 func (s *subjects) snapshot() subjects {
@@ -129,6 +131,9 @@ func (s *subjects) setName(id subjectID, name string) {
 
 // free forgets a subject that has no messages left.
 func (s *subjects) free(id subjectID) {
+	if set := s.get(id).chunks; set != nil && set.generation == s.named.generation {
+		s.spare, set.words = set, set.words[:0]
+	}
 	if id == ownSubject {
 		s.own = subject{}
 		return
@@ -152,9 +157,11 @@ func (s *subjects) include(id subjectID, seq Seq, newest bool) {
 		u.first, u.last = seq, seq
 	case u.chunks == nil && u.count == 1:
 		u.first, u.last = min(u.first, seq), max(u.last, seq)
+	case u.chunks != nil && u.last != 0 && u.last.chunk() == seq.chunk():
+		u.last = max(u.last, seq)
 	default:
 		if u.chunks == nil {
-			u.chunks = (&chunkSet{generation: present}).with(u.first.chunk(), present).with(u.last.chunk(), present)
+			u.chunks = s.emptySet().with(u.first.chunk(), present).with(u.last.chunk(), present)
 		}
 		u.chunks = u.chunks.with(seq.chunk(), present)
 		if newest || u.last != 0 {
@@ -162,6 +169,15 @@ func (s *subjects) include(id subjectID, seq Seq, newest bool) {
 		}
 	}
 	u.count++
+}
+
+func (s *subjects) emptySet() *chunkSet {
+	set := s.spare
+	if set == nil {
+		set = &chunkSet{}
+	}
+	s.spare, set.generation = nil, s.named.generation
+	return set
 }
 
 // excludeAll takes some live messages of c out of their subjects.

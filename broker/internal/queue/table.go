@@ -122,6 +122,10 @@ func (t *table[Value]) edit(n chunkNumber) *Value {
 	p := t.ownPage(i)
 	place := p.present.rank(n.pageSlot())
 	if !p.present.has(n.pageSlot()) {
+		if count := len(p.values); count == cap(p.values) && count >= chunkSpan/4 {
+			// Growing by itself, it would take room for more than a page can have.
+			p.values = append(make([]Value, 0, min(2*count, chunkSpan)), p.values...)
+		}
 		var zero Value
 		p.values = slices.Insert(p.values, place, zero)
 		p.present.set(n.pageSlot())
