@@ -297,3 +297,13 @@ func (w *world) backUp(e *engine.Engine, maxBytes int) (pages []backup.Page) {
 		pages = append(pages, page)
 	}
 }
+
+func TestAGroupThatCouldNotBeStoredIsRefused(t *testing.T) {
+	w := start(t, storagemgr.Tuning{})
+	w.create("q", queueconf.Settings{})
+	_, err := w.primary().engine().Change(w.ctx, "q", catalog.EditGroup(names.DefaultGroup, func(g *queue.GroupSpec) error {
+		g.Consumer = &queueconf.Consumer{ConsumerRules: queueconf.ConsumerRules{PausedUntil: time.Date(10_000, 1, 1, 0, 0, 0, 0, time.UTC)}}
+		return nil
+	}))
+	require.ErrorContains(t, err, "cannot be stored")
+}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
@@ -25,7 +26,12 @@ func reindex(ctx context.Context, p *partition) error {
 		if err != nil && count == 0 {
 			return err
 		}
-		if _, err := p.Commit(ctx, storagemgr.Upkeep, next.Record(subjects)); err != nil {
+		// These records grow with the backlog, so on a full disk they wait, and leave the reserve to confirms.
+		record := next.Record(subjects)
+		if _, err = p.Commit(ctx, storagemgr.Growing, record); errors.Is(err, storagemgr.ErrBusy) {
+			_, err = p.Commit(ctx, storagemgr.Upkeep, record)
+		}
+		if err != nil {
 			return err
 		}
 	}
