@@ -21,6 +21,10 @@ import (
 //	    the queue's lists
 //	    for each group, its lists
 //
+// A queue's lists are its chunks, remembered IDs, producers, subjects, retained messages, messages
+// that a group has taken, unfinished roll-ups and timers. A group's are what it has confirmed, lists
+// and has been sent, and the totals and numbers of its numbered deliveries.
+//
 // A list is a block with its tag and its length, and then blocks of items. An empty
 // list is left out, and a block with the tag zero follows the last. So a later level
 // adds state as a list with a new tag, or as a field at the end of a heading, and
