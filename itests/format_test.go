@@ -79,6 +79,7 @@ func writeNewestFixture(t *testing.T) {
 	require.Equal(t, largeQueues, c.QueuePerPartition(""))
 	first := newSample(t, c.Conn, sampleNames[0])
 	first.write()
+	first.writeLevel2()
 	for id := range cluster.PartitionID(2) {
 		c.AwaitWhole(id)
 		end := c.Nodes[0].Replica(id).Applied
@@ -96,7 +97,9 @@ func writeNewestFixture(t *testing.T) {
 
 	checkpointEvery, compactAfter = 0, 0
 	c.RestartAll()
-	newSample(t, c.Conn, sampleNames[1]).write()
+	second := newSample(t, c.Conn, sampleNames[1])
+	second.write()
+	second.writeLevel2()
 	c.awaitLedgers()
 	c.AwaitWhole(0)
 	c.AwaitWhole(1)
@@ -156,7 +159,7 @@ func TestFoldersOfEachFormatOpenWithEverythingInThem(t *testing.T) {
 			t.Parallel()
 			dir, stores := f.unpackChecked(t)
 			c := Start(t, 3, inFolder(dir), Configure(func(config *broker.Config) { config.HoldLevel = true }))
-			checkFixture(t, c, stores)
+			f.check(t, c, stores)
 			c.Stop(c.Nodes...)
 			requireFoldersAt(t, dir, f.level)
 		})
@@ -168,13 +171,18 @@ func TestFoldersOfEachFormatOpenWithEverythingInThem(t *testing.T) {
 				Eventually(t, func() error { return Unless(n.View().Level == cluster.NewestLevel, "%s has not risen", n.Name) })
 			}
 			newSample(t, c.Conn, "later").write()
+			newSample(t, c.Conn, "later").writeLevel2()
 			c.Kill(c.Nodes...)
 			requireFoldersAt(t, dir, cluster.NewestLevel)
 			c.RestartAll()
 			later := newSample(t, c.Conn, "later")
 			later.check()
+			later.checkLevel2()
 			later.remove()
-			checkFixture(t, c, stores)
+			for _, name := range sampleNames {
+				newSample(t, c.Conn, name).checkIndexed()
+			}
+			f.check(t, c, stores)
 		})
 	}
 }
@@ -208,7 +216,12 @@ func requireFoldersAt(t *testing.T, dir string, level cluster.Level) {
 	require.Equal(t, 3, strings.Count(verified, fmt.Sprintf("feature level %d\n", level)), verified)
 }
 
-func checkFixture(t *testing.T, c *Cluster, stores map[string]cluster.StoreID) {
+func (f fixture) check(t *testing.T, c *Cluster, stores map[string]cluster.StoreID) {
+	if f.level > cluster.Level1 {
+		for _, name := range sampleNames {
+			newSample(t, c.Conn, name).checkLevel2()
+		}
+	}
 	all := newSample(t, c.Conn, "")
 	queues, err := all.Queues(t.Context())
 	require.NoError(t, err)
