@@ -92,7 +92,7 @@ func TestCommands(t *testing.T) {
 		page, more := sh.expect(0, "peek small --from 2 --count 1")
 		require.Regexp(t, `\n2 .* Nats-Msg-Id=run-3 +b\n$`, page)
 		require.Contains(t, more, "--from 3")
-		require.Contains(t, sh.typing("e\n"+strings.Repeat("f", 1<<20)+"\ng\n").fails(1, "put small"), "line 2: too_large")
+		require.Contains(t, sh.typing("e\n"+strings.Repeat("f", 2<<20)+"\ng\n").fails(1, "put small"), "line 2: too_large")
 		require.Equal(t, "a\nb\n"+strings.Repeat("c", 200)+"\nd\ne\n", sh.run("get small --wait 0"))
 	})
 
@@ -153,7 +153,7 @@ func TestCommands(t *testing.T) {
 	story("bench checks its messages and cleans up", func(t *testing.T, sh shell) {
 		require.Contains(t, sh.run("bench --count 200 --size 1KiB"), "All 200 messages of 1.0 KiB came back intact.")
 		require.NotContains(t, sh.run("queue list"), "bench-")
-		require.Contains(t, sh.fails(2, "bench --size 1MiB"), "--size")
+		require.Contains(t, sh.fails(2, "bench --size 2MiB"), "--size")
 	})
 
 	story("a wrong prefix is named", func(t *testing.T, sh shell) {
