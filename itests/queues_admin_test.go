@@ -44,7 +44,7 @@ func administerQueues(t *testing.T, options ...Option) {
 		"the dead are retried or dropped": theDeadAreManaged,
 		"peek consumes nothing":           peekConsumesNothing,
 		"list comes in pages":             listComesInPages,
-	}, options...)
+	}, append(options, NATSConfig("max_payload: 1MB"))...)
 }
 
 func createGivesTheDefaults(t *testing.T, c *Cluster) {
@@ -261,7 +261,7 @@ func theDeadAreManaged(t *testing.T, c *Cluster) {
 
 func peekConsumesNothing(t *testing.T, c *Cluster) {
 	q := newPlainQueue(t, c.Conn, `{"groups":["g","h"]}`)
-	big := strings.Repeat("x", int(c.Conn.MaxPayload())*3/10)
+	big := strings.Repeat("x", 300_000)
 	q.put("first", "A", "b")
 	q.putAll(big, big, big)
 	q.say(q.next("g"), "+ACK")

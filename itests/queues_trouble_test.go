@@ -44,7 +44,7 @@ func TestTheListAndTheStatusPageFlagTheSameQueues(t *testing.T) {
 	require.Contains(t, body, `"reason":"no such customer","count":2`)
 	require.NotContains(t, body, "private")
 	_, body = httpGet(t, root+"/queues.json?after=paused")
-	require.Contains(t, body, `{"queues":[{"name":"rejected","partition":0,"primary":"n1","groups":["default"],"messages":3,`)
+	require.Contains(t, body, `{"queues":[{"name":"rejected","partition":0,"primary":"n1","groups":["default"],"group_count":1,"messages":3,`)
 }
 
 // reject makes a group's next messages dead.
