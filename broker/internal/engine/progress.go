@@ -13,17 +13,8 @@ import (
 // MaxProgress is how many groups one call can ask the progress of.
 const MaxProgress = 1024
 
-var opProgress = newOperation("consumer progress", looks, func(a *answerer, ctx context.Context, q queueRef, groups []string) ([]queue.Progress, error) {
-	return a.partition.progress(ctx, q.ID, groups)
-})
-
 // Progress describes those of the named groups that exist, at a cost that does not depend on the
-// queue's others. It includes every confirm that the primary has been given.
-func (e *Engine) Progress(ctx context.Context, name string, groups ...string) ([]queue.Progress, error) {
-	return opProgress.call(ctx, e, name, groups)
-}
-
-// Progress is Engine.Progress for a caller that has passed the barrier.
+// queue's others. It includes every confirm that the primary has been given. The caller has passed a barrier.
 func (p *Primary) Progress(ctx context.Context, id queue.ID, groups ...string) ([]queue.Progress, error) {
 	list, err := p.partition.progress(ctx, id, groups)
 	if errors.Is(err, queue.ErrNoQueue) {

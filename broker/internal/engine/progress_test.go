@@ -41,7 +41,7 @@ func TestNumbersAndReleasesSurviveTheLossOfThePrimary(t *testing.T) {
 	stored, err := w.other().engine().Read(w.ctx, "jobs", queue.Filter{Limit: 2}, 1<<20)
 	require.NoError(t, err)
 	progress := func() queue.Progress {
-		list, err := w.other().engine().Progress(w.ctx, "jobs", "absent", names.DefaultGroup)
+		list, err := u.primary.Progress(w.ctx, u.queue.ID, "absent", names.DefaultGroup)
 		require.NoError(t, err)
 		require.Len(t, list, 1)
 		list[0].LastDelivery, list[0].LastConfirm = 0, 0

@@ -26,6 +26,10 @@ var checks = []func(*model) error{
 	(*model).expectationsAreMet,
 	(*model).seeksAreObeyed,
 	(*model).prioritiesAreKept,
+	(*model).subjectCountsAreCurrent,
+	(*model).ratesAreKept,
+	(*model).numbersRise,
+	(*model).reportsAreCurrent,
 }
 
 // check returns the first promise that the history breaks. No request may be in progress.
@@ -150,7 +154,8 @@ func (m *model) delaysAreKept() error {
 	})
 }
 
-// keysKeepTheirOrder leaves out groups with a limit on deliveries, where a message can die unseen.
+// keysKeepTheirOrder leaves out groups with a limit on deliveries, where a message can die unseen,
+// unless it then holds its key.
 func (m *model) keysKeepTheirOrder() error {
 	previous, last := map[*message]*message{}, map[string]*message{}
 	for _, msg := range m.messages {
@@ -160,12 +165,14 @@ func (m *model) keysKeepTheirOrder() error {
 	}
 	return m.eachProgress(func(msg *message, g *groupPlan, p *progress) error {
 		before := previous[msg]
-		if before == nil || g.maxDeliveries > 0 {
+		if before == nil || g.maxDeliveries > 0 && !g.holdsKeys {
 			return nil
 		}
 		freed := before.groups[g].settled
 		for _, term := range before.groups[g].terms {
-			freed.include(&term.request)
+			if !g.holdsKeys {
+				freed.include(&term.request)
+			}
 		}
 		for _, f := range p.fetches {
 			if !freed.possiblyBefore(&f.request) {
@@ -210,9 +217,12 @@ func (m *model) infosAreCurrent() error {
 func (m *model) peeksAreCurrent() error {
 	for _, p := range m.peeks {
 		listed := map[queue.Seq]bool{}
-		for _, s := range p.seen {
+		for i, s := range p.seen {
 			listed[s.seq] = true
 			msg := m.bySeq[s.seq]
+			if !p.chooses(msg) || i > 0 && s.seq <= p.seen[i-1].seq {
+				return fmt.Errorf("seq %d was not asked for, or is out of order: %v%s", s.seq, p, m.story(msg))
+			}
 			in := msg.groups[p.deadIn]
 			if msg.removed().surelyBefore(&p.request) || in != nil && in.settled.surelyBefore(&p.request) && !in.possiblyRewound(&p.request) {
 				return fmt.Errorf("a stale read: seq %d was gone: %v%s", s.seq, p, m.story(msg))
@@ -222,7 +232,7 @@ func (m *model) peeksAreCurrent() error {
 			continue
 		}
 		for _, msg := range m.messages {
-			if msg.seq >= p.from && (p.next == 0 || msg.seq < p.next) && !listed[msg.seq] && msg.surelyKeptDuring(&p.request) {
+			if p.chooses(msg) && !listed[msg.seq] && msg.surelyKeptDuring(&p.request) {
 				return fmt.Errorf("a stale read: seq %d is missing: %v%s", msg.seq, p, m.story(msg))
 			}
 		}

@@ -23,7 +23,8 @@ func (s script) put(p put, seq queue.Seq, err error) {
 }
 
 func (s script) fetch(seq queue.Seq, l label) {
-	_ = s.end(begin(s.history, &s.fetches, &fetch{group: s.group, seen: []sighting{sightingOf(seq, l.body(0))}}, "n1"), nil)
+	f := &fetch{group: s.group, deliveries: []queue.Delivery{{Seq: seq}}, seen: []sighting{sightingOf(seq, l.body(0))}}
+	_ = s.end(begin(s.history, &s.fetches, f, "n1"), nil)
 }
 
 func (s script) say(action queue.Action, seq queue.Seq, err error) {

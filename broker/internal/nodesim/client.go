@@ -198,6 +198,7 @@ func (s *sink) Deliver(batch *queue.DeliveryBatch, messages iter.Seq2[*queue.Del
 	s.got.groupID = batch.Group
 	for d, m := range messages {
 		s.got.deliveries, s.got.seen = append(s.got.deliveries, *d), append(s.got.seen, sightingOf(d.Seq, m.Body))
+		s.got.stamps = append(s.got.stamps, batch.Stamp(m.Time))
 	}
 	if len(s.got.seen) > 0 {
 		s.give(nil)
@@ -213,8 +214,8 @@ func (s *sink) Fail(err error) { s.give(err) }
 
 // consumer is who fetches. The zero value is one of which the front end knows nothing.
 type consumer struct {
-	id         queue.ConsumerID
-	prefetches bool
+	id                   queue.ConsumerID
+	prefetches, numbered bool
 }
 
 // reasonFor is the reason that consumers give, if they give one.
@@ -222,15 +223,21 @@ func reasonFor(seq queue.Seq) string { return fmt.Sprintf("failure of %d.", seq)
 
 func (c *client) fetch(from target, g *groupPlan, by consumer, batch int, wait time.Duration) *fetch {
 	n, s := from.process.node, &sink{reply: newReply(from.process)}
-	f := begin(c.history, &c.history.fetches, &fetch{group: g}, n.name)
+	f := begin(c.history, &c.history.fetches, &fetch{group: g, primary: from.primary, numbered: by.numbered}, n.name)
 	var requests engine.Requests
-	requests.Fetch(engine.Group{Queue: from.queue, Name: g.name},
-		queue.Fetch{Batch: batch, MaxBytes: inFlight, Consumer: by.id, Prefetches: by.prefetches, Deadline: queue.At(n.now().Add(wait)), Sink: s})
+	requests.Fetch(engine.Group{Queue: from.queue, Name: g.name}, queue.Fetch{
+		Batch: batch, MaxBytes: inFlight, Consumer: by.id, Prefetches: by.prefetches, Numbered: by.numbered, Deadline: queue.At(n.now().Add(wait)), Sink: s,
+	})
 	from.primary.Submit(&requests)
 	err := s.wait(f)
 	if err == nil {
-		f.groupID, f.deliveries, f.seen = s.got.groupID, s.got.deliveries, s.got.seen
+		f.groupID, f.deliveries, f.stamps, f.seen = s.got.groupID, s.got.deliveries, s.got.stamps, s.got.seen
 		c.w.trace.count("deliveries", len(f.seen))
+		for kind, is := range map[string]bool{"deliveries with numbers": by.numbered, "deliveries at a rate": g.rate > 0} {
+			if is {
+				c.w.trace.count(kind, len(f.seen))
+			}
+		}
 	}
 	_ = c.history.end(f, err)
 	return f
@@ -241,7 +248,7 @@ func (c *client) fetch(from target, g *groupPlan, by consumer, batch int, wait t
 func (c *client) confirm(to target, f *fetch, awaited bool, decide func(queue.Seq) queue.Confirm) {
 	var requests engine.Requests
 	var waits []func()
-	for _, d := range f.deliveries {
+	for i, d := range f.deliveries {
 		said := decide(d.Seq)
 		said.Seq, said.Attempt = d.Seq, d.Attempt
 		sent := &confirm{group: f.group, seq: d.Seq, action: said.Action, uncounted: said.Uncounted}
@@ -256,7 +263,11 @@ func (c *client) confirm(to target, f *fetch, awaited bool, decide func(queue.Se
 		} else {
 			_ = c.history.end(sent, errNoAnswer)
 		}
-		requests.Confirm(engine.Group{Queue: to.queue, Name: f.group.name, ID: f.groupID}, said, answer)
+		if f.numbered {
+			requests.ConfirmReceipt(engine.Group{Queue: to.queue, Name: f.group.name}, said, queue.Receipt{Count: d.Count, Number: d.Number, Stamp: f.stamps[i]}, answer)
+		} else {
+			requests.Confirm(engine.Group{Queue: to.queue, Name: f.group.name, ID: f.groupID}, said, answer)
+		}
 	}
 	to.primary.Submit(&requests)
 	for _, wait := range waits {
@@ -284,17 +295,21 @@ func (c *client) info(p *process) (*info, error) {
 }
 
 func (c *client) peek(p *process, deadIn *groupPlan, from queue.Seq, limit int) *peek {
-	h, filter := c.history, queue.Filter{From: from, Limit: limit}
+	return c.list(p, &peek{deadIn: deadIn, from: from}, limit)
+}
+
+func (c *client) list(p *process, look *peek, limit int) *peek {
+	h, deadIn, filter := c.history, look.deadIn, queue.Filter{From: look.from, Subjects: look.patterns(), Key: look.key, Limit: limit}
 	if deadIn != nil {
 		filter.Group, filter.Dead = deadIn.name, true
 	}
-	look := begin(h, &h.peeks, &peek{deadIn: deadIn, from: from}, p.node.name)
+	look.how = "peek"
+	begin(h, &h.peeks, look, p.node.name)
 	answer, err := call(p, func(ctx context.Context, e *engine.Engine) (engine.Messages, error) {
 		return e.Read(ctx, h.plan.name, filter, inFlight)
 	})
-	look.next = answer.Next
+	look.next, look.seen = answer.Next, sightingsOf(answer.List)
 	for _, m := range answer.List {
-		look.seen = append(look.seen, sightingOf(m.Seq, m.Body))
 		given := strings.HasPrefix(m.Reason, reasonFor(m.Seq))
 		if deadIn != nil && !given && !slices.Contains([]string{queue.ReasonTerminated, queue.ReasonTimedOut, queue.ReasonRefused}, m.Reason) {
 			c.w.violate("seq %d of %s is dead for the reason %q", m.Seq, h.plan.name, m.Reason)

@@ -7,8 +7,9 @@
 //	the run     mix.go, world.go, conclusion.go, trace.go
 //	the nodes   node.go, process.go, frontend.go, disk.go, network.go
 //	the load    load.go decides what to ask, and client.go asks it and notes it in history.go
-//	the extras  extras.go, featuremodel.go and featurechecks.go are a queue with subjects, retention
-//	            and the like; timetable.go is one with schedules and markers
+//	the extras  extras.go and reading.go use a queue with subjects, retention and the like, which
+//	            featuremodel.go, featurechecks.go and deliverychecks.go judge; timetable.go is one
+//	            with schedules and markers
 //	the faults  faults.go, damage.go
 //	the checks  model.go and checks.go judge the history; replicas.go and availability.go
 //	            watch the nodes

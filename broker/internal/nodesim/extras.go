@@ -48,7 +48,9 @@ func drawExtras(seed uint64) *extras {
 	}
 	q.sought = q.retain != 0 && d.chance(50)
 	for i := range q.groups {
-		q.groups[i].filters = pick(d, nil, q.subjects[:1], q.subjects[1:3])
+		g := &q.groups[i]
+		g.filters, g.rate, g.numbered = pick(d, nil, q.subjects[:1], q.subjects[1:3]), pick[int64](d, 0, 0, 20), pick[percent](d, 0, 50, 100)
+		g.holdsKeys = q.keyed && d.chance(60)
 	}
 	return &extras{d, q}
 }
@@ -62,6 +64,14 @@ func (f *features) set(settings *queueconf.Settings) {
 
 func (g *groupPlan) matches(p *put) bool {
 	return len(g.filters) == 0 || slices.Contains(g.filters, p.subject)
+}
+
+// rateWait is how long a fetch must wait to be sure that the rate allows a delivery.
+func (g *groupPlan) rateWait() time.Duration {
+	if g.rate == 0 {
+		return 0
+	}
+	return 2 * time.Second / time.Duration(g.rate)
 }
 
 func (u user) enrich(p *put) {
@@ -108,7 +118,7 @@ func (u user) produceExpecting() {
 	}
 }
 
-// edit deletes, releases and seeks to messages that it has seen.
+// edit deletes, purges up to, releases and seeks to messages that it has seen.
 func (u user) edit() {
 	d := u.dice
 	var from queue.Seq
@@ -123,6 +133,8 @@ func (u user) edit() {
 		}
 		some := []queue.Seq{pick(d, look.seen...).seq, pick(d, look.seen...).seq}
 		switch draw := d.IntN(3); {
+		case draw == 0 && u.plan.deleted && d.chance(30):
+			u.sendEdit(p, &edit{kind: subjectPurge, seqs: some[:1], subject: pick(d, u.plan.subjects...)})
 		case draw == 0 && u.plan.deleted:
 			u.sendEdit(p, &edit{kind: deletion, seqs: some})
 		case draw == 1 && u.plan.sought:
@@ -140,6 +152,8 @@ func (c *client) sendEdit(p *process, sent *edit) {
 		switch sent.kind {
 		case deletion:
 			return e.DeleteMessages(ctx, name, sent.seqs)
+		case subjectPurge:
+			return e.PurgeSome(ctx, name, engine.Purge{Subjects: []string{sent.subject}, Before: sent.seqs[0]})
 		case release:
 			return e.Release(ctx, name, sent.seqs)
 		}
@@ -147,7 +161,8 @@ func (c *client) sendEdit(p *process, sent *edit) {
 		return 1, err
 	})
 	if h.end(sent, err) == nil {
-		c.w.trace.count(map[editKind]string{deletion: "messages deleted", release: "messages released", seek: "seeks"}[sent.kind], int(count))
+		counted := map[editKind]string{deletion: "messages deleted", subjectPurge: "messages purged by subject", release: "messages released", seek: "seeks"}
+		c.w.trace.count(counted[sent.kind], int(count))
 	}
 }
 

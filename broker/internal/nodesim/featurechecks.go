@@ -40,12 +40,39 @@ func (m *model) limitsAreKept() error {
 		}
 	}
 	for _, p := range m.peeks {
+		if p.inSteps {
+			continue
+		}
 		counts := map[string]int64{}
 		for _, s := range p.seen {
 			subject := m.bySeq[s.seq].put.subject
 			if counts[subject]++; m.plan.maxPerSubject > 0 && counts[subject] > m.plan.maxPerSubject {
 				return fmt.Errorf("over max_per_subject, which is %d, on %q: %v", m.plan.maxPerSubject, subject, p)
 			}
+		}
+	}
+	return nil
+}
+
+func (m *model) subjectCountsAreCurrent() error {
+	for _, i := range m.infos {
+		if i.outcome != done || i.bySubject == nil {
+			continue
+		}
+		least, sum := map[string]uint64{}, uint64(0)
+		for _, msg := range m.messages {
+			if msg.seq > i.LastSeq || msg.removed().possiblyBefore(&i.request) {
+				continue
+			}
+			if least[msg.put.subject]++; least[msg.put.subject] > i.bySubject[msg.put.subject] {
+				return fmt.Errorf("a subject's count is too low: %v%s", i, m.story(msg))
+			}
+		}
+		for _, count := range i.bySubject {
+			sum += count
+		}
+		if sum != i.Messages {
+			return fmt.Errorf("the subjects' counts do not add up: %v", i)
 		}
 	}
 	return nil

@@ -15,10 +15,26 @@ import (
 
 func (s script) edit(kind editKind, seq queue.Seq) {
 	sent := &edit{kind: kind, seqs: []queue.Seq{seq}}
-	if kind == seek {
+	switch kind {
+	case seek:
 		sent.group = s.group
+	case subjectPurge:
+		sent.subject = "a"
 	}
 	_ = s.end(begin(s.history, &s.edits, sent, "n1"), nil)
+}
+
+// pull is a numbered fetch.
+func (s script) pull(seq queue.Seq, number uint64) {
+	s.fetch(seq, label(seq))
+	f := s.fetches[len(s.fetches)-1]
+	f.numbered, f.deliveries[0].Number = true, number
+}
+
+func (s script) look(p peek) { _ = s.end(begin(s.history, &s.peeks, &p, "n1"), nil) }
+
+func (s script) progress(p queue.Progress) {
+	_ = s.end(begin(s.history, &s.reports, &report{group: s.group, Progress: p}, "n1"), nil)
 }
 
 // Each history is of a queue that retains for good, and starts with seq 1 on subject a, which is fetched and confirmed.
@@ -35,6 +51,32 @@ func TestTheChecksOfFeaturesTellGoodHistoriesFromBad(t *testing.T) {
 		"released": {func(s script) { s.put(put{delay: parked}, 2, nil); s.edit(release, 2); s.fetch(2, 2) }, ""},
 		"expected": {func(s script) { s.put(put{subject: "a", subjectSeq: one, lastSeq: one}, 2, nil) }, ""},
 
+		"numbered": {func(s script) { s.put(put{}, 2, nil); s.pull(2, 1); s.pull(2, 2); s.edit(seek, 1); s.pull(1, 1) }, ""},
+
+		"stale get": {func(s script) {
+			s.put(put{subject: "a"}, 2, nil)
+			s.look(peek{subject: "a", from: 1, seen: []sighting{first}})
+		}, "seq 2 is missing"},
+		"other subject":   {func(s script) { s.look(peek{subject: "b", seen: []sighting{first}}) }, "not asked for"},
+		"read twice":      {func(s script) { s.peek(first, first) }, "out of order"},
+		"miscounted":      {func(s script) { s.info(1, 1).bySubject = map[string]uint64{"b": 1} }, "too low"},
+		"purge ignored":   {func(s script) { s.edit(subjectPurge, 2); s.peek(first) }, "seq 1 was gone"},
+		"number repeated": {func(s script) { s.put(put{}, 2, nil); s.pull(2, 1); s.pull(2, 1) }, "given again"},
+		"number skipped":  {func(s script) { s.put(put{}, 2, nil); s.pull(2, 1); s.pull(2, 3) }, "passed over"},
+		"stale progress":  {func(s script) { s.put(put{}, 2, nil); s.pull(2, 1); s.progress(queue.Progress{Pending: 1}) }, "stale read"},
+		"floor too high": {func(s script) {
+			s.put(put{}, 2, nil)
+			s.pull(2, 1)
+			s.progress(queue.Progress{Delivered: 1, FloorSeq: 2})
+		}, "done with"},
+		"too fast": {func(s script) { s.group.rate = 1; s.put(put{}, 2, nil); s.pull(2, 1) }, "over the rate"},
+		"key not held": {func(s script) {
+			s.group.holdsKeys = true
+			s.put(put{key: "k"}, 2, nil)
+			s.put(put{key: "k"}, 3, nil)
+			s.say(queue.ActionTerm, 2, nil)
+			s.fetch(3, 3)
+		}, "ahead of its key"},
 		"not retained":   {func(s script) { s.peek() }, "seq 1 is missing"},
 		"delete undone":  {func(s script) { s.edit(deletion, 1); s.edit(seek, 1); s.fetch(1, 1) }, "after it was removed"},
 		"not rolled up":  {func(s script) { s.put(put{subject: "a", rollup: true}, 2, nil); s.peek(first, second) }, "seq 1 was gone"},
@@ -77,6 +119,9 @@ func TestAFiringOrMarkerThatIsStoredTwiceIsFound(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorContains(t, paid.exceed(map[string]outcome{"s": done, "a": refused}), "invented")
 	require.ErrorContains(t, paid.lack(map[string]outcome{"b": done}, 0), "no firing or marker for b")
+
+	_, err = paymentsIn([]engine.Message{first, firing(time.Minute, "1970-01-01T00:00:04Z")}, 0)
+	require.ErrorContains(t, err, "had missed")
 
 	for _, twice := range [][]engine.Message{{first, firing(time.Second, "1970-01-01T00:00:03Z")}, {first, first}, {marker, marker}} {
 		_, err := paymentsIn(twice, 0)

@@ -86,7 +86,7 @@ func (m *model) followEdits(msg *message) {
 			p.settled.from = min(p.settled.from, e.began)
 		case e.kind == seek && msg.stored.possiblyBefore(&e.request):
 			p.rewinds = append(p.rewinds, e)
-		case e.kind == deletion && slices.Contains(e.seqs, msg.seq):
+		case e.kind == deletion && slices.Contains(e.seqs, msg.seq), e.kind == subjectPurge && e.subject == msg.put.subject && msg.seq < e.seqs[0]:
 			msg.evicted.include(&e.request)
 		case e.kind == release && slices.Contains(e.seqs, msg.seq):
 			msg.releases = append(msg.releases, e)

@@ -32,6 +32,7 @@ type history struct {
 	infos    []*info
 	peeks    []*peek
 	edits    []*edit
+	reports  []*report
 	// times has when each moment was, from the first.
 	times []time.Time
 	// damaged is set if the run's faults can keep a message from being read.
@@ -191,14 +192,20 @@ func (s sighting) String() string { return fmt.Sprintf("%d=#%d", s.seq, s.label)
 
 type fetch struct {
 	request
-	group   *groupPlan
-	groupID queue.GroupID
-	// deliveries and seen go together.
+	group    *groupPlan
+	groupID  queue.GroupID
+	primary  *engine.Primary
+	numbered bool
+	// deliveries, stamps and seen go together.
 	deliveries []queue.Delivery
+	stamps     []queue.Instant
 	seen       []sighting
 }
 
 func (f *fetch) String() string {
+	if f.numbered && len(f.deliveries) > 0 {
+		return fmt.Sprintf("fetch %s %v numbers=%d-%d %v", f.group.name, f.seen, f.firstNumber(), f.lastNumber(), &f.request)
+	}
 	return fmt.Sprintf("fetch %s %v %v", f.group.name, f.seen, &f.request)
 }
 
@@ -237,46 +244,64 @@ func (f *fate) String() string {
 	return fmt.Sprintf("%s %s %v %v", [...]string{queue.Retry: "retry", queue.Discard: "discard"}[f.fate], f.group.name, f.seqs, &f.request)
 }
 
-// edit is a delete or a release of some messages, or a seek of a group to one.
+// edit is a delete or a release of some messages, a seek of a group to one, or a purge of a subject up to one.
 type edit struct {
 	request
-	kind  editKind
-	group *groupPlan
-	seqs  []queue.Seq
+	kind    editKind
+	subject string
+	group   *groupPlan
+	seqs    []queue.Seq
 }
 
 type editKind string
 
 const (
-	deletion editKind = "delete"
-	release  editKind = "release"
-	seek     editKind = "seek"
+	deletion     editKind = "delete"
+	release      editKind = "release"
+	seek         editKind = "seek"
+	subjectPurge editKind = "purge"
 )
 
 func (e *edit) String() string {
 	if e.kind == seek {
 		return fmt.Sprintf("seek %s %v %v", e.group.name, e.seqs, &e.request)
 	}
-	return fmt.Sprintf("%s %v %v", e.kind, e.seqs, &e.request)
+	return fmt.Sprintf("%s %s %v %v", e.kind, e.subject, e.seqs, &e.request)
 }
 
 type info struct {
 	request
 	engine.Info
+	// bySubject is nil unless the counts were asked for.
+	bySubject map[string]uint64
 }
 
 func (i *info) String() string {
-	return fmt.Sprintf("info messages=%d last=%d primary=%s %v", i.Messages, i.LastSeq, i.Primary, &i.request)
+	return fmt.Sprintf("info messages=%d last=%d primary=%s %v %v", i.Messages, i.LastSeq, i.Primary, i.bySubject, &i.request)
 }
 
-// peek lists the kept messages, or a group's dead ones, from one seq up to another.
+// report is a group's progress.
+type report struct {
+	request
+	queue.Progress
+	group *groupPlan
+}
+
+func (r *report) String() string { return fmt.Sprintf("progress %+v %v", r.Progress, &r.request) }
+
+// peek lists the kept messages, or a group's dead ones, from one seq up to another or to the end.
 type peek struct {
 	request
-	deadIn     *groupPlan
-	from, next queue.Seq
-	seen       []sighting
+	how    string
+	deadIn *groupPlan
+	// subject and key, if not empty, leave the other messages out.
+	subject, key string
+	from, next   queue.Seq
+	// inSteps is set if the list is not of one moment.
+	inSteps bool
+	seen    []sighting
 }
 
 func (p *peek) String() string {
-	return fmt.Sprintf("peek dead=%v from=%d next=%d %v %v", p.deadIn != nil, p.from, p.next, p.seen, &p.request)
+	return fmt.Sprintf("%s dead=%v subject=%q key=%q from=%d next=%d %v %v", p.how, p.deadIn != nil, p.subject, p.key, p.from, p.next, p.seen, &p.request)
 }

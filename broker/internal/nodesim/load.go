@@ -65,6 +65,8 @@ func (w *world) underLoad(step func()) {
 		if c.history.plan.rich() {
 			start(user.edit)
 			start(user.produceExpecting)
+			start(user.browse)
+			start(user.watch)
 		}
 		for i := range c.history.plan.groups {
 			for range 2 {
@@ -156,7 +158,7 @@ func (u user) produceBatches() {
 // consume may answer late, and to another primary than the one that it fetched from.
 func (u user) consume(g *groupPlan) {
 	d := u.dice
-	by := consumer{queue.ConsumerID(d.Uint64()), d.chance(50)}
+	by := consumer{queue.ConsumerID(d.Uint64()), d.chance(50), d.chance(g.numbered)}
 	for u.rest(g.pause) {
 		from, err := u.anyTarget(d)
 		if err != nil {
@@ -265,7 +267,7 @@ func (c *client) drain(d dice) error {
 			if err != nil {
 				return err
 			}
-			f := c.fetch(to, g, consumer{}, 1000, 0)
+			f := c.fetch(to, g, consumer{}, 1000, g.rateWait())
 			if len(f.deliveries) == 0 {
 				break
 			}

@@ -66,6 +66,11 @@ type groupPlan struct {
 	pause time.Duration
 	// filters has subjects, with no wildcards.
 	filters []string
+	// rate is for each second, and zero for no limit.
+	rate      int64
+	holdsKeys bool
+	// numbered is the share of its consumers that take numbered deliveries.
+	numbered percent
 }
 
 func drawMix(d dice) mix {
@@ -115,10 +120,17 @@ func (q *queuePlan) settings() queueconf.Settings {
 	settings := queueconf.Settings{Limits: queueconf.Limits{DedupWindow: new(duration.Duration(time.Hour)), MaxBytes: &q.maxBytes}}
 	q.features.set(&settings)
 	for _, g := range q.groups {
-		settings.Groups = append(settings.Groups, queueconf.Group{Name: g.name, Filters: g.filters, Policy: queueconf.Policy{
+		policy := queueconf.Policy{
 			AckWait: new(duration.Duration(g.ackWait)), Backoff: &[]duration.Duration{duration.Duration(g.backoff)},
 			MaxUnconfirmed: &g.maxUnconfirmed, MaxDeliveries: &g.maxDeliveries,
-		}})
+		}
+		if g.rate > 0 {
+			policy.Rate = &queueconf.Rate{Count: g.rate, Period: time.Second}
+		}
+		if g.holdsKeys {
+			policy.OnDead = new(queueconf.Hold)
+		}
+		settings.Groups = append(settings.Groups, queueconf.Group{Name: g.name, Filters: g.filters, Policy: policy})
 	}
 	return settings
 }

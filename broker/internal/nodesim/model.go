@@ -211,7 +211,7 @@ func (m *model) story(msg *message) string {
 		told[p.began] = p
 	}
 	for _, e := range m.edits {
-		if e.kind == seek || slices.Contains(e.seqs, msg.seq) {
+		if e.kind == seek || e.subject == msg.put.subject || slices.Contains(e.seqs, msg.seq) {
 			told[e.began] = e
 		}
 	}

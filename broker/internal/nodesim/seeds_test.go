@@ -108,7 +108,8 @@ func requireHarsh(t *testing.T, total counts) {
 	if *seedCount >= harshSeeds {
 		wanted = append(wanted, "snapshots installed", "frames repaired", "replica failures", "requests with two primaries", "batches repeated",
 			"messages purged", "dead messages retried or discarded", "answered no room", "answered busy", "answered outcome unknown",
-			"messages deleted", "messages released", "seeks", "expectations met", "expectations refused", "firings", "markers")
+			"messages deleted", "messages released", "seeks", "expectations met", "expectations refused", "firings", "markers",
+			"messages purged by subject", "messages got", "messages replayed", "readers opened", "deliveries with numbers", "deliveries at a rate")
 		for _, f := range faults {
 			wanted = append(wanted, f.name)
 		}

@@ -142,6 +142,7 @@ type payments struct {
 }
 
 // paymentsIn fails if anything was stored twice. Each firing says when the next is due, so a repeat comes too early.
+// That time is yet to come, so missed firings are not made up for one by one.
 func paymentsIn(messages []engine.Message, skew time.Duration) (payments, error) {
 	p, due := payments{last: map[string]queue.Instant{}}, map[string]queue.Instant{}
 	for _, m := range messages {
@@ -159,6 +160,9 @@ func paymentsIn(messages []engine.Message, skew time.Duration) (payments, error)
 		}
 		if was, again := due[cause]; again && (next <= was || m.Time.Add(skew) < was) {
 			return p, fmt.Errorf("seq %d, of %v, is a second firing or marker for %s, which was next due at %v", m.Seq, m.Time.Time(), cause, was.Time())
+		}
+		if next.Add(skew) <= m.Time {
+			return p, fmt.Errorf("seq %d, of %v, does not stand for all the firings that %s had missed: the next is due at %v", m.Seq, m.Time.Time(), cause, next.Time())
 		}
 		due[cause], p.last[cause] = next, m.Time
 	}
