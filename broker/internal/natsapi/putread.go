@@ -185,8 +185,12 @@ func copiedPut(to *catalog.Listing, subject []byte, headers wire.Headers, body [
 	if o == nil {
 		return put, nil
 	}
-	put.Priority, put.TTL, put.Marker, put.Options = queue.Priority(o.Priority), o.TTL, o.Marker, &engine.PutOptions{At: o.At}
-	if o.Schedule.Spec != "" {
+	put.Priority, put.Marker, put.Options = queue.Priority(o.Priority), o.Marker, &engine.PutOptions{At: o.At}
+	// A server that is older than these headers stores them on any stream, and they mean nothing there.
+	if to.Stream == nil || to.Stream.AllowTTL {
+		put.TTL = o.TTL
+	}
+	if o.Schedule.Spec != "" && (to.Stream == nil || to.Stream.AllowSchedules) {
 		if put.Options.Timing, err = schedule.Parse(o.Schedule.Spec, o.Schedule.TimeZone); err != nil {
 			return engine.Put{}, wire.FaultSchedule.BadHeader(wire.HeaderSchedule, "is wrong: "+err.Error())
 		}

@@ -13,9 +13,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker/brokertest"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/cmd/holdfast/internal/importer"
 	"github.com/holdfast/holdfast/internal/natstest"
 	"github.com/holdfast/holdfast/internal/request"
@@ -117,20 +119,29 @@ func (s sides) take(js jetstream.JetStream, stream, consumer string, count int, 
 }
 
 func TestImport(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
-	defer cancel()
-	source := connect(t, natstest.Start(t, fmt.Sprintf("jetstream { store_dir: %q }", t.TempDir())).ClientURL())
-	target := connect(t, brokertest.Start(t).URL())
+	source := natstest.Start(t, fmt.Sprintf("jetstream { store_dir: %q }", t.TempDir())).ClientURL()
+	target := brokertest.Start(t).URL()
 	for name, test := range map[string]func(sides){
-		"messages":        messagesKeepTheirSeqsTimesAndHeaders,
-		"consumers":       consumersGoOnWhereTheyWere,
-		"retention":       workQueuesAndInterestStreamsKeepWhatIsOwed,
-		"buckets":         bucketsWork,
-		"refusals":        whatCannotBeCarriedIsNamed,
-		"another history": aCopyWithAnotherHistoryIsLeftAlone,
-		"follow":          followingEndsWithALastRound,
+		"messages":         messagesKeepTheirSeqsTimesAndHeaders,
+		"consumers":        consumersGoOnWhereTheyWere,
+		"retention":        workQueuesAndInterestStreamsKeepWhatIsOwed,
+		"buckets":          bucketsWork,
+		"refusals":         whatCannotBeCarriedIsNamed,
+		"another history":  aCopyWithAnotherHistoryIsLeftAlone,
+		"consumers' kinds": everyKindOfDurableConsumerIsCarried,
+		"largest":          theLargestMessagesCanBeRead,
+		"interrupted":      anInterruptedImportGoesOn,
+		"check":            theCheckFindsAMissingMessage,
+		"old headers":      headersActOnlyWhereTheStreamAllows,
+		"command":          theCommandReportsEachStream,
+		"follow":           followingEndsWithALastRound,
 	} {
-		t.Run(name, func(t *testing.T) { test(sides{t, ctx, source, target}) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+			defer cancel()
+			test(sides{t, ctx, connect(t, source), connect(t, target)})
+		})
 	}
 }
 
@@ -191,6 +202,123 @@ func consumersGoOnWhereTheyWere(s sides) {
 	}
 }
 
+func everyKindOfDurableConsumerIsCarried(s sides) {
+	stream := s.create(jetstream.StreamConfig{Name: "K"})
+	s.publish("K.a", 2)
+	s.publish("K.b", 2)
+	s.publish("K.c", 1)
+	third, later := must(stream.GetMsg(s.ctx, 3)).Time, time.Now().Add(time.Hour).UTC()
+	kinds := map[string]struct {
+		config jetstream.ConsumerConfig
+		// The source's consumer is sent so many, and confirms the last of them.
+		sent int
+		want []uint64
+	}{
+		"all":       {jetstream.ConsumerConfig{AckPolicy: jetstream.AckAllPolicy}, 3, []uint64{4, 5}},
+		"none":      {jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true}, 2, []uint64{3, 4, 5}},
+		"filters":   {jetstream.ConsumerConfig{FilterSubjects: []string{"K.a", "K.c"}, HeadersOnly: true}, 1, []uint64{2, 5}},
+		"backoff":   {jetstream.ConsumerConfig{BackOff: []time.Duration{time.Minute, time.Hour}, MaxDeliver: 3, Metadata: map[string]string{"a": "b"}}, 1, []uint64{2, 3, 4, 5}},
+		"last":      {jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverLastPolicy}, 0, []uint64{5}},
+		"of-each":   {jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverLastPerSubjectPolicy, FilterSubject: "K.>"}, 0, []uint64{2, 3, 4, 5}},
+		"from-seq":  {jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 4}, 0, []uint64{4, 5}},
+		"from-then": {jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &third}, 0, []uint64{3, 4, 5}},
+		"paused":    {jetstream.ConsumerConfig{PauseUntil: &later}, 0, nil},
+	}
+	for name, kind := range kinds {
+		kind.config.Durable = name
+		must(stream.CreateConsumer(s.ctx, kind.config))
+		if kind.sent > 0 && kind.config.AckPolicy == jetstream.AckNonePolicy {
+			s.take(s.source, "K", name, kind.sent)
+		} else if kind.sent > 0 {
+			s.take(s.source, "K", name, kind.sent, uint64(kind.sent))
+		}
+	}
+	must(stream.CreatePushConsumer(s.ctx, jetstream.ConsumerConfig{Durable: "push", DeliverSubject: "pushed", DeliverGroup: "workers", FilterSubject: "K.c"}))
+	s.carry("K")
+
+	for name, kind := range kinds {
+		want, got := must(stream.Consumer(s.ctx, name)).CachedInfo(), must(s.target.Consumer(s.ctx, "K", name)).CachedInfo()
+		require.Equal(s, want.Config, got.Config, name)
+		require.Equal(s, kind.want, s.take(s.target, "K", name, 9), name)
+	}
+	pushed := must(must(s.target.Conn().QueueSubscribeSync("pushed", "workers")).NextMsgWithContext(s.ctx))
+	require.Equal(s, "K.c", pushed.Subject)
+}
+
+func theLargestMessagesCanBeRead(s sides) {
+	stream := s.create(jetstream.StreamConfig{Name: "L", AllowDirect: true})
+	must(stream.CreateConsumer(s.ctx, jetstream.ConsumerConfig{Durable: "worker"}))
+	const maxPayload, framing = 1 << 20, len("NATS/1.0\r\nH: \r\n\r\n")
+	sent := []*nats.Msg{
+		{Subject: "L." + strings.Repeat("s", 2000), Data: make([]byte, maxPayload)},
+		{Subject: "L.headers", Header: nats.Header{"H": {strings.Repeat("h", 60_000)}}, Data: make([]byte, maxPayload-framing-60_000)},
+	}
+	for _, m := range sent {
+		must(s.source.PublishMsg(s.ctx, m))
+	}
+	require.Empty(s, s.carry("L").Notes)
+	for _, want := range sent {
+		m := must(must(s.target.Consumer(s.ctx, "L", "worker")).Next())
+		require.True(s, m.Subject() == want.Subject && m.Headers().Get("H") == want.Header.Get("H") && bytes.Equal(m.Data(), want.Data))
+	}
+}
+
+func anInterruptedImportGoesOn(s sides) {
+	const count = 30
+	s.create(jetstream.StreamConfig{Name: "P"})
+	for range count {
+		must(s.source.Publish(s.ctx, "P.a", make([]byte, 50<<10)))
+	}
+	ctx, interrupt := context.WithCancel(s.ctx)
+	defer interrupt()
+	config, shown := s.config("P"), ""
+	config.Progress = func(text string) { shown = text; interrupt() }
+	_, err := importer.Run(ctx, config)
+	require.ErrorContains(s, err, "run the import again")
+	require.Equal(s, "Copying P: 33%, at seq 10 of 30", shown)
+	require.Equal(s, importer.Result{Stream: "P", Messages: count, Copied: 20, LastSeq: count}, s.carry("P"))
+}
+
+func theCheckFindsAMissingMessage(s sides) {
+	s.create(jetstream.StreamConfig{Name: "X"})
+	s.publish("X.a", 3)
+	s.carry("X")
+	require.NoError(s, must(s.target.Stream(s.ctx, "X")).DeleteMsg(s.ctx, 2))
+	require.Contains(s, s.try("X").Error, "lacks 1 of the source's messages, such as seq 2")
+}
+
+// A server that has TTLs and schedules refuses this message, so the page is made here.
+func headersActOnlyWhereTheStreamAllows(s sides) {
+	stream := must(s.target.CreateStream(s.ctx, jetstream.StreamConfig{Name: "OLD"}))
+	page := wire.ImportPage{Through: 1, Messages: []wire.ImportedMessage{{
+		Seq: 1, Time: time.Now().Add(-time.Hour).UnixNano(), Subject: []byte("OLD"),
+		Headers: wire.Headers{}.Add(wire.HeaderTTL, "1s").Add(wire.HeaderSchedule, "on Mondays"),
+	}}}
+	must(s.config().Target.Exchange(s.ctx, wire.OpImportPage, page.Append(nil), "OLD"))
+	must(stream.CreateConsumer(s.ctx, jetstream.ConsumerConfig{Durable: "worker"}))
+	require.Equal(s, []uint64{1}, s.take(s.target, "OLD", "worker", 1))
+}
+
+func theCommandReportsEachStream(s sides) {
+	s.create(jetstream.StreamConfig{Name: "CMD"})
+	s.publish("CMD.a", 2)
+	run := func(args ...string) (status int, output string) {
+		var out strings.Builder
+		root := &cobra.Command{Use: "holdfast"}
+		root.AddCommand(cli.Commands()...)
+		root.SetArgs(append([]string{"import", "--server", s.target.Conn().ConnectedUrl(), "--from", s.source.Conn().ConnectedUrl()}, args...))
+		root.SetOut(&out)
+		root.SetErr(&out)
+		return cli.Execute(s.ctx, root), out.String()
+	}
+	status, output := run("CMD", "ABSENT")
+	require.Equal(s, 1, status)
+	require.Regexp(s, `(?s)Stream ABSENT is not carried.*Checking CMD.*CMD +2 +2 +2 +0 +checked.*1 of 2 streams`, output)
+	status, output = run("CMD", "--json")
+	require.Zero(s, status)
+	require.Regexp(s, `"messages": ?2,\s*"copied": ?0`, output)
+}
+
 func workQueuesAndInterestStreamsKeepWhatIsOwed(s sides) {
 	for name, retention := range map[string]jetstream.RetentionPolicy{"W": jetstream.WorkQueuePolicy, "I": jetstream.InterestPolicy} {
 		stream := s.create(jetstream.StreamConfig{Name: name, Retention: retention})
@@ -216,6 +344,9 @@ func bucketsWork(s sides) {
 	s.carry("KV_b")
 	copied := must(s.target.KeyValue(s.ctx, "b"))
 	require.Equal(s, []string{"hot", "old"}, must(copied.Keys(s.ctx)))
+	watcher := must(copied.Watch(s.ctx, "hot", jetstream.IncludeHistory()))
+	require.Equal(s, []string{"998", "999"}, []string{string((<-watcher.Updates()).Value()), string((<-watcher.Updates()).Value())})
+	require.NoError(s, watcher.Stop())
 	require.EqualValues(s, 1004, must(copied.Update(s.ctx, "old", nil, 1)))
 
 	content := bytes.Repeat([]byte("object"), 100_000)

@@ -183,7 +183,7 @@ func (s *stream) hasExpired(m wire.ImportedMessage) bool {
 		return true
 	}
 	for name, value := range m.Headers.All() {
-		if string(name) == "Nats-TTL" {
+		if string(name) == wire.HeaderTTL && field[bool](s.source.Config, "allow_msg_ttl") {
 			limit, err := time.ParseDuration(string(value))
 			if seconds, notNumber := strconv.Atoi(string(value)); notNumber == nil {
 				limit, err = time.Duration(seconds)*time.Second, nil
