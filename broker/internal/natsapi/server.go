@@ -109,7 +109,7 @@ func (s *Server) Start() {
 			s.streams.run(ctx)
 		}
 	})
-	subscribeAdmin("queue", "group", "message", "schedule", "dead", "backup", "restore")
+	subscribeAdmin("queue", "group", "message", "schedule", "dead", "backup", "restore", "import")
 	subscribe(prefix.Admin(wire.OpStatus), "", statuses)
 	subscribe(pingSubject(prefix, s.config.Node), "", pings)
 }
