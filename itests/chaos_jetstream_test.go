@@ -21,19 +21,21 @@ import (
 )
 
 const (
-	stockPace  = 40 * time.Millisecond
-	counterKey = "count"
+	writePace, readPace = 40 * time.Millisecond, 100 * time.Millisecond
+	// stockAttempt is short, so that the counter rises while a replaced primary may still answer.
+	stockAttempt              = 500 * time.Millisecond
+	counterBucket, counterKey = "counter", "count"
 )
 
 // stockLoad is applications that know only JetStream's client: a publisher, a durable consumer, an
-// ordered one, and on every node a user of one compare-and-set counter.
+// ordered one, and a compare-and-set counter with a watcher, and a writer and a reader on every node.
 type stockLoad struct {
 	t      testing.TB
 	js     jetstream.JetStream
 	began  time.Time
 	stop   func()
 	usage  sync.WaitGroup
-	counts struct{ published, increments atomic.Int64 }
+	counts struct{ published, increments, watched atomic.Int64 }
 
 	mu sync.Mutex
 	// handled is what the durable consumer got, and ordered what the other did.
@@ -60,10 +62,11 @@ func (p *Processes) stockLoad() *stockLoad {
 		require.NoError(t, err)
 		t.Cleanup(consuming.Stop)
 	}
-	bucket, err := l.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "counter"})
+	bucket, err := l.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: counterBucket})
 	require.NoError(t, err)
 	_, err = bucket.Create(t.Context(), counterKey, []byte("1"))
 	require.NoError(t, err)
+	l.watch(bucket)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	l.stop = func() {
@@ -71,22 +74,23 @@ func (p *Processes) stockLoad() *stockLoad {
 		l.usage.Wait()
 	}
 	t.Cleanup(l.stop)
-	l.repeat(ctx, l.publish)
-	for id, node := range p.Nodes {
-		bucket, err := stockClient(t, Connect(t, node.URL(), nats.IgnoreDiscoveredServers())).KeyValue(t.Context(), "counter")
+	l.repeat(ctx, writePace, l.publish)
+	for _, node := range p.Nodes {
+		bucket, err := stockClient(t, Connect(t, node.URL(), nats.IgnoreDiscoveredServers())).KeyValue(t.Context(), counterBucket)
 		require.NoError(t, err)
-		l.repeat(ctx, func(ctx context.Context) { l.increment(ctx, id, bucket) })
+		l.repeat(ctx, writePace, func(ctx context.Context) { l.increment(ctx, bucket) })
+		l.repeat(ctx, readPace, func(ctx context.Context) { l.read(ctx, bucket) })
 	}
 	return l
 }
 
 // repeat gives each step the time of one attempt.
-func (l *stockLoad) repeat(ctx context.Context, step func(context.Context)) {
+func (l *stockLoad) repeat(ctx context.Context, period time.Duration, step func(context.Context)) {
 	l.usage.Go(func() {
-		pace := time.NewTicker(stockPace)
+		pace := time.NewTicker(period)
 		defer pace.Stop()
 		for ; ctx.Err() == nil; <-pace.C {
-			limited, cancel := context.WithTimeout(ctx, attempt)
+			limited, cancel := context.WithTimeout(ctx, stockAttempt)
 			step(limited)
 			cancel()
 		}
@@ -127,48 +131,81 @@ func (l *stockLoad) seqOf(m jetstream.Msg) uint64 {
 	return about.Sequence.Stream
 }
 
-// increment reads the counter, and sets it one higher unless another has. So its value is always its revision.
-func (l *stockLoad) increment(ctx context.Context, id int, bucket jetstream.KeyValue) {
+// watch follows the counter. It may miss values, since the bucket keeps only the last.
+func (l *stockLoad) watch(bucket jetstream.KeyValue) {
+	watcher, err := bucket.Watch(l.t.Context(), counterKey)
+	require.NoError(l.t, err)
+	var watching sync.WaitGroup
+	l.t.Cleanup(watching.Wait)
+	watching.Go(func() {
+		for entry := range watcher.Updates() {
+			if entry != nil {
+				value := int64(l.valueOf(entry))
+				assert.Less(l.t, l.counts.watched.Swap(value), value, "the watcher went back")
+			}
+		}
+	})
+}
+
+func (l *stockLoad) valueOf(entry jetstream.KeyValueEntry) uint64 {
+	assert.Equal(l.t, strconv.FormatUint(entry.Revision(), 10), string(entry.Value()))
+	return entry.Revision()
+}
+
+// read returns zero if there is no answer.
+func (l *stockLoad) read(ctx context.Context, bucket jetstream.KeyValue) uint64 {
 	began := time.Since(l.began)
 	entry, err := bucket.Get(ctx, counterKey)
 	if err != nil {
 		assert.NotErrorIs(l.t, err, jetstream.ErrKeyNotFound)
+		return 0
+	}
+	l.record(began, counterCall{counterRead, l.valueOf(entry)})
+	return entry.Revision()
+}
+
+// increment reads the counter, and sets it one higher unless another has. So its value is always its revision.
+func (l *stockLoad) increment(ctx context.Context, bucket jetstream.KeyValue) {
+	seen := l.read(ctx, bucket)
+	if seen == 0 {
 		return
 	}
-	seen := entry.Revision()
-	assert.Equal(l.t, strconv.FormatUint(seen, 10), string(entry.Value()))
-	l.record(id, began, counterCall{counterRead, seen})
-
-	began = time.Since(l.began)
+	began := time.Since(l.began)
 	revision, err := bucket.Update(ctx, counterKey, strconv.AppendUint(nil, seen+1, 10), seen)
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
 	switch {
 	case err == nil:
 		assert.Equal(l.t, seen+1, revision)
-		l.record(id, began, counterCall{swapped, seen})
+		l.record(began, counterCall{swapped, seen})
 		l.counts.increments.Add(1)
 	case refused && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
-		l.record(id, began, counterCall{notSwapped, seen})
+		l.record(began, counterCall{notSwapped, seen})
 	default:
-		l.record(id, began, counterCall{perhapsSwapped, seen})
+		l.record(began, counterCall{perhapsSwapped, seen})
 	}
 }
 
-func (l *stockLoad) record(id int, began time.Duration, call counterCall) {
-	operation := porcupine.Operation{ClientId: id, Call: int64(began), Return: int64(time.Since(l.began)), Output: call}
+func (l *stockLoad) record(began time.Duration, call counterCall) {
+	operation := porcupine.Operation{Call: int64(began), Return: int64(time.Since(l.began)), Output: call}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.counter = append(l.counter, operation)
 }
 
+// awaitIncrements waits for more than the writers can have had under way.
+func (l *stockLoad) awaitIncrements() {
+	before := l.counts.increments.Load()
+	Eventually(l.t, func() error { return Unless(l.counts.increments.Load() > before+5, "the counter does not rise") })
+}
+
 // advance waits until the counter has risen, and both consumers have a message that is published from now on.
 func (l *stockLoad) advance() {
-	increments, seq := l.counts.increments.Load(), uint64(l.counts.published.Load())+2
+	seq := uint64(l.counts.published.Load()) + 2
+	l.awaitIncrements()
 	Eventually(l.t, func() error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		return errors.Join(
-			Unless(l.counts.increments.Load() > increments, "the counter does not rise"),
 			Unless(l.handled[seq], "the durable consumer lacks message %d, of %d", seq, l.counts.published.Load()),
 			Unless(uint64(len(l.ordered)) >= seq, "the ordered consumer has %d messages, of %d", len(l.ordered), l.counts.published.Load()))
 	})
@@ -187,13 +224,17 @@ func (l *stockLoad) stopAndAudit() {
 		defer l.mu.Unlock()
 		return Unless(info.NumPending == 0 && info.NumAckPending == 0 && len(l.ordered) >= published, "%+v; %d of %d in order", info, len(l.ordered), published)
 	})
+	Eventually(l.t, func() error {
+		watched, increments := l.counts.watched.Load(), l.counts.increments.Load()
+		return Unless(watched > increments, "the watcher is at %d, after %d increments", watched, increments)
+	})
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i, seq := range l.ordered {
 		require.EqualValues(l.t, i+1, seq, "the ordered consumer's messages")
 		require.True(l.t, l.handled[seq] || i == published, "the durable consumer never got message %d", seq)
 	}
-	require.Equal(l.t, porcupine.Ok, porcupine.CheckOperationsTimeout(casCounter, resolveUnknown(l.counter), Patience))
+	require.Equal(l.t, porcupine.Ok, porcupine.CheckOperationsTimeout(casCounter, resolveUnknown(l.counter), Patience), "the counter")
 	l.t.Logf("%d messages through JetStream's API, and %d increments in %d calls", published, l.counts.increments.Load(), len(l.counter))
 }
 

@@ -28,6 +28,7 @@ type nemesis struct {
 	random *rand.Rand
 	// homebound has, for each node, the load of users that know of no other.
 	homebound []*Load
+	stock     *stockLoad
 }
 
 // harm is one fault. Afterwards every node is thawed, reconnected and started.
@@ -46,6 +47,10 @@ var harms = []harm{
 	{"kill all", false, func(n *nemesis) { n.each(n.Nodes, (*procs.Node).Kill) }},
 	{"freeze a majority", false, func(n *nemesis) { n.each(n.some(len(n.Nodes)/2+1), (*procs.Node).Freeze) }},
 	{"split off a minority", false, func(n *nemesis) { n.split(n.minority(), true) }},
+	{"split off the counter's primary until another has taken over", false, func(n *nemesis) {
+		n.split([]*procs.Node{n.Primary("KV_" + counterBucket)}, true)
+		n.stock.awaitIncrements()
+	}},
 	{"split one way", false, func(n *nemesis) { n.split(n.minority(), false) }},
 	{"cut one link for a moment", false, (*nemesis).cutOneLink},
 	{"cut one link until every node takes puts", false, func(n *nemesis) {
@@ -146,8 +151,7 @@ func (n *nemesis) rage(duration time.Duration) {
 	for _, node := range n.Nodes {
 		n.homebound = append(n.homebound, n.Via(node.URL()).Load(Work{Queues: queues, Writers: 1, Size: 4000, Pace: 50 * time.Millisecond}))
 	}
-
-	stock := n.stockLoad()
+	n.stock = n.stockLoad()
 
 	count := 0
 	for began := time.Now(); count == 0 || time.Since(began) < duration; {
@@ -157,7 +161,7 @@ func (n *nemesis) rage(duration time.Duration) {
 			n.linger(2500 * time.Millisecond)
 			if harms[i].survivable {
 				roaming.Advance(5)
-				stock.advance()
+				n.stock.advance()
 			}
 			n.Links.Mend()
 			n.each(n.Nodes, (*procs.Node).Thaw)
@@ -165,14 +169,14 @@ func (n *nemesis) rage(duration time.Duration) {
 			// A disk may be lost only while all the others are whole.
 			n.AwaitAvailable(n.Nodes...)
 			roaming.Advance(5)
-			stock.advance()
+			n.stock.advance()
 			count++
 		}
 	}
 	for _, load := range append(n.homebound, roaming) {
 		load.Stop()
 	}
-	stock.stopAndAudit()
+	n.stock.stopAndAudit()
 	n.Audit()
 	for _, queue := range queues {
 		require.Equal(n.t, porcupine.Ok, porcupine.CheckOperationsTimeout(counter, n.history.operations(queue), Patience), "queue %s", queue)
