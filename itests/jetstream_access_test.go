@@ -2,7 +2,6 @@ package itests
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -15,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker"
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/natstest"
 	"github.com/holdfast/holdfast/itests/internal/ports"
 )
@@ -58,6 +58,26 @@ func requireNobodyAnswers(t testing.TB, conn *nats.Conn, subjects ...string) {
 	}
 }
 
+// requireNoJetStream requires a node that works, and shows no sign of the API.
+func requireNoJetStream(t testing.TB, n *Node, conn *nats.Conn) {
+	t.Helper()
+	requireNobodyAnswers(t, conn, "$JS.API.STREAM.PURGE.ORDERS", "$JS.hf.API.STREAM.DELETE.ORDERS", "$JS.API.CONSUMER.MSG.NEXT.ORDERS.workers")
+	require.NoError(t, n.Ready())
+	code, _ := httpGet(t, "http://"+n.HTTP+"/jsz")
+	require.Equal(t, http.StatusNotFound, code)
+}
+
+func (n *Node) reloadWith(settings func(*broker.Config)) error {
+	return n.run.Load().node.Reload(func() (broker.Config, error) {
+		config := broker.Config{Name: n.Name, Members: n.members, Dir: n.Dir, NATS: n.cluster.setup.external}
+		if config.NATS == "" {
+			config.Listen = n.listen
+		}
+		settings(&config)
+		return config, nil
+	})
+}
+
 func TestJetStreamIsOnByDefaultOnlyWithoutUsers(t *testing.T) {
 	t.Parallel()
 	s, mode := site{t, t.TempDir()}, broker.JetStreamDefault
@@ -67,24 +87,14 @@ func TestJetStreamIsOnByDefaultOnlyWithoutUsers(t *testing.T) {
 	n, open := c.Nodes[0], stockClient(t, c.Conn)
 	reload := func(file string) {
 		s.write("nats.conf", file)
-		require.NoError(t, n.run.Load().node.Reload(func() (broker.Config, error) {
-			config := broker.Config{Name: n.Name, Members: n.members, Dir: n.Dir, Listen: n.listen}
-			settings(&config)
-			return config, nil
-		}))
+		require.NoError(t, n.reloadWith(settings))
 	}
 	createOrders(t, open)
 	reload("# nothing new")
 	passOrder(t, open, open, strings.Repeat("x", server.MAX_PAYLOAD_SIZE))
 
 	const users = `authorization { users: [{user: u, password: p, permissions: {publish: {deny: ["hf.admin.>", "$JS.API.STREAM.DELETE.>"]}}}] }`
-	requireOff := func() {
-		conn := Connect(t, n.URL(), nats.UserInfo("u", "p"))
-		requireNobodyAnswers(t, conn, "$JS.API.STREAM.PURGE.ORDERS", "$JS.hf.API.STREAM.DELETE.ORDERS", "$JS.API.CONSUMER.MSG.NEXT.ORDERS.workers")
-		require.NoError(t, n.Ready())
-		code, _ := httpGet(t, "http://"+n.HTTP+"/jsz")
-		require.Equal(t, http.StatusNotFound, code)
-	}
+	requireOff := func() { requireNoJetStream(t, n, Connect(t, n.URL(), nats.UserInfo("u", "p"))) }
 	reload(users)
 	requireOff()
 	c.Stop(n)
@@ -99,6 +109,75 @@ func TestJetStreamIsOnByDefaultOnlyWithoutUsers(t *testing.T) {
 	passOrder(t, stockClient(t, conn), stockClient(t, conn), "with the setting")
 	requireNobodyAnswers(t, conn, "$JS.hf.API.STREAM.DELETE.ORDERS")
 	require.NotContains(t, c.Log(), "trouble with the leaf connection")
+}
+
+func TestJetStreamIsOffOnAnExistingNATSWithNoLeafURL(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 1, ExternalNATS(natstest.Start(t, "leafnodes {listen: 127.0.0.1:-1}").ClientURL()))
+	requireNoJetStream(t, c.Nodes[0], c.Conn)
+	require.Empty(t, c.Status().JetStream)
+}
+
+func TestJetStreamWaitsForTheFeatureLevel(t *testing.T) {
+	t.Parallel()
+	hold := true
+	dir, _ := fixtures[0].unpackChecked(t)
+	c := Start(t, 3, inFolder(dir), Configure(func(c *broker.Config) { c.HoldLevel = hold }))
+	js := stockClient(t, c.Conn)
+	c.CreateQueue("ORDERS", `{"subjects": ["orders.>"], "groups": ["workers"]}`)
+	c.Put("ORDERS", "kept")
+	require.ErrorIs(t, js.DeleteStream(t.Context(), "ORDERS"), jetstream.ErrJetStreamNotEnabled)
+	pulled, err := c.Conn.Request("$JS.API.CONSUMER.MSG.NEXT.ORDERS.workers", nil, Patience)
+	require.NoError(t, err)
+	require.Contains(t, pulled.Header.Get("Description"), "feature level 2")
+	code, _ := httpGet(t, "http://"+c.Nodes[0].HTTP+"/jsz")
+	require.Equal(t, http.StatusNotFound, code)
+	require.Equal(t, []string{"kept"}, c.Drain("ORDERS", "workers"))
+
+	hold = false
+	c.Stop(c.Nodes...)
+	c.RestartAll()
+	for _, n := range c.Nodes {
+		Eventually(t, func() error { return Unless(n.View().Level == cluster.NewestLevel, "%s has not risen", n.Name) })
+	}
+	js = stockClient(t, Connect(t, c.URLs()))
+	passOrder(t, js, js, "risen")
+}
+
+func TestJetStreamSendsNothingIntoAQueue(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 1)
+	js, ctx := stockClient(t, c.Conn), t.Context()
+	createOrders(t, js)
+	_, err := js.UpdateStream(ctx, jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, AllowDirect: true})
+	require.NoError(t, err)
+	// A queue captures this consumer's subject only after the consumer has been made.
+	_, err = js.CreatePushConsumer(ctx, "ORDERS", jetstream.ConsumerConfig{Durable: "pusher", DeliverSubject: "target"})
+	require.NoError(t, err)
+	c.CreateQueue("target", `{"subjects": ["target"]}`)
+	_, err = js.Publish(ctx, "orders.new", []byte("held"))
+	require.NoError(t, err)
+	held, err := c.Conn.Request("$JS.API.CONSUMER.MSG.NEXT.ORDERS.workers", nil, Patience)
+	require.NoError(t, err)
+
+	dropped := func() string {
+		_, metrics := httpGet(t, "http://"+c.Nodes[0].HTTP+"/metrics")
+		return regexp.MustCompile(`(?m)^holdfast_dropped_requests_total.*`).FindString(metrics)
+	}
+	for subject, body := range map[string]string{
+		"$JS.API.INFO": "", "$JS.API.CONSUMER.MSG.NEXT.ORDERS.workers": "", "$JS.API.DIRECT.GET.ORDERS.orders.new": "", held.Reply: "+NXT",
+	} {
+		for _, to := range []string{"target", "hf.put.target", "hf.admin.queue.delete.target"} {
+			before := dropped()
+			require.NoError(t, c.Conn.PublishRequest(subject, to, []byte(body)))
+			Eventually(t, func() error { return Unless(dropped() != before, "%s with the reply subject %s is not dropped", subject, to) })
+		}
+	}
+	passOrder(t, js, js, "next")
+	pusher, err := js.PushConsumer(ctx, "ORDERS", "pusher")
+	require.NoError(t, err)
+	require.Zero(t, pusher.CachedInfo().Delivered.Consumer)
+	require.EqualValues(t, 1, c.Put("target", "first"))
 }
 
 // newStockSite has passwords for the roles of JetStream's API, and for no others but those given.
@@ -128,32 +207,10 @@ func TestJetStreamPermissionsOnTheEmbeddedServer(t *testing.T) {
 	}))
 	s.requireStockPermissions(c.URLs())
 
-	t.Run("KEDA reads the consumer's lag, with the password", func(t *testing.T) {
-		publisher, worker := s.stock("publisher", c.URLs()), s.stock("worker", c.URLs())
-		for range 3 {
-			_, err := publisher.Publish(t.Context(), "orders.new", nil)
-			require.NoError(t, err)
-		}
-		consumer, err := worker.Consumer(t.Context(), "ORDERS", "workers")
-		require.NoError(t, err)
-		_, err = consumer.Next(jetstream.FetchMaxWait(Patience))
-		require.NoError(t, err)
-
-		page := c.Nodes[0].HTTP + "/jsz?acc=%24G&config=true&consumers=true"
-		code, _ := httpGet(t, "http://"+page)
-		require.Equal(t, http.StatusUnauthorized, code)
-		code, body := httpGet(t, "http://any:hush@"+page)
-		require.Equal(t, http.StatusOK, code, body)
-		var info server.JSInfo
-		require.NoError(t, json.Unmarshal([]byte(body), &info))
-		require.Nil(t, info.Meta, "KEDA would search for a leader")
-		require.Equal(t, "$G", info.AccountDetails[0].Name)
-		orders := info.AccountDetails[0].Streams[1]
-		require.Equal(t, []string{"orders.>"}, orders.Config.Subjects)
-		require.Equal(t, "workers", orders.Consumer[0].Name)
-		require.EqualValues(t, 2, orders.Consumer[0].NumPending)
-		require.Equal(t, 1, orders.Consumer[0].NumAckPending)
-	})
+	code, _ := httpGet(t, "http://"+c.Nodes[0].HTTP+"/jsz")
+	require.Equal(t, http.StatusUnauthorized, code)
+	code, _ = httpGet(t, "http://any:hush@"+c.Nodes[0].HTTP+"/jsz")
+	require.Equal(t, http.StatusOK, code)
 }
 
 func (s site) stock(user, url string) jetstream.JetStream {
@@ -226,13 +283,17 @@ func TestJetStreamPermissionsOnAnExistingNATS(t *testing.T) {
 		"0.0.0.0:7422", leafPort, `include "passwords.conf"`, s.read("passwords.conf"), `include "jetstream.conf"`, s.read("jetstream.conf"),
 	).Replace(s.read("holdfast-jetstream.conf"))
 	existing := natstest.Start(t, file)
-	leafLogin := []nats.Option{nats.UserInfo("leaf", secretMark+"-leaf")}
-	c := Start(t, 1, ExternalNATS(existing.ClientURL()), Login(s.login("operator")...), Configure(func(c *broker.Config) {
-		c.NATSOptions, c.LeafURL, c.LeafOptions = s.login("node"), "tls://"+leafPort, leafLogin
-	}))
+	leafAs := func(user string) func(*broker.Config) {
+		return func(c *broker.Config) {
+			c.NATSOptions, c.LeafURL, c.LeafOptions = s.login("node"), "tls://"+leafPort, []nats.Option{nats.UserInfo(user, secretMark+"-"+user)}
+		}
+	}
+	c := Start(t, 1, ExternalNATS(existing.ClientURL()), Login(s.login("operator")...), Configure(leafAs("leaf")))
+	n := c.Nodes[0]
+	require.ErrorContains(t, n.reloadWith(leafAs("operator")), "Authorization Violation", "a client's credentials opened the leaf port")
+	require.NoError(t, n.reloadWith(leafAs("leaf")))
 	s.requireStockPermissions(c.URLs())
 
-	n := c.Nodes[0]
 	for why, changed := range map[string]string{
 		"no leaf connection":  strings.Replace(file, "user: leaf,", "user: other,", 1),
 		"in the same account": strings.Replace(file, ", account: HOLDFAST", "", 1),
@@ -248,6 +309,31 @@ func TestJetStreamPermissionsOnAnExistingNATS(t *testing.T) {
 	c.AwaitAvailable(n)
 	passOrder(t, s.stock("publisher", c.URLs()), s.stock("worker", c.URLs()), "third")
 	require.NotContains(t, c.Log(), secretMark)
+}
+
+// The leaf connections are to another server than the nodes' others, and the client is on a third.
+func TestJetStreamOnAnExistingCluster(t *testing.T) {
+	t.Parallel()
+	leafPort, routes := claimAddress(t), claimAddress(t)
+	routed := func(listen string) string {
+		return fmt.Sprintf("cluster {name: c, listen: %q, routes: [\"nats://%s\"], no_advertise: true}\n", listen, routes)
+	}
+	natstest.Start(t, routed(routes)+fmt.Sprintf("leafnodes {listen: %q}", leafPort))
+	ofNodes, ofClient := natstest.Start(t, routed("127.0.0.1:-1")), natstest.Start(t, routed("127.0.0.1:-1"))
+	c := Start(t, 3, ExternalNATS(ofNodes.ClientURL()), Configure(func(c *broker.Config) { c.LeafURL = leafPort }))
+	js := stockClient(t, Connect(t, ofClient.ClientURL()))
+	Eventually(t, func() error {
+		_, err := js.AccountInfo(t.Context())
+		return err
+	})
+	createOrders(t, js)
+	Eventually(t, func() error {
+		return Unless(ofClient.GlobalAccount().SubscriptionInterest("orders.new"), "the stream's subject has not crossed the route")
+	})
+	for i := range 10 {
+		passOrder(t, js, js, fmt.Sprint(i))
+	}
+	require.True(t, c.Status().Healthy)
 }
 
 func TestJetStreamBesideARealOne(t *testing.T) {

@@ -50,8 +50,8 @@ func (r *replier) admits(m *nats.Msg) bool {
 	return true
 }
 
-// isJetStreamCall leaves out $JS.ACK, which no client can name as a reply subject. A real JetStream
-// does, when it pushes to a subject that a queue captures.
+// isJetStreamCall finds the reply subjects that only the newest NATS servers refuse themselves. It
+// leaves out $JS.ACK, which all refuse from clients, and which a real JetStream's deliveries have.
 func isJetStreamCall(subject string) bool {
 	return strings.HasPrefix(subject, "$JS.") && !strings.HasPrefix(subject, "$JS.ACK.")
 }
