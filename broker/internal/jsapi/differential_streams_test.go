@@ -4,24 +4,23 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 )
 
-func init() {
-	moves = append(moves,
-		move{40, (*trial).publish},
-		move{10, (*trial).streamInfo},
-		move{8, (*trial).getMessage},
-		move{10, (*trial).directGet},
-		move{5, (*trial).deleteMessage},
-		move{3, (*trial).purge},
-		move{4, (*trial).updateStream},
-		move{2, (*trial).createAgain},
-		move{1, (*trial).listStreams},
-	)
+func TestStreamsAreTheSameAsJetStream(t *testing.T) {
+	t.Parallel()
+	eachSeed(t, func(tr *trial) {
+		tr.createStream()
+		tr.play([]move{
+			{40, tr.publish}, {3, tr.publishSchedule}, {10, tr.streamInfo}, {8, tr.getMessage}, {10, tr.directGet},
+			{5, tr.deleteMessage}, {3, tr.purge}, {4, tr.updateStream}, {2, tr.createAgain}, {1, tr.listStreams},
+		})
+		tr.streamInfo()
+	})
 }
 
 // subject returns one of the few on which messages are published.
@@ -65,10 +64,22 @@ func (tr *trial) changeLimits(config object) {
 		{"duplicate_window", 8, []any{0, 10 * time.Minute, 2 * time.Hour, time.Millisecond}},
 		{"description", 8, []any{"", "some <words>"}},
 		{"metadata", 8, []any{object{}, object{"team": "a", "_nats.ver": "1"}}},
+		{"allow_msg_schedules", 4, []any{true}},
+		{"subject_delete_marker_ttl", 10, []any{0, time.Hour, 2 * time.Hour, time.Millisecond}},
+		{"max_consumers", 20, []any{-1, 0, 3}},
+		{"consumer_limits", 15, []any{object{}, object{"max_ack_pending": 5, "inactive_threshold": time.Hour}}},
 		{"pedantic", 15, []any{true}},
 	} {
 		if tr.oneIn(field.oneIn) {
 			config[field.name] = pick(tr, field.values...)
+		}
+	}
+	// Holdfast takes a message that fits once the one that it replaces has gone. JetStream has one
+	// rule for that on a single server, and another in a cluster.
+	if config["discard"] == "new" && fmt.Sprint(config["max_msgs_per_subject"]) != "-1" {
+		config["max_bytes"] = -1
+		if tr.config != nil {
+			config["max_msgs"] = -1
 		}
 	}
 }
@@ -132,7 +143,7 @@ func (tr *trial) updateStream() {
 		config["duplicate_window"] = tr.config["duplicate_window"]
 	}
 	// When several limits are lowered at once, Holdfast applies the one for each subject first.
-	if config["max_msgs_per_subject"] != tr.config["max_msgs_per_subject"] {
+	if config["max_msgs_per_subject"] != tr.config["max_msgs_per_subject"] && config["discard"] != "new" {
 		config["max_msgs"], config["max_bytes"] = tr.config["max_msgs"], tr.config["max_bytes"]
 	}
 	tr.noteStream(tr.api("STREAM.UPDATE."+tr.stream, config))
@@ -140,6 +151,7 @@ func (tr *trial) updateStream() {
 
 func (tr *trial) listStreams() {
 	tr.api("STREAM.NAMES", object{"subject": pick(tr, tr.pattern(), "none"), "offset": tr.IntN(3)})
+	tr.api("STREAM.LIST", object{"subject": tr.pattern()})
 	tr.api("STREAM."+pick(tr, "INFO", "DELETE", "PURGE")+".missing", nil)
 }
 
@@ -176,11 +188,45 @@ func (tr *trial) publish() {
 	case 12, 13:
 		set("Nats-Rollup", "sub", "sub", "sub", "all", "some")
 	case 14:
-		set("Nats-TTL", "1h", "never")
+		set("Nats-TTL", "1h", "never", "3600", "NEVER")
+	case 15:
+		if tr.config["allow_msg_ttl"] == true {
+			set("Nats-TTL", "soon", "10ms", "-5s", "0")
+		}
+	case 16:
+		set(pick(tr, "Nats-Incr", "Nats-Expected-Last-Sequence", "Nats-Expected-Last-Subject-Sequence-Subject", "nats-rollup", "Nats-Scheduler"), "+1")
 	}
 	if len(m.Header) > 0 && tr.config["max_msg_size"] != -1.0 {
 		m.Data = nil
 	}
+	tr.put(m)
+}
+
+// publishSchedule adds or ends a schedule that is not due within a trial.
+func (tr *trial) publishSchedule() {
+	if tr.config["max_msg_size"] != -1.0 {
+		return
+	}
+	m := &nats.Msg{Subject: tr.subject(), Header: nats.Header{}}
+	m.Header.Set("Nats-Schedule", pick(tr, "@at 2099-01-01T00:00:00Z", "@every 24h"))
+	m.Header.Set("Nats-Schedule-Target", tr.subject())
+	switch tr.IntN(10) {
+	case 0:
+		m.Header.Set("Nats-Schedule", pick(tr, "@at noon", "@every 1ms", "* * * * *", "0 0 0 29 2 *"))
+	case 1:
+		m.Header.Set("Nats-Schedule-Target", pick(tr, "", "elsewhere", tr.stream+".*"))
+	case 2:
+		m.Header.Set("Nats-Schedule-Source", pick(tr, tr.subject(), "elsewhere"))
+	case 3:
+		m.Header.Set("Nats-Schedule-Target", tr.stream+".target")
+		m.Header.Set(pick(tr, "Nats-Schedule-TTL", "Nats-Schedule-Rollup", "Nats-Rollup"), pick(tr, "1h", "sub"))
+	case 4, 5:
+		m.Header = nats.Header{"Nats-Schedule-Next": {"purge"}, "Nats-Scheduler": {tr.subject()}}
+	}
+	tr.put(m)
+}
+
+func (tr *trial) put(m *nats.Msg) {
 	if seq, ok := tr.request(m)["seq"].(float64); ok {
 		tr.lastSeq = max(tr.lastSeq, int(seq))
 	}

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/textproto"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -32,33 +33,21 @@ const patience = 30 * time.Second
 // object is JSON, as it is sent and as it is compared.
 type object = map[string]any
 
-// move makes some calls on both sides of a trial. It is chosen in proportion to its weight.
-type move struct {
-	weight int
-	make   func(*trial)
-}
-
-// moves is added to by each file that has some.
-var moves []move
-
-// TestSameAsJetStream makes the same random calls on Holdfast and on a real JetStream, and
-// compares the replies. What may differ is in forgive.
+// eachSeed runs trials, which make the same random calls on Holdfast and on a real JetStream, and
+// compare the replies. What may differ is in forgive.
 //
 //	go test ./broker/internal/jsapi -run SameAsJetStream -seeds 500
-func TestSameAsJetStream(t *testing.T) {
+func eachSeed(t *testing.T, run func(*trial)) {
 	holdfast, jetStream := brokertest.Start(t).URL(), startJetStream(t)
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
 			tr := &trial{
 				t: t, Rand: rand.New(rand.NewPCG(seed, 0)), stream: fmt.Sprint("S", seed),
 				ours: connect(t, holdfast), theirs: connect(t, jetStream),
 			}
 			t.Cleanup(tr.finish)
-			tr.createStream()
-			for range *stepCount {
-				tr.move()
-			}
-			tr.streamInfo()
+			run(tr)
 		})
 	}
 }
@@ -86,17 +75,19 @@ type trial struct {
 	history []string
 }
 
-func (tr *trial) move() {
-	total := 0
+// move makes some calls on both sides of a trial. It is chosen in proportion to its weight.
+type move struct {
+	weight int
+	make   func()
+}
+
+func (tr *trial) play(moves []move) {
+	var weighted []move
 	for _, m := range moves {
-		total += m.weight
+		weighted = append(weighted, slices.Repeat([]move{m}, m.weight)...)
 	}
-	chosen := tr.IntN(total)
-	for _, m := range moves {
-		if chosen -= m.weight; chosen < 0 {
-			m.make(tr)
-			return
-		}
+	for range *stepCount {
+		pick(tr, weighted...).make()
 	}
 }
 

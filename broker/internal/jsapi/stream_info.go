@@ -227,7 +227,11 @@ func (a *streamAPI) describeAll(ctx context.Context, queues []*catalog.Listing) 
 
 // account counts each message once, whatever the number of replicas. The streams of a partition
 // whose primary does not answer count as empty.
-func (a *streamAPI) account(ctx context.Context, _ request) (*server.JetStreamAccountStats, error) {
+func (a *streamAPI) account(ctx context.Context, r request) (any, error) {
+	// The Rust client sends an empty array.
+	if !isEmpty(r.body) && string(r.body) != "[]" {
+		return nil, server.NewJSNotEmptyRequestError()
+	}
 	queues, err := a.matching(ctx, "")
 	if err != nil {
 		return nil, err

@@ -33,7 +33,7 @@ func newStreamAPI(config Config, replies *replier) *streamAPI {
 
 func (a *streamAPI) routes() []route {
 	return []route{
-		{verb: "INFO", kind: server.JSApiAccountInfoResponseType, handle: withNoBody(a.account)},
+		{verb: "INFO", kind: server.JSApiAccountInfoResponseType, handle: a.account},
 		{verb: "STREAM.NAMES", kind: server.JSApiStreamNamesResponseType, handle: withJSON(a.names)},
 		{verb: "STREAM.LIST", kind: server.JSApiStreamListResponseType, large: true, handle: withJSON(a.list)},
 		{verb: "STREAM.CREATE", names: streamName, kind: server.JSApiStreamCreateResponseType, handle: withJSON(a.create)},
@@ -158,7 +158,10 @@ func (a *streamAPI) purge(ctx context.Context, r request, asked server.JSApiStre
 	if asked.Sequence > 0 && asked.Keep > 0 {
 		return purged{}, server.NewJSBadRequestError()
 	}
-	count, err := a.engine.PurgeSome(ctx, r.stream, engine.Purge{Subjects: patterns(asked.Subject), Before: queue.Seq(asked.Sequence), Keep: asked.Keep})
+	purge := engine.Purge{Subjects: patterns(asked.Subject), Before: queue.Seq(asked.Sequence), Keep: asked.Keep}
+	// A purge of all subjects past the end also sets the next sequence number.
+	purge.SkipTo = asked.Subject == "" || asked.Subject == ">"
+	count, err := a.engine.PurgeSome(ctx, r.stream, purge)
 	denied := apiErrorf(server.JSStreamPurgeFailedF, "stream purge not permitted")
 	return purged{success{true}, count}, a.wordRemoval(r.stream, err, denied)
 }

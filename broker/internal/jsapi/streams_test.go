@@ -161,7 +161,7 @@ func malformedRequestsChangeNothing(u user) {
 	before := look()
 
 	bodies := []string{
-		"x", "1", `"safe"`, "[]", "{", `{"seq":1}}`, `{"seq":1}{"seq":1}`, `{"seq":-1}`, `{"seq":"1"}`, `{"seq":1,"typo":1}`, `{"keep":1.5}`,
+		"x", "1", `"safe"`, "[1]", "{", `{"seq":1}}`, `{"seq":1}{"seq":1}`, `{"seq":-1}`, `{"seq":"1"}`, `{"seq":1,"typo":1}`, `{"keep":1.5}`,
 		`{"name":"safe","max_msgs":"1"}`, `{"name":"safe","retention":"other"}`, `{"filter":"a..b"}`, "\xff\x00",
 		strings.Repeat("[", 20_000), `{"seq":1` + strings.Repeat(" ", 300_000) + "}",
 	}
