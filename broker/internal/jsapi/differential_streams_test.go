@@ -190,7 +190,8 @@ func (tr *trial) publish() {
 	case 14:
 		set("Nats-TTL", "1h", "never", "3600", "NEVER")
 	case 15:
-		if tr.config["allow_msg_ttl"] == true {
+		// JetStream does not read the TTL of a message in which no consumer is interested.
+		if tr.config["allow_msg_ttl"] == true && tr.config["retention"] != "interest" {
 			set("Nats-TTL", "soon", "10ms", "-5s", "0")
 		}
 	case 16:

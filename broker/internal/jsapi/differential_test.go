@@ -161,6 +161,14 @@ func forgive(reply any) {
 				delete(reply, name)
 			case "detail": // Holdfast adds its own words to a refused publish
 				delete(reply, name)
+			case "streams": // a single JetStream server leaves its version out of a list
+				items, _ := value.([]any)
+				for _, item := range items {
+					if info, ok := item.(object); ok {
+						maps.DeleteFunc(info["config"].(object)["metadata"].(object), func(key string, _ any) bool { return key == "_nats.ver" || key == "_nats.level" })
+					}
+				}
+				forgive(value)
 			case "hdrs": // the order of different headers is not kept
 				reply[name] = parseHeaders(value.(string))
 			case "deleted": // JetStream says that a new stream has lost message 0

@@ -83,7 +83,7 @@ func (ledgerAt) Peers() []cluster.Peer { return nil }
 
 func TestLevelsAreRefusedByName(t *testing.T) {
 	check := func(level cluster.Level, apiLevel string) error {
-		return newDispatcher(nil, nil, ledgerAt(level), nil).check(&nats.Msg{Header: nats.Header{server.JSRequiredApiLevel: {apiLevel}}})
+		return newDispatcher("", nil, ledgerAt(level), nil).check(&nats.Msg{Header: nats.Header{server.JSRequiredApiLevel: {apiLevel}}})
 	}
 	require.ErrorContains(t, check(cluster.Level1, ""), "needs feature level 2")
 	require.NoError(t, check(cluster.Level2, "5"))
@@ -94,7 +94,7 @@ func FuzzRoute(f *testing.F) {
 	for _, seed := range []string{"INFO", "STREAM.INFO.a", "STREAM.INFO.a.b", "STREAM.MSG.GET.a", "CONSUMER.CREATE.a.b.c.d", "STREAM", "..", ""} {
 		f.Add(seed)
 	}
-	table := newDispatcher(nil, nil, nil, append(new(streamAPI).routes(), new(consumerAPI).routes()...)).routes
+	table := newDispatcher("", nil, nil, append(new(streamAPI).routes(), new(consumerAPI).routes()...)).routes
 	f.Fuzz(func(t *testing.T, ending string) {
 		found, r, ok := table.find(ending)
 		if ok && server.IsValidSubject(ending) {
