@@ -14,10 +14,11 @@ import (
 func TestStreamsAreTheSameAsJetStream(t *testing.T) {
 	t.Parallel()
 	eachSeed(t, func(tr *trial) {
+		tr.stream += pick(tr, "", "", "", `"é&<:`)
 		tr.createStream()
 		tr.play([]move{
 			{40, tr.publish}, {3, tr.publishSchedule}, {10, tr.streamInfo}, {8, tr.getMessage}, {10, tr.directGet},
-			{5, tr.deleteMessage}, {3, tr.purge}, {4, tr.updateStream}, {2, tr.createAgain}, {1, tr.listStreams},
+			{5, tr.deleteMessage}, {3, tr.purge}, {4, tr.updateStream}, {2, tr.createAgain}, {1, tr.listStreams}, {1, tr.replaceStream},
 		})
 		tr.streamInfo()
 	})
@@ -25,6 +26,11 @@ func TestStreamsAreTheSameAsJetStream(t *testing.T) {
 
 // subject returns one of the few on which messages are published.
 func (tr *trial) subject() string { return tr.stream + "." + pick(tr, "a", "b", "c.x", "c.y", "d.x") }
+
+// subjects returns patterns that capture all of those.
+func (tr *trial) subjects() []string {
+	return pick(tr, []string{tr.stream + ".>"}, []string{tr.stream + ".*.*", tr.stream + ".*"})
+}
 
 // pattern returns a filter, which may match nothing.
 func (tr *trial) pattern() string {
@@ -88,7 +94,7 @@ func (tr *trial) changeLimits(config object) {
 func (tr *trial) createStream() {
 	for tr.config == nil {
 		config := object{
-			"name": tr.stream, "subjects": pick(tr, []string{tr.stream + ".>"}, []string{tr.stream + ".*.*", tr.stream + ".*"}),
+			"name": tr.stream, "subjects": tr.subjects(),
 			"retention": pick(tr, "limits", "limits", "limits", "workqueue", "interest"), "storage": pick(tr, "file", "file", "memory"),
 		}
 		if tr.oneIn(6) {
@@ -97,6 +103,12 @@ func (tr *trial) createStream() {
 		tr.changeLimits(config)
 		tr.noteStream(tr.api("STREAM.CREATE."+tr.stream, config))
 	}
+}
+
+func (tr *trial) replaceStream() {
+	tr.api("STREAM.DELETE."+tr.stream, nil)
+	tr.config = nil
+	tr.createStream()
 }
 
 func (tr *trial) noteStream(info object) {
@@ -134,7 +146,9 @@ func (tr *trial) updateStream() {
 	case 1:
 		config["storage"] = pick(tr, "file", "memory")
 	case 2:
-		config["retention"] = "workqueue"
+		config["retention"] = pick(tr, "workqueue", "limits")
+	case 3:
+		config["subjects"] = append(tr.subjects(), tr.stream+pick(tr, "-more", "-more.>"))
 	default:
 		tr.changeLimits(config)
 	}
@@ -205,7 +219,8 @@ func (tr *trial) publish() {
 
 // publishSchedule adds or ends a schedule that is not due within a trial.
 func (tr *trial) publishSchedule() {
-	if tr.config["max_msg_size"] != -1.0 {
+	// JetStream drops a schedule in which no consumer is interested, and Holdfast keeps it.
+	if tr.config["max_msg_size"] != -1.0 || tr.config["retention"] == "interest" {
 		return
 	}
 	m := &nats.Msg{Subject: tr.subject(), Header: nats.Header{}}
@@ -222,7 +237,9 @@ func (tr *trial) publishSchedule() {
 		m.Header.Set("Nats-Schedule-Target", tr.stream+".target")
 		m.Header.Set(pick(tr, "Nats-Schedule-TTL", "Nats-Schedule-Rollup", "Nats-Rollup"), pick(tr, "1h", "sub"))
 	case 4, 5:
-		m.Header = nats.Header{"Nats-Schedule-Next": {"purge"}, "Nats-Scheduler": {tr.subject()}}
+		if tr.config["allow_msg_schedules"] == true {
+			m.Header = nats.Header{"Nats-Schedule-Next": {"purge"}, "Nats-Scheduler": {tr.subject()}}
+		}
 	}
 	tr.put(m)
 }

@@ -86,6 +86,7 @@ func TestStreams(t *testing.T) {
 		"no_ack stores and does not answer":      noAckStoresSilently,
 		"both APIs obey deny_purge":              bothAPIsObeyDenyPurge,
 		"long replies come in pages":             longRepliesComeInPages,
+		"an empty request has several spellings": emptyRequestHasSeveralSpellings,
 		"buckets work":                           bucketsWork,
 		"a large batch comes whole":              largeBatchComesWhole,
 	} {
@@ -186,6 +187,17 @@ func malformedRequestsChangeNothing(u user) {
 		require.Equal(u, "408", reply.Header.Get("Status"), "%.40s", body)
 	}
 	require.Equal(u, before, look())
+}
+
+// The Rust client sends null for no body, and an empty array for the account's info.
+func emptyRequestHasSeveralSpellings(u user) {
+	u.must("$JS.API.INFO", "[]")
+	for _, body := range []string{"", "{}", "null"} {
+		u.create(jetstream.StreamConfig{Name: "spelled"})
+		for _, ending := range []string{"INFO", "STREAM.NAMES", "STREAM.LIST", "STREAM.INFO.spelled", "STREAM.PURGE.spelled", "STREAM.DELETE.spelled"} {
+			u.must("$JS.API."+ending, body)
+		}
+	}
 }
 
 func replySubjectCannotPut(u user) {
