@@ -200,7 +200,11 @@ func (tr *trial) publish() {
 	case 11:
 		set("Nats-Expected-Last-Msg-Id", 1, 2)
 	case 12, 13:
-		set("Nats-Rollup", "sub", "sub", "sub", "all", "some")
+		set("Nats-Rollup", "sub", "sub", "sub", "some")
+		// A full stream of JetStream's refuses even a message that would replace all others.
+		if tr.config["discard"] == "old" && tr.oneIn(5) {
+			set("Nats-Rollup", "all")
+		}
 	case 14:
 		set("Nats-TTL", "1h", "never", "3600", "NEVER")
 	case 15:

@@ -161,6 +161,11 @@ func forgive(reply any) {
 				delete(reply, name)
 			case "detail": // Holdfast adds its own words to a refused publish
 				delete(reply, name)
+			case "state": // a purge makes the first_seq of a stream that has had no message 1
+				if state := value.(object); state["last_seq"] == 0.0 {
+					delete(state, "first_seq")
+				}
+				forgive(value)
 			case "streams": // a single JetStream server leaves its version out of a list
 				items, _ := value.([]any)
 				for _, item := range items {
