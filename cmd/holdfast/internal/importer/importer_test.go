@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -34,7 +33,7 @@ type sides struct {
 }
 
 func connect(t *testing.T, url string) jetstream.JetStream {
-	conn, err := nats.Connect(url)
+	conn, err := nats.Connect(url, nats.ReconnectWait(10*time.Millisecond), nats.MaxReconnects(-1))
 	require.NoError(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
@@ -119,6 +118,7 @@ func (s sides) take(js jetstream.JetStream, stream, consumer string, count int, 
 }
 
 func TestImport(t *testing.T) {
+	t.Parallel()
 	source := natstest.Start(t, fmt.Sprintf("jetstream { store_dir: %q }", t.TempDir())).ClientURL()
 	target := brokertest.Start(t).URL()
 	for name, test := range map[string]func(sides){
@@ -134,6 +134,7 @@ func TestImport(t *testing.T) {
 		"check":            theCheckFindsAMissingMessage,
 		"old headers":      headersActOnlyWhereTheStreamAllows,
 		"command":          theCommandReportsEachStream,
+		"schedule":         aScheduleFiresHereOnceTheImportHasEnded,
 		"follow":           followingEndsWithALastRound,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -397,17 +398,8 @@ func aCopyWithAnotherHistoryIsLeftAlone(s sides) {
 func followingEndsWithALastRound(s sides) {
 	stream := s.create(jetstream.StreamConfig{Name: "F", AllowMsgSchedules: true})
 	s.publish("F.a", 3)
-	ctx, cutOver := context.WithCancel(s.ctx)
-	defer cutOver()
-	config, following, ended := s.config("F"), make(chan struct{}), make(chan []importer.Result, 1)
-	announce := sync.OnceFunc(func() { close(following) })
-	config.Follow, config.Progress = true, func(text string) {
-		if strings.HasPrefix(text, "Following") {
-			announce()
-		}
-	}
-	go func() { ended <- must(importer.Run(ctx, config)) }()
-	<-following
+	f := s.follow(s.config("F"))
+	f.await("Following")
 
 	// The copy must not fire this too, or it would take the seqs that the source's firings have.
 	must(s.source.PublishMsg(s.ctx, &nats.Msg{Subject: "F.schedule", Header: nats.Header{"Nats-Schedule": {"@every 1s"}, "Nats-Schedule-Target": {"F.fired"}}}))
@@ -416,8 +408,16 @@ func followingEndsWithALastRound(s sides) {
 	require.NoError(s, stream.DeleteMsg(s.ctx, 4))
 	must(stream.CreateConsumer(s.ctx, jetstream.ConsumerConfig{Durable: "late", FilterSubject: "F.a"}))
 	s.take(s.source, "F", "late", 2, 1, 2)
-	cutOver()
-	require.Empty(s, (<-ended)[0].Error)
+	require.Empty(s, f.finish()[0].Error)
 	s.requireSame("F")
 	require.Equal(s, []uint64{3}, s.take(s.target, "F", "late", 9))
+}
+
+func aScheduleFiresHereOnceTheImportHasEnded(s sides) {
+	s.create(jetstream.StreamConfig{Name: "T", AllowMsgSchedules: true})
+	must(s.source.PublishMsg(s.ctx, &nats.Msg{Subject: "T.schedule", Header: nats.Header{"Nats-Schedule": {"@every 1s"}, "Nats-Schedule-Target": {"T.fired"}}}))
+	result := s.try("T")
+	require.Empty(s, result.Error)
+	copied := must(s.target.Stream(s.ctx, "T"))
+	require.Eventually(s, func() bool { return must(copied.Info(s.ctx)).State.LastSeq > result.LastSeq }, patience, 10*time.Millisecond)
 }
