@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/names"
 	"github.com/holdfast/holdfast/internal/request"
 	"github.com/holdfast/holdfast/internal/wire"
 )
@@ -25,6 +27,23 @@ type consumer struct {
 	placed wire.Point
 	// inUse is set once the copy has delivered a message. It is then left alone.
 	inUse bool
+}
+
+func (c *consumerInfo) filters() []string {
+	if only := field[string](c.Config, "filter_subject"); only != "" {
+		return []string{only}
+	}
+	return field[[]string](c.Config, "filter_subjects")
+}
+
+func (c *consumer) matches(subject string) bool {
+	filters := c.source.filters()
+	return len(filters) == 0 || slices.ContainsFunc(filters, func(filter string) bool { return names.Overlap(filter, subject) })
+}
+
+// isBefore reports whether the copy was placed at a message or earlier.
+func (c *consumer) isBefore(m wire.ImportedMessage) bool {
+	return c.placed.Seq <= m.Seq && !c.placed.Time.After(time.Unix(0, m.Time))
 }
 
 // copyConsumers makes, changes and removes the copies of the stream's durable consumers.
@@ -134,7 +153,7 @@ func (s *stream) seek(ctx context.Context, consumer string, to wire.Point) error
 // messages above its ack floor are confirmed, so those are owed again.
 func (s *stream) position(c *consumerInfo) wire.Point {
 	state := s.source.State
-	filtered := field[string](c.Config, "filter_subject") != "" || len(field[[]string](c.Config, "filter_subjects")) > 0
+	filtered := len(c.filters()) > 0
 	next := c.AckFloor.Stream + 1
 	switch policy := field[string](c.Config, "deliver_policy"); {
 	case field[string](s.source.Config, "retention") == "workqueue":

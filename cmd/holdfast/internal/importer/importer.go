@@ -190,7 +190,7 @@ func (im *importer) follow(ctx context.Context) {
 			copying -= s.copying
 			err := s.catchUp(ctx)
 			copied, copying = copied+s.copied, copying+s.copying
-			if errors.Is(err, errSilent) || request.Transient(err) {
+			if s.mayPass(err) {
 				trouble, err = fmt.Errorf("stream %s: %w", s.name, err), nil
 			}
 			return err
@@ -204,4 +204,17 @@ func (im *importer) follow(ctx context.Context) {
 		}
 		pause(ctx, min(max(followPause, idleShare*(time.Since(began)-copying)), im.sides.admin.Patience))
 	}
+}
+
+// mayPass reports whether a round that ended with err is worth making again. A JetStream that is
+// stopping says that it has no such stream, so its refusals count only once they have lasted.
+func (s *stream) mayPass(err error) bool {
+	if !refused(err) {
+		s.refusedSince = time.Time{}
+		return errors.Is(err, errSilent) || request.Transient(err)
+	}
+	if s.refusedSince.IsZero() {
+		s.refusedSince = time.Now()
+	}
+	return time.Since(s.refusedSince) < s.sides.admin.Patience
 }

@@ -135,6 +135,7 @@ func TestImport(t *testing.T) {
 		"old headers":      headersActOnlyWhereTheStreamAllows,
 		"command":          theCommandReportsEachStream,
 		"schedule":         aScheduleFiresHereOnceTheImportHasEnded,
+		"missing":          aStreamThatIsMissingForAMomentIsStillFollowed,
 		"follow":           followingEndsWithALastRound,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -281,11 +282,30 @@ func anInterruptedImportGoesOn(s sides) {
 }
 
 func theCheckFindsAMissingMessage(s sides) {
-	s.create(jetstream.StreamConfig{Name: "X"})
-	s.publish("X.a", 3)
-	s.carry("X")
-	require.NoError(s, must(s.target.Stream(s.ctx, "X")).DeleteMsg(s.ctx, 2))
-	require.Contains(s, s.try("X").Error, "lacks 1 of the source's messages, such as seq 2")
+	for name, retention := range map[string]jetstream.RetentionPolicy{"XL": jetstream.LimitsPolicy, "XW": jetstream.WorkQueuePolicy, "XI": jetstream.InterestPolicy} {
+		stream := s.create(jetstream.StreamConfig{Name: name, Retention: retention})
+		must(stream.CreateConsumer(s.ctx, jetstream.ConsumerConfig{Durable: "idle", FilterSubject: name + ".a"}))
+		must(stream.CreateConsumer(s.ctx, jetstream.ConsumerConfig{Durable: "moved", FilterSubject: name + ".b"}))
+		s.publish(name+".a", 2)
+		s.publish(name+".b", 1)
+		s.carry(name)
+		s.take(s.target, name, "moved", 1, 3)
+		require.Empty(s, s.try(name).Error, "a consumer may move first")
+		require.NoError(s, must(s.target.Stream(s.ctx, name)).DeleteMsg(s.ctx, 2))
+		require.Contains(s, s.try(name).Error, "of the source's messages, such as seq 2")
+	}
+}
+
+func aStreamThatIsMissingForAMomentIsStillFollowed(s sides) {
+	s.create(jetstream.StreamConfig{Name: "G"})
+	s.publish("G.a", 1)
+	f := s.follow(s.config("G"))
+	f.await("Following")
+	require.NoError(s, s.source.DeleteStream(s.ctx, "G"))
+	f.await("Not caught up, and trying again: stream G: the source has no such stream")
+	s.create(jetstream.StreamConfig{Name: "G"})
+	s.publish("G.a", 2)
+	require.Contains(s, f.finish()[0].Error, "not the source's")
 }
 
 // A server that has TTLs and schedules refuses this message, so the page is made here.

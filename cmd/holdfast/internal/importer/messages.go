@@ -167,14 +167,30 @@ func (s *stream) check(ctx context.Context) (err error) {
 		case err != nil:
 			return err
 		case m.Seq == 0 || s.hasExpired(m):
-		case field[string](s.source.Config, "retention") != "limits":
-			s.note("the copy does not keep %d of the source's messages, such as seq %d, since none of its consumers still owes them", c.Lacking, seq)
-			return nil
+		case !s.mustKeep(m):
+			s.note("the copy does not keep %d of the source's messages, since none of its consumers still owes them", c.Lacking)
 		default:
 			return fmt.Errorf("the copy lacks %d of the source's messages, such as seq %d; %s", c.Lacking, seq, startOver)
 		}
 	}
 	return nil
+}
+
+// mustKeep reports whether the copy's retention keeps one of the source's messages.
+func (s *stream) mustKeep(m wire.ImportedMessage) bool {
+	var owed, mayBeConfirmed bool
+	for _, c := range s.consumers {
+		if !c.refused && c.matches(string(m.Subject)) {
+			owed, mayBeConfirmed = owed || !c.inUse && c.isBefore(m), mayBeConfirmed || c.inUse
+		}
+	}
+	switch field[string](s.source.Config, "retention") {
+	case "interest":
+		return owed
+	case "workqueue":
+		return !mayBeConfirmed
+	}
+	return true
 }
 
 func (s *stream) hasExpired(m wire.ImportedMessage) bool {

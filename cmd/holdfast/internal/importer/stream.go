@@ -22,9 +22,10 @@ type stream struct {
 
 	// source is the stream as the latest round found it.
 	source streamInfo
-	// begun is set once the copy exists, and last is the seq that it has reached.
-	begun bool
-	last  uint64
+	// origin is when the stream was created that the copy is known to be of, or zero before there is
+	// a copy. last is the seq that the copy has reached.
+	origin time.Time
+	last   uint64
 	// applied is the configuration that the copy was last given.
 	applied []byte
 	sealed  bool
@@ -36,6 +37,8 @@ type stream struct {
 	copying      time.Duration
 	notes        []string
 	failure      error
+	// refusedSince is when the rounds began to be refused, or zero if the latest was not.
+	refusedSince time.Time
 }
 
 func newStream(name string, sides sides, tell, progress func(string)) *stream {
@@ -91,13 +94,13 @@ func (s *stream) prepare(ctx context.Context) (err error) {
 	s.source, err = s.sides.source.streamInfo(ctx, s.name)
 	switch {
 	case hasCode(err, codeNoStream):
-		return errors.New("the source has no such stream")
+		return &apiError{codeNoStream, "the source has no such stream"}
 	case err != nil:
 		return err
 	case s.source.Cluster != nil && strings.HasPrefix(s.source.Cluster.RaftGroup, "holdfast-") && s.sides.shared:
 		return errors.New("it is Holdfast's already")
 	}
-	if !s.begun {
+	if s.origin.IsZero() || !s.origin.Equal(s.source.Created) {
 		if err := s.begin(ctx); err != nil {
 			return err
 		}
@@ -164,7 +167,7 @@ func (s *stream) begin(ctx context.Context) error {
 	if err := s.store(ctx, &wire.ImportPage{}); err != nil {
 		return err
 	}
-	s.begun = true
+	s.origin = s.source.Created
 	return nil
 }
 
