@@ -72,7 +72,8 @@ func TestFollowingOutlastsAnOutageAndFindsNewStreams(t *testing.T) {
 
 	source.Stop()
 	source.Restart(file)
-	require.Eventually(t, func() bool { _, err := s.source.AccountInfo(ctx); return err == nil }, patience, 10*time.Millisecond)
+	// What is sent before the client has noticed the stop is lost.
+	require.Eventually(t, func() bool { return s.source.Conn().ConnectedServerId() == source.ID() }, patience, time.Millisecond)
 	s.publish("A.a", 1)
 	s.create(jetstream.StreamConfig{Name: "B", AllowMsgSchedules: true})
 	due := time.Now().Add(time.Hour).Format(time.RFC3339)
