@@ -55,7 +55,7 @@ func drawExtras(seed uint64) *extras {
 	return &extras{d, q}
 }
 
-func (f *features) set(settings *queueconf.Settings) {
+func (f *features) addTo(settings *queueconf.Settings) {
 	if f.rich() {
 		settings.Subjects, settings.Retain, settings.WhenFull = &f.subjects, new(queueconf.Retention(f.retain)), &f.whenFull
 		settings.MaxMessages, settings.MaxPerSubject = &f.maxMessages, &f.maxPerSubject

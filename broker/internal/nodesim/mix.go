@@ -118,7 +118,7 @@ func drawQueue(d dice, name string, quota int64) queuePlan {
 func (q *queuePlan) settings() queueconf.Settings {
 	// No ID is forgotten within a run.
 	settings := queueconf.Settings{Limits: queueconf.Limits{DedupWindow: new(duration.Duration(time.Hour)), MaxBytes: &q.maxBytes}}
-	q.features.set(&settings)
+	q.addTo(&settings)
 	for _, g := range q.groups {
 		policy := queueconf.Policy{
 			AckWait: new(duration.Duration(g.ackWait)), Backoff: &[]duration.Duration{duration.Duration(g.backoff)},
