@@ -1,5 +1,7 @@
 package cluster
 
+import "time"
+
 // State is a replica's state in the partition state machine.
 type State uint8
 
@@ -104,6 +106,8 @@ type GoneStore struct {
 type Peer struct {
 	Node NodeID
 	// Alive is set while its heartbeats arrive.
-	Alive  bool
-	Report NodeReport
+	Alive bool
+	// SilentFor is about how long ago the last one came.
+	SilentFor time.Duration
+	Report    NodeReport
 }

@@ -2,6 +2,10 @@ package itests
 
 import (
 	"context"
+	"errors"
+	"html"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -70,4 +74,71 @@ func TestOneNodeAnswersForAStreamAndNeverFromOldState(t *testing.T) {
 			require.ErrorIs(t, err, nats.ErrNoResponders)
 		}
 	}
+
+	// Whatever else it answers is new too. The last put is the fourth or a later one.
+	js, err := jetstream.New(conn)
+	require.NoError(t, err)
+	if stream, err := js.Stream(briefly(), "KV_b"); err == nil {
+		require.Greater(t, stream.CachedInfo().State.LastSeq, uint64(len(c.Nodes)))
+	}
+	if history, err := kv.History(briefly(), "key"); err == nil {
+		require.Equal(t, "after the cut", string(history[len(history)-1].Value()))
+	}
+	if reply, err := conn.RequestWithContext(briefly(), "$JS.API.STREAM.MSG.GET.KV_b", []byte(`{"seq":3}`)); err == nil {
+		require.Contains(t, string(reply.Data), `"error"`, "the third put has been replaced")
+	}
+}
+
+func TestAStreamIsAQueue(t *testing.T) {
+	t.Parallel()
+	source, target := Start(t, 1, Partitions(1)), Start(t, 1, Partitions(2))
+	ctx, from, to := t.Context(), newShell(t, source.URLs()), newShell(t, target.URLs())
+	jetStreamOf := func(c *Cluster) jetstream.JetStream {
+		js, err := jetstream.New(Connect(t, c.URLs()), jetstream.WithDefaultTimeout(Patience))
+		require.NoError(t, err)
+		return js
+	}
+	const name = "orders<é"
+	js := jetStreamOf(source)
+	stream, err := js.CreateStream(ctx, jetstream.StreamConfig{
+		Name: name, Subjects: []string{"orders.*"}, FirstSeq: 10, MaxMsgsPerSubject: 2, AllowDirect: true, Description: "kept",
+	})
+	require.NoError(t, err)
+	for _, subject := range []string{"orders.a", "orders.b", "orders.b", "orders.b"} {
+		_, err := js.PublishMsg(ctx, &nats.Msg{Subject: subject, Header: nats.Header{"Colour": {"red"}}, Data: []byte("body")})
+		require.NoError(t, err)
+	}
+	before, err := stream.Info(ctx, jetstream.WithDeletedDetails(true), jetstream.WithSubjectFilter(">"))
+	require.NoError(t, err)
+	last, err := stream.GetLastMsgForSubject(ctx, "orders.b")
+	require.NoError(t, err)
+
+	require.Contains(t, from.run("queue list"), name)
+	require.Contains(t, from.run("peek "+name), "body")
+	address := source.Nodes[0].HTTP
+	Eventually(t, func() error {
+		_, page := httpGet(t, "http://"+address+"/")
+		return Unless(strings.Contains(page, html.EscapeString(name)), "the status page lacks the stream")
+	})
+	Eventually(t, func() error {
+		for series, value := range scrape(t, address) {
+			if strings.HasPrefix(series, "holdfast_queue_messages{") && strings.Contains(series, name) && value == 3 {
+				return nil
+			}
+		}
+		return errors.New("the metrics lack the stream")
+	})
+
+	path := filepath.Join(t.TempDir(), "backup")
+	from.run("backup", path)
+	to.run("restore", path)
+	restored, err := jetStreamOf(target).Stream(ctx, name)
+	require.NoError(t, err)
+	after, err := restored.Info(ctx, jetstream.WithDeletedDetails(true), jetstream.WithSubjectFilter(">"))
+	require.NoError(t, err)
+	require.Equal(t, before.Config, after.Config)
+	require.Equal(t, before.State, after.State)
+	again, err := restored.GetLastMsgForSubject(ctx, "orders.b")
+	require.NoError(t, err)
+	require.Equal(t, last, again)
 }

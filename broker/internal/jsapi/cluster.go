@@ -3,6 +3,7 @@ package jsapi
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -19,30 +20,32 @@ func clusterInfo(ledger Ledger, id cluster.PartitionID) *server.ClusterInfo {
 	}
 	a, peers := view.Partitions[id], ledger.Peers()
 	info.Leader = string(a.Primary)
-	primary, _ := lastHeard(peers, a.Primary, id)
+	_, primary := lastHeard(peers, a.Primary, id)
 	for _, replica := range a.Replicas {
 		if replica.Node == a.Primary {
 			continue
 		}
-		report, alive := lastHeard(peers, replica.Node, id)
+		peer, report := lastHeard(peers, replica.Node, id)
 		info.Replicas = append(info.Replicas, &server.PeerInfo{
-			Name: string(replica.Node), Peer: string(replica.Node), Offline: !alive,
-			Current: alive && report.CaughtUp && report.Lease == a.Lease,
+			Name: string(replica.Node), Peer: string(replica.Node), Offline: !peer.Alive,
+			Active:  max(peer.SilentFor, time.Millisecond), // tools take zero for never
+			Current: peer.Alive && report.CaughtUp && report.Lease == a.Lease,
 			Lag:     uint64(primary.Commit - min(report.Last.Index, primary.Commit)),
 		})
 	}
 	return info
 }
 
-func lastHeard(peers []cluster.Peer, node cluster.NodeID, id cluster.PartitionID) (_ cluster.ReplicaReport, alive bool) {
+// lastHeard returns zero values for what has not been heard.
+func lastHeard(peers []cluster.Peer, node cluster.NodeID, id cluster.PartitionID) (cluster.Peer, cluster.ReplicaReport) {
 	p := slices.IndexFunc(peers, func(p cluster.Peer) bool { return p.Node == node })
 	if p < 0 {
-		return cluster.ReplicaReport{}, false
+		return cluster.Peer{}, cluster.ReplicaReport{}
 	}
 	for _, report := range peers[p].Report.Replicas {
 		if report.Partition == id {
-			return report, peers[p].Alive
+			return peers[p], report
 		}
 	}
-	return cluster.ReplicaReport{}, peers[p].Alive
+	return peers[p], cluster.ReplicaReport{}
 }

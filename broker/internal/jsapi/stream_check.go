@@ -22,8 +22,8 @@ const (
 	noLimit = -1
 	// shortestAge is the least for max_age and duplicate_window.
 	shortestAge = 100 * time.Millisecond
-	// maxFirstSeq leaves a queue's sequence numbers room to grow.
-	maxFirstSeq = 1 << 61
+	// maxFirstSeq leaves a queue's sequence numbers room to grow, within those that a purge may name.
+	maxFirstSeq = 1 << 59
 )
 
 func invalidStream(format string, args ...any) error {
@@ -98,7 +98,7 @@ func refuseUnsupported(c *server.StreamConfigRequest) error {
 		{"allow_msg_counter", c.AllowMsgCounter},
 		{"allow_atomic", c.AllowAtomicPublish},
 		{"allow_batched", c.AllowBatchPublish},
-		{"a first_seq above 2^61", c.FirstSeq > maxFirstSeq},
+		{"a first_seq above 2^59", c.FirstSeq > maxFirstSeq},
 		{"a max_age above 100 years", c.MaxAge > duration.Max},
 		{"a duplicate_window above 100 years", c.Duplicates > duration.Max},
 		{"a subject_delete_marker_ttl above 100 years", c.SubjectDeleteMarkerTTL > duration.Max},

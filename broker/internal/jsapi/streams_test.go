@@ -76,6 +76,7 @@ func (u user) publish(subject, body string) {
 }
 
 func TestStreams(t *testing.T) {
+	t.Parallel()
 	url := brokertest.Start(t).URL()
 	for name, story := range map[string]func(user){
 		"a native queue shows as a stream":       nativeQueueShowsAsStream,
@@ -87,6 +88,7 @@ func TestStreams(t *testing.T) {
 		"both APIs obey deny_purge":              bothAPIsObeyDenyPurge,
 		"long replies come in pages":             longRepliesComeInPages,
 		"an empty request has several spellings": emptyRequestHasSeveralSpellings,
+		"extreme numbers find nothing":           extremeNumbersFindNothing,
 		"buckets work":                           bucketsWork,
 		"a large batch comes whole":              largeBatchComesWhole,
 	} {
@@ -187,6 +189,31 @@ func malformedRequestsChangeNothing(u user) {
 		require.Equal(u, "408", reply.Header.Get("Status"), "%.40s", body)
 	}
 	require.Equal(u, before, look())
+}
+
+func extremeNumbersFindNothing(u user) {
+	const most, mostSigned = "18446744073709551615", "9223372036854775807"
+	u.create(jetstream.StreamConfig{Name: "extreme", AllowDirect: true})
+	u.publish("extreme", "one")
+	for _, seq := range []string{"0", mostSigned, most} {
+		u.refusal("$JS.API.STREAM.MSG.DELETE.extreme", `{"seq":`+seq+`}`)
+		u.refusal("$JS.API.STREAM.MSG.GET.extreme", `{"seq":`+seq+`}`)
+	}
+	for _, body := range []string{
+		`{"seq":` + most + `,"batch":` + mostSigned + `}`, `{"seq":` + most + `,"multi_last":[">"],"up_to_seq":` + most + `}`,
+		`{"start_time":"9999-12-31T23:59:59-23:59","next_by_subj":">"}`, `{"multi_last":[">"],"up_to_time":"0000-01-01T00:00:00+23:59"}`,
+	} {
+		reply, err := u.conn.Request("$JS.API.DIRECT.GET.extreme", []byte(body), patience)
+		require.NoError(u, err)
+		require.Contains(u, []string{"404", "204"}, reply.Header.Get("Status"), body)
+	}
+	for _, verb := range []string{"NAMES", "LIST"} {
+		require.Empty(u, u.must("$JS.API.STREAM."+verb, `{"offset":`+mostSigned+`}`)["streams"])
+	}
+	require.NotContains(u, u.must("$JS.API.STREAM.INFO.extreme", `{"subjects_filter":">","offset":`+mostSigned+`}`)["state"], "subjects")
+	require.Zero(u, u.must("$JS.API.STREAM.PURGE.extreme", `{"keep":`+most+`}`)["purged"])
+	u.refusal("$JS.API.STREAM.PURGE.extreme", `{"seq":`+most+`}`)
+	require.EqualValues(u, 1, u.info("extreme").State.Msgs)
 }
 
 // The Rust client sends null for no body, and an empty array for the account's info.

@@ -165,7 +165,7 @@ func (m *Monitor) Peers() []Peer {
 	})
 	for node, p := range m.peers {
 		peers = append(peers, Peer{
-			Peer: cluster.Peer{Node: node, Alive: p.alive, Report: p.report},
+			Peer: cluster.Peer{Node: node, Alive: p.alive, SilentFor: p.silentFor, Report: p.report},
 			Run:  p.run, Levels: p.levels, Zone: p.zone,
 			Fresh: p.alive && p.silentFor < m.config.Silence/2, Unheard: p.unheard(m.config.Silence),
 		})
