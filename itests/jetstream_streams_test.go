@@ -12,6 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/cluster"
 )
 
 func TestOneNodeAnswersForAStreamAndNeverFromOldState(t *testing.T) {
@@ -34,8 +36,14 @@ func TestOneNodeAnswersForAStreamAndNeverFromOldState(t *testing.T) {
 		require.Equal(t, string(n.Name), string(entry.Value()))
 	}
 
+	status, err := bucketVia(c.Nodes[0]).Status(t.Context())
+	require.NoError(t, err)
+	replicas := status.(*jetstream.KeyValueBucketStatus).StreamInfo().Cluster
+	require.Len(t, replicas.Replicas, 2)
+	require.Positive(t, replicas.Replicas[0].Active)
+
 	// STREAM.INFO and STREAM.NAMES each match several of every node's subscriptions.
-	old := c.Primary("KV_b")
+	old := c.Node(cluster.NodeID(replicas.Leader))
 	conn := Connect(t, old.URL())
 	inbox, heard := nats.NewInbox(), map[string]int{}
 	replies, err := conn.SubscribeSync(inbox + ".>")
