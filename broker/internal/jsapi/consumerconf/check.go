@@ -199,6 +199,8 @@ func checkRest(c *server.ConsumerConfig) error {
 		return server.NewJSConsumerWithFlowControlNeedsHeartbeatsError()
 	case c.Durable != "" && c.Name != "" && c.Name != c.Durable:
 		return server.NewJSConsumerCreateDurableAndNameMismatchError()
+	case PausedUntil(c).Year() < 0 || PausedUntil(c).Year() > 9999:
+		return refusalf("pause_until is outside the years 0 to 9999, in UTC")
 	case size > server.JSMaxMetadataLen:
 		return server.NewJSConsumerMetadataLengthError(fmt.Sprintf("%dKB", server.JSMaxMetadataLen>>10))
 	}
