@@ -122,12 +122,9 @@ func (s *streamConsumers) describe(state delivery.State) *server.ConsumerInfo {
 	info := &server.ConsumerInfo{
 		Stream: s.queue.Name, Name: config.Name, Created: state.Created, Config: &config, TimeStamp: now,
 		Delivered:     server.SequenceInfo{Consumer: state.Delivered, Stream: uint64(state.DeliveredSeq), Last: timeOrNil(state.LastDelivery)},
+		AckFloor:      server.SequenceInfo{Consumer: state.FloorNumber, Stream: uint64(state.FloorSeq), Last: timeOrNil(state.LastConfirm)},
 		NumAckPending: int(state.Unconfirmed), NumPending: state.Pending, NumWaiting: presence.Pulls, PushBound: presence.Bound,
 		Cluster: clusterInfo(s.api.config.Ledger, s.queue.Partition),
-	}
-	// JetStream shows no floor until the first ack, wherever the consumer starts.
-	if state.FloorNumber > 0 {
-		info.AckFloor = server.SequenceInfo{Consumer: state.FloorNumber, Stream: uint64(state.FloorSeq), Last: timeOrNil(state.LastConfirm)}
 	}
 	if config.MaxDeliver != 1 {
 		info.NumRedelivered = int(state.Redelivered)

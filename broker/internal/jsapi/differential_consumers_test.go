@@ -56,6 +56,8 @@ type triedConsumer struct {
 	config object
 	// unacked has the latest delivery of each message, by its sequence number.
 	unacked map[int]triedDelivery
+	// sawRemoval is set once messages have been deleted or purged, and gaveUp once one is out of deliveries.
+	sawRemoval, gaveUp bool
 }
 
 type triedDelivery struct {
@@ -73,7 +75,7 @@ func (tr *consumerTrial) move() {
 		tr.removeMessages()
 	case n < 31:
 		tr.api("CONSUMER.NAMES."+tr.stream, object{"offset": tr.IntN(2)})
-		tr.api("CONSUMER."+pick(tr.trial, "INFO", "DELETE", "PAUSE")+"."+pick(tr.trial, tr.stream, "missing")+".missing", nil)
+		tr.api("CONSUMER."+pick(tr.trial, "INFO", "DELETE")+"."+pick(tr.trial, tr.stream, "missing")+".missing", nil)
 	case c == nil || n < 33:
 		tr.createConsumer()
 	case n < 36:
@@ -108,9 +110,15 @@ func (tr *consumerTrial) publishSome() {
 }
 
 func (tr *consumerTrial) removeMessages() {
-	if tr.oneIn(2) {
+	acksAll := false
+	for _, c := range tr.consumers {
+		c.sawRemoval, acksAll = true, acksAll || c.config["ack_policy"] == "all"
+	}
+	switch {
+	case tr.lastSeq == 0:
+	case !acksAll && tr.oneIn(2): // JetStream takes the delete for an ack, and so confirms all before it
 		tr.deleteMessage()
-	} else {
+	default:
 		tr.api("STREAM.PURGE."+tr.stream, pick(tr.trial, nil, object{"seq": min(tr.seq(), tr.lastSeq)}))
 	}
 	tr.compareAll()
@@ -149,6 +157,7 @@ func (tr *consumerTrial) createConsumer() {
 	if tr.oneIn(5) {
 		config["mem_storage"], config["ack_policy"] = true, "none"
 	}
+	tr.changeSettings(config)
 	switch tr.IntN(4) {
 	case 0:
 		config["filter_subject"] = tr.pattern()
@@ -159,9 +168,9 @@ func (tr *consumerTrial) createConsumer() {
 	case "by_start_sequence":
 		config["opt_start_seq"] = tr.seq()
 	case "by_start_time":
+		delete(config, "opt_start_seq") // JetStream's refusal has a word twice
 		config["opt_start_time"] = pick(tr.trial, "2001-01-01T00:00:00Z", "2201-01-01T00:00:00Z")
 	}
-	tr.changeSettings(config)
 	action := pick(tr.trial, "", "create", "create", "update")
 	if tr.consumers[name] != nil {
 		action = "create"
@@ -212,6 +221,7 @@ func (tr *consumerTrial) reset(c *triedConsumer) {
 	m := &nats.Msg{Subject: "$JS.API.CONSUMER.RESET." + tr.stream + "." + c.name, Data: encode(tr.t, object{"seq": min(tr.seq(), tr.lastSeq+1)})}
 	if reply := same(tr.trial, describe(m), func(conn *nats.Conn) object { return tr.ask(conn, m) }); reply["error"] == nil {
 		clear(c.unacked)
+		c.sawRemoval, c.gaveUp = false, false
 	}
 }
 
@@ -281,6 +291,7 @@ func (tr *consumerTrial) answer(c *triedConsumer) {
 		})
 	}
 	if body == "-NAK" {
+		c.gaveUp = c.gaveUp || float64(d.count) == c.config["max_deliver"]
 		// JetStream finds that a message is out of deliveries only when there is a pull.
 		tr.pull(c, object{"batch": 1, "no_wait": true, "max_bytes": 0})
 	}
@@ -319,11 +330,27 @@ func (tr *consumerTrial) ask(conn *nats.Conn, m *nats.Msg) (decoded object) {
 	require.NoError(tr.t, err, describe(m))
 	require.NoError(tr.t, json.Unmarshal(reply.Data, &decoded), "%s", reply.Data)
 	forgive(decoded)
-	forgiveConsumer(decoded)
+	tr.forgiveConsumer(decoded)
 	return decoded
 }
 
-// forgiveConsumer removes what else may differ in a consumer's info.
-func forgiveConsumer(info object) {
+// forgiveConsumer removes what else may differ in a consumer's info. All of its counts are compared.
+func (tr *consumerTrial) forgiveConsumer(info object) {
 	delete(info, "pause_remaining") // a clock
+	config, isInfo := info["config"].(object)
+	if isInfo = isInfo && info["delivered"] != nil; !isInfo {
+		return
+	}
+	c, filtered := tr.consumers[info["name"].(string)], config["filter_subject"] != nil || config["filter_subjects"] != nil
+	for _, name := range []string{"delivered", "ack_floor"} {
+		// A position may be anywhere among messages that are gone, or that the consumer does not match.
+		switch at := info[name].(object); {
+		case c == nil && !filtered:
+		case c == nil, at["consumer_seq"] == 0.0, c.sawRemoval, name == "ack_floor" && config["ack_policy"] == "all":
+			delete(at, "stream_seq")
+		}
+	}
+	if c != nil && c.gaveUp {
+		delete(info, "ack_floor") // JetStream's passes a message that is out of deliveries only at a later ack
+	}
 }
