@@ -56,7 +56,7 @@ type triedConsumer struct {
 	config object
 	// unacked has the latest delivery of each message, by its sequence number.
 	unacked map[int]triedDelivery
-	// sawRemoval is set once messages have been deleted or purged, and gaveUp once one is out of deliveries.
+	// sawRemoval is set once messages have been removed, and gaveUp once one is out of deliveries.
 	sawRemoval, gaveUp bool
 }
 
@@ -107,21 +107,34 @@ func (tr *consumerTrial) publishSome() {
 		}
 		tr.lastSeq = int(tr.request(m)["seq"].(float64))
 	}
+	if limit := int(tr.config["max_msgs"].(float64)); limit > 0 && tr.lastSeq > limit {
+		tr.noteRemoval()
+	}
 }
 
 func (tr *consumerTrial) removeMessages() {
-	acksAll := false
-	for _, c := range tr.consumers {
-		c.sawRemoval, acksAll = true, acksAll || c.config["ack_policy"] == "all"
-	}
 	switch {
 	case tr.lastSeq == 0:
-	case !acksAll && tr.oneIn(2): // JetStream takes the delete for an ack, and so confirms all before it
+		return
+	case tr.hasConsumer("deliver_policy", "last_per_subject"):
+		return // JetStream would then count one pending message for each subject, and deliver more
+	case tr.oneIn(2) && !tr.hasConsumer("ack_policy", "all"): // JetStream takes the delete for an ack of all before it
 		tr.deleteMessage()
 	default:
 		tr.api("STREAM.PURGE."+tr.stream, pick(tr.trial, nil, object{"seq": min(tr.seq(), tr.lastSeq)}))
 	}
+	tr.noteRemoval()
 	tr.compareAll()
+}
+
+func (tr *consumerTrial) hasConsumer(field, value string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(tr.consumers)), func(c *triedConsumer) bool { return c.config[field] == value })
+}
+
+func (tr *consumerTrial) noteRemoval() {
+	for _, c := range tr.consumers {
+		c.sawRemoval = true
+	}
 }
 
 // changeSettings gives a configuration some of the fields that an update can change.
@@ -277,8 +290,10 @@ func (tr *consumerTrial) answer(c *triedConsumer) {
 	switch {
 	case strings.HasPrefix(body, "+TERM") && c.config["ack_policy"] == "all":
 		return // in JetStream that confirms the earlier messages too
-	case strings.HasPrefix(body, "-NAK ") && float64(d.count) == c.config["max_deliver"]:
-		return // JetStream gives the message up only after the delay
+	case (strings.HasPrefix(body, "-NAK ") || strings.HasPrefix(body, "+TERM")) && float64(d.count) == c.config["max_deliver"]:
+		return // JetStream gives the message up only after the delay, and does not count one that is terminated as redelivered
+	case body == "-NAK" && tr.api("STREAM.MSG.GET."+tr.stream, object{"seq": seq})["error"] != nil:
+		return // the pull that follows might wait at max_ack_pending
 	}
 	same(tr.trial, fmt.Sprintf("%q for message %d of %s", body, seq, c.name), func(conn *nats.Conn) string {
 		reply, err := conn.Request(d.replies[conn], []byte(body), patience)
@@ -350,7 +365,7 @@ func (tr *consumerTrial) forgiveConsumer(info object) {
 			delete(at, "stream_seq")
 		}
 	}
-	if c != nil && c.gaveUp {
-		delete(info, "ack_floor") // JetStream's passes a message that is out of deliveries only at a later ack
+	if c != nil && (c.gaveUp || c.sawRemoval) {
+		delete(info, "ack_floor") // JetStream's may pass a message that is gone, or out of deliveries, only at a later ack
 	}
 }
