@@ -336,7 +336,7 @@ func eitherAPIConsumesEitherKind(u streamUser) {
 	m, err := u.conn.Request("hf.fetch."+u.stream+".c", []byte(`{"wait":"20s"}`), patience)
 	require.NoError(u, err)
 	require.Equal(u, "one", string(m.Data))
-	require.Equal(u, 1, u.consumerInfo("c").NumAckPending)
+	require.Eventually(u, func() bool { return u.consumerInfo("c").NumAckPending == 1 }, patience, time.Millisecond)
 	u.answer(m, "+ACK")
 	u.answer(u.next(u.pull("c", "1")), "+ACK")
 	info := u.consumerInfo("c")

@@ -18,6 +18,8 @@ const (
 	// With flow control, a subscriber may be firstWindow behind at first. That doubles with each
 	// answer, up to lastWindow, which is half of what clients hold by default.
 	firstWindow, lastWindow = 2 << 20, 32 << 20
+	// rateBurst is how many bytes may go at once whatever rate_limit_bps is, as in JetStream by default.
+	rateBurst = 1 << 20
 	// minTouchPeriod is the shortest time between two touches of a consumer that is held back.
 	minTouchPeriod = 10 * time.Millisecond
 )
@@ -55,7 +57,7 @@ func (p *pusher) configure() {
 	case limit == 0:
 		p.limiter = nil
 	case p.limiter == nil:
-		p.limiter = rate.NewLimiter(limit, max(p.host.service.config.Leaf.MaxPayload(), 1<<20))
+		p.limiter = rate.NewLimiter(limit, rateBurst)
 	default:
 		p.limiter.SetLimit(limit)
 	}
