@@ -12,6 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/memnet"
 )
 
 // everyConsumer runs one of each kind on the bucket's stream, whose nth message has the body n.
@@ -105,9 +107,15 @@ func TestEveryKindOfConsumerGoesOnAfterAFailover(t *testing.T) {
 		"kill": func(c *Cluster, primary *Node, _ *nats.Conn) { c.Kill(primary) },
 		"stop": func(c *Cluster, primary *Node, _ *nats.Conn) { c.Stop(primary) },
 		// The next primary finds a change in the ledger that its log lacks, and must not take the stream for deleted.
-		"split, with a change under way": func(c *Cluster, primary *Node, survivor *nats.Conn) {
-			c.Isolate(primary)
+		"kill, with a change under way": func(c *Cluster, primary *Node, survivor *nats.Conn) {
+			before, _ := primary.Parts().Ledger.Catalog()
+			primary.OnSend(when(betweenReplicas, memnet.Drop))
 			require.NoError(c.t, survivor.PublishRequest("hf.admin.group.add."+bucketStream+".later", nats.NewInbox(), nil))
+			Eventually(c.t, func() error {
+				now, _ := primary.Parts().Ledger.Catalog()
+				return Unless(now.Revision() > before.Revision(), "the ledger lacks the change")
+			})
+			c.Kill(primary)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -115,7 +123,7 @@ func TestEveryKindOfConsumerGoesOnAfterAFailover(t *testing.T) {
 			c := Start(t, 3)
 			_, err := stockClient(t, Connect(t, c.URLs())).CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "b"})
 			require.NoError(t, err)
-			primary := c.Primary(bucketStream)
+			primary := c.Node(c.Assignment(0).Primary)
 			survivor := Connect(t, c.Except(primary)[0].URL())
 			all := &everyConsumer{t: t, got: map[string][]int{}, ordered: map[string]bool{}}
 			all.start("near", Connect(t, primary.URL()+","+c.Except(primary)[1].URL(), nats.DontRandomize()))

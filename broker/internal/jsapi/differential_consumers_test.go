@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,35 +13,32 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/holdfast/holdfast/broker/brokertest"
-	"github.com/holdfast/holdfast/internal/natstest"
 )
 
-// TestConsumersAreTheSameAsJetStream is TestSameAsJetStream for the calls on consumers, pulls and
-// acks. No timer runs out within a trial. What else may differ is in forgiveConsumer.
+// No timer runs out within a trial. What else may differ is in forgiveConsumer.
 func TestConsumersAreTheSameAsJetStream(t *testing.T) {
 	t.Parallel()
-	holdfast := brokertest.Start(t).URL()
-	jetStream := natstest.Start(t, fmt.Sprintf("jetstream { store_dir: %q }", t.TempDir())).ClientURL()
-	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
-			tr := &consumerTrial{consumers: map[string]*triedConsumer{}, trial: &trial{
-				t: t, Rand: rand.New(rand.NewPCG(seed, 1)), stream: fmt.Sprint("S", seed),
-				ours: connect(t, holdfast), theirs: connect(t, jetStream),
-			}}
-			t.Cleanup(tr.finish)
-			tr.noteStream(tr.api("STREAM.CREATE."+tr.stream, object{
-				"name": tr.stream, "subjects": []string{tr.stream + ".>"}, "max_consumers": pick(tr.trial, -1, -1, 2),
-				"retention": pick(tr.trial, "limits", "limits", "workqueue", "interest"), "max_msgs": pick(tr.trial, -1, -1, 20),
-			}))
-			for range *stepCount {
-				tr.move()
-			}
-			tr.compareAll()
+	eachSeed(t, func(base *trial) {
+		tr := &consumerTrial{base, map[string]*triedConsumer{}}
+		tr.noteStream(tr.api("STREAM.CREATE."+tr.stream, object{
+			"name": tr.stream, "subjects": []string{tr.stream + ".>"}, "max_consumers": pick(base, -1, -1, 2),
+			"retention": pick(base, "limits", "limits", "workqueue", "interest"), "max_msgs": pick(base, -1, -1, 20),
+		}))
+		tr.play([]move{
+			{25, tr.publishSome},
+			{3, tr.removeMessages},
+			{3, tr.listConsumers},
+			{2, tr.createConsumer},
+			{3, tr.withConsumer(tr.updateConsumer)},
+			{2, tr.withConsumer(tr.deleteConsumer)},
+			{2, tr.withConsumer(tr.pauseAndResume)},
+			{2, tr.withConsumer(tr.reset)},
+			{20, tr.withConsumer(func(c *triedConsumer) { tr.fetch(c, 1+tr.IntN(6)) })},
+			{28, tr.withConsumer(tr.answer)},
+			{10, tr.compareAll},
 		})
-	}
+		tr.compareAll()
+	})
 }
 
 type consumerTrial struct {
@@ -66,35 +62,26 @@ type triedDelivery struct {
 	replies map[*nats.Conn]string
 }
 
-func (tr *consumerTrial) move() {
-	c := tr.consumers[tr.name()]
-	switch n := tr.IntN(100); {
-	case n < 25:
-		tr.publishSome()
-	case n < 28:
-		tr.removeMessages()
-	case n < 31:
-		tr.api("CONSUMER.NAMES."+tr.stream, object{"offset": tr.IntN(2)})
-		tr.api("CONSUMER."+pick(tr.trial, "INFO", "DELETE")+"."+pick(tr.trial, tr.stream, "missing")+".missing", nil)
-	case c == nil || n < 33:
-		tr.createConsumer()
-	case n < 36:
-		tr.updateConsumer(c)
-	case n < 38:
-		tr.api("CONSUMER.DELETE."+tr.stream+"."+c.name, nil)
-		delete(tr.consumers, c.name)
-		tr.compareStream()
-	case n < 40:
-		tr.pauseAndResume(c)
-	case n < 42:
-		tr.reset(c)
-	case n < 62:
-		tr.fetch(c, 1+tr.IntN(6))
-	case n < 90:
-		tr.answer(c)
-	default:
-		tr.compareAll()
+// withConsumer returns a move on one of the consumers, or else one that tries to make another.
+func (tr *consumerTrial) withConsumer(do func(*triedConsumer)) func() {
+	return func() {
+		if c := tr.consumers[tr.name()]; c != nil {
+			do(c)
+		} else {
+			tr.createConsumer()
+		}
 	}
+}
+
+func (tr *consumerTrial) listConsumers() {
+	tr.api("CONSUMER.NAMES."+tr.stream, object{"offset": tr.IntN(2)})
+	tr.api("CONSUMER."+pick(tr.trial, "INFO", "DELETE")+"."+pick(tr.trial, tr.stream, "missing")+".missing", nil)
+}
+
+func (tr *consumerTrial) deleteConsumer(c *triedConsumer) {
+	tr.api("CONSUMER.DELETE."+tr.stream+"."+c.name, nil)
+	delete(tr.consumers, c.name)
+	tr.compareStream()
 }
 
 func (tr *consumerTrial) name() string { return pick(tr.trial, "a", "b", "c") }
