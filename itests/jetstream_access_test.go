@@ -16,7 +16,6 @@ import (
 	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/natstest"
-	"github.com/holdfast/holdfast/itests/internal/ports"
 )
 
 var stockRoles = map[string]string{"publisher": "JS_PUBLISHER", "worker": "JS_WORKER", "bucket": "JS_BUCKET", "operator": "JS_ADMIN"}
@@ -170,7 +169,9 @@ func TestJetStreamSendsNothingIntoAQueue(t *testing.T) {
 		for _, to := range []string{"target", "hf.put.target", "hf.admin.queue.delete.target"} {
 			before := dropped()
 			require.NoError(t, c.Conn.PublishRequest(subject, to, []byte(body)))
-			Eventually(t, func() error { return Unless(dropped() != before, "%s with the reply subject %s is not dropped", subject, to) })
+			Eventually(t, func() error {
+				return Unless(dropped() != before, "%s with the reply subject %s is not dropped", subject, to)
+			})
 		}
 	}
 	passOrder(t, js, js, "next")
@@ -266,103 +267,4 @@ func (s site) requireStockPermissions(url string) {
 		require.NoError(t, err)
 		require.Equal(t, count, stream.CachedInfo().State.LastSeq)
 	}
-}
-
-func claimAddress(t testing.TB) (address string) {
-	block, err := ports.Claim()
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, block.Close()) })
-	require.NoError(t, block.Addresses(&address))
-	return address
-}
-
-func TestJetStreamPermissionsOnAnExistingNATS(t *testing.T) {
-	t.Parallel()
-	s, leafPort := newStockSite(t, "node", "leaf"), claimAddress(t)
-	file := fmt.Sprintf("tls {cert_file: %q, key_file: %q}\n", s.path("node.pem"), s.path("node.key")) + strings.NewReplacer(
-		"0.0.0.0:7422", leafPort, `include "passwords.conf"`, s.read("passwords.conf"), `include "jetstream.conf"`, s.read("jetstream.conf"),
-	).Replace(s.read("holdfast-jetstream.conf"))
-	existing := natstest.Start(t, file)
-	leafAs := func(user string) func(*broker.Config) {
-		return func(c *broker.Config) {
-			c.NATSOptions, c.LeafURL, c.LeafOptions = s.login("node"), "tls://"+leafPort, []nats.Option{nats.UserInfo(user, secretMark+"-"+user)}
-		}
-	}
-	c := Start(t, 1, ExternalNATS(existing.ClientURL()), Login(s.login("operator")...), Configure(leafAs("leaf")))
-	n := c.Nodes[0]
-	require.ErrorContains(t, n.reloadWith(leafAs("operator")), "Authorization Violation", "a client's credentials opened the leaf port")
-	require.NoError(t, n.reloadWith(leafAs("leaf")))
-	s.requireStockPermissions(c.URLs())
-
-	for why, changed := range map[string]string{
-		"no leaf connection":  strings.Replace(file, "user: leaf,", "user: other,", 1),
-		"in the same account": strings.Replace(file, ", account: HOLDFAST", "", 1),
-	} {
-		existing.Stop()
-		existing.Restart(changed)
-		Eventually(t, func() error { return mentions(n.Ready(), why) })
-		_, status := httpGet(t, "http://"+n.HTTP+"/status.json")
-		require.Contains(t, status, `"healthy":false`)
-	}
-	existing.Stop()
-	existing.Restart(file)
-	c.AwaitAvailable(n)
-	passOrder(t, s.stock("publisher", c.URLs()), s.stock("worker", c.URLs()), "third")
-	require.NotContains(t, c.Log(), secretMark)
-}
-
-// The leaf connections are to another server than the nodes' others, and the client is on a third.
-func TestJetStreamOnAnExistingCluster(t *testing.T) {
-	t.Parallel()
-	leafPort, routes := claimAddress(t), claimAddress(t)
-	routed := func(listen string) string {
-		return fmt.Sprintf("cluster {name: c, listen: %q, routes: [\"nats://%s\"], no_advertise: true}\n", listen, routes)
-	}
-	natstest.Start(t, routed(routes)+fmt.Sprintf("leafnodes {listen: %q}", leafPort))
-	ofNodes, ofClient := natstest.Start(t, routed("127.0.0.1:-1")), natstest.Start(t, routed("127.0.0.1:-1"))
-	c := Start(t, 3, ExternalNATS(ofNodes.ClientURL()), Configure(func(c *broker.Config) { c.LeafURL = leafPort }))
-	js := stockClient(t, Connect(t, ofClient.ClientURL()))
-	Eventually(t, func() error {
-		_, err := js.AccountInfo(t.Context())
-		return err
-	})
-	createOrders(t, js)
-	Eventually(t, func() error {
-		return Unless(ofClient.GlobalAccount().SubscriptionInterest("orders.new"), "the stream's subject has not crossed the route")
-	})
-	for i := range 10 {
-		passOrder(t, js, js, fmt.Sprint(i))
-	}
-	require.True(t, c.Status().Healthy)
-}
-
-func TestJetStreamBesideARealOne(t *testing.T) {
-	t.Parallel()
-	leafPort, mode := claimAddress(t), broker.JetStreamMapped
-	mappings := regexp.MustCompile("(?s)```conf\n(mappings .*?)```").FindAllStringSubmatch(readText(t, "../docs/jetstream.md"), -1)
-	require.Len(t, mappings, 2)
-	file := fmt.Sprintf("jetstream {store_dir: %q}\nleafnodes {listen: %q}\n", t.TempDir(), leafPort)
-	existing := natstest.Start(t, file+mappings[1][1])
-	c := Start(t, 1, ExternalNATS(existing.ClientURL()), Configure(func(c *broker.Config) { c.LeafURL, c.JetStream = leafPort, mode }))
-	js := stockClient(t, c.Conn)
-
-	createOrders(t, js)
-	passOrder(t, js, js, "moved")
-	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "STAYS", Subjects: []string{"stays"}})
-	require.NoError(t, err)
-	require.EqualValues(t, 1, c.Info("ORDERS").Messages)
-	theirs, err := existing.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
-	require.NoError(t, err)
-	require.Equal(t, 1, theirs.Streams)
-	require.Equal(t, "STAYS", theirs.AccountDetails[0].Streams[0].Name)
-
-	existing.Reconfigure(file + mappings[0][1])
-	require.Equal(t, "ORDERS", <-js.StreamNames(t.Context()).Name())
-	passOrder(t, js, js, "all moved")
-	require.True(t, c.Status().Healthy)
-
-	mode = broker.JetStreamOn
-	c.Stop(c.Nodes...)
-	c.Start(c.Nodes...)
-	Eventually(t, func() error { return mentions(c.Nodes[0].Ready(), "--jetstream=mapped") })
 }

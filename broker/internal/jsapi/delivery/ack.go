@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
@@ -135,7 +136,8 @@ func (t *ackTaker) replyTo(inbox string, action queue.Action) func(error) {
 		switch {
 		case err == nil, errors.Is(err, refusal.Superseded) && (action == queue.ActionNak || action == queue.ActionProgress):
 			service.reply(inbox, leaf.Message{})
-		case errors.Is(err, refusal.NoGroup):
+		// Acks are not mapped, so beside a real JetStream the consumer may be that one's.
+		case errors.Is(err, refusal.NoGroup) && service.config.Root == server.JSApiPrefix+".":
 			service.post(inbox, statusNoResponders.header())
 		}
 	}
