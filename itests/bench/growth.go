@@ -27,11 +27,6 @@ func growthWorkloads() []workload {
 			{name: "Memory per node with 20 million, as they are put", unit: mib},
 			{name: "The same after the restart", unit: mib},
 		}},
-		{name: "subjects", run: manySubjects, figures: []figure{
-			{name: "A million messages on 500,000 subjects: memory per node as they are put", unit: mib},
-			{name: "At rest", unit: mib},
-			{name: "At rest after a restart", unit: mib},
-		}},
 		{name: "queues-10", run: idleQueues(10), figures: idleFigures("10")},
 		{name: "queues-10000", run: idleQueues(10_000), figures: idleFigures("10,000")},
 		{name: "endurance", run: endurance, figures: []figure{
@@ -73,27 +68,6 @@ func largeBacklog(_ *bench, s system) ([]float64, error) {
 		lastRestart, rested := note(restart(s, conn)), note(restingMemory(s))
 		errs = append(errs, checkStored(s, conn, 10*tenth, queues...))
 		return []float64{firstRate, lastRate, firstRestart, lastRestart, loaded, rested}, errors.Join(errs...)
-	})
-}
-
-func manySubjects(_ *bench, s system) ([]float64, error) {
-	subjects := make([]string, 500_000)
-	for i := range subjects {
-		subjects[i] = fmt.Sprint("orders.customer.", i)
-	}
-	return connected(s, queueNames(1), func(conn *nats.Conn) ([]float64, error) {
-		if _, err := admin[wire.QueueInfo](conn, wire.OpQueueUpdate, `{"subjects":["orders.>"]}`, theQueue); err != nil {
-			return nil, err
-		}
-		if _, err := pipelineOn(conn, subjects, 128, upTo(2*len(subjects))); err != nil {
-			return nil, err
-		}
-		loaded, loadedErr := memory(s)
-		rested, restedErr := restingMemory(s)
-		storedErr := checkStored(s, conn, 2*len(subjects), theQueue)
-		_, restartErr := restart(s, conn)
-		restarted, err := restingMemory(s)
-		return []float64{loaded, rested, restarted}, errors.Join(loadedErr, restedErr, storedErr, restartErr, err)
 	})
 }
 

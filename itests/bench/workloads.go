@@ -32,12 +32,20 @@ func comparisons() []workload {
 		{name: "latency", run: oneCaller, figures: []figure{{"One put at a time, median", ms, 0.75}, {"One put at a time, p99", ms, 0.25}}},
 		{name: "consume", run: consuming, figures: []figure{{"Fetch and confirm 1 KiB, in batches of 1,000", perSecond, 1.5}}},
 		{name: "batched", run: batched, figures: []figure{{"Batched 128 B puts, each with its own client", perSecond, 6}}},
+		{name: "stock-consume", run: stockConsuming, figures: []figure{
+			{"Stock Consume with confirms, 1 KiB", perSecond, 1.8}, {"Stock ordered consumer, 1 KiB", perSecond, 1.2},
+		}},
+		{name: "key-value", run: keyValue, figures: []figure{{"Key-value puts, 64 callers, 10,000 keys", perSecond, 1.5}, {"Key-value gets, the same", perSecond, 0.7}}},
 		{name: "gap-kill", syncedOnly: true, run: failover(1, syscall.SIGKILL, false), figures: []figure{{"Gap after kill -9 of the primary", ms, 0.03}}},
 		{name: "gap-kill-leader", syncedOnly: true, run: failover(1, syscall.SIGKILL, true), figures: []figure{{"The same, when it leads the ledger too", ms, 0.03}}},
 		{name: "gap-freeze", syncedOnly: true, run: failover(1, syscall.SIGSTOP, true), figures: []figure{{"The same after SIGSTOP", ms, 0.2}}},
 		{name: "gap-term", syncedOnly: true, run: failover(1, syscall.SIGTERM, true), figures: []figure{{"The same after SIGTERM", ms, 1}}},
 		{name: "queues", once: true, syncedOnly: true, run: manyQueues, figures: []figure{
 			{"1,000 queues: time to create", seconds, 0.1}, {"1,000 queues: idle CPU of all three", cores, 0.1}, {"1,000 queues: memory per node", mib, 0.25},
+		}},
+		{name: "subjects", once: true, syncedOnly: true, run: manySubjects, figures: []figure{
+			{"A million messages on 500,000 subjects: memory per node, once put", mib, 0.5}, {"The same, at rest", mib, 0.5},
+			{"The same: a new consumer reads one in a thousand", ms, 1},
 		}},
 		{name: "backlog", once: true, syncedOnly: true, run: backlog, figures: []figure{
 			{"2 million unread 512 B: restart after kill -9", seconds, 0.2}, {"2 million unread: refill of a wiped node", seconds, 0.5}, {"2 million unread: memory per node", mib, 1.5},
