@@ -104,3 +104,15 @@ func (e *Engine) Close() {
 	e.stop()
 	e.running.Wait()
 }
+
+// AwaitStarted waits until the node is in its cluster, and reports whether ctx lasted.
+func (e *Engine) AwaitStarted(ctx context.Context) bool {
+	for view, changed := e.ledger.Watch(); !view.Started; view, changed = e.ledger.Watch() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}

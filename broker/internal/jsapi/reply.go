@@ -1,8 +1,6 @@
 package jsapi
 
 import (
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,12 +13,8 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-const (
-	// maxDestination keeps the line that starts a delivery below the length at which NATS cuts a connection.
-	maxDestination = 1 << 10
-	// flushPatience is how long anything waits for NATS to take what was sent.
-	flushPatience = time.Second
-)
+// flushPatience is how long anything waits for NATS to take what was sent.
+const flushPatience = time.Second
 
 // replier is the way back to clients, and decides where anything may be sent.
 type replier struct {
@@ -33,14 +27,9 @@ type replier struct {
 }
 
 // mayReach reports whether a client may have messages sent to a subject, as a reply subject or a
-// deliver subject. The node may publish where its clients may not, so one that Holdfast or NATS
-// itself would act on could loop, or put on another's behalf.
+// deliver subject.
 func (r *replier) mayReach(subject string) bool {
-	if _, ours := r.prefix.Cut(subject); ours || len(subject) > maxDestination || !server.IsValidPublishSubject(subject) {
-		return false
-	}
-	first, _, _ := strings.Cut(subject, ".")
-	return !slices.Contains([]string{"$JS", "$JSC", "$NRG", "$SYS", "$KV", "$O"}, first) && !r.directory().Captures(subject)
+	return r.prefix.MayReach(subject) && server.IsValidPublishSubject(subject) && !r.directory().Captures(subject)
 }
 
 // admits reports whether a message is to be served, and counts those that are not.

@@ -90,7 +90,7 @@ func (s *Server) Start() {
 	s.running.Go(func() { s.consumers.delivery.Run(ctx) })
 	s.running.Go(func() {
 		// A node that never gets into a cluster must take no share of its requests.
-		if !awaitStarted(ctx, s.config.Ledger) {
+		if !s.config.Engine.AwaitStarted(ctx) {
 			return
 		}
 		for _, subject := range s.root.subjects(sharedSubjects...) {
@@ -100,17 +100,6 @@ func (s *Server) Start() {
 		}
 		<-ctx.Done()
 	})
-}
-
-func awaitStarted(ctx context.Context, ledger Ledger) bool {
-	for view, changed := ledger.Watch(); !view.Started; view, changed = ledger.Watch() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
 }
 
 // Close answers the requests that are in progress, and stops. Call it after the storage

@@ -13,13 +13,8 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-const (
-	// maxReplySubject keeps the line that starts a delivery, which also holds the
-	// delivery's own reply subject, below the length at which NATS cuts a connection.
-	maxReplySubject = 1 << 10
-	// flushPatience is how long anything waits for NATS to take what was sent.
-	flushPatience = time.Second
-)
+// flushPatience is how long anything waits for NATS to take what was sent.
+const flushPatience = time.Second
 
 // replier is the way back to clients. Its outbox never blocks; its connection may.
 type replier struct {
@@ -37,23 +32,15 @@ func newReplier(conn *natsconn.Conn, prefix wire.Prefix, directory func() *catal
 	return r
 }
 
-// admits reports whether a request is to be served, and counts those that are not. A
-// reply that Holdfast itself would hear could loop, or put or delete on another's behalf.
+// admits reports whether a request is to be served, and counts those that are not.
 func (r *replier) admits(m *nats.Msg) bool {
-	if m.Reply == "" {
+	// NATS lets no client give such a reply subject, so the request is a real JetStream's delivery.
+	delivered := strings.HasPrefix(m.Reply, "$JS.ACK.")
+	if m.Reply == "" || (delivered || r.prefix.MayReach(m.Reply)) && !r.directory().Captures(m.Reply) {
 		return true
 	}
-	if _, ours := r.prefix.Cut(m.Reply); ours || isJetStreamCall(m.Reply) || len(m.Reply) > maxReplySubject || r.directory().Captures(m.Reply) {
-		r.dropped.Add(1)
-		return false
-	}
-	return true
-}
-
-// isJetStreamCall finds the reply subjects that only the newest NATS servers refuse themselves. It
-// leaves out $JS.ACK, which all refuse from clients, and which a real JetStream's deliveries have.
-func isJetStreamCall(subject string) bool {
-	return strings.HasPrefix(subject, "$JS.") && !strings.HasPrefix(subject, "$JS.ACK.")
+	r.dropped.Add(1)
+	return false
 }
 
 // send queues a reply. It does nothing if the subject is empty.

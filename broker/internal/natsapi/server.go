@@ -104,7 +104,7 @@ func (s *Server) Start() {
 	s.running.Go(func() { s.refused.run(ctx) })
 	s.running.Go(func() {
 		// A node that never gets into a cluster must take no share of the changes to one.
-		if awaitStarted(ctx, s.config.Ledger) {
+		if s.config.Engine.AwaitStarted(ctx) {
 			subscribeAdmin("cluster", "member", "partition")
 			s.streams.run(ctx)
 		}
@@ -112,17 +112,6 @@ func (s *Server) Start() {
 	subscribeAdmin("queue", "group", "message", "schedule", "dead", "backup", "restore", "import")
 	subscribe(prefix.Admin(wire.OpStatus), "", statuses)
 	subscribe(pingSubject(prefix, s.config.Node), "", pings)
-}
-
-func awaitStarted(ctx context.Context, ledger *csl.Ledger) bool {
-	for view, changed := ledger.Watch(); !view.Started; view, changed = ledger.Watch() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
 }
 
 // Close sends the replies that are still owed, and stops. Call it after the storage
