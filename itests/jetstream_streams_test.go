@@ -2,8 +2,8 @@ package itests
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"html"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -125,8 +125,10 @@ func TestAStreamIsAQueue(t *testing.T) {
 	require.Contains(t, from.run("peek "+name), "body")
 	address := source.Nodes[0].HTTP
 	Eventually(t, func() error {
-		_, page := httpGet(t, "http://"+address+"/")
-		return Unless(strings.Contains(page, html.EscapeString(name)), "the status page lacks the stream")
+		var page struct{ Queues []struct{ Name string } }
+		_, body := httpGet(t, "http://"+address+"/page/queues.json")
+		err := json.Unmarshal([]byte(body), &page)
+		return errors.Join(err, Unless(len(page.Queues) == 1 && page.Queues[0].Name == name, "the status page lacks the stream: %s", body))
 	})
 	Eventually(t, func() error {
 		for series, value := range scrape(t, address) {
