@@ -266,10 +266,9 @@ func (d *deliverer) deliver(t turn, refs []queue.Ref) (left outgoing) {
 	d.counters.noteDeliveries(batch, part[:count])
 	switch sent := t.sent + count; {
 	case errors.Is(sinkErr, refusal.TooLarge):
-		// The message stays in flight, as if it had been lost on the way, so that those
-		// behind it can pass.
 		d.partition.log.Error("a message cannot be delivered", "queue", batch.QueueName, "seq", batch.Deliveries[sent].Seq, "error", sinkErr)
-		d.fail(batch, sent+1, sinkErr)
+		_ = d.finish(batch, func(decisions *queue.Primary, now queue.Instant) { decisions.Undeliverable(batch, sent, now) })
+		batch.Sink.Fail(sinkErr)
 	case sinkErr != nil:
 		d.fail(batch, sent, sinkErr)
 	case readErr != nil:

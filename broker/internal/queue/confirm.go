@@ -219,6 +219,7 @@ func (c Consumer) Bounce(first, last Seq, attempt Attempt, now Instant) {
 // recall undoes a delivery that was not sent.
 func (d *dispatcher) recall(delivery *Delivery, due, now Instant) {
 	if attempt, since := d.sinceSeek(delivery.Attempt); since {
+		d.noteUnsent(delivery)
 		d.release(delivery.Seq, attempt, due, now)
 	}
 }

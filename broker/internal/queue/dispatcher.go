@@ -82,10 +82,9 @@ type dispatcher struct {
 	// totals is ahead of the log's, and seeks is the group's when it was taken from there.
 	totals totals
 	seeks  uint64
-	// confirmedThrough is the highest Number that has been confirmed, with all before it, since the
-	// last Step. unrecorded is set if that or the totals have changed since.
-	confirmedThrough uint64
-	unrecorded       bool
+	// unrecorded is set if the totals have changed since the last Step.
+	unrecorded bool
+	earlier    earlierConfirms
 	// full is set when max_unconfirmed has held back a numbered fetch's first deliveries.
 	full bool
 
@@ -107,7 +106,7 @@ func (p *Primary) dispatcher(q *queue, g *group) *dispatcher {
 		return g.dispatcher
 	}
 	d := &dispatcher{primary: p, queue: q, group: g, cursor: g.start, totals: q.totalsOf(g), seeks: g.seeks}
-	d.alarm.dispatcher, g.dispatcher = d, d
+	d.earlier, d.alarm.dispatcher, g.dispatcher = earlierConfirmsAfter(d.totals), d, d
 	d.takeOver()
 	return d
 }
@@ -129,11 +128,11 @@ func (d *dispatcher) rewind() {
 
 // restart hears, in the middle of Apply, that a purge or a seek has voided every delivery.
 func (d *dispatcher) restart() {
-	d.flights, d.tries, d.holdings = nil, nil, nil
+	d.flights, d.tries, d.holdings, d.earlier.sentAs = nil, nil, nil, nil
 	d.rewind()
 	switch g := d.group; {
 	case d.seeks != g.seeks:
-		d.totals, d.seeks, d.confirmedThrough = d.queue.totalsOf(g), g.seeks, 0
+		d.totals, d.seeks, d.earlier = d.queue.totalsOf(g), g.seeks, earlierConfirms{}
 	case d.totals.Number > 0 || g.numbering != nil:
 		d.totals.Seq = max(d.totals.Seq, d.queue.backlog.next-1)
 		d.totalsChanged() // a record that is on its way may have a lower one
@@ -154,6 +153,7 @@ func (d *dispatcher) settled(c *chunk, slots bitmap) {
 		seq := c.number.seq(slot)
 		d.endFlight(seq)
 		delete(d.tries, seq)
+		deleteKey(&d.earlier.sentAs, seq)
 		if c.conditional && d.holders != nil && !holding.has(slot) {
 			if key := d.queue.unpacker.unpack(c)[slot].key; key != 0 && d.holders[key] == seq {
 				// A message can be settled twice, dead and then confirmed, but frees its key once.

@@ -98,7 +98,7 @@ func (x *Export) begin() {
 			x.add(Piece{Size: len(g.Name) + 80, item: item{kind: itemPosition, group: g.Name, position: g.position}})
 		}
 		if g.numbering != nil && g.numbering.Number > 0 {
-			x.add(Piece{Size: len(g.Name) + 80, item: item{kind: itemTotals, group: g.Name, totals: g.numbering.totals}})
+			x.add(Piece{Size: len(g.Name) + 90, item: item{kind: itemTotals, group: g.Name, totals: g.numbering.totals}})
 		}
 	}
 }

@@ -28,7 +28,9 @@ type model struct {
 	priorities bool
 	// numbered has the groups whose fetches are all Numbered, and their latest numbers.
 	numbered map[GroupID]uint64
-	seeks    map[GroupID]int
+	// inherited has the first and the last number of the last earlier primary that gave out any.
+	inherited map[GroupID][2]uint64
+	seeks     map[GroupID]int
 	// rested is when each group's rate next allows a delivery.
 	rested map[GroupID]Instant
 }
@@ -56,8 +58,8 @@ type debt struct {
 	// brief is set if the log has only what feature level 1 can say of the message.
 	brief bool
 
-	// number is that of the first numbered delivery.
-	number uint64
+	// number is that of the first numbered delivery, and sentAs that of the first by this primary.
+	number, sentAs uint64
 
 	// These describe the latest delivery.
 	sent                Instant
@@ -245,8 +247,9 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 		if numbered {
 			m.numbered[g.ID]++
 			if d.count == 1 {
-				d.number = m.numbered[g.ID]
+				d.number, d.sentAs = m.numbered[g.ID], 0
 			}
+			d.sentAs = cmp.Or(d.sentAs, m.numbered[g.ID])
 		}
 	}
 	if numbered || m.priorities {
@@ -294,7 +297,7 @@ func (d *debt) die(given, own string) {
 
 func (d *debt) uncount() { d.count, d.excused = d.count-1, min(d.excused, d.count-1) }
 
-func (m *model) answer(g *GroupDefinition, seq Seq, confirm Confirm) {
+func (m *model) answer(g *GroupDefinition, seq Seq, number uint64, confirm Confirm) {
 	d := m.debt(g, seq)
 	if d == nil {
 		return // a later one's confirm has stood for it
@@ -303,7 +306,7 @@ func (m *model) answer(g *GroupDefinition, seq Seq, confirm Confirm) {
 	switch confirm.Action {
 	case ActionAck:
 		m.confirm(g, seq)
-		m.confirmEarlier(g, d.number)
+		m.confirmEarlier(g, d.number, number)
 	case ActionNak:
 		d.backOff(g, m.now, confirm.Delay)
 		d.silences = 0
@@ -366,6 +369,11 @@ func (m *model) timeOut(g *GroupDefinition) {
 // failOver forgets what only the primary knew.
 func (m *model) failOver() {
 	m.passed = nil
+	for g, last := range m.numbered {
+		if before := m.inherited[g][1]; last > before {
+			setKey(&m.inherited, g, [2]uint64{before + 1, last})
+		}
+	}
 	for _, msg := range m.messages {
 		for _, g := range m.def.Groups {
 			d := msg.owed[g.ID]
@@ -378,7 +386,7 @@ func (m *model) failOver() {
 			if d.brief {
 				d.excused, d.silences = 0, 0
 			}
-			d.consumer, d.alone, d.long, d.shared = 0, d.alone && !d.brief, false, false
+			d.consumer, d.alone, d.long, d.shared, d.sentAs = 0, d.alone && !d.brief, false, false, 0
 			d.retry = d.count > 1 || !d.flying && (d.count > 0 || d.until != 0)
 		}
 	}
@@ -392,9 +400,15 @@ func (m *model) confirm(g *GroupDefinition, seq Seq) {
 	}
 }
 
-func (m *model) confirmEarlier(g *GroupDefinition, number uint64) {
+// confirmEarlier follows the confirm of a delivery, whose message had the given first number.
+func (m *model) confirmEarlier(g *GroupDefinition, first, delivery uint64) {
+	inherited := m.inherited[g.ID]
 	for _, msg := range m.messages {
-		if d := msg.owed[g.ID]; d != nil && g.Confirms == queueconf.ConfirmEarlier && d.count > 0 && !d.dead && d.number <= number {
+		d := msg.owed[g.ID]
+		if d == nil || g.Confirms != queueconf.ConfirmEarlier || d.count == 0 || d.dead || d.number > first {
+			continue
+		}
+		if delivery > inherited[1] && d.sentAs != 0 && d.sentAs <= delivery || delivery <= inherited[1] && d.number >= inherited[0] {
 			delete(msg.owed, g.ID)
 		}
 	}
@@ -427,6 +441,7 @@ func (m *model) seek(g *GroupDefinition, to Seq) {
 	setKey(&m.seeks, g.ID, m.seeks[g.ID]+1)
 	if _, numbered := m.numbered[g.ID]; numbered {
 		m.numbered[g.ID] = 0
+		delete(m.inherited, g.ID)
 	}
 	for _, msg := range m.messages {
 		if delete(msg.owed, g.ID); msg.seq >= to {

@@ -64,6 +64,9 @@ func (d *dispatcher) number(batch []Delivery, undelivered int64) {
 		}
 		d.totals.Reach = Reach{d.totals.Number + 1, max(d.totals.Seq, delivery.Seq)}
 		delivery.Number, delivery.Pending = d.totals.Number, uint64(undelivered)
+		if d.group.confirmsEarlier() {
+			d.noteNumbered(delivery, first)
+		}
 	}
 	endRun()
 }
@@ -93,11 +96,9 @@ func (d *dispatcher) totalsChanged() {
 // recordTotals adds the steps of which one is enough for each group in a record.
 func (p *Primary) recordTotals() {
 	for _, d := range p.unrecorded {
-		if d.confirmedThrough > 0 {
-			p.progress.addConfirmThrough(d.queue.id, d.group, d.confirmedThrough)
-		}
+		d.recordEarlier()
 		p.progress.addTotals(d.queue.id, d.group, d.totals)
-		d.unrecorded, d.confirmedThrough = false, 0
+		d.unrecorded = false
 	}
 	clear(p.unrecorded)
 	p.unrecorded = p.unrecorded[:0]

@@ -22,6 +22,14 @@ func (r *rig) pull(group string, batch int) DeliveryBatch {
 	return batches[0]
 }
 
+// chooseOnly is pull, but leaves the batch unsent.
+func (r *rig) chooseOnly(batch int) *DeliveryBatch {
+	require.NoError(r.t, r.primary.Fetch(testQueue, "g", numberedFetch(batch, r.now)))
+	work := r.primary.Step(r.now)
+	r.commit(work.Record)
+	return &work.Batches[0]
+}
+
 // sign answers a batch's delivery by its receipt.
 func (r *rig) sign(confirm Confirm, batch DeliveryBatch, i int) (taken bool) {
 	d := batch.Deliveries[i]
@@ -166,13 +174,15 @@ func TestWhatASinkDoesNotTakeGivesBackItsNumbers(t *testing.T) {
 	require.Equal(t, Delivery{Seq: 2, Count: 1, Number: 2, Pending: 1}, Delivery{Seq: d.Seq, Count: d.Count, Number: d.Number, Pending: d.Pending})
 }
 
-func TestAConfirmOfAMessageThatIsGoneStillStandsForEarlierOnes(t *testing.T) {
-	r := newRig(t, func(def *Definition) { def.Groups[0].Confirms = queueconf.ConfirmEarlier })
-	r.put("a", "b", "c")
-	batch := r.pull("g", 3)
-	r.commit(DeleteRecord(testQueue, []Seq{2}))
-	r.sign(ack, batch, 1)
-	require.Equal(t, [2]Reach{{3, 3}, {2, 2}}, r.standing("g"))
+func TestAMessageThatCannotBeSentIsNotTakenForConfirmed(t *testing.T) {
+	r := newRig(t, func(def *Definition) { def.Groups[0].Confirms = queueconf.ConfirmNone })
+	r.put("a", "too large", "c")
+	batch := r.chooseOnly(3)
+	r.primary.Undeliverable(batch, 1, r.now)
+	r.primary.Sent(batch, r.now)
+	require.Equal(t, []Seq{3}, seqsIn(r.pull("g", 3).Deliveries))
+	r.pass(time.Minute)
+	require.Equal(t, []Seq{2}, seqsIn(r.pull("g", 3).Deliveries))
 }
 
 func TestNumberedFetchesShareWhatComesWhenAPauseEnds(t *testing.T) {

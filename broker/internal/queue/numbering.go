@@ -30,6 +30,9 @@ type totals struct {
 	firsts                   int64
 	deliveredAt, confirmedAt Instant
 	mark                     mark
+	// unbrokenFrom is kept for a group whose confirms stand for earlier messages. The deliveries
+	// from that Number on are all one primary's, which has passed over none of them.
+	unbrokenFrom uint64
 }
 
 // totalsOf returns the log's totals, or those that a group without any starts from.
@@ -118,27 +121,6 @@ func (g *group) forgetNumbers() {
 	}
 }
 
-// confirmThrough confirms the messages whose first numbers are at most last.
-func (q *queue) confirmThrough(g *group, last uint64) {
-	if g.numbering == nil {
-		return
-	}
-	var chosen []selection
-	for s, run := range g.numbered() {
-		if run.first > last {
-			continue
-		}
-		for slot := range s.slots.slots() {
-			if run.numberOf(slot) > last {
-				s.slots = s.slots.without(slotsFrom(s.number, s.number.seq(slot)))
-				break
-			}
-		}
-		chosen = append(chosen, s)
-	}
-	q.eachSelected(chosen, func(c *chunk, slots bitmap) { q.confirm(g, c, slots) })
-}
-
 // purged counts every message before next as delivered and confirmed. It may be called on nil.
 func (all *numbering) purged(next Seq) {
 	if all != nil {
@@ -168,10 +150,11 @@ func (e *encoder) totals(t totals) {
 	e.number(uint64(t.deliveredAt))
 	e.number(uint64(t.confirmedAt))
 	e.number(uint64(t.mark))
+	e.number(t.unbrokenFrom)
 }
 
 func (d *decoder) totals() totals {
-	return totals{d.reach(), d.Varint(), d.instant(), d.instant(), mark(d.UpTo(markSpan - 1))}
+	return totals{d.reach(), d.Varint(), d.instant(), d.instant(), mark(d.UpTo(markSpan - 1)), d.Uvarint()}
 }
 
 // numbering writes a group's two lists. The first has one item.

@@ -21,8 +21,6 @@ const (
 	stepSweep
 	// stepNumbers, from level 2, numbers deliveries: queue, group, the first number, seqs.
 	stepNumbers
-	// stepConfirmThrough, from level 2: queue, group, the last number.
-	stepConfirmThrough
 	// stepTotals, from level 2: queue, group, totals.
 	stepTotals
 
@@ -75,10 +73,6 @@ func (s *State) applyGroupStep(d *decoder, kind stepKind, q *queue) {
 		first := d.Uvarint()
 		if s.selections = d.seqs(s.selections[:0]); !d.Failed && g != nil {
 			q.number(g, first, s.selections)
-		}
-	case stepConfirmThrough:
-		if last := d.Uvarint(); !d.Failed && g != nil {
-			q.confirmThrough(g, last)
 		}
 	case stepTotals:
 		if t := d.totals(); !d.Failed && g != nil {
@@ -148,11 +142,6 @@ func (b *progressBuilder) addNumbers(queue ID, g *group, first uint64, rising []
 	b.beginFor(stepNumbers, queue, g)
 	b.record.number(first)
 	b.record.seqs(rising)
-}
-
-func (b *progressBuilder) addConfirmThrough(queue ID, g *group, last uint64) {
-	b.beginFor(stepConfirmThrough, queue, g)
-	b.record.number(last)
 }
 
 func (b *progressBuilder) addTotals(queue ID, g *group, t totals) {

@@ -202,13 +202,16 @@ func (c *comparison) answer(t *rapid.T) {
 	var deliveries []Delivery
 	for _, s := range c.some(t, g, func(s *sent) bool { return s.open && s.debt.flying && c.model.debt(g, s.Seq) == s.debt }) {
 		s.open = confirm.Action == ActionProgress
-		c.model.answer(g, s.Seq, confirm)
+		c.model.answer(g, s.Seq, s.Number, confirm)
 		if s.Number == 0 {
 			deliveries = append(deliveries, s.Delivery)
 			continue
 		}
 		confirm.Seq = s.Seq
 		require.True(t, c.consumer(g.Name).ConfirmReceipt(confirm, Receipt{s.Count, s.Number, s.stamp}, c.now))
+		if g.Confirms == queueconf.ConfirmEarlier && s.Count > 1 {
+			c.settle() // together with the next, it might stand for more than either does
+		}
 	}
 	c.say(g.Name, confirm, deliveries...)
 }

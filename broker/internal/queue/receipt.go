@@ -1,7 +1,5 @@
 package queue
 
-import "github.com/holdfast/holdfast/internal/queueconf"
-
 // Receipt names a numbered delivery, for consumers whose answers have no room for an Attempt.
 type Receipt struct {
 	// Count and Number are the Delivery's.
@@ -56,7 +54,7 @@ func (c Consumer) ConfirmReceipt(confirm Confirm, receipt Receipt, now Instant) 
 	e := d.owedEntry(seq)
 	if e == nil {
 		if confirm.Action == ActionAck && receipt.Count == 1 && d.followsUnconfirmed(receipt.Stamp) {
-			d.confirmEarlier(receipt.Number, now)
+			d.confirmEarlier(receipt.Number, receipt.Number, now)
 		}
 		d.primary.Flush()
 		return true
@@ -84,33 +82,11 @@ func (c Consumer) ConfirmReceipt(confirm Confirm, receipt Receipt, now Instant) 
 		d.primary.died[deaths].Number = receipt.Number
 	}
 	if confirm.Action == ActionAck {
-		d.confirmEarlier(g.numberOf(seq), now)
+		d.confirmEarlier(g.numberOf(seq), receipt.Number, now)
 	}
 	if confirm.Action == ActionAck || confirm.Action == ActionTerm {
 		d.totals.confirmedAt = now
 		d.totalsChanged()
 	}
 	return true
-}
-
-// confirmEarlier lets a confirm stand for the messages that were first delivered before its own, if
-// the group's rules say so. It goes by numbers and not by seqs, since priorities, keys and delays
-// may have put a lower seq after it.
-func (d *dispatcher) confirmEarlier(number uint64, now Instant) {
-	if d.group.Confirms == queueconf.ConfirmEarlier {
-		d.confirmedThrough, d.totals.confirmedAt = max(d.confirmedThrough, number), now
-		d.totalsChanged()
-	}
-}
-
-// followsUnconfirmed reports whether a message that is gone was no older than some unconfirmed
-// one. If it was not, it may have been in an earlier queue of this name.
-func (d *dispatcher) followsUnconfirmed(stamp Instant) bool {
-	if d.group.Confirms != queueconf.ConfirmEarlier || d.group.numbering == nil {
-		return false
-	}
-	for s := range d.group.numbered() {
-		return d.queue.backlog.chunk(s.number).earliest <= roundUp(stamp.Add(markSpan))
-	}
-	return false
 }

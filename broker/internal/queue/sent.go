@@ -61,6 +61,23 @@ func (p *Primary) Recall(batch *DeliveryBatch, first int, now Instant) {
 	batch.from.unnumber(batch, first)
 }
 
+// Undeliverable is Recall for a batch whose delivery at index failed can never be sent. That one
+// stays in flight, as if it had been lost on the way, so that those behind it can pass. Nothing
+// confirms it but its own confirm.
+func (p *Primary) Undeliverable(batch *DeliveryBatch, failed int, now Instant) {
+	d, delivery := batch.from, &batch.Deliveries[failed]
+	if t := d.flights[delivery.Seq]; !d.removed() && t.serial == batch.serial {
+		t.serial = p.nextSerial() // so that it is no part of what was sent
+		d.setInFlight(delivery.Seq, t)
+		if d.group.confirmsEarlier() && batch.Numbered {
+			d.noteUnsent(delivery)
+			d.totals.unbrokenFrom = max(d.totals.unbrokenFrom, delivery.Number+1)
+			d.totalsChanged()
+		}
+	}
+	p.Recall(batch, failed+1, now)
+}
+
 // How a group waits for a message that cannot be read. A repair is usually quick,
 // so at first the whole group waits and order is kept. If that goes on, the other
 // messages pass.
