@@ -161,3 +161,26 @@ func TestEveryKindOfConsumerGoesOnAfterAFailover(t *testing.T) {
 		})
 	}
 }
+
+func TestANativeGroupTakesAnAckAfterAFailoverThoughNobodyPulls(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 3)
+	primary := c.Node(c.Assignment(0).Primary)
+	conn := Connect(t, c.Except(primary)[0].URL())
+	request := func(subject string) *nats.Msg {
+		reply, err := conn.Request(subject, nil, Patience)
+		require.NoError(t, err)
+		return reply
+	}
+	request("hf.admin.queue.create.jobs")
+	request("hf.put.jobs")
+	worker := Connect(t, c.Except(primary)[0].URL())
+	job, err := worker.Request("$JS.API.CONSUMER.MSG.NEXT.jobs.default", nil, Patience)
+	require.NoError(t, err)
+	worker.Close() // so that the next primary has nobody to tell
+	c.Kill(primary)
+	Eventually(t, func() error {
+		_, err := conn.Request(job.Reply, nil, attempt)
+		return err
+	})
+}

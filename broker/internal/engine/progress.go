@@ -51,3 +51,9 @@ func (p *partition) progress(ctx context.Context, id queue.ID, groups []string) 
 	}
 	return list, nil
 }
+
+// NumberedQueues returns those in which some group has been sent a numbered delivery, and so may be sent a receipt.
+func (p *Primary) NumberedQueues() (numbered map[queue.ID]bool) {
+	_ = p.partition.Inspect(func(state *queue.State) { numbered = state.NumberedQueues() }) // or no receipt is taken any more
+	return numbered
+}

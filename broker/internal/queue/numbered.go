@@ -1,6 +1,9 @@
 package queue
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // maxNumberedBatch is the most deliveries that a numbered fetch is given at once.
 const maxNumberedBatch = 4096
@@ -114,4 +117,14 @@ func (p *Primary) Unapplied(queue ID, group string) bool {
 		return g.dispatcher.totals.Number > 0
 	}
 	return g.dispatcher.totals != g.numbering.totals
+}
+
+// NumberedQueues returns those in which some group has been sent a numbered delivery.
+func (s *State) NumberedQueues() (numbered map[ID]bool) {
+	for id, q := range s.queues {
+		if slices.ContainsFunc(q.groups.all, func(g *group) bool { return g.numbering != nil && g.numbering.Number > 0 }) {
+			setKey(&numbered, id, true)
+		}
+	}
+	return numbered
 }

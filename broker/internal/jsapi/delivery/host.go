@@ -34,6 +34,8 @@ type Host struct {
 	subscriptions subscriptions
 	// attached is set by the first Update.
 	attached bool
+	// numbered has the queues from which earlier primaries sent numbered deliveries. It never changes.
+	numbered map[queue.ID]bool
 
 	// mu guards the rest, and the state of every stream, consumer and recipient. The engine calls
 	// sinks with its own locks held, so nothing that waits for the engine is done under it.
@@ -55,6 +57,7 @@ func (s *Service) Listen(primary *engine.Primary) *Host {
 		service: s, primary: primary, inbox: make(chan *nats.Msg, hostInboxLength), drains: make(chan chan struct{}), work: wake.New(),
 		streams: map[string]*stream{}, byID: map[queue.ID]*stream{}, recipients: map[*recipient]struct{}{}, fetches: &engine.Requests{},
 	}
+	h.numbered = primary.NumberedQueues()
 	h.subscriptions.conn, h.subscriptions.inbox = s.config.Conn, h.inbox
 	primary.OnDeath(s.advise)
 	primary.Go(h.run)
@@ -184,12 +187,13 @@ func (h *Host) take(m *nats.Msg, acks *ackTaker) {
 	}
 }
 
-// sweep finds the inboxes that have gone without a word, as those under a wildcard do.
+// sweep finds the changes that come without a word: an inbox under a wildcard has gone, or no
+// queue captures a deliver subject any more.
 func (h *Host) sweep() {
 	var checks []func()
 	h.mu.Lock()
 	for r := range h.recipients {
-		if !h.service.config.Leaf.Reaches(r.subject) {
+		if p := r.consumer.pusher; p != nil && !p.bound || !h.service.config.Leaf.Reaches(r.subject) {
 			checks = append(checks, r.demand.checkInterest)
 		}
 	}

@@ -74,6 +74,14 @@ func (s *stream) stopReaders() {
 	}
 }
 
+func (s *stream) abandonReaders() {
+	for _, c := range s.consumers {
+		if c.reader != nil {
+			c.reader.abandon()
+		}
+	}
+}
+
 // hold takes the token of busy, and reports whether ctx lasted.
 func (r *reader) hold(ctx context.Context) bool {
 	select {
@@ -219,7 +227,7 @@ func (r *reader) endExpired(overdue []*turn, wait *readerWait) *readerWait {
 	return wait
 }
 
-// abandon removes a reader that the engine has given up, so that its client makes another.
+// abandon removes a reader that cannot go on, so that its client makes another.
 func (r *reader) abandon() {
 	if p := r.consumer.pusher; p != nil {
 		if _, listed := p.waiter(); listed {

@@ -65,6 +65,8 @@ func (h *Host) addReader(q *catalog.Listing, r *reader, config *server.ConsumerC
 		return engine.ErrMoved
 	case s == nil:
 		return refusal.NoSuchQueue(q.Name)
+	case !s.listing.OnlyGroupsDiffer(q) && !keepsAll(s.listing):
+		return engine.ErrMoved // the call is made again, and makes a group
 	case s.consumers[config.Name] != nil || s.listing.Group(config.Name) != nil:
 		return server.NewJSConsumerAlreadyExistsError()
 	case maxConsumers > 0 && s.readers+s.listing.GroupCount() >= maxConsumers:

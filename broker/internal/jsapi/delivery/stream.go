@@ -6,6 +6,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/jsapi/consumerconf"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/queueconf"
 )
 
 // stream is one queue, as a Host knows it. The Host's lock guards it.
@@ -40,9 +41,21 @@ func (h *Host) updateStream(q *catalog.Listing) {
 	}
 	was := s.listing
 	s.listing = q
+	if h.numbered[q.ID] {
+		s.takeAcks() // a native group may be owed one, and have no pull to show it
+	}
+	if s.readers > 0 && !q.OnlyGroupsDiffer(was) && !keepsAll(q) {
+		s.abandonReaders()
+	}
 	for before, now := range changes(was) {
 		s.updateGroup(before, now)
 	}
+}
+
+// keepsAll reports whether a queue keeps the messages that no group is owed. A reader of any other would miss them.
+func keepsAll(q *catalog.Listing) bool {
+	spec, err := q.Spec()
+	return err == nil && spec.Settings.Limits.Resolve().Retain == queueconf.Forever
 }
 
 func (s *stream) updateGroup(was, now *queue.GroupSpec) {
