@@ -41,7 +41,7 @@ func (p *Primary) PutWhenRoom(ctx context.Context, to *catalog.Listing, put *Put
 
 func (p *Primary) put(to *catalog.Listing, put *Put, take func(queue.ID, int64) bool, done func(Stored, error)) {
 	m, size := queue.Message{}, len(put.Body)
-	if err := p.prepare(put, cmp.Or(put.Time, p.partition.now()), &m); err != nil {
+	if err := p.prepare(put, cmp.Or(put.Time, queue.PutTime(p.partition.now())), &m); err != nil {
 		p.RefusePut(err, func(err error) { done(Stored{}, err) })
 		return
 	}
@@ -95,7 +95,7 @@ type StoredBatch struct {
 //
 // A batch of no puts changes nothing, and is answered after all that came before it.
 func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put, done func(StoredBatch, error)) {
-	batch.Time = p.partition.now()
+	batch.Time = queue.PutTime(p.partition.now())
 	if err := p.checkBatchLevel(puts, batch.Time); err != nil {
 		p.RefusePut(err, func(err error) { done(StoredBatch{}, err) })
 		return

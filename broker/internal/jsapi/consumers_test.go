@@ -28,6 +28,11 @@ func TestConsumers(t *testing.T) {
 		"backoff replaces ack_wait, and deaths are advised": backoffEndsInAdvisedDeath,
 		"a terminated message is dead, and can be retried":  terminatedMessageIsDead,
 		"an old ack fits no later consumer":                 oldAckFitsNoLaterConsumer,
+		"no old ack of many fits the next consumer":         noOldAckOfManyFits,
+		"a delivery's timestamp is a start that has it":     timestampIsAStart,
+		"a reader ends when its stream stops keeping all":   readerEndsWithLimitsRetention,
+		"a stream's limits may equal a consumer's":          streamLimitsMayEqualConsumers,
+		"extreme times are taken or refused":                extremeTimesAreTakenOrRefused,
 		"an ack makes room for the pull behind it":          ackMakesRoomForNextPull,
 		"an ack can pull, and a malformed one does nothing": ackCanPull,
 		"pulls wait, and end with a status":                 pullsWaitAndEnd,
@@ -160,6 +165,92 @@ func oldAckFitsNoLaterConsumer(u streamUser) {
 		require.NoError(u, old.Respond(nil))
 		require.Equal(u, 1, u.consumerInfo("c").NumAckPending)
 		old = m
+	}
+}
+
+func noOldAckOfManyFits(u streamUser) {
+	const count = 3000
+	for range count {
+		_, err := u.js.PublishAsync(u.stream+".x", nil)
+		require.NoError(u, err)
+	}
+	<-u.js.PublishAsyncComplete()
+	takeAll := func() (all []*nats.Msg) {
+		u.durable("c", `,"max_ack_pending":-1,"ack_wait":3600000000000`)
+		for deliveries := u.pull("c", fmt.Sprint(count)); len(all) < count; {
+			all = append(all, u.next(deliveries))
+		}
+		return all
+	}
+	old := takeAll()
+	u.must("$JS.API.CONSUMER.DELETE."+u.stream+".c", "")
+	takeAll()
+	for _, m := range old {
+		require.NoError(u, m.Respond(nil))
+	}
+	require.Equal(u, count, u.consumerInfo("c").NumAckPending)
+}
+
+func timestampIsAStart(u streamUser) {
+	u.fill("one", "two", "three")
+	u.durable("c", "")
+	u.must("$JS.API.CONSUMER.RESET."+u.stream+".c", "")
+	for deliveries, i := u.pull("c", "3"), 0; i < 3; i++ {
+		m, name := u.next(deliveries), fmt.Sprint("from", i)
+		meta, err := m.Metadata()
+		require.NoError(u, err)
+		u.durable(name, fmt.Sprintf(`,"deliver_policy":"by_start_time","opt_start_time":%q`, meta.Timestamp.Format(time.RFC3339Nano)))
+		require.Equal(u, string(m.Data), string(u.next(u.pull(name, `{"no_wait":true}`)).Data))
+	}
+}
+
+func readerEndsWithLimitsRetention(u streamUser) {
+	const fields = `"mem_storage":true,"inactive_threshold":3600000000000`
+	u.must(u.creation("reader", fields))
+	waiting := u.pull("reader", "")
+	require.Equal(u, 1, u.consumerInfo("reader").NumWaiting)
+	_, err := u.js.UpdateStream(u.Context(), jetstream.StreamConfig{Name: u.stream, Subjects: []string{u.stream + ".>"}, Retention: jetstream.InterestPolicy})
+	require.NoError(u, err)
+	require.Equal(u, "409 Consumer Deleted", statusOf(u.next(waiting)))
+	u.must(u.creation("reader", fields))
+	u.fill("one")
+	require.Equal(u, "one", string(u.next(u.pull("reader", "")).Data))
+}
+
+func streamLimitsMayEqualConsumers(u streamUser) {
+	u.durable("c", `,"inactive_threshold":60000000000`)
+	limit := func(threshold time.Duration) error {
+		_, err := u.js.UpdateStream(u.Context(), jetstream.StreamConfig{
+			Name: u.stream, ConsumerLimits: jetstream.StreamConsumerLimits{InactiveThreshold: threshold},
+		})
+		return err
+	}
+	require.NoError(u, limit(time.Minute))
+	require.ErrorContains(u, limit(time.Minute-1), "violates consumers: c")
+}
+
+func extremeTimesAreTakenOrRefused(u streamUser) {
+	u.fill("one")
+	for at, want := range map[string]string{
+		"0000-01-01T00:00:00Z": "one", "1600-01-01T00:00:00Z": "one", "1969-12-31T23:59:59Z": "one",
+		"2262-04-12T00:00:00Z": "", "9999-12-31T23:59:59.999999999Z": "",
+		"0000-01-01T00:00:00+23:59": "one", "9999-12-31T23:59:59-23:59": "", "2000-01-01T00:00:00+24:00": "one",
+	} {
+		for _, kind := range []string{`"durable_name":"c"`, `"mem_storage":true,"inactive_threshold":9223372036854775807`} {
+			check := func(reply object) {
+				if reply["error"] != nil {
+					require.NotContains(u, at, "Z", "%v", reply)
+				} else {
+					require.Equal(u, want, string(u.next(u.pull("c", `{"no_wait":true}`)).Data), "%v", reply)
+					u.must("$JS.API.CONSUMER.LIST."+u.stream, "")
+				}
+				u.ask("$JS.API.CONSUMER.DELETE."+u.stream+".c", "")
+			}
+			check(u.ask(u.creation("c", fmt.Sprintf(`%s,"pause_until":%q`, kind, at))))
+			u.must(u.creation("c", kind))
+			check(u.ask("$JS.API.CONSUMER.PAUSE."+u.stream+".c", fmt.Sprintf(`{"pause_until":%q}`, at)))
+			check(u.ask(u.creation("c", fmt.Sprintf(`%s,"deliver_policy":"by_start_time","opt_start_time":%q`, kind, at))))
+		}
 	}
 }
 
@@ -313,6 +404,9 @@ func noDeliveryGoesIntoQueue(u streamUser) {
 		return !push.PushBound && push.NumPending == 1 && waits.NumWaiting == 0 && waits.NumPending == 1
 	}, patience, 10*time.Millisecond)
 	require.Zero(u, u.info(other).State.LastSeq)
+
+	require.NoError(u, u.js.DeleteStream(u.Context(), other))
+	require.Equal(u, "three", string(u.nextDelivery(later).Data), "the push consumer goes on once nothing captures its subject")
 }
 
 func eitherAPIConsumesEitherKind(u streamUser) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/jsapi/consumerconf"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/plainjson"
 	"github.com/holdfast/holdfast/internal/refusal"
@@ -122,7 +123,8 @@ func limitsFitConsumers(d *catalog.Draft, was, limits server.StreamConsumerLimit
 	}
 	var beyond []string
 	for g := range d.Groups() {
-		idleTooLong := g.Consumer != nil && limits.InactiveThreshold > 0 && g.Consumer.IdleLimit > limits.InactiveThreshold
+		config, err := consumerconf.Stored(g)
+		idleTooLong := err == nil && limits.InactiveThreshold > 0 && config.InactiveThreshold > limits.InactiveThreshold
 		pending := *g.Over(d.Spec.Settings.Policy).MaxUnconfirmed
 		// The highest max_unconfirmed stands for no limit, which JetStream lets pass.
 		tooManyPending := limits.MaxAckPending > 0 && pending > limits.MaxAckPending && pending < math.MaxInt32

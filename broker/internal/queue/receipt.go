@@ -16,13 +16,22 @@ type mark uint16
 // markSpan is how many nanoseconds of a stamp a mark takes.
 const markSpan = 1000
 
+// PutTime returns the time to give a message that is put now. Its last three digits are zero, so
+// that a stamp with no mark is never taken for one with a mark.
+func PutTime(now Instant) Instant { return now - now%markSpan }
+
 // Stamp returns the time to give a consumer for a message that was put at the given time.
 // That is the same, unless the group needs a mark, which then replaces the last three digits.
+// It is never later, so that a consumer which starts from a stamp gets that message.
 func (b *DeliveryBatch) Stamp(put Instant) Instant {
 	if b.mark == 0 {
 		return put
 	}
-	return put - put%markSpan + Instant(b.mark)
+	stamp := put - put%markSpan + Instant(b.mark)
+	if stamp > put && stamp > markSpan {
+		stamp -= markSpan
+	}
+	return stamp
 }
 
 // markFor is drawn from the group's random ID, and changes with each seek.
