@@ -32,7 +32,7 @@ type pull struct {
 // expiry waits for its first.
 func (p *pull) immediate() bool { return p.noWait && (p.served || p.expires.IsZero()) }
 
-// puller is the inbox of some pulls, which are served in order. It lasts while it has any.
+// puller is the inbox of some pulls, which take turns. It lasts while it has any.
 type puller struct {
 	recipient
 	pulls []*pull
@@ -196,6 +196,8 @@ func (p *puller) count(t *turn, err error, _ time.Time) {
 		p.end(served, statusNoMessages.header())
 	case dry && !t.probe:
 		p.end(served, statusTimeout.withRest(served.messages, served.bytes))
+	case t.sent > 0 && p.pulls[0] == served && !served.immediate():
+		p.pulls = append(p.pulls[1:], served)
 	}
 }
 
