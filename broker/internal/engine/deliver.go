@@ -186,6 +186,13 @@ func (d *deliverer) hold(l *line, o outgoing, wait <-chan struct{}) bool {
 	return true
 }
 
+// holds reports whether any batch of a group waits for room.
+func (d *deliverer) holds(key groupKey) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.lines[key] != nil && len(d.lines[key].held) > 0
+}
+
 func (d *deliverer) resumeAfter(ctx context.Context, wait <-chan struct{}) {
 	select {
 	case <-wait:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/refusal"
@@ -21,6 +22,20 @@ func (p *Primary) Progress(ctx context.Context, id queue.ID, groups ...string) (
 		return nil, refusal.NoQueue.Errorf("the queue has just been deleted")
 	}
 	return list, err
+}
+
+// AwaitSent waits until the deliveries that have been chosen for a group have been given to their
+// sinks. It does not wait for a consumer that has no room, nor past the end of ctx.
+func (p *Primary) AwaitSent(ctx context.Context, id queue.ID, group string) {
+	var unsent queue.Unsent
+	sent := false
+	err := p.partition.decide(func(decisions *queue.Primary) {
+		unsent = decisions.Unsent(id, group)
+		sent = decisions.AllSent(unsent)
+	})
+	for err == nil && !sent && !p.deliverer.holds(groupKey{id, unsent.Group}) && pause(ctx, time.Millisecond) {
+		err = p.partition.decide(func(decisions *queue.Primary) { sent = decisions.AllSent(unsent) })
+	}
 }
 
 func (p *partition) progress(ctx context.Context, id queue.ID, groups []string) ([]queue.Progress, error) {

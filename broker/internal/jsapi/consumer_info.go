@@ -56,6 +56,8 @@ func (s *streamConsumers) info(ctx context.Context, name string) (*server.Consum
 	if err != nil {
 		return nil, err
 	}
+	// The answer must not overtake the deliveries that it counts.
+	s.host.Primary().AwaitSent(ctx, s.queue.ID, name)
 	s.host.Settle(ctx)
 	return s.describe(state), nil
 }

@@ -36,6 +36,8 @@ func TestConsumers(t *testing.T) {
 		"an ack makes room for the pull behind it":          ackMakesRoomForNextPull,
 		"an ack can pull, and a malformed one does nothing": ackCanPull,
 		"pulls wait, and end with a status":                 pullsWaitAndEnd,
+		"the pulls of one inbox take turns":                 pullsOfOneInboxTakeTurns,
+		"an info follows the deliveries that it counts":     infoFollowsDeliveries,
 		"a pause ends by itself":                            pauseEndsByItself,
 		"unused consumers are removed":                      unusedConsumersAreRemoved,
 		"what is unsupported is refused by name":            unsupportedConsumerIsRefused,
@@ -311,6 +313,38 @@ func pullsWaitAndEnd(u streamUser) {
 	}
 	_, err := streamUser{u.user, "missing"}.pull("c", "").NextMsg(patience)
 	require.ErrorIs(u, err, nats.ErrNoResponders)
+}
+
+func pullsOfOneInboxTakeTurns(u streamUser) {
+	u.durable("c", "")
+	inbox := u.pull("c", `{"batch":5,"max_bytes":1000}`)
+	require.NoError(u, u.conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+u.stream+".c", inbox.Subject, []byte(`{"batch":9,"max_bytes":1000}`)))
+	require.Equal(u, 2, u.consumerInfo("c").NumWaiting)
+	for range 2 {
+		u.fill("small")
+		u.next(inbox)
+	}
+	u.fill(strings.Repeat("x", 1000))
+	for _, left := range []string{"4", "8"} {
+		require.Equal(u, left, u.next(inbox).Header.Get("Nats-Pending-Messages"))
+	}
+}
+
+func infoFollowsDeliveries(u streamUser) {
+	const count = 1000
+	for range count {
+		_, err := u.js.PublishAsync(u.stream+".x", make([]byte, 1024))
+		require.NoError(u, err)
+	}
+	<-u.js.PublishAsyncComplete()
+	u.durable("c", "")
+	inbox := u.pull("c", fmt.Sprint(count))
+	for delivered := uint64(0); delivered < count; {
+		delivered = u.consumerInfo("c").Delivered.Consumer
+		arrived, _, err := inbox.Pending()
+		require.NoError(u, err)
+		require.GreaterOrEqual(u, uint64(arrived), delivered)
+	}
 }
 
 func pauseEndsByItself(u streamUser) {
