@@ -133,13 +133,14 @@ func (h Headers) copyWithout(unwanted func(name []byte) bool) (kept Headers) {
 }
 
 // AddToDelivery adds stored headers to those of a NATS message, so that the server acts on none.
-// It would do so with the node's permissions.
+// It would do so with the node's permissions. A stream's message may have names that nats.go cannot
+// send, and those are left out.
 //
 // A traceparent belongs to the consumer, and is kept. The server is told to ignore it, since it
 // drops a message whose publisher may not publish to the account's trace destination.
 func (h Headers) AddToDelivery(header map[string][]string, serverVersion func() string) {
 	for name, value := range h.All() {
-		if starts(name, tracePrefix) {
+		if starts(name, tracePrefix) || !isPlainName(name) {
 			continue
 		}
 		if is(name, headerTraceParent) && knowsTraceDisabled(serverVersion()) {

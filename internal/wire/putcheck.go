@@ -106,8 +106,10 @@ func (r *headerReader) readAll(h Headers) error {
 
 func (r *headerReader) read(name, value []byte) error {
 	switch {
-	case len(name) == 0 || bytes.ContainsFunc(name, barredFromNames):
+	case r.dialect == Native && !isPlainName(name):
 		return badHeader(name, "is not a header name: use printable ASCII with no space and none of "+separators)
+	case r.dialect == JetStream && !fitsInLine(name):
+		return badHeader(name, "is not a header name: it is empty, starts with a space, or has a colon or a control character")
 	case bytes.ContainsAny(value, "\r\n"):
 		return badHeader(name, "holds a line break")
 	case starts(name, "Holdfast-"):
@@ -192,11 +194,18 @@ func (d Dialect) reads(name []byte, known string) bool {
 	return string(name) == known || d == Native && is(name, known)
 }
 
-// separators cannot be in a header's name. Some clients send them, but nats.go,
-// which would have to deliver the header, does not.
+// separators cannot be in a plain name.
 const separators = `"(),/:;<=>?@[\]{}`
 
-func barredFromNames(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(separators, r) }
+// isPlainName reports whether nats.go can send a header of this name. Some clients send others.
+func isPlainName(name []byte) bool {
+	return len(name) > 0 && !bytes.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(separators, r) })
+}
+
+// fitsInLine reports whether a name would be read back from a block of NATS headers as it was written.
+func fitsInLine(name []byte) bool {
+	return len(name) > 0 && name[0] != ' ' && !bytes.ContainsFunc(name, func(r rune) bool { return r < ' ' || r == ':' })
+}
 
 func setOnce(field *[]byte, name, value []byte, limit int) error {
 	switch {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -89,6 +90,7 @@ func TestStreams(t *testing.T) {
 		"long replies come in pages":             longRepliesComeInPages,
 		"an empty request has several spellings": emptyRequestHasSeveralSpellings,
 		"extreme numbers find nothing":           extremeNumbersFindNothing,
+		"a header may have any name":             headerMayHaveAnyName,
 		"buckets work":                           bucketsWork,
 		"a large batch comes whole":              largeBatchComesWhole,
 	} {
@@ -256,6 +258,26 @@ func noAckStoresSilently(u user) {
 	answer, err := answers.NextMsg(patience)
 	require.NoError(u, err)
 	require.Contains(u, string(answer.Data), `"seq":2`)
+}
+
+// Other clients send names that nats.go only reads, so this speaks NATS's protocol itself.
+func headerMayHaveAnyName(u user) {
+	const block = "NATS/1.0\r\nplain: 1\r\napp/id[0]: 2\r\ntwo wörds: 3\r\n\r\n"
+	stream := u.create(jetstream.StreamConfig{Name: "named"})
+	consumer, err := stream.CreateConsumer(u.Context(), jetstream.ConsumerConfig{Durable: "stock"})
+	require.NoError(u, err)
+	u.must("hf.admin.group.add.named.native", "")
+	raw, err := net.Dial("tcp", u.conn.ConnectedAddr())
+	require.NoError(u, err)
+	defer func() { require.NoError(u, raw.Close()) }()
+	fmt.Fprintf(raw, "CONNECT {\"headers\":true}\r\nHPUB named %d %[1]d\r\n%s\r\n", len(block), block)
+
+	m, err := consumer.Next(jetstream.FetchMaxWait(patience))
+	require.NoError(u, err)
+	require.Equal(u, nats.Header{"plain": {"1"}, "app/id[0]": {"2"}, "two wörds": {"3"}}, m.Headers())
+	fetched, err := u.conn.Request("hf.fetch.named.native", nil, patience)
+	require.NoError(u, err)
+	require.Equal(u, "1", fetched.Header.Get("plain"))
 }
 
 func bothAPIsObeyDenyPurge(u user) {
