@@ -34,6 +34,7 @@ const (
 	statusEmpty       status = "408 Empty Request"
 	statusMalformed   status = "408 Malformed Request"
 	statusBadRequest  status = "408 Bad Request"
+	statusTimeout     status = "408 Request Timeout"
 	statusLevel       status = "412 Required Api Level"
 	statusTooMany     status = "413 Too Many Results"
 	statusTooLarge    status = "413 Message Exceeds Max Payload"
@@ -185,9 +186,12 @@ func (a *directAPI) refuse(to string, why status) {
 }
 
 func (a *directAPI) noteSent(to string, err error) {
-	if errors.Is(err, leaf.ErrTooLarge) {
+	switch {
+	case errors.Is(err, leaf.ErrTooLarge):
 		a.refuse(to, statusTooLarge)
-	} else if err != nil {
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		a.refuse(to, statusTimeout) // the end of a batch would pass a part off as all that was asked for
+	case err != nil:
 		a.replies.dropped.Add(1)
 	}
 }
