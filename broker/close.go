@@ -37,10 +37,13 @@ func (n *Node) kill() (err error) {
 func (n *Node) closeParts(ctx context.Context) (err error) {
 	close(n.stopping)
 	if n.storage != nil {
+		n.leaveJetStream(ctx)
 		// The replicas stop first, so that the replies that they owe still have a way out.
 		// The storage node's own Close returns this one's error again.
 		_ = n.storage.Manager().Close(ctx)
-		n.closeJetStream()
+		if n.jetStream != nil {
+			n.jetStream.Close()
+		}
 		n.api.Close()
 		n.engine.Close()
 		err = n.storage.Close(ctx)

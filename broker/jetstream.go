@@ -181,6 +181,11 @@ func (l *jetStreamLink) serving() error {
 	return errors.New("JetStream's API is starting")
 }
 
+// bounce is natsapi's Config.Bounce. The link may be nil.
+func (l *jetStreamLink) bounce(subject string) bool {
+	return l != nil && l.conn.Post(subject, leaf.Message{Header: []byte("NATS/1.0 503\r\n\r\n")}) == nil
+}
+
 // renew tries new credentials for an existing NATS, and has the next connection use them.
 func (l *jetStreamLink) renew(next leaf.Login) error {
 	if err := leaf.Try(l.config, next); err != nil {
@@ -249,9 +254,10 @@ func (n *Node) jsz() http.Handler {
 
 const usablePoll = 20 * time.Millisecond
 
-func (n *Node) closeJetStream() {
+// leaveJetStream has the other nodes take the API's requests. Its clients do not ask again after an error.
+func (n *Node) leaveJetStream(ctx context.Context) {
 	n.jetStreamStarting.Wait()
 	if n.jetStream != nil {
-		n.jetStream.Close()
+		n.jetStream.Leave(ctx)
 	}
 }

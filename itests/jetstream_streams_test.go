@@ -4,16 +4,22 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/broker"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/storagemgr"
 )
 
 func TestOneNodeAnswersForAStreamAndNeverFromOldState(t *testing.T) {
@@ -95,6 +101,78 @@ func TestOneNodeAnswersForAStreamAndNeverFromOldState(t *testing.T) {
 	if reply, err := conn.RequestWithContext(briefly(), "$JS.API.STREAM.MSG.GET.KV_b", []byte(`{"seq":3}`)); err == nil {
 		require.Contains(t, string(reply.Data), `"error"`, "the third put has been replaced")
 	}
+}
+
+// Stock publishers try again after "no responders" only. A stream with no_ack hears requests that are another's to answer.
+func TestAChangeOfPrimaryBouncesPublishesAndLeavesNoAckSilent(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 3, Partitions(1))
+	conn := Connect(t, c.URLs())
+	for _, config := range []jetstream.StreamConfig{{Name: "acked"}, {Name: "silent", NoAck: true}} {
+		_, err := stockClient(t, conn).CreateStream(t.Context(), config)
+		require.NoError(t, err)
+	}
+	var wrong atomic.Value
+	for subject, isWrong := range map[string]func(*nats.Msg) bool{
+		"silent":        func(*nats.Msg) bool { return false },
+		"_INBOX.silent": func(*nats.Msg) bool { return true },
+		"_INBOX.acked":  func(m *nats.Msg) bool { return strings.Contains(string(m.Data), "not_primary") },
+	} {
+		_, err := conn.Subscribe(subject, func(m *nats.Msg) {
+			if isWrong(m) {
+				wrong.Store(fmt.Sprintf("%s %v %s", subject, m.Header, m.Data))
+			}
+		})
+		require.NoError(t, err)
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	var publishing sync.WaitGroup
+	publishing.Go(func() {
+		for sent := 0; sent < 100_000 && ctx.Err() == nil; sent++ {
+			assert.NoError(t, errors.Join(conn.PublishRequest("acked", "_INBOX.acked", nil), conn.PublishRequest("silent", "_INBOX.silent", nil), conn.FlushTimeout(Patience)))
+		}
+	})
+	defer publishing.Wait()
+	defer stop()
+	for _, n := range c.Nodes {
+		c.transfer(0, n)
+	}
+	require.Nil(t, wrong.Load())
+}
+
+// deposedMachine calls deposed when its replica ceases to be the primary.
+type deposedMachine struct {
+	*auditedMachine
+	deposed func()
+}
+
+func (m deposedMachine) RoleChanged(role storagemgr.Role) {
+	if !role.Active {
+		m.deposed()
+	}
+	m.auditedMachine.RoleChanged(role)
+}
+
+func TestANodeLeavesTheAPIToOthersBeforeItsReplicasStop(t *testing.T) {
+	t.Parallel()
+	var asker atomic.Pointer[nats.Conn]
+	outcome := make(chan error, 1)
+	ask := func() {
+		if conn := asker.Swap(nil); conn != nil {
+			_, err := conn.Request("$JS.API.STREAM.NAMES", nil, Patience)
+			outcome <- err
+		}
+	}
+	c := Start(t, 1, Partitions(1), Configure(func(c *broker.Config) {
+		wrap := c.Hooks.WrapMachine
+		c.Hooks.WrapMachine = func(id cluster.PartitionID, inner storagemgr.StateMachine) storagemgr.StateMachine {
+			return deposedMachine{wrap(id, inner).(*auditedMachine), ask}
+		}
+	}))
+	createOrders(t, stockClient(t, c.Conn))
+	asker.Store(c.Conn)
+	c.Stop(c.Nodes...)
+	require.ErrorIs(t, <-outcome, nats.ErrNoResponders)
 }
 
 func TestAStreamIsAQueue(t *testing.T) {

@@ -74,6 +74,17 @@ func (d *dispatcher) run(ctx context.Context, valve Valve) {
 	}
 }
 
+// awaitIdle returns when no request waits or is in progress, or when ctx ends.
+func (d *dispatcher) awaitIdle(ctx context.Context) {
+	for busy := true; busy; busy = len(d.inbox) > 0 || d.heldBytes.Load() > 0 {
+		select {
+		case <-time.After(time.Millisecond):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 func (d *dispatcher) dispatch(ctx context.Context, m *nats.Msg) {
 	to, r, found := d.routes.find(d.root.cut(m.Subject))
 	if !found {

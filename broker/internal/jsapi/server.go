@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -23,6 +24,9 @@ import (
 	"github.com/holdfast/holdfast/internal/natsconn"
 	"github.com/holdfast/holdfast/internal/wire"
 )
+
+// leavePatience is how long a node that stops waits for the requests that it is working on.
+const leavePatience = time.Second
 
 // Ledger is what a Server needs of a *csl.Ledger.
 type Ledger interface {
@@ -65,13 +69,14 @@ type Server struct {
 	consumers  *consumerAPI
 	dispatcher *dispatcher
 
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	// leave ends the subscriptions that all nodes share, which subscribed waits for.
+	leave, stop         context.CancelFunc
+	subscribed, running sync.WaitGroup
 }
 
 // New returns a Server that is attached to the engine, and takes no requests until Start.
 func New(config Config) *Server {
-	s := &Server{config: config, root: root(config.Root), stop: func() {}}
+	s := &Server{config: config, root: root(config.Root), leave: func() {}, stop: func() {}}
 	s.replies = &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory}
 	s.streams = newStreamAPI(config, s.replies)
 	s.direct = newDirectAPI(config, s.root, s.replies)
@@ -85,12 +90,13 @@ func New(config Config) *Server {
 // The connection says if NATS refuses one.
 func (s *Server) Start() {
 	ctx, stop := context.WithCancel(context.Background())
-	s.stop = stop
+	member, leave := context.WithCancel(ctx)
+	s.leave, s.stop = leave, stop
 	s.running.Go(func() { s.dispatcher.run(ctx, s.config.Valve) })
 	s.running.Go(func() { s.consumers.delivery.Run(ctx) })
-	s.running.Go(func() {
+	s.subscribed.Go(func() {
 		// A node that never gets into a cluster must take no share of its requests.
-		if !s.config.Engine.AwaitStarted(ctx) {
+		if !s.config.Engine.AwaitStarted(member) {
 			return
 		}
 		for _, subject := range s.root.subjects(sharedSubjects...) {
@@ -98,12 +104,25 @@ func (s *Server) Start() {
 				Subject: subject, Group: queueGroup, Rank: natsconn.Essential, Inbox: s.dispatcher.inbox,
 			}).Unsubscribe()
 		}
-		<-ctx.Done()
+		<-member.Done()
 	})
 }
 
-// Close answers the requests that are in progress, and stops. Call it after the storage
-// manager has closed, and before the connection does.
+// Leave stops taking the requests that any node takes, and gives those that it has a moment to
+// finish. Call it before the storage manager closes.
+func (s *Server) Leave(ctx context.Context) {
+	s.leave()
+	s.subscribed.Wait()
+	if ctx.Err() == nil {
+		s.config.Conn.FlushFor(flushPatience)
+	}
+	ctx, cancel := context.WithTimeout(ctx, leavePatience)
+	defer cancel()
+	s.dispatcher.awaitIdle(ctx)
+}
+
+// Close answers the requests that are in progress, and stops. Call it after Leave and after
+// the storage manager has closed, and before the connection does.
 func (s *Server) Close() {
 	s.stop()
 	s.running.Wait()

@@ -26,6 +26,7 @@ type listener struct {
 	// All queues share these, so one connection's puts stay in order whatever their
 	// subjects, and an idle queue has no goroutine.
 	puts, requests chan *nats.Msg
+	putTaker       *putTaker
 
 	// Other nodes' calls on callSubject go to callInbox.
 	callSubject string
@@ -39,9 +40,9 @@ func newListener(primary *engine.Primary, replies *replier, valve *Valve, refusa
 		puts: make(chan *nats.Msg, inboxLength), requests: make(chan *nats.Msg, inboxLength),
 		callSubject: callSubject(replies.prefix, primary.Partition(), primary.Lease()) + ".>", callInbox: callInbox,
 	}
-	puts := &putTaker{primary: primary, replies: replies, refusals: refusals, finder: routeFinder{routes: &l.routes}}
+	l.putTaker = &putTaker{primary: primary, replies: replies, refusals: refusals, finder: routeFinder{routes: &l.routes}}
 	requests := &requestTaker{primary: primary, replies: replies, finder: routeFinder{routes: &l.routes}}
-	primary.Go(func(ctx context.Context) { puts.run(ctx, l.puts, valve) })
+	primary.Go(func(ctx context.Context) { l.putTaker.run(ctx, l.puts, valve) })
 	primary.Go(func(ctx context.Context) { requests.run(ctx, l.requests, valve) })
 	return l
 }
@@ -113,9 +114,7 @@ func (l *listener) Close() {
 	l.routes.removeAll()
 	l.replies.flush(context.Background())
 	for m := range arrived(l.puts) {
-		if l.replies.admits(m) {
-			l.replies.refuse(m.Reply, engine.ErrMoved)
-		}
+		l.putTaker.refuseLate(m)
 	}
 	for m := range arrived(l.requests) {
 		if l.replies.admits(m) {

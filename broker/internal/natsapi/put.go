@@ -74,29 +74,47 @@ func (t *putTaker) run(ctx context.Context, inbox chan *nats.Msg, valve *Valve) 
 
 func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 	to := t.finder.find(m)
-	answer := putAnswer{subject: m.Reply}
-	var q *catalog.Listing
-	if to != nil {
-		q = t.latest(to)
-		answer.queue = q.Name
-		if stream := q.Stream; stream != nil && to.kind == routeCaptured {
-			// A stream's pattern may start with a wildcard.
-			if names.Reserved(m.Subject, string(t.replies.prefix)) {
-				return
-			}
-			if answer.dialect = wire.JetStream; stream.NoAck {
-				answer.subject = ""
-			}
-		}
+	if to == nil {
+		t.refuseLate(m)
+		return
 	}
+	q := t.latest(to)
+	answer, taken := t.answerFor(m, q, to.kind)
 	switch {
-	case answer.subject != "" && !t.replies.admits(m):
-	case to == nil:
-		t.refuse(answer, engine.Stored{}, engine.ErrMoved)
+	case !taken:
 	case to.kind == routeBatch:
 		t.putBatch(q, m, answer)
 	default:
 		t.put(ctx, q, to.kind, m, answer)
+	}
+}
+
+// answerFor says how a put to a queue is answered, and whether it is taken at all.
+func (t *putTaker) answerFor(m *nats.Msg, q *catalog.Listing, kind routeKind) (answer putAnswer, taken bool) {
+	answer = putAnswer{subject: m.Reply, queue: q.Name}
+	if stream := q.Stream; stream != nil && kind == routeCaptured {
+		// A stream's pattern may start with a wildcard.
+		if names.Reserved(m.Subject, string(t.replies.prefix)) {
+			return answer, false
+		}
+		if answer.dialect = wire.JetStream; stream.NoAck {
+			answer.subject = ""
+		}
+	}
+	return answer, answer.subject == "" || t.replies.admits(m)
+}
+
+// refuseLate is for a put whose subscription has ended. If no queue captures its subject any more it
+// gets no answer, since it may be a request to another service, which a stream with no_ack recorded.
+func (t *putTaker) refuseLate(m *nats.Msg) {
+	if _, ours := t.replies.prefix.Cut(m.Subject); ours {
+		if t.replies.admits(m) {
+			t.refuse(putAnswer{subject: m.Reply}, engine.Stored{}, engine.ErrMoved)
+		}
+	} else if queues := t.replies.directory().Capturing(m.Subject); len(queues) > 0 {
+		if answer, taken := t.answerFor(m, queues[0], routeCaptured); taken {
+			t.refuse(answer, engine.Stored{}, engine.ErrMoved)
+		}
 	}
 }
 

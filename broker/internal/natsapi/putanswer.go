@@ -38,6 +38,10 @@ func (t *putTaker) refuse(answer putAnswer, stored engine.Stored, err error) {
 	if answer.subject == "" {
 		return
 	}
+	// JetStream's clients publish again after "no responders", and after no error.
+	if answer.dialect == wire.JetStream && refused.Code == wire.CodeNotPrimary && t.replies.bounce(answer.subject) {
+		return
+	}
 	// Programs retry on JetStream's codes for a failed expectation, whatever kind of queue they put to.
 	theirs := expectationError(stored)
 	if theirs == nil && answer.dialect == wire.JetStream {

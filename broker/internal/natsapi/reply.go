@@ -21,13 +21,14 @@ type replier struct {
 	conn      *natsconn.Conn
 	prefix    wire.Prefix
 	directory func() *catalog.Directory
+	bounce    func(subject string) (sent bool)
 	outbox    *outbox
 	dropped   atomic.Uint64
 }
 
-func newReplier(conn *natsconn.Conn, prefix wire.Prefix, directory func() *catalog.Directory) *replier {
-	r := &replier{conn: conn, prefix: prefix, directory: directory}
-	r.outbox = newOutbox(conn, &r.dropped)
+func newReplier(config Config) *replier {
+	r := &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory, bounce: config.Bounce}
+	r.outbox = newOutbox(config.Conn, &r.dropped)
 	go r.outbox.run()
 	return r
 }

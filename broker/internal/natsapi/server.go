@@ -35,6 +35,8 @@ type Config struct {
 	Prefix   wire.Prefix
 	Engine   *engine.Engine
 	Ledger   *csl.Ledger
+	// Bounce sends NATS's status "no responders" to a reply subject, if the node can. It never waits.
+	Bounce func(subject string) (sent bool)
 	// Status describes the cluster.
 	Status func() wire.Status
 	Logger *slog.Logger
@@ -58,7 +60,7 @@ type Server struct {
 // New returns a Server that is attached to the engine, and takes no requests until Start.
 func New(config Config) *Server {
 	s := &Server{config: config, stop: func() {}}
-	s.replies = newReplier(config.Conn, config.Prefix, config.Engine.Directory)
+	s.replies = newReplier(config)
 	s.refused = &refusedSubscriptions{
 		self: config.Node, conn: config.Conn, prefix: config.Prefix, ledger: config.Ledger, heard: map[cluster.NodeID]heardRefusals{},
 	}
