@@ -161,10 +161,8 @@ func forgive(reply any) {
 				delete(reply, name)
 			case "detail": // Holdfast adds its own words to a refused publish
 				delete(reply, name)
-			case "state": // a purge makes the first_seq of a stream that has had no message 1
-				if state := value.(object); state["last_seq"] == 0.0 {
-					delete(state, "first_seq")
-				}
+			case "state":
+				forgiveState(value.(object))
 				forgive(value)
 			case "streams": // a single JetStream server leaves its version out of a list
 				items, _ := value.([]any)
@@ -189,6 +187,17 @@ func forgive(reply any) {
 				forgive(value)
 			}
 		}
+	}
+}
+
+func forgiveState(state object) {
+	switch last, _ := state["last_seq"].(float64); {
+	case last == 0: // a purge makes the first_seq of a stream that has had no message 1
+		delete(state, "first_seq")
+	case state["messages"] == 0.0 && state["num_deleted"] != nil: // a purge that empties a stream can leave JetStream's first_seq behind
+		state["first_seq"] = last + 1
+		delete(state, "num_deleted")
+		delete(state, "deleted")
 	}
 }
 
