@@ -17,8 +17,8 @@ import (
 )
 
 // everyConsumer runs one of each kind on the bucket's stream, whose nth message has the body n.
-// None but the watcher would notice missed heartbeats within a test's patience. So each goes on
-// after a failover only if the cluster tells it to.
+// None but the watcher, and an ordered push consumer with a short heartbeat, would notice missed
+// ones within a test's patience. So each goes on after a failover only if the cluster tells it to.
 type everyConsumer struct {
 	t testing.TB
 
@@ -42,7 +42,7 @@ func (e *everyConsumer) add(name string, ordered bool) (note func(body []byte)) 
 	}
 }
 
-func (e *everyConsumer) start(client string, conn *nats.Conn) {
+func (e *everyConsumer) start(client string, conn *nats.Conn, pushHeartbeat time.Duration) {
 	t, js := e.t, stockClient(e.t, conn)
 	durable, err := js.CreateConsumer(t.Context(), bucketStream, jetstream.ConsumerConfig{Durable: client, AckWait: time.Second})
 	require.NoError(t, err)
@@ -62,7 +62,7 @@ func (e *everyConsumer) start(client string, conn *nats.Conn) {
 	older, err := conn.JetStream(nats.MaxWait(Patience))
 	require.NoError(t, err)
 	handle := func(note func([]byte)) nats.MsgHandler { return func(m *nats.Msg) { note(m.Data) } }
-	_, err = older.Subscribe(bucketSubject, handle(e.add(client+" ordered push", true)), nats.OrderedConsumer(), nats.IdleHeartbeat(time.Hour))
+	_, err = older.Subscribe(bucketSubject, handle(e.add(client+" ordered push", true)), nats.OrderedConsumer(), nats.IdleHeartbeat(pushHeartbeat))
 	require.NoError(t, err)
 	_, err = older.Subscribe(bucketSubject, handle(e.add(client+" ephemeral push", false)), nats.AckWait(time.Second), nats.InactiveThreshold(time.Hour))
 	require.NoError(t, err)
@@ -126,8 +126,14 @@ func TestEveryKindOfConsumerGoesOnAfterAFailover(t *testing.T) {
 			primary := c.Node(c.Assignment(0).Primary)
 			survivor := Connect(t, c.Except(primary)[0].URL())
 			all := &everyConsumer{t: t, got: map[string][]int{}, ordered: map[string]bool{}}
-			all.start("near", Connect(t, primary.URL()+","+c.Except(primary)[1].URL(), nats.DontRandomize()))
-			all.start("far", Connect(t, c.Except(primary)[0].URL()))
+			nearHeartbeat := time.Hour
+			if name == "stop" {
+				// The client may be told before its server has stopped, and then lose its request for a
+				// new consumer. It asks again only when it has missed heartbeats.
+				nearHeartbeat = time.Second
+			}
+			all.start("near", Connect(t, primary.URL()+","+c.Except(primary)[1].URL(), nats.DontRandomize()), nearHeartbeat)
+			all.start("far", Connect(t, c.Except(primary)[0].URL()), time.Hour)
 
 			js, err := jetstream.New(survivor, jetstream.WithDefaultTimeout(attempt))
 			require.NoError(t, err)

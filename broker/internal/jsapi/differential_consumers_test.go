@@ -165,6 +165,10 @@ func (tr *consumerTrial) createConsumer() {
 		config["filter_subjects"] = []string{tr.pattern(), tr.subject()}
 	}
 	switch config["deliver_policy"] = pick(tr.trial, "all", "all", "all", "new", "last", "last_per_subject", "by_start_sequence", "by_start_time"); config["deliver_policy"] {
+	case "last_per_subject":
+		if tr.config["max_msgs"].(float64) > 0 {
+			config["deliver_policy"] = "last" // once the limit has removed those that it was to start with, JetStream may give it none
+		}
 	case "by_start_sequence":
 		config["opt_start_seq"] = tr.seq()
 	case "by_start_time":

@@ -98,11 +98,11 @@ func (d *dispatcher) choose(fetch Fetch, serial uint32, now Instant) (chosen []D
 	var size int64
 	turns, firsts, inOrder := d.turns, fetch.Batch, true
 	if fetch.Numbered {
-		turns, firsts = allTurns{}, d.roomForFirsts()
+		turns, firsts = allTurns{}, min(d.roomForFirsts(), max(g.MaxUnconfirmed-len(d.flights), 0))
 	}
 	t := try{serial: serial, consumer: fetch.Consumer, sent: now, numbered: fetch.Numbered}
 	// The allowance bounds the messages that are passed over. Those chosen earn their cost back.
-	for len(chosen) < fetch.Batch && len(d.flights) < g.MaxUnconfirmed && p.effort+2*len(chosen) > 0 {
+	for len(chosen) < fetch.Batch && (fetch.Numbered || len(d.flights) < g.MaxUnconfirmed) && p.effort+2*len(chosen) > 0 {
 		// Retries that an earlier primary left are found only by looking, also while there is no room for fresh messages.
 		if d.lookFurther(now) || firsts == 0 && d.missesRetries() && d.scan(now) {
 			d.ageFlights(now) // it may have found the first suspect

@@ -205,7 +205,11 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 	if held.last > 0 {
 		offered[suspects] = nil
 	}
-	room := min(batch, g.MaxUnconfirmed-int(tally.InFlight))
+	_, numbered := m.numbered[g.ID]
+	room := batch
+	if !numbered {
+		room = min(room, g.MaxUnconfirmed-int(tally.InFlight))
+	}
 	if g.Rate > 0 { // the rates that are drawn are too low for a burst
 		room = min(room, 1)
 	}
@@ -213,7 +217,6 @@ func (m *model) fetch(g *GroupDefinition, by modelConsumer, batch int, seqs []Se
 		room = 0
 	}
 	busy, full := by.prefetches && held.recent > 0, min(room, len(offered[fresh])+len(offered[retries]))
-	_, numbered := m.numbered[g.ID]
 	if numbered {
 		full = min(room, len(offered[retries])+min(len(offered[fresh]), max(g.MaxUnconfirmed-m.unconfirmed(g), 0)))
 	}

@@ -156,6 +156,15 @@ func TestAMessageThatIsPutOffHoldsBackTheNextAtMaxUnconfirmed(t *testing.T) {
 	require.Equal(t, []Seq{2}, seqsIn(r.settle()[0].Deliveries))
 }
 
+func TestALoweredMaxUnconfirmedHoldsBackNoNumberedRetry(t *testing.T) {
+	r := newRig(t, nil)
+	r.put("a", "b", "c")
+	first := r.pull("g", 2)
+	r.redefine(func(def *Definition) { def.Groups[0].MaxUnconfirmed = 1 })
+	r.sign(nak, first, 0)
+	require.Equal(t, []Seq{1}, seqsIn(r.pull("g", 3).Deliveries))
+}
+
 func TestWhatASinkDoesNotTakeGivesBackItsNumbers(t *testing.T) {
 	r := newRig(t, func(def *Definition) { def.Groups[0].Confirms = queueconf.ConfirmNone })
 	r.put("a", "b", "c")
