@@ -38,6 +38,10 @@ func (s *streamConsumers) create(ctx context.Context, asked server.CreateConsume
 		}
 		return s.describe(state), nil
 	default:
+		if consumerconf.IsPush(config) && s.queue.Group(config.Name) == nil {
+			// Clients subscribe first, and expect the answer before the messages.
+			defer s.host.DelayPush(s.queue.Name, config.Name)()
+		}
 		err = s.setGroup(ctx, asked, config)
 	}
 	if err != nil {

@@ -37,6 +37,14 @@ func queueGroupSharesMessages(u streamUser) {
 	require.Len(u, replies, count)
 }
 
+func newPushConsumerIsDescribedFirst(u streamUser) {
+	u.fill("one", "two")
+	sub := u.subscribe("to." + u.stream)
+	info := u.must(u.creation("c", fmt.Sprintf(`"ack_policy":"explicit","deliver_subject":%q`, sub.Subject)))
+	require.EqualValues(u, 2, info["num_pending"])
+	require.Equal(u, "one", string(u.next(sub).Data))
+}
+
 func pushWaitsForSubscriber(u streamUser) {
 	to := "to." + u.stream
 	u.fill("one", "three")

@@ -45,6 +45,7 @@ func TestConsumers(t *testing.T) {
 		"either API consumes either kind":                   eitherAPIConsumesEitherKind,
 		"many are made at once":                             manyConsumersAtOnce,
 		"a queue group shares the messages":                 queueGroupSharesMessages,
+		"a new push consumer is described, and then sends":  newPushConsumerIsDescribedFirst,
 		"a push consumer waits for its subscriber":          pushWaitsForSubscriber,
 		"flow control holds a subscriber's messages back":   flowControlHoldsBack,
 		"a rate limit holds messages back":                  rateLimitHoldsBack,

@@ -43,6 +43,8 @@ type Host struct {
 	streams    map[string]*stream
 	byID       map[queue.ID]*stream
 	recipients map[*recipient]struct{}
+	// delayed counts the calls of DelayPush that are in force.
+	delayed map[consumerName]int
 	// pulls counts those that wait, and readerBytes the size of the readers' configurations.
 	pulls, readerBytes int
 	// fetches gathers what run is to submit, and unlisted the waiters that it is to announce.
@@ -56,6 +58,7 @@ func (s *Service) Listen(primary *engine.Primary) *Host {
 	h := &Host{
 		service: s, primary: primary, inbox: make(chan *nats.Msg, hostInboxLength), drains: make(chan chan struct{}), work: wake.New(),
 		streams: map[string]*stream{}, byID: map[queue.ID]*stream{}, recipients: map[*recipient]struct{}{}, fetches: &engine.Requests{},
+		delayed: map[consumerName]int{},
 	}
 	h.numbered = primary.NumberedQueues()
 	h.subscriptions.conn, h.subscriptions.inbox = s.config.Conn, h.inbox

@@ -102,7 +102,29 @@ func (p *pusher) bind() {
 }
 
 func (p *pusher) stalled() bool {
-	return p.consumer.config.FlowControl && p.flow.behind >= p.flow.window
+	c := p.consumer
+	return c.config.FlowControl && p.flow.behind >= p.flow.window || p.host.delayed[consumerName{c.streamName, c.name}] > 0
+}
+
+type consumerName struct{ stream, consumer string }
+
+// DelayPush has a push consumer, which need not exist yet, start no turn until resume is called.
+func (h *Host) DelayPush(streamName, name string) (resume func()) {
+	key := consumerName{streamName, name}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.delayed[key]++
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if h.delayed[key]--; h.delayed[key] > 0 {
+			return
+		}
+		delete(h.delayed, key)
+		if c := h.findConsumer(streamName, name); c != nil && c.pusher != nil {
+			c.pusher.advance()
+		}
+	}
 }
 
 // tend keeps a consumer from counting as unused while it has a subscriber and no turn.
