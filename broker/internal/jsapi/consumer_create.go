@@ -25,6 +25,10 @@ func (s *streamConsumers) create(ctx context.Context, asked server.CreateConsume
 		return nil, err
 	}
 	r, isReader := s.host.Reader(s.queue.Name, config.Name)
+	if consumerconf.IsPush(config) && !isReader && s.queue.Group(config.Name) == nil {
+		// Clients subscribe first, and expect the answer before the messages.
+		defer s.host.DelayPush(s.queue.Name, config.Name)()
+	}
 	switch {
 	case isReader:
 		err = s.updateReader(ctx, r, config, asked.Action)
@@ -38,10 +42,6 @@ func (s *streamConsumers) create(ctx context.Context, asked server.CreateConsume
 		}
 		return s.describe(state), nil
 	default:
-		if consumerconf.IsPush(config) && s.queue.Group(config.Name) == nil {
-			// Clients subscribe first, and expect the answer before the messages.
-			defer s.host.DelayPush(s.queue.Name, config.Name)()
-		}
 		err = s.setGroup(ctx, asked, config)
 	}
 	if err != nil {
