@@ -61,6 +61,7 @@ func pushWaitsForSubscriber(u streamUser) {
 	moved := fmt.Sprintf(`"durable_name":"c","ack_policy":"explicit","deliver_subject":"%s.moved","idle_heartbeat":100000000`, to)
 	require.Contains(u, u.refusal(u.creation("c", moved)), "already in use")
 	require.NoError(u, sub.Unsubscribe())
+	require.False(u, u.consumerInfo("c").PushBound)
 	u.answer(m, "+ACK")
 	u.must(u.creation("c", moved))
 	require.Equal(u, "three", string(u.nextDelivery(u.subscribe(to+".moved")).Data))
