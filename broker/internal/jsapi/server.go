@@ -26,7 +26,7 @@ import (
 )
 
 // leavePatience is how long a node that stops waits for the requests that it is working on.
-const leavePatience = time.Second
+const leavePatience = 500 * time.Millisecond
 
 // Ledger is what a Server needs of a *csl.Ledger.
 type Ledger interface {
@@ -113,11 +113,11 @@ func (s *Server) Start() {
 func (s *Server) Leave(ctx context.Context) {
 	s.leave()
 	s.subscribed.Wait()
-	if ctx.Err() == nil {
-		s.config.Conn.FlushFor(flushPatience)
-	}
 	ctx, cancel := context.WithTimeout(ctx, leavePatience)
 	defer cancel()
+	if ctx.Err() == nil {
+		s.config.Conn.FlushFor(leavePatience)
+	}
 	s.dispatcher.awaitIdle(ctx)
 }
 
