@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// Max is the most bytes in the name of a queue or a group, and MaxPlain in one that is Plain.
-	Max      = 255
+	// Max is the most bytes in the name of a queue or a group.
+	Max = 255
+	// MaxPlain is the most in one that is Plain.
 	MaxPlain = 128
 	// MaxPattern is the most bytes in a pattern that a queue captures, and MaxFilter in one that
 	// chooses messages, which must be able to name the longest subject.

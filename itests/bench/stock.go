@@ -158,7 +158,9 @@ func keyValue(b *bench, s system) ([]float64, error) {
 	})
 }
 
-func earlierThan(end time.Time) func(int) bool { return func(int) bool { return time.Now().Before(end) } }
+func earlierThan(end time.Time) func(int) bool {
+	return func(int) bool { return time.Now().Before(end) }
+}
 
 // together has some callers make numbered calls for as long as more says to, and returns how many they made.
 func together(callers int, more func(n int) bool, call func(n int) error) (int, error) {

@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"iter"
 	"slices"
 	"strings"
 
@@ -95,18 +94,6 @@ func (q *queue) eachSubject(yield func(subjectID, string) bool) {
 	for id, u := range q.backlog.subjects.named.from(0) {
 		if !yield(subjectID(id), u.name) {
 			return
-		}
-	}
-}
-
-// matching is eachSubject, for those that match one of some patterns. It looks at all subjects.
-func (q *queue) matching(patterns []string) iter.Seq2[subjectID, string] {
-	f := newFilter(patterns)
-	return func(yield func(subjectID, string) bool) {
-		for id, name := range q.eachSubject {
-			if f.matches(name) && !yield(id, name) {
-				return
-			}
 		}
 	}
 }

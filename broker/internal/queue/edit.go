@@ -75,7 +75,7 @@ func (s *State) applySkip(d *decoder) Result {
 	return Result{Number: uint64(q.backlog.next)}
 }
 
-// SeekNow, as a seek's place, is the sequence number that is next when its record is applied.
+// SeekNow stands, as a seek's place, for the sequence number that is next when its record is applied.
 const SeekNow = maxSeq
 
 // SeekRecord makes a group owe every kept message from a seq on, as if it had never been sent

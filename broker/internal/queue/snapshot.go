@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// MaxPatterns is how many patterns one request may choose subjects by, and MaxPatternBytes how long each may be.
-	MaxPatterns     = 1024
+	// MaxPatterns is how many patterns one request may choose subjects by.
+	MaxPatterns = 1024
+	// MaxPatternBytes is how long each may be.
 	MaxPatternBytes = 4 << 10
 	// fewSubjects is how many have their chunks looked up. For more, it costs less to go through all chunks.
 	fewSubjects = 16
