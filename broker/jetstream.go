@@ -181,11 +181,6 @@ func (l *jetStreamLink) serving() error {
 	return errors.New("JetStream's API is starting")
 }
 
-// bounce is natsapi's Config.Bounce. The link may be nil.
-func (l *jetStreamLink) bounce(subject string) bool {
-	return l != nil && l.conn.Post(subject, leaf.Message{Header: []byte("NATS/1.0 503\r\n\r\n")}) == nil
-}
-
 // renew tries new credentials for an existing NATS, and has the next connection use them.
 func (l *jetStreamLink) renew(next leaf.Login) error {
 	if err := leaf.Try(l.config, next); err != nil {

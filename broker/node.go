@@ -129,7 +129,7 @@ func (n *Node) startQueues() {
 	n.engine = engine.New(engine.Config{Node: c.Name, Ledger: ledger, Manager: n.storage.Manager(), Composer: firing.Composer{}, Logger: n.logger})
 	n.api = natsapi.New(natsapi.Config{
 		Node: c.Name, Conn: n.network.queues, Valve: n.network.valve, Embedded: c.NATS == "", Prefix: wire.Prefix(c.Prefix),
-		Engine: n.engine, Ledger: ledger, Bounce: n.network.jetStream.bounce, Status: n.status, Logger: n.logger,
+		Engine: n.engine, Ledger: ledger, Status: n.status, Logger: n.logger,
 	})
 	n.api.Start()
 	n.startJetStream()

@@ -103,20 +103,17 @@ func TestOneNodeAnswersForAStreamAndNeverFromOldState(t *testing.T) {
 	}
 }
 
-// Stock publishers try again after "no responders" only. A stream with no_ack hears requests that are another's to answer.
-func TestAChangeOfPrimaryBouncesPublishesAndLeavesNoAckSilent(t *testing.T) {
+// A stream with no_ack hears requests that are another's to answer.
+func TestAChangeOfPrimaryLeavesNoAckSilent(t *testing.T) {
 	t.Parallel()
 	c := Start(t, 3, Partitions(1))
 	conn := Connect(t, c.URLs())
-	for _, config := range []jetstream.StreamConfig{{Name: "acked"}, {Name: "silent", NoAck: true}} {
-		_, err := stockClient(t, conn).CreateStream(t.Context(), config)
-		require.NoError(t, err)
-	}
+	_, err := stockClient(t, conn).CreateStream(t.Context(), jetstream.StreamConfig{Name: "silent", NoAck: true})
+	require.NoError(t, err)
 	var wrong atomic.Value
 	for subject, isWrong := range map[string]func(*nats.Msg) bool{
 		"silent":        func(*nats.Msg) bool { return false },
 		"_INBOX.silent": func(*nats.Msg) bool { return true },
-		"_INBOX.acked":  func(m *nats.Msg) bool { return strings.Contains(string(m.Data), "not_primary") },
 	} {
 		_, err := conn.Subscribe(subject, func(m *nats.Msg) {
 			if isWrong(m) {
@@ -129,7 +126,7 @@ func TestAChangeOfPrimaryBouncesPublishesAndLeavesNoAckSilent(t *testing.T) {
 	var publishing sync.WaitGroup
 	publishing.Go(func() {
 		for sent := 0; sent < 100_000 && ctx.Err() == nil; sent++ {
-			assert.NoError(t, errors.Join(conn.PublishRequest("acked", "_INBOX.acked", nil), conn.PublishRequest("silent", "_INBOX.silent", nil), conn.FlushTimeout(Patience)))
+			assert.NoError(t, errors.Join(conn.PublishRequest("silent", "_INBOX.silent", nil), conn.FlushTimeout(Patience)))
 		}
 	})
 	defer publishing.Wait()

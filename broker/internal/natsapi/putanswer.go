@@ -38,10 +38,6 @@ func (t *putTaker) refuse(answer putAnswer, stored engine.Stored, err error) {
 	if answer.subject == "" {
 		return
 	}
-	// JetStream's clients publish again after "no responders", and after no error.
-	if answer.dialect == wire.JetStream && refused.Code == wire.CodeNotPrimary && t.replies.bounce(answer.subject) {
-		return
-	}
 	// Programs retry on JetStream's codes for a failed expectation, whatever kind of queue they put to.
 	theirs := expectationError(stored)
 	if theirs == nil && answer.dialect == wire.JetStream {
@@ -85,6 +81,8 @@ var jetStreamFaults = map[wire.Fault]server.ErrorIdentifier{
 	wire.FaultSourcedFromStream: server.JSMessageSourceHdrNotAllowedErr,
 }
 
+// A primary that has ended answers with an error, though stock clients publish again only after
+// "no responders". That says that nobody took the put, and a successor may have had it too.
 var jetStreamCodes = map[wire.Code]server.ErrorIdentifier{
 	wire.CodeWrongQueue:  server.JSStreamNotMatchErr,
 	wire.CodeNoQueue:     server.JSStreamNotFoundErr,

@@ -21,13 +21,12 @@ type replier struct {
 	conn      *natsconn.Conn
 	prefix    wire.Prefix
 	directory func() *catalog.Directory
-	bounce    func(subject string) (sent bool)
 	outbox    *outbox
 	dropped   atomic.Uint64
 }
 
 func newReplier(config Config) *replier {
-	r := &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory, bounce: config.Bounce}
+	r := &replier{conn: config.Conn, prefix: config.Prefix, directory: config.Engine.Directory}
 	r.outbox = newOutbox(config.Conn, &r.dropped)
 	go r.outbox.run()
 	return r

@@ -35,8 +35,6 @@ type Config struct {
 	Prefix   wire.Prefix
 	Engine   *engine.Engine
 	Ledger   *csl.Ledger
-	// Bounce sends NATS's status "no responders" to a reply subject, if the node can. It never waits.
-	Bounce func(subject string) (sent bool)
 	// Status describes the cluster.
 	Status func() wire.Status
 	Logger *slog.Logger
