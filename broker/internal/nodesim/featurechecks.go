@@ -151,6 +151,11 @@ func (m *model) obeys(msg *message, s *edit, stands moment) error {
 	}
 	// What settles it after the seek may have been meant for a delivery from before.
 	settled := slices.ContainsFunc(m.confirms, func(c *confirm) bool { return c.seq == msg.seq && c.group == s.group && c.ended > s.began })
+	// It may have died of deliveries that nobody saw, and been discarded.
+	settled = settled || slices.ContainsFunc(m.fates, func(f *fate) bool {
+		return f.fate == queue.Discard && f.group == s.group && slices.Contains(f.seqs, msg.seq) &&
+			f.ended > s.began && !m.allAnswered(s.group, s.began, f.ended)
+	})
 	lapsed := min(msg.evicted.from, msg.lapses)
 	if m.emptied == nil || stands != never || settled || !s.group.matches(msg.put) || msg.evicted.possiblyBefore(&m.emptied.request) || lapsed < s.ended {
 		return nil
