@@ -94,3 +94,20 @@ func TestARestoredGroupWithAFilterKnowsItsOldestMessage(t *testing.T) {
 	r.putOn("a")
 	require.Equal(t, Tally{Pending: 2, Ready: 2, Oldest: first}, r.restored().summary().Tallies[0])
 }
+
+func TestABackupThatMeetsANewFilterLeavesAGroupWhatItWasSent(t *testing.T) {
+	r := newRig(t, nil)
+	r.state.sweepStride, r.replica.sweepStride = 1, 1
+	for n := range Seq(2) {
+		r.commit(SkipRecord(testQueue, n*chunkSpan))
+		r.putOn("a", "b")
+	}
+	require.Len(t, r.fetch("g", 9), 4)
+	r.redefine(func(def *Definition) { def.Groups[0].Filters = []string{"b"} })
+	require.True(t, r.summary().Sweeping)
+
+	restored := r.restored()
+	again := restored.fetch("g", 9)
+	require.Equal(t, []string{"a", "b", "a", "b"}, restored.bodies(again))
+	require.EqualValues(t, 1, again[3].Count, "the delivery of one that matches is not counted")
+}

@@ -133,7 +133,7 @@ func (x *Export) chunk(c *chunk) {
 	for _, g := range q.groups.listers[n] {
 		x.slots(itemListed, g.Name, n, slotsIn(&g.listed, n))
 		if g.listedTo == maxSeq {
-			x.notes(g, n)
+			x.notes(g, c)
 		}
 	}
 	for _, g := range q.groups.broad {
@@ -142,7 +142,7 @@ func (x *Export) chunk(c *chunk) {
 			done = done.and(slotsFrom(n, max(g.start, g.listedTo)))
 		}
 		x.slots(itemDone, g.Name, n, done)
-		x.notes(g, n)
+		x.notes(g, c)
 	}
 }
 
@@ -154,17 +154,26 @@ func (x *Export) slots(kind itemKind, group string, n chunkNumber, slots bitmap)
 
 // notes lists what a group has been sent of a chunk. A delivery in flight cannot be confirmed in
 // another cluster, so it counts as returned.
-func (x *Export) notes(g *group, number chunkNumber) {
-	m := g.delivered.get(number)
+func (x *Export) notes(g *group, c *chunk) {
+	m := g.delivered.get(c.number)
 	if m == nil {
 		return
 	}
-	for slot := range m.sent.or(m.noted).slots() {
+	sent := m.sent.or(m.noted)
+	// The narrowing that is still to come keeps these only if they have a delivery that counts.
+	var unmatched bitmap
+	if g.narrowFrom != 0 && c.number >= g.narrowFrom.chunk() {
+		unmatched = sent.without(x.queue.slotsMatching(newFilter(g.Filters), c, sent))
+	}
+	for slot := range sent.slots() {
 		n := m.note(slot)
 		if n.phase == inFlight {
 			// The delivery that the backup cuts short does not count.
 			n = note{phase: returned, charges: n.undone()}
 		}
-		x.add(Piece{Size: len(g.Name) + len(n.reason), item: item{kind: itemNote, group: g.Name, seq: number.seq(slot), note: n}})
+		if unmatched.has(slot) && n.own() == 0 {
+			n.charges = charges{count: 1}
+		}
+		x.add(Piece{Size: len(g.Name) + len(n.reason), item: item{kind: itemNote, group: g.Name, seq: c.number.seq(slot), note: n}})
 	}
 }
