@@ -64,7 +64,8 @@ func (q *queue) redefine(def Definition) (removed []*group) {
 		return removed
 	}
 	restored := before.Restoring && !q.Restoring
-	if restored || before.Retain != 0 && q.Retain == 0 || before.KeepUnmatched && !q.KeepUnmatched {
+	retainedAreTaken := !before.KeepUnmatched && q.KeepUnmatched && q.retained.count > 0
+	if restored || retainedAreTaken || before.Retain != 0 && q.Retain == 0 || before.KeepUnmatched && !q.KeepUnmatched {
 		q.sweepAgainFrom(1)
 	}
 	if q.MaxPerSubject > 0 && (restored || q.MaxPerSubject != before.MaxPerSubject) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -78,6 +79,16 @@ func TestANewFilterLeavesAGroupWhatItWasSentAndDeliversNothingThatItDoesNotMatch
 
 	r.say("g", nak, sent...)
 	require.Equal(t, []string{"a"}, r.bodies(r.fetch("g", 9)))
+}
+
+func TestWhatWasRetainedBeforeKeepUnmatchedIsStillRetainedAfterAGroupIsAdded(t *testing.T) {
+	r := newRig(t, func(def *Definition) { def.Retain = time.Hour })
+	r.putOn("a")
+	r.say("g", ack, r.fetch("g", 1)...)
+	r.redefine(func(def *Definition) { def.KeepUnmatched = true })
+	r.addGroups(filtered(2, "h", "b"))
+	r.pass(2 * time.Hour)
+	require.Zero(t, r.kept())
 }
 
 func TestChangingAFilterAgainAndAgainTakesNoMoreMemory(t *testing.T) {

@@ -107,6 +107,10 @@ func (q *queue) releaseUnowed(a *allowance) {
 			q.sweepFrom = max(n.seq(0), 1)
 			return
 		}
+		if q.KeepUnmatched {
+			// What was retained before the queue had that setting must not start to wait for a group.
+			addSlots(&q.taken, n, q.retained.in(n).without(slotsIn(&q.taken, n)))
+		}
 		if q.Retain != 0 {
 			slots = slots.without(q.retained.in(n))
 		}
