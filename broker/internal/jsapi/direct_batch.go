@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -130,7 +129,7 @@ func (a *directAPI) appendHeader(out []byte, stream string, m *engine.Message) [
 	out = append(append(append(out, server.JSStream+": "...), stream...), lineEnd...)
 	out = append(append(append(out, server.JSSubject+": "...), subjectOf(a.config.Prefix, stream, m)...), lineEnd...)
 	out = appendNumberLine(out, server.JSSequence, uint64(m.Seq))
-	return append(m.Time.Time().AppendFormat(append(out, server.JSTimeStamp+": "...), time.RFC3339Nano), lineEnd...)
+	return append(m.Time.Time().AppendFormat(append(out, server.JSTimeStamp+": "...), messageTimeLayout), lineEnd...)
 }
 
 // appendProgress says how many messages match after this place in a batch, and which came before it.

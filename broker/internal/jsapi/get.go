@@ -65,8 +65,20 @@ func subjectOf(prefix wire.Prefix, name string, m *engine.Message) string {
 	return string(m.Subject)
 }
 
+// messageTimeLayout keeps the zeros that end a fraction. One time in ten would otherwise have fewer
+// than six digits there, which Python before 3.11 cannot parse.
+const messageTimeLayout = "2006-01-02T15:04:05.000000000Z07:00"
+
 type gotMessage struct {
-	Message server.StoredMsg `json:"message"`
+	Message storedMessage `json:"message"`
+}
+
+type storedMessage struct {
+	Subject string    `json:"subject"`
+	Seq     queue.Seq `json:"seq"`
+	Header  []byte    `json:"hdrs,omitempty"`
+	Body    []byte    `json:"data,omitempty"`
+	Time    string    `json:"time"`
 }
 
 func (a *streamAPI) getMessage(ctx context.Context, r request, asked getRequest) (gotMessage, error) {
@@ -81,7 +93,7 @@ func (a *streamAPI) getMessage(ctx context.Context, r request, asked getRequest)
 		return gotMessage{}, server.NewJSNoMessageFoundError()
 	}
 	m := &found.List[0]
-	stored := server.StoredMsg{Subject: subjectOf(a.prefix, r.stream, m), Sequence: uint64(m.Seq), Data: m.Body, Time: m.Time.Time()}
+	stored := storedMessage{Subject: subjectOf(a.prefix, r.stream, m), Seq: m.Seq, Body: m.Body, Time: m.Time.Time().Format(messageTimeLayout)}
 	if len(m.Headers) > 0 && !asked.NoHeaders {
 		stored.Header = append(wire.Headers(m.Headers).AppendLines([]byte(headerStart), nil), lineEnd...)
 	}

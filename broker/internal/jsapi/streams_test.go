@@ -91,6 +91,7 @@ func TestStreams(t *testing.T) {
 		"an empty request has several spellings": emptyRequestHasSeveralSpellings,
 		"extreme numbers find nothing":           extremeNumbersFindNothing,
 		"a header may have any name":             headerMayHaveAnyName,
+		"a message's time has nine digits":       messageTimeHasNineDigits,
 		"buckets work":                           bucketsWork,
 		"a large batch comes whole":              largeBatchComesWhole,
 	} {
@@ -278,6 +279,16 @@ func headerMayHaveAnyName(u user) {
 	fetched, err := u.conn.Request("hf.fetch.named.native", nil, patience)
 	require.NoError(u, err)
 	require.Equal(u, "1", fetched.Header.Get("plain"))
+}
+
+func messageTimeHasNineDigits(u user) {
+	const nineDigits = `:\d\d\.\d{9}Z$`
+	u.create(jetstream.StreamConfig{Name: "TIMES", AllowDirect: true})
+	u.publish("TIMES", "one")
+	require.Regexp(u, nineDigits, u.must("$JS.API.STREAM.MSG.GET.TIMES", `{"seq":1}`)["message"].(object)["time"])
+	m, err := u.conn.Request("$JS.API.DIRECT.GET.TIMES", []byte(`{"seq":1}`), patience)
+	require.NoError(u, err)
+	require.Regexp(u, nineDigits, m.Header.Get("Nats-Time-Stamp"))
 }
 
 func bothAPIsObeyDenyPurge(u user) {
