@@ -15,10 +15,10 @@ const (
 	Max = 255
 	// MaxPlain is the most in one that is Plain.
 	MaxPlain = 128
-	// MaxPattern is the most bytes in a pattern that a queue captures, and MaxFilter in one that
-	// chooses messages, which must be able to name the longest subject.
+	// MaxPattern is the most bytes in a pattern that a queue captures.
 	MaxPattern = 256
-	MaxFilter  = 2 << 10
+	// MaxFilter is the most in one that chooses messages, which must be able to name the longest subject.
+	MaxFilter = 2 << 10
 	// DefaultGroup is the group that a queue has unless it names others.
 	DefaultGroup = "default"
 )
