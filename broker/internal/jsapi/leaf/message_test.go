@@ -102,7 +102,8 @@ func TestSubscriberThatNeverReadsHoldsUpOnlyItself(t *testing.T) {
 	await(t, func() bool { return c.Reaches("stuck") })
 
 	turn, sent := delivery(strings.Repeat("x", 256<<10)), 0
-	for ns.Reserve("stuck", 0) == nil {
+	// A small delivery would still have room when the turns are held back.
+	for ns.Reserve("stuck", len(turn.Body)) == nil {
 		if wait := c.Reserve("stuck", len(turn.Body)); wait != nil {
 			select {
 			case <-wait:

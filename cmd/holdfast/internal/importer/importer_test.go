@@ -85,7 +85,11 @@ func (s sides) requireSame(name string) {
 		}
 		require.NoError(s, err)
 		seq = m.Sequence
-		require.Equal(s, m, must(ours.GetMsg(s.ctx, seq, jetstream.WithGetMsgSubject(">"))))
+		copied := must(ours.GetMsg(s.ctx, seq, jetstream.WithGetMsgSubject(">")))
+		// Time has the same, parsed. JetStream leaves out the zeros at the end of this one.
+		m.Header.Del("Nats-Time-Stamp")
+		copied.Header.Del("Nats-Time-Stamp")
+		require.Equal(s, m, copied)
 	}
 }
 
