@@ -332,9 +332,10 @@ func pullsOfOneInboxTakeTurns(u streamUser) {
 }
 
 func infoFollowsDeliveries(u streamUser) {
+	// They take several turns, and all have room: an info does not wait for those that have none.
 	const count = 1000
 	for range count {
-		_, err := u.js.PublishAsync(u.stream+".x", make([]byte, 1024))
+		_, err := u.js.PublishAsync(u.stream+".x", make([]byte, 768))
 		require.NoError(u, err)
 	}
 	<-u.js.PublishAsyncComplete()

@@ -106,8 +106,15 @@ func (s sides) publish(subject string, count int) {
 }
 
 // take fetches up to count messages, confirms those that are named, and returns the seqs of all.
+// The source must have that many.
 func (s sides) take(js jetstream.JetStream, stream, consumer string, count int, confirmed ...uint64) (seqs []uint64) {
-	batch := must(must(js.Consumer(s.ctx, stream, consumer)).FetchNoWait(count))
+	from := must(js.Consumer(s.ctx, stream, consumer))
+	fetch := from.FetchNoWait
+	if js == s.source {
+		// JetStream acknowledges a publish before its consumers hear of it.
+		fetch = func(count int) (jetstream.MessageBatch, error) { return from.Fetch(count) }
+	}
+	batch := must(fetch(count))
 	for m := range batch.Messages() {
 		seq := must(m.Metadata()).Sequence.Stream
 		seqs = append(seqs, seq)
@@ -118,6 +125,7 @@ func (s sides) take(js jetstream.JetStream, stream, consumer string, count int, 
 		}
 	}
 	require.NoError(s, batch.Error())
+	require.Subset(s, seqs, confirmed, "what was to be confirmed did not come")
 	return seqs
 }
 
