@@ -17,7 +17,8 @@ import (
 )
 
 func TestOnlyTheTruePrimarySaysThatThereIsNoRoom(t *testing.T) {
-	w := start(t, storagemgr.Tuning{Patience: 2 * time.Second})
+	// A replica may give up what it has preallocated when the primary moves. That must not make room.
+	w := start(t, storagemgr.Tuning{Patience: 2 * time.Second, SegmentSize: 256 << 10})
 	u := w.create("q", queueconf.Settings{})
 	for _, n := range w.nodes {
 		n.Disk().SetCapacity(n.Disk().Used())
