@@ -4,6 +4,7 @@ linters:
   enable:
     - copyloopvar
     - errorlint
+    - forbidigo
     - misspell
     - nolintlint
     - revive
@@ -15,6 +16,10 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    forbidigo:
+      forbid:
+        - pattern: ^synctest\.Test$
+          msg: use bubble.Test, which is safe under the race detector
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/internal/memnet"
 )
 
@@ -52,7 +53,7 @@ type node struct {
 
 // simulate runs a story on a clock that moves only when every goroutine waits.
 func simulate(t *testing.T, size int, story func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) { story(t, newRig(t, size)) })
+	bubble.Test(t, func(t *testing.T) { story(t, newRig(t, size)) })
 }
 
 func newRig(t *testing.T, size int) *rig {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/storagemgr"
 	"github.com/holdfast/holdfast/storagemgr/storagetest"
 )
@@ -17,7 +18,7 @@ import (
 func TestBarriersPassOnThePrimaryAloneAndWriteNothing(t *testing.T) {
 	t.Parallel()
 	for _, nodes := range []int{1, 3} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			r := start(t, storagetest.Config{Nodes: nodes})
 			r.fill(0, 3, 100)
 			node, primary := r.primary(0)
@@ -45,7 +46,7 @@ func TestBarriersPassOnThePrimaryAloneAndWriteNothing(t *testing.T) {
 
 func TestAReplacedPrimaryThatDoesNotKnowItPassesNoBarrier(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := start(t, storagetest.Config{})
 		old, replica := r.primary(0)
 		_, others, _ := r.roles(0)

@@ -5,12 +5,12 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/storagemgr"
 	"github.com/holdfast/holdfast/storagemgr/storagetest"
 )
@@ -27,7 +27,7 @@ func TestAFailedReplicaIsExcusedOnlyIfItIsKnownToBeIntact(t *testing.T) {
 		"never opened": {fails: func(op vfs.Op) bool { return op.Kind == vfs.OpOpen }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				r := start(t, storagetest.Config{Tuning: storagemgr.Tuning{SegmentSize: 16 << 10}})
 				r.fill(0, 20, 100)
 				r.audit(0)

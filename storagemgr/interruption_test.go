@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/storagemgr"
 	"github.com/holdfast/holdfast/storagemgr/storagetest"
 )
@@ -21,7 +22,7 @@ import (
 // give their positions to other frames.
 func TestAPrimaryWhoseCorePanickedWaitsForANewLease(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := start(t, storagetest.Config{Nodes: 1})
 		r.fill(0, 5, 100)
 		primary, replica := r.primary(0)
@@ -57,7 +58,7 @@ func TestAPrimaryWhoseCorePanickedWaitsForANewLease(t *testing.T) {
 // next frame of a later lease, that nothing was stored.
 func TestAnAppendThatASnapshotOvertakesHasAnUnknownOutcome(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tuning := small
 		tuning.AppendTimeout = time.Hour
 		r := start(t, storagetest.Config{Tuning: tuning})

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -14,6 +13,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/internal/memnet"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -34,7 +34,7 @@ func (l *laggingLedger) Watch() (cluster.View, <-chan struct{}) {
 
 func TestAReplicaStoresNoFramesFromAHigherLevelThanItsOwnLedgers(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r, network, record := newRig(t), memnet.New(), []byte("of level 2")
 		members := []csl.Member{{Node: "a"}, {Node: "b"}}
 		ledgers, managers := map[cluster.NodeID]*laggingLedger{}, map[cluster.NodeID]*storagemgr.Manager{}

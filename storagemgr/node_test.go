@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/csl"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/internal/memnet"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -103,7 +103,7 @@ func TestANodeKeepsItsFolderToItselfAndItsRecordsThroughARestart(t *testing.T) {
 
 func TestAFolderStaysLockedUntilAStuckReplicaHasClosed(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s := newSite(t, "a")
 		node, err := storagemgr.OpenNode(s.config("a"))
 		require.NoError(t, err)

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -53,7 +53,7 @@ func (s *site) requireAvailableFor(period time.Duration, nodes ...*storagemgr.No
 func TestANodeThatCannotServeSaysSoAndGivesUpItsPrimaries(t *testing.T) {
 	t.Parallel()
 	for _, members := range [][]cluster.NodeID{{"a"}, {"a", "b", "c"}} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			s := newSite(t, members...)
 			var down atomic.Bool
 			nodes := s.openAll(func(c *storagemgr.NodeConfig) {
@@ -86,7 +86,7 @@ func TestEveryNodeStaysAvailableAndReachesThePrimaryThroughOneCutLink(t *testing
 	t.Parallel()
 	// a is the primary, and leads the ledger.
 	for _, blocked := range [][][2]cluster.NodeID{{{"a", "b"}}, {{"b", "a"}}, {{"a", "b"}, {"b", "a"}}} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			s := newSite(t, "a", "b", "c")
 			nodes := s.openAll(func(*storagemgr.NodeConfig) {})
 			for _, link := range blocked {
@@ -106,7 +106,7 @@ func TestEveryNodeStaysAvailableAndReachesThePrimaryThroughOneCutLink(t *testing
 func TestANodeThatForLongCannotReachAPrimaryThatOthersCanIsNotAvailable(t *testing.T) {
 	t.Parallel()
 	for _, link := range [][2]cluster.NodeID{{"a", "b"}, {"b", "a"}} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			// The only replica is on a, so the primary cannot move.
 			s := newSite(t, "a", "b", "c")
 			nodes := s.openAll(func(c *storagemgr.NodeConfig) { c.Replicas = 1 })
@@ -128,7 +128,7 @@ func TestANodeThatForLongCannotReachAPrimaryThatOthersCanIsNotAvailable(t *testi
 
 func TestANodeDoesNotBecomeAvailableWhileAPrimaryCannotServeItsClients(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		// The only replica is on a, so the primary cannot move.
 		s := newSite(t, "a", "b")
 		down := map[cluster.NodeID]*atomic.Bool{"a": {}, "b": {}}

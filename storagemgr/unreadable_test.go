@@ -5,12 +5,12 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/storagemgr"
 	"github.com/holdfast/holdfast/storagemgr/storagetest"
 )
@@ -30,7 +30,7 @@ func firstSegment(t *testing.T, n *storagetest.Node) string {
 
 func TestAnUnreadableSectorIsRepairedFromAPeerAndFailsNothing(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := start(t, storagetest.Config{Tuning: keepsAll})
 		r.fill(0, 5, 4000)
 		primary, _ := r.primary(0)
@@ -47,7 +47,7 @@ func TestAnUnreadableSectorIsRepairedFromAPeerAndFailsNothing(t *testing.T) {
 
 func TestALoneReplicaGetsItsFramesBackWhenTheyCanBeReadAgain(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := start(t, storagetest.Config{Nodes: 1, Tuning: keepsAll})
 		r.fill(0, 5, 4000)
 		n, _ := r.primary(0)

@@ -3,12 +3,12 @@ package memnet_test
 import (
 	"strconv"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/internal/memnet"
 )
 
@@ -39,7 +39,7 @@ func TestOneSendersMessagesArriveInOrder(t *testing.T) {
 }
 
 func TestLatencyDelaysMessagesTogether(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		n, began := memnet.NewWithLatency(time.Second), time.Now()
 		a, got := attach(t, n, "a"), listen(attach(t, n, "b"), cluster.TopicLedger)
 		a.Send("b", cluster.TopicLedger, []byte("first"))

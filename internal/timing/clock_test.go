@@ -2,14 +2,15 @@ package timing
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/bubble"
 )
 
 func TestAClockLeavesOutAPause(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		clock := NewClock(time.Second)
 		<-time.After(300 * time.Millisecond)
 		require.Equal(t, 300*time.Millisecond, clock.Advance())

@@ -2,14 +2,15 @@ package timing
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/bubble"
 )
 
 func TestTickersThatStartApartTickTogether(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		<-time.After(7 * time.Millisecond)
 		slow := NewTicker(100 * time.Millisecond)
 		defer slow.Stop()

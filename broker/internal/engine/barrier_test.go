@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -23,7 +24,7 @@ func (c scriptedConfirmer) Barrier(ctx context.Context) error {
 }
 
 func TestHeldAnswersGoInOrderAndOnlyAfterABarrierOfTheirOwn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		replica := make(scriptedConfirmer)
 		b := newBarrier(replica)
 		ctx, end := context.WithCancel(t.Context())

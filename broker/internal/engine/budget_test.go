@@ -4,12 +4,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/bubble"
 )
 
 func (p *Primary) SetNodeFetchLimit(limit int) {
@@ -52,7 +52,7 @@ func TestFloodedQueuesAndPartitionsLeaveRoomForAQuietOne(t *testing.T) {
 }
 
 func TestAPutWaitsForRoomOnlyWhilePutsAreAnswered(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const size = 1 << 20
 		s := newPutShare(newBudget())
 		waited := func(wantTaken bool) time.Duration {
@@ -70,7 +70,7 @@ func TestAPutWaitsForRoomOnlyWhilePutsAreAnswered(t *testing.T) {
 }
 
 func TestAnotherPartitionDoesNotTakeTheRoomThatAPutWaitedFor(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const size, puts = 256 << 10, 30_000
 		node := newBudget()
 		var refused atomic.Int64

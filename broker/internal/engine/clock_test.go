@@ -3,14 +3,15 @@ package engine
 import (
 	"log/slog"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/bubble"
 )
 
 func TestAClockThatIsSetForwardIsDoubtedForAWhile(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var off time.Duration
 		c := newClock(func() time.Time { return time.Now().Add(off) }, slog.New(slog.DiscardHandler))
 		doubtAfter := func(wait, offBy time.Duration) time.Duration {

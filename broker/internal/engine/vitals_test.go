@@ -3,14 +3,15 @@ package engine
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/bubble"
 )
 
 func TestAListDoesNotWaitForALongCountOrRepeatItAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const took = 3 * time.Second
 		r := newRecounts(newRoutines())
 		var counts uint64

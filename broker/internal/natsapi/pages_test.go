@@ -9,11 +9,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
 func TestPagesAreMadeAFewAtATimeAndOnlyWhileRepliesLeave(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var begun atomic.Int64
 		finish, replies := make(chan struct{}), newOutbox(nil, nil)
 		operations := map[wire.Op]operation{wire.OpQueuePeek: {handle: func(context.Context, adminRequest) ([]byte, error) {

@@ -2,12 +2,13 @@ package natsapi
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/bubble"
 )
 
 func TestABurstWaitsInNATSUntilItsInboxHasRoom(t *testing.T) {
@@ -61,7 +62,7 @@ func TestABurstWaitsInNATSUntilItsInboxHasRoom(t *testing.T) {
 }
 
 func TestAStuckInboxHoldsTheReadingUpOnlyOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		valve, inbox := NewValve(), make(chan *nats.Msg, 1000)
 		defer valve.watch(inbox, putStrides)()
 		// stride adds a message, as large as need be, and returns how long the reading then waits.

@@ -13,10 +13,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/bubble"
 )
 
 const (
@@ -84,7 +85,7 @@ func runSeed(t *testing.T, seed uint64) (trace *trace, passed bool) {
 	defer hang.Stop()
 	var err error
 	pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
-		synctest.Test(t, func(*testing.T) {
+		bubble.Test(t, func(*testing.T) {
 			began := time.Now()
 			err = simulate(seed, trace)
 			trace.count("seeds", 1)

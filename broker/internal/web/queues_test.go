@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -61,7 +62,7 @@ func (s *site) search(query string) (result found) {
 }
 
 func TestManyQueuesAreSearchedSortedAndPagedFromOneListing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s := newSite(t, 20_000, "")
 		s.queues[12_345].Vitals.Owed.Dead, s.queues[77].Vitals.Paused = 1, 1
 		s.queues[5].Vitals.Owed = nil
@@ -92,7 +93,7 @@ func TestManyQueuesAreSearchedSortedAndPagedFromOneListing(t *testing.T) {
 }
 
 func TestAQueueThatDoesNotAnswerKeepsItsLastCountsAndTheirTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s, counted := newSite(t, 3, ""), time.Now()
 		s.search("")
 		s.queues[1].Vitals = nil
@@ -110,7 +111,7 @@ func TestAQueueThatDoesNotAnswerKeepsItsLastCountsAndTheirTime(t *testing.T) {
 }
 
 func TestOnlyOneRequestWaitsForSlowPrimariesUnlessTheOverviewIsOld(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s := newSite(t, 1, "")
 		s.delay = time.Second
 		secondWaits := func() time.Duration {

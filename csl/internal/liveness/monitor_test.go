@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/bubble"
 	"github.com/holdfast/holdfast/internal/memnet"
 )
 
@@ -59,7 +60,7 @@ func TestEachKindOfDeathIsFoundInItsOwnTime(t *testing.T) {
 		"silence":  {func(n *memnet.Network, _ node) { n.Isolate("b") }, DefaultSilence - DefaultInterval, DefaultSilence + 2*DefaultInterval},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				network := memnet.New()
 				a, b := start(t, network, "a", 1), start(t, network, "b", 2)
 				await(t, func() bool { return a.other().Alive })
@@ -73,7 +74,7 @@ func TestEachKindOfDeathIsFoundInItsOwnTime(t *testing.T) {
 }
 
 func TestReportIsRepeatedUntilItIsHeldAndAgainForANewRun(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		network := memnet.New()
 		a, b := start(t, network, "a", 1), start(t, network, "b", 2)
 		var carried, bare atomic.Int32

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/bubble"
 )
 
 var primary = Target{Node: "server", Partition: 3, Lease: 7}
@@ -38,7 +39,7 @@ type rig struct {
 }
 
 func run(t *testing.T, test func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := &rig{t: t, changed: make(chan struct{}), runs: map[string]int{}, sent: map[kind][]Message{}}
 		r.delays = func(Message) []time.Duration { return []time.Duration{time.Millisecond} }
 		r.respond = func(_ context.Context, request []byte) []byte { return request }

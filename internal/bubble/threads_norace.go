@@ -1,0 +1,5 @@
+//go:build !race
+
+package bubble
+
+func limitThreads() (release func()) { return func() {} }
