@@ -46,6 +46,7 @@ On SIGTERM the node hands its partitions over and exits within ten seconds.`,
 				return err
 			}
 			prepareProcess(command.Context(), checked.Logger)
+			checked.Hooks = buildHooks()
 			node, err := broker.Start(checked)
 			if err != nil {
 				return config.NameFlags(err)

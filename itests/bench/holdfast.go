@@ -24,8 +24,8 @@ type holdfast struct {
 	members []*node
 }
 
-func layOutHoldfast(b *bench, dir string) (system, error) {
-	config := procs.Config{Binary: b.holdfast, Dir: dir}
+func layOutHoldfast(b *bench, binary, dir string) (system, error) {
+	config := procs.Config{Binary: binary, Dir: dir}
 	if b.profiles != "" {
 		config.Flags = []string{"--pprof"}
 	}

@@ -29,7 +29,7 @@ type jetStream struct {
 
 const consumerName = "default"
 
-func layOutJetStream(b *bench, dir, syncing string) (system, error) {
+func layOutJetStream(binary, dir, syncing string) (system, error) {
 	block, err := ports.Claim()
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ cluster {
 		if err := errors.Join(err, os.WriteFile(store+".conf", config, 0o600)); err != nil {
 			return nil, errors.Join(err, j.close())
 		}
-		process := &procs.Process{Binary: b.natsServer, Args: []string{"-c", store + ".conf"}, Log: store + ".log"}
+		process := &procs.Process{Binary: binary, Args: []string{"-c", store + ".conf"}, Log: store + ".log"}
 		j.servers = append(j.servers, &node{Process: process, name: name, dir: store, url: "nats://" + listen, http: "http://" + monitor})
 	}
 	return j, nil

@@ -2,7 +2,9 @@
 //
 //	go run ./itests/bench                 the whole table
 //	go run ./itests/bench -only 1KiB      the rows whose names match
-//	go run ./itests/bench -growth         Holdfast alone, at ten times the size
+//	go run ./itests/bench -growth         Holdfast alone, at great sizes
+//	go run ./itests/bench -slow           Holdfast on a disk whose syncs take 2 ms longer
+//	go run ./itests/bench -against FILE   this checkout beside another build of holdfast
 //
 // Run it from the checkout, on a Linux machine that is doing nothing else.
 package main
@@ -15,14 +17,11 @@ import (
 	"regexp"
 	"slices"
 	"time"
-
-	"github.com/holdfast/holdfast/itests/internal/procs"
 )
 
 // bench is one run of the command.
 type bench struct {
-	dir                  string
-	holdfast, natsServer string
+	dir string
 	// length is that of each measurement of a rate.
 	length time.Duration
 	// profiles is a folder for profiles of Holdfast's nodes, or empty.
@@ -39,18 +38,16 @@ type workload struct {
 	once, syncedOnly bool
 }
 
-// figure is one row of the table. The target is for the ratio to JetStream when it
-// syncs: a floor for rates, and a ceiling for everything else.
-type figure struct {
-	name, unit string
-	target     float64
-}
+// figure is one row of the table.
+type figure struct{ name, unit string }
 
 func main() {
 	only := flag.String("only", "", "run the workloads whose names match this `regexp`")
 	systems := flag.String("systems", "", "run the systems whose names match this `regexp`")
 	rounds := flag.Int("rounds", 3, "how many times to measure each workload")
 	growth := flag.Bool("growth", false, "run the long workloads that measure Holdfast against itself")
+	slow := flag.Bool("slow", false, "compare Holdfast on a disk whose syncs take 2 ms longer with Holdfast on this one")
+	against := flag.String("against", "", "compare with the holdfast command in this `file`, in place of JetStream")
 	parent := flag.String("dir", "", "the `folder`, on the disk to measure, to put the clusters' data in")
 	var b bench
 	flag.DurationVar(&b.length, "length", 3*time.Second, "how long to measure each rate")
@@ -63,8 +60,14 @@ func main() {
 		return match
 	}
 	workloads, kinds := comparisons(), allKinds()
-	if *growth {
+	switch {
+	case *growth:
 		workloads, kinds = growthWorkloads(), kinds[:1]
+	case *slow:
+		workloads, kinds = slowWorkloads(), []kind{slowKind(), kinds[0]}
+	}
+	if *against != "" {
+		kinds = []kind{kinds[0], {name: "The other build", binary: *against, layOut: layOutHoldfast}}
 	}
 	workloads = slices.DeleteFunc(workloads, func(w workload) bool { return !chosen(*only, w.name) })
 	kinds = slices.DeleteFunc(kinds, func(k kind) bool { return !chosen(*systems, k.name) })
@@ -86,13 +89,10 @@ func exitOn(err error) {
 }
 
 func (b *bench) run(workloads []workload, kinds []kind, rounds int) (err error) {
-	b.holdfast, err = procs.Build(procs.Holdfast, b.dir)
-	if err != nil {
-		return err
-	}
-	b.natsServer, err = procs.Build("github.com/nats-io/nats-server/v2", b.dir)
-	if err != nil {
-		return err
+	for i := range kinds {
+		if err := kinds[i].build(b.dir); err != nil {
+			return err
+		}
 	}
 	printHeading(kinds)
 	for _, w := range workloads {
@@ -129,7 +129,7 @@ func (b *bench) measure(w workload, k kind) (values []float64, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := k.layOut(b, dir)
+	s, err := k.layOut(b, k.binary, dir)
 	if err != nil {
 		return nil, err
 	}

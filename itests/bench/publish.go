@@ -43,12 +43,16 @@ func pipeline(conn *nats.Conn, queues []string, size int, more func(sent int) bo
 // pipelineOn is pipeline for any subjects.
 func pipelineOn(conn *nats.Conn, subjects []string, size int, more func(sent int) bool) (int, error) {
 	// The window is 2,048 messages, or as many as a server takes in bytes.
-	window := min(2048, (16<<20)/size)
+	return pipelineWith(conn, subjects, bodies(size), min(2048, (16<<20)/size), more)
+}
+
+// pipelineWith is pipelineOn for any bodies, and any number in flight.
+func pipelineWith(conn *nats.Conn, subjects []string, next func() []byte, window int, more func(sent int) bool) (int, error) {
 	js, err := jetstream.New(conn, jetstream.WithPublishAsyncMaxPending(2*window))
 	if err != nil {
 		return 0, err
 	}
-	next, pending, timeout := bodies(size), make([]jetstream.PubAckFuture, window), time.NewTimer(0)
+	pending, timeout := make([]jetstream.PubAckFuture, window), time.NewTimer(0)
 	await := func(future jetstream.PubAckFuture) error {
 		if future == nil {
 			return nil

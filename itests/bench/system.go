@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -12,27 +13,40 @@ import (
 	"github.com/holdfast/holdfast/itests/internal/procs"
 )
 
-// The kinds of system.
-const (
-	holdfastName = "Holdfast"
-	synced       = "JetStream, syncing"
-	unsynced     = "JetStream, not syncing"
-)
+// unsynced names the kind of system that some workloads leave out.
+const unsynced = "JetStream, not syncing"
 
 // patience bounds every wait.
 const patience = 5 * time.Minute
 
+// kind is one column of the table.
 type kind struct {
-	name   string
-	layOut func(b *bench, dir string) (system, error)
+	name string
+	// pkg is built with tags into binary, unless that is given.
+	pkg, tags, binary string
+	layOut            func(b *bench, binary, dir string) (system, error)
 }
 
 func allKinds() []kind {
+	const natsServer = "github.com/nats-io/nats-server/v2"
 	return []kind{
-		{holdfastName, layOutHoldfast},
-		{synced, func(b *bench, dir string) (system, error) { return layOutJetStream(b, dir, "sync_interval: always") }},
-		{unsynced, func(b *bench, dir string) (system, error) { return layOutJetStream(b, dir, "") }},
+		{name: "Holdfast", pkg: procs.Holdfast, layOut: layOutHoldfast},
+		{name: "JetStream, syncing", pkg: natsServer, layOut: func(_ *bench, binary, dir string) (system, error) {
+			return layOutJetStream(binary, dir, "sync_interval: always")
+		}},
+		{name: unsynced, pkg: natsServer, layOut: func(_ *bench, binary, dir string) (system, error) { return layOutJetStream(binary, dir, "") }},
 	}
+}
+
+func (k *kind) build(parent string) error {
+	if k.binary != "" {
+		return nil
+	}
+	dir, err := os.MkdirTemp(parent, "")
+	if err == nil {
+		k.binary, err = procs.Build(k.pkg, dir, "-tags="+k.tags)
+	}
+	return err
 }
 
 // system is a cluster of three, and the little that a workload does differently on each.

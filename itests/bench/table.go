@@ -13,7 +13,7 @@ func printHeading(kinds []kind) {
 		columns = append(columns, k.name)
 	}
 	if len(kinds) > 1 {
-		columns = append(columns, "Ratio to syncing", "Target")
+		columns = append(columns, "Ratio of the first two")
 	}
 	fmt.Printf("| %s |\n%s|\n", strings.Join(columns, " | "), strings.Repeat("|---", len(columns)))
 }
@@ -27,14 +27,12 @@ func printRow(f figure, kinds []kind, samples map[string][]float64) {
 		}
 		cells = append(cells, cell)
 	}
-	if ours, theirs := samples[holdfastName], samples[synced]; len(ours) > 0 && len(theirs) > 0 {
-		ratio := quantile(ours, 0.5) / quantile(theirs, 0.5)
-		sign, met := "≤", ratio <= f.target
-		if f.unit == perSecond {
-			sign, met = "≥", ratio >= f.target
+	if len(kinds) > 1 {
+		cell := ""
+		if first, second := samples[kinds[0].name], samples[kinds[1].name]; len(second) > 0 && quantile(second, 0.5) > 0 {
+			cell = fmt.Sprintf("%.3g", quantile(first, 0.5)/quantile(second, 0.5))
 		}
-		verdict := map[bool]string{true: "met", false: "missed"}[met]
-		cells = append(cells, fmt.Sprintf("%.3g", ratio), fmt.Sprintf("%s %g, %s", sign, f.target, verdict))
+		cells = append(cells, cell)
 	}
 	fmt.Printf("| %s |\n", strings.Join(cells, " | "))
 }

@@ -25,30 +25,36 @@ const (
 
 func comparisons() []workload {
 	return []workload{
-		{name: "pipelined-1KiB", run: pipelined(1 << 10), figures: []figure{{"Pipelined 1 KiB puts", perSecond, 1.8}}},
-		{name: "callers", run: manyCallers, figures: []figure{{"128 callers, each on its own queue, 1 KiB", perSecond, 5}}},
-		{name: "pipelined-128B", run: pipelined(128), figures: []figure{{"Pipelined 128 B puts", perSecond, 1.7}}},
-		{name: "pipelined-64KiB", run: pipelined(64 << 10), figures: []figure{{"Pipelined 64 KiB puts", perSecond, 1.6}}},
-		{name: "latency", run: oneCaller, figures: []figure{{"One put at a time, median", ms, 0.75}, {"One put at a time, p99", ms, 0.25}}},
-		{name: "consume", run: consuming, figures: []figure{{"Fetch and confirm 1 KiB, in batches of 1,000", perSecond, 1.5}}},
-		{name: "batched", run: batched, figures: []figure{{"Batched 128 B puts, each with its own client", perSecond, 6}}},
+		{name: "pipelined-1KiB", run: pipelined(1 << 10), figures: []figure{{"Pipelined 1 KiB puts", perSecond}}},
+		{name: "callers", run: manyCallers, figures: []figure{{"128 callers, each on its own queue, 1 KiB", perSecond}}},
+		{name: "pipelined-128B", run: pipelined(128), figures: []figure{{"Pipelined 128 B puts", perSecond}}},
+		{name: "pipelined-64KiB", run: pipelined(64 << 10), figures: []figure{{"Pipelined 64 KiB puts", perSecond}}},
+		{name: "latency", run: oneCaller, figures: []figure{{"One put at a time, median", ms}, {"One put at a time, p99", ms}}},
+		{name: "consume", run: consuming, figures: []figure{{"Fetch and confirm 1 KiB, in batches of 1,000", perSecond}}},
+		{name: "batched", run: batched, figures: []figure{{"Batched 128 B puts, each with its own client", perSecond}}},
 		{name: "stock-consume", run: stockConsuming, figures: []figure{
-			{"Stock Consume with confirms, 1 KiB", perSecond, 1.8}, {"Stock ordered consumer, 1 KiB", perSecond, 1.2},
+			{"Stock Consume with confirms, 1 KiB", perSecond}, {"Stock ordered consumer, 1 KiB", perSecond},
 		}},
-		{name: "key-value", run: keyValue, figures: []figure{{"Key-value puts, 64 callers, 10,000 keys", perSecond, 1.5}, {"Key-value gets, the same", perSecond, 0.7}}},
-		{name: "gap-kill", syncedOnly: true, run: failover(1, syscall.SIGKILL, false), figures: []figure{{"Gap after kill -9 of the primary", ms, 0.03}}},
-		{name: "gap-kill-leader", syncedOnly: true, run: failover(1, syscall.SIGKILL, true), figures: []figure{{"The same, when it leads the ledger too", ms, 0.03}}},
-		{name: "gap-freeze", syncedOnly: true, run: failover(1, syscall.SIGSTOP, true), figures: []figure{{"The same after SIGSTOP", ms, 0.2}}},
-		{name: "gap-term", syncedOnly: true, run: failover(1, syscall.SIGTERM, true), figures: []figure{{"The same after SIGTERM", ms, 1}}},
+		{name: "key-value", run: keyValue, figures: []figure{{"Key-value puts, 64 callers, 10,000 keys", perSecond}, {"Key-value gets, the same", perSecond}}},
+		{name: "quiet", syncedOnly: true, run: quietBesideLoud, figures: []figure{
+			{"p99 from put to delivery on 8 quiet queues, beside a loud one", ms}, {"The loud queue: 64 KiB puts, 512 in flight, all consumed", perSecond},
+		}},
+		{name: "cold", once: true, syncedOnly: true, run: coldDrain, figures: []figure{
+			{"Drain one of 64 queues that were filled together, from a cold page cache", perSecond}, {"The same, just after a restart", perSecond},
+		}},
+		{name: "gap-kill", syncedOnly: true, run: failover(1, syscall.SIGKILL, false), figures: []figure{{"Gap after kill -9 of the primary", ms}}},
+		{name: "gap-kill-leader", syncedOnly: true, run: failover(1, syscall.SIGKILL, true), figures: []figure{{"The same, when it leads the ledger too", ms}}},
+		{name: "gap-freeze", syncedOnly: true, run: failover(1, syscall.SIGSTOP, true), figures: []figure{{"The same after SIGSTOP", ms}}},
+		{name: "gap-term", syncedOnly: true, run: failover(1, syscall.SIGTERM, true), figures: []figure{{"The same after SIGTERM", ms}}},
 		{name: "queues", once: true, syncedOnly: true, run: manyQueues, figures: []figure{
-			{"1,000 queues: time to create", seconds, 0.1}, {"1,000 queues: idle CPU of all three", cores, 0.1}, {"1,000 queues: memory per node", mib, 0.25},
+			{"1,000 queues: time to create", seconds}, {"1,000 queues: idle CPU of all three", cores}, {"1,000 queues: memory per node", mib},
 		}},
 		{name: "subjects", once: true, syncedOnly: true, run: manySubjects, figures: []figure{
-			{"A million messages on 500,000 subjects: memory per node, once put", mib, 0.5}, {"The same, at rest", mib, 0.5},
-			{"The same: a new consumer reads one in a thousand", ms, 1},
+			{"A million messages on 500,000 subjects: memory per node, once put", mib}, {"The same, at rest", mib},
+			{"The same: a new consumer reads one in a thousand", ms},
 		}},
 		{name: "backlog", once: true, syncedOnly: true, run: backlog, figures: []figure{
-			{"2 million unread 512 B: restart after kill -9", seconds, 0.2}, {"2 million unread: refill of a wiped node", seconds, 0.5}, {"2 million unread: memory per node", mib, 1.5},
+			{"2 million unread 512 B: restart after kill -9", seconds}, {"2 million unread: refill of a wiped node", seconds}, {"2 million unread: memory per node", mib},
 		}},
 	}
 }
