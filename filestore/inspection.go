@@ -219,7 +219,7 @@ func (in *inspection) readSegment(s *segment, last cluster.Index) error {
 		}
 	}
 	// Frames past the limit were dropped on purpose, and were never acknowledged.
-	short := f != nil && s.size < l.segmentSize
+	short := f != nil && l.cutShort(s.size, found.end)
 	in.torn = in.torn || in.ended && next <= in.limit && (!blank || short || last != maxIndex)
 	return nil
 }

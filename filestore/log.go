@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sort"
 	"sync"
-	"syscall"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
@@ -119,11 +118,17 @@ func (l *log) append(frames []Frame) error {
 }
 
 func (l *log) appendToTail(frames []Frame) error {
-	s := l.tail()
+	s, end := l.tail(), l.end
+	for _, frame := range frames {
+		end += int64(len(frame))
+	}
+	if err := l.grow(s, end); err != nil {
+		return err
+	}
 	if err := l.writeFrames(s.file, s.salt, l.end, frames); err != nil {
 		return err
 	}
-	if err := l.writeZerosAhead(s, frames); err != nil {
+	if err := l.writeZerosAhead(s, end); err != nil {
 		return err
 	}
 	if err := s.file.Sync(); err != nil {
@@ -142,19 +147,15 @@ func (l *log) appendToTail(frames []Frame) error {
 
 // writeZerosAhead writes zeros ahead of small frames. The first write to a preallocated block
 // changes the file's metadata, which would otherwise slow nearly every small sync.
-func (l *log) writeZerosAhead(s *segment, written []Frame) error {
-	end := l.end
-	for _, frame := range written {
-		end += int64(len(frame))
-	}
+func (l *log) writeZerosAhead(s *segment, end int64) error {
 	l.smallWrites++
 	if end-l.end > smallWrite {
 		l.smallWrites = 0
 	}
-	if l.smallWrites < smallRun || end < s.zeroedThrough || end >= l.segmentSize {
+	if l.smallWrites < smallRun || end < s.zeroedThrough || end >= s.size {
 		return nil
 	}
-	s.zeroedThrough = min(end+int64(len(zeros)), l.segmentSize)
+	s.zeroedThrough = min(end+int64(len(zeros)), s.size)
 	// The file must not grow for this: it is short only if the disk was full.
 	if size, err := s.file.Size(); err != nil || size < s.zeroedThrough {
 		return err
@@ -196,9 +197,9 @@ func (l *log) writeFrames(f vfs.File, salt uint32, offset int64, frames []Frame)
 	return write(pending)
 }
 
-// roll starts a new segment after the log's last frame.
+// roll starts a new segment after the log's last frame, with as much space as the last one needed.
 func (l *log) roll() error {
-	s := &segment{first: l.history().Last.Index + 1, salt: uint32(l.random()), size: l.segmentSize, loaded: true}
+	s := &segment{first: l.history().Last.Index + 1, salt: uint32(l.random()), size: l.allocation(l.end), loaded: true}
 	var previous predecessor
 	l.mu.Lock()
 	if n := len(l.segments); n > 0 {
@@ -240,7 +241,7 @@ func (l *log) createSegment(s *segment, previous predecessor) (vfs.File, error) 
 	}
 	err = inOrder(
 		func() error { return s.writeBlock(f, previous) },
-		func() error { return l.preallocate(f) },
+		func() error { return preallocate(f, s.size) },
 		f.Sync,
 		func() error { return l.fs.SyncDir(l.dir) },
 	)
@@ -248,15 +249,6 @@ func (l *log) createSegment(s *segment, previous predecessor) (vfs.File, error) 
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
-}
-
-// preallocate makes syncs cheaper. A nearly full disk goes without, since a
-// confirm may fit where a whole segment does not.
-func (l *log) preallocate(f vfs.File) error {
-	if err := f.Allocate(l.segmentSize); !errors.Is(err, syscall.ENOSPC) {
-		return err
-	}
-	return nil
 }
 
 // cut removes every frame after index. The mark is lowered first: a crash in
@@ -294,7 +286,7 @@ func (l *log) erase() error {
 	l.holes = l.holes.replace(Span{index + 1, maxIndex}, nil)
 	l.end = s.endThrough(index)
 	s.places = s.places[:min(cluster.Index(len(s.places)), index+1-s.first)]
-	s.size, s.zeroedThrough = max(l.end, l.segmentSize), 0
+	s.size, s.zeroedThrough = max(l.end, l.allocation(l.end)), 0
 	// A frame whose place is unknown needs a segment after it to show that it existed.
 	endsInHole := index >= s.first && s.placeOf(index).size == 0
 	l.mu.Unlock()
@@ -311,7 +303,7 @@ func (l *log) erase() error {
 	err = inOrder(
 		func() error { return s.file.Truncate(l.end) },
 		s.file.Sync,
-		func() error { return l.preallocate(s.file) },
+		func() error { return preallocate(s.file, s.size) },
 		s.file.Sync,
 	)
 	if err != nil || !endsInHole {

@@ -86,7 +86,7 @@ func (l *log) makeWritable(s *segment, offset, length int64) (replaced bool, err
 		}
 	}
 	if isTail {
-		if err := l.preallocate(f); err != nil {
+		if err := preallocate(f, s.size); err != nil {
 			return false, err
 		}
 	}
