@@ -53,6 +53,8 @@ type QueueChange struct {
 	Groups []Group
 	// IfAllGroups is for a change that was checked against other groups than those that it changes.
 	IfAllGroups bool
+	// Delete removes the queue as DeleteQueue does, at any feature level. Only IfCatalog applies to that.
+	Delete bool
 	// IfCatalog is as for CreateQueue.
 	IfCatalog Revision
 }
@@ -62,6 +64,9 @@ type QueueChange struct {
 // concurrent changes to different groups all succeed.
 func (l *Ledger) ChangeQueue(ctx context.Context, change QueueChange) (Queue, error) {
 	q := change.Queue
+	if change.Delete {
+		return l.changeQueue(ctx, ledgerstate.DeleteQueue, Queue{Name: q.Name, ID: q.ID}, change.IfCatalog)
+	}
 	command := ledgerstate.Command{
 		Kind: ledgerstate.AmendQueue, IfCatalog: ledgerstate.Revision(change.IfCatalog),
 		Queue: ledgerstate.Queue{

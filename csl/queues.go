@@ -106,11 +106,8 @@ func (l *Ledger) UpdateQueue(ctx context.Context, q Queue, ifCatalog Revision) (
 
 // DeleteQueue removes a queue. It fails with ErrNotFound unless q.ID still exists, so
 // it never removes a later queue of the same name.
-func (l *Ledger) DeleteQueue(ctx context.Context, q Queue) error { return l.DeleteQueueIf(ctx, q, 0) }
-
-// DeleteQueueIf is DeleteQueue with an ifCatalog, as for CreateQueue.
-func (l *Ledger) DeleteQueueIf(ctx context.Context, q Queue, ifCatalog Revision) error {
-	_, err := l.changeQueue(ctx, ledgerstate.DeleteQueue, Queue{Name: q.Name, ID: q.ID}, ifCatalog)
+func (l *Ledger) DeleteQueue(ctx context.Context, q Queue) error {
+	_, err := l.ChangeQueue(ctx, QueueChange{Queue: q, Delete: true})
 	return err
 }
 

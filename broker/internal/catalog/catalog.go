@@ -24,7 +24,6 @@ type Ledger interface {
 	CreateQueue(ctx context.Context, name string, settings []byte, ifCatalog csl.Revision) (csl.Queue, error)
 	UpdateQueue(ctx context.Context, q csl.Queue, ifCatalog csl.Revision) (csl.Queue, error)
 	ChangeQueue(ctx context.Context, change csl.QueueChange) (csl.Queue, error)
-	DeleteQueueIf(ctx context.Context, q csl.Queue, ifCatalog csl.Revision) error
 }
 
 // Config is what a Catalog needs.

@@ -103,7 +103,7 @@ func (d *Directory) checkSubjects(name string, subjects, had []string) (csl.Revi
 		if slices.Contains(had, subject) {
 			continue
 		}
-		for other := range d.overlaps(subject) {
+		for other := range d.captures.overlapping(subject) {
 			if other.queue == name {
 				continue
 			}
@@ -127,8 +127,12 @@ func storedApart(groups []queue.GroupSpec) []csl.Group {
 }
 
 // Delete removes a queue, unless it is gone already.
-func (c *Catalog) Delete(ctx context.Context, q *Listing) error {
-	if err := ledgerError(c.config.Ledger.DeleteQueueIf(ctx, q.entry, 0)); !errors.Is(err, errOvertaken) {
+func (c *Catalog) Delete(ctx context.Context, q *Listing) error { return c.delete(ctx, q, 0) }
+
+// delete does nothing if ifCatalog is not zero, and the catalog has gone past it.
+func (c *Catalog) delete(ctx context.Context, q *Listing, ifCatalog csl.Revision) error {
+	_, err := c.config.Ledger.ChangeQueue(ctx, csl.QueueChange{Queue: q.entry, Delete: true, IfCatalog: ifCatalog})
+	if err := ledgerError(err); !errors.Is(err, errOvertaken) {
 		return err
 	}
 	return nil

@@ -44,6 +44,9 @@ type Listing struct {
 	apart       groupMap
 }
 
+// Key implements pagedmap.Item.
+func (q *Listing) Key() string { return q.Name }
+
 // newListing decodes only what differs from another listing, if that is of the same queue. It may be nil.
 func newListing(entry csl.Queue, other *Listing) *Listing {
 	q := &Listing{

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"errors"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/internal/refusal"
@@ -21,10 +20,7 @@ func (c *Catalog) BeginRestore(ctx context.Context, name string, saved *queue.Sp
 			return false, errRestoreOverwrites(name)
 		}
 		// The other restore may open it at any moment, and then it must stay.
-		if err := ledgerError(c.config.Ledger.DeleteQueueIf(ctx, existing.entry, d.source.Revision())); !errors.Is(err, errOvertaken) {
-			return false, err
-		}
-		return false, nil
+		return false, c.delete(ctx, existing, d.source.Revision())
 	})
 }
 

@@ -49,15 +49,15 @@ func (e *Engine) List(ctx context.Context, after string, limit int) (List, error
 // ListKnown returns every queue in this node's own copy of the catalog, so it needs no ledger majority.
 func (e *Engine) ListKnown(ctx context.Context) ([]ListedQueue, error) {
 	d, _ := e.catalog.Watch()
-	if view, _ := e.ledger.Watch(); !view.Started && len(d.All()) == 0 {
+	if view, _ := e.ledger.Watch(); !view.Started && d.Len() == 0 {
 		return nil, refusal.Unavailable.Errorf("node %s has not joined its cluster yet, and does not know the queues", e.node)
 	}
-	return e.list(ctx, d, "", len(d.All())).Queues, nil
+	return e.list(ctx, d, "", d.Len()).Queues, nil
 }
 
 func (e *Engine) list(ctx context.Context, d *catalog.Directory, after string, limit int) (list List) {
 	view, _ := e.ledger.Watch()
-	for _, q := range d.All() {
+	for q := range d.All() {
 		if q.Restoring {
 			continue
 		}

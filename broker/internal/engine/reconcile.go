@@ -39,9 +39,8 @@ type reconciler struct {
 	// level and logged are the feature level and the queues' revisions that the log has.
 	level  cluster.Level
 	logged map[queue.ID]queue.Revision
-	// served is what the log and the listeners were last made to match, if complete.
-	served   []*catalog.Listing
-	complete bool
+	// served is what the log and the listeners were last made to match, or nil if they fell short.
+	served *catalog.Directory
 	// listening has the listing that the listeners were last given for each queue.
 	listening map[queue.ID]*catalog.Listing
 	// inDoubt is set from a failed commit, whose records may yet go in, until the log has caught up.
@@ -90,30 +89,73 @@ func (r *reconciler) readLog() error {
 	return r.partition.Inspect(func(state *queue.State) { r.level, r.logged = state.Level(), state.Revisions() })
 }
 
-// commit looks at the log again even after an error, since some records may have gone in.
+// readLogOf is readLog for when only these queues can have changed.
+func (r *reconciler) readLogOf(queues []*catalog.Listing, removed []queue.ID) error {
+	return r.partition.Inspect(func(state *queue.State) {
+		note := func(id queue.ID) {
+			if revision, exists := state.Revision(id); exists {
+				r.logged[id] = revision
+			} else {
+				delete(r.logged, id)
+			}
+		}
+		for _, q := range queues {
+			note(q.ID)
+		}
+		for _, id := range removed {
+			note(id)
+		}
+	})
+}
+
+// commit looks at the whole log again after an error, since some records may have gone in.
 func (r *reconciler) commit(ctx context.Context, records ...[]byte) error {
-	_, err := r.partition.Commit(ctx, storagemgr.Upkeep, records...)
-	r.inDoubt = r.inDoubt || err != nil
-	return errors.Join(err, r.readLog())
+	for some := range slices.Chunk(records, reconcileStride) {
+		if _, err := r.partition.Commit(ctx, storagemgr.Upkeep, some...); err != nil {
+			r.inDoubt = true
+			return errors.Join(err, r.readLog())
+		}
+	}
+	return nil
 }
 
 func (r *reconciler) catchUp(ctx context.Context, level cluster.Level, d *catalog.Directory) error {
+	served := r.served
+	r.served = nil
 	// The raise is committed alone: a record of the new level must never be stored without it.
 	if level > r.level {
-		if err := r.commit(ctx, queue.RaiseRecord(level)); err != nil {
+		if err := errors.Join(r.commit(ctx, queue.RaiseRecord(level)), r.readLog()); err != nil {
 			return err
 		}
 	}
-	queues := d.InPartition(r.partition.id)
-	if r.complete && (r.subjectsChecked || r.level == cluster.Level1) && slices.Equal(queues, r.served) {
-		return nil
+	var queues []*catalog.Listing
+	var removed []queue.ID
+	var undecided bool
+	if served != nil && (r.subjectsChecked || r.level == cluster.Level1) {
+		if queues, removed = d.ChangesIn(r.partition.id, served); len(queues)+len(removed) == 0 {
+			r.served = d
+			return nil
+		}
+	} else {
+		queues = d.InPartition(r.partition.id)
+		removed, undecided = r.removed(queues, d.Revision())
 	}
-	r.complete = false
-	records, err := r.definitions(queues, d.Revision())
+	if err := r.copyChanges(ctx, queues, removed, d.Revision()); err != nil {
+		return err
+	}
+	r.inDoubt, r.subjectsChecked = false, r.level > cluster.Level1
+	if !undecided {
+		r.served = d
+	}
+	return nil
+}
+
+// copyChanges gives the log and the listeners some queues as they are at a revision of the catalog.
+func (r *reconciler) copyChanges(ctx context.Context, queues []*catalog.Listing, removed []queue.ID, revision queue.Revision) error {
+	records, err := r.definitions(queues, revision)
 	if err != nil {
 		return err
 	}
-	removed, undecided := r.removed(queues, d.Revision())
 	if len(removed) > 0 {
 		if err := r.listeners.update(ctx, nil, removed); err != nil {
 			return err
@@ -121,18 +163,15 @@ func (r *reconciler) catchUp(ctx context.Context, level cluster.Level, d *catalo
 	}
 	for _, id := range removed {
 		delete(r.listening, id)
-		records = append(records, queue.DropRecord(id, d.Revision()))
+		records = append(records, queue.DropRecord(id, revision))
 	}
-	for some := range slices.Chunk(records, reconcileStride) {
-		if err := r.commit(ctx, some...); err != nil {
-			return err
-		}
-	}
-	if err := r.listen(ctx, queues); err != nil {
+	if err := r.commit(ctx, records...); err != nil {
 		return err
 	}
-	r.served, r.complete, r.inDoubt, r.subjectsChecked = queues, !undecided, false, r.level > cluster.Level1
-	return nil
+	if err := r.readLogOf(queues, removed); err != nil {
+		return err
+	}
+	return r.listen(ctx, queues)
 }
 
 // definitions returns a record for each queue that the log lacks, or has an older revision of.

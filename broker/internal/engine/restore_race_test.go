@@ -20,9 +20,11 @@ type lateDeletes struct {
 	before func()
 }
 
-func (l lateDeletes) DeleteQueueIf(ctx context.Context, q csl.Queue, ifCatalog csl.Revision) error {
-	l.before()
-	return l.Ledger.DeleteQueueIf(ctx, q, ifCatalog)
+func (l lateDeletes) ChangeQueue(ctx context.Context, change csl.QueueChange) (csl.Queue, error) {
+	if change.Delete {
+		l.before()
+	}
+	return l.Ledger.ChangeQueue(ctx, change)
 }
 
 func TestARestoreSparesAQueueThatAnotherHasJustOpened(t *testing.T) {

@@ -136,7 +136,7 @@ func (a *streamAPI) matching(ctx context.Context, filter string) (queues []*cata
 		return nil, err
 	}
 	overlaps := func(subject string) bool { return names.Overlap(subject, filter) }
-	for _, q := range d.All() {
+	for q := range d.All() {
 		if q.Restoring {
 			continue
 		}

@@ -177,7 +177,7 @@ func (w *streamWatch) run(ctx context.Context) {
 }
 
 func capturedSubjects(d *catalog.Directory) (subjects []watchedSubject) {
-	for _, q := range d.All() {
+	for q := range d.All() {
 		for _, pattern := range q.Subjects {
 			subjects = append(subjects, watchedSubject{q.Name, pattern})
 		}

@@ -29,6 +29,14 @@ func (s *State) Revisions() map[ID]Revision {
 	return revisions
 }
 
+// Revision returns that of a queue's definition, if there is such a queue.
+func (s *State) Revision(id ID) (_ Revision, exists bool) {
+	if q := s.queues[id]; q != nil {
+		return q.Revision, true
+	}
+	return 0, false
+}
+
 // Summary is what can be said of a queue without looking through its messages.
 type Summary struct {
 	Definition
