@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"runtime"
-	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -27,8 +24,8 @@ func growthWorkloads() []workload {
 			{name: "Memory per node with 20 million, as they are put", unit: mib},
 			{name: "The same after the restart", unit: mib},
 		}},
-		{name: "queues-10", run: idleQueues(10), figures: idleFigures("10")},
-		{name: "queues-10000", run: idleQueues(10_000), figures: idleFigures("10,000")},
+		idleQueues(10),
+		idleQueues(20_000),
 		{name: "endurance", run: endurance, figures: []figure{
 			{name: "Ten minutes of 4 KiB puts and confirms: rate in the second minute", unit: perSecond},
 			{name: "Rate in the tenth", unit: perSecond},
@@ -69,47 +66,6 @@ func largeBacklog(_ *bench, s system) ([]float64, error) {
 		errs = append(errs, checkStored(s, conn, 10*tenth, queues...))
 		return []float64{firstRate, lastRate, firstRestart, lastRestart, loaded, rested}, errors.Join(errs...)
 	})
-}
-
-func idleFigures(count string) []figure {
-	return []figure{
-		{name: count + " queues: idle traffic between nodes", unit: " B/s"},
-		{name: "Idle CPU of all three", unit: cores},
-		{name: "Gap after kill -9 of a primary that leads the ledger", unit: ms},
-	}
-}
-
-var sentBytes = regexp.MustCompile(`(?m)^holdfast_peer_sent_bytes_total\S* (\S+)$`)
-
-func peerTraffic(s system) (total float64, err error) {
-	for _, n := range s.nodes() {
-		metrics, err := get(n.http + "/metrics")
-		match := sentBytes.FindSubmatch(metrics)
-		if match == nil {
-			return 0, errors.Join(err, errors.New("no metric of peer traffic"))
-		}
-		bytes, err := strconv.ParseFloat(string(match[1]), 64)
-		if err != nil {
-			return 0, err
-		}
-		total += bytes
-	}
-	return total, nil
-}
-
-func idleQueues(count int) measurement {
-	return func(_ *bench, s system) ([]float64, error) {
-		return connected(s, queueNames(count), func(conn *nats.Conn) ([]float64, error) {
-			idle, idleErr := idleCores(s)
-			began := time.Now()
-			before, beforeErr := peerTraffic(s)
-			time.Sleep(5 * time.Second)
-			length := time.Since(began) // a scrape of many queues takes a while
-			after, afterErr := peerTraffic(s)
-			gap, err := gapAfter(s, conn, syscall.SIGKILL, true)
-			return []float64{(after - before) / length.Seconds(), idle, gap}, errors.Join(idleErr, beforeErr, afterErr, err)
-		})
-	}
 }
 
 // churn puts and confirms for the given time, with at most 16 MiB unconfirmed, and

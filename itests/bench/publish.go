@@ -5,7 +5,6 @@ import (
 	"context"
 	crand "crypto/rand"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"slices"
@@ -121,47 +120,3 @@ func callers(conn *nats.Conn, queues []string, size int, length time.Duration) (
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
-
-// longestGap puts every two milliseconds, without waiting, through a fault. It returns
-// the longest time between two acknowledgements, and how many there were.
-func longestGap(conn *nats.Conn, queue string, fault func()) (time.Duration, int, error) {
-	const before, after = 500 * time.Millisecond, 2 * time.Second
-	var mu sync.Mutex
-	var last time.Time
-	var longest time.Duration
-	var acknowledged int
-	inbox, err := conn.Subscribe(conn.NewInbox(), func(answer *nats.Msg) {
-		var ack struct{ Seq uint64 }
-		if json.Unmarshal(answer.Data, &ack) != nil || ack.Seq == 0 {
-			return
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		now := time.Now()
-		acknowledged++
-		if !last.IsZero() {
-			longest = max(longest, now.Sub(last))
-		}
-		last = now
-	})
-	if err != nil {
-		return 0, 0, err
-	}
-	next, began := bodies(128), time.Now()
-	time.AfterFunc(before, fault)
-	ticker := time.NewTicker(2 * time.Millisecond)
-	defer ticker.Stop()
-	for recovered := false; !recovered && err == nil; <-ticker.C {
-		err = conn.PublishRequest(subject(queue), inbox.Subject, next())
-		mu.Lock()
-		recovered = last.Sub(began) > before+longest+after
-		mu.Unlock()
-		if time.Since(began) > patience {
-			err = errors.New("puts never resumed")
-		}
-	}
-	err = errors.Join(err, inbox.Unsubscribe())
-	mu.Lock()
-	defer mu.Unlock()
-	return longest, acknowledged, err
-}

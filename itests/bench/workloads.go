@@ -42,10 +42,10 @@ func comparisons() []workload {
 		{name: "cold", once: true, syncedOnly: true, run: coldDrain, figures: []figure{
 			{"Drain one of 64 queues that were filled together, from a cold page cache", perSecond}, {"The same, just after a restart", perSecond},
 		}},
-		{name: "gap-kill", syncedOnly: true, run: failover(1, syscall.SIGKILL, false), figures: []figure{{"Gap after kill -9 of the primary", ms}}},
-		{name: "gap-kill-leader", syncedOnly: true, run: failover(1, syscall.SIGKILL, true), figures: []figure{{"The same, when it leads the ledger too", ms}}},
-		{name: "gap-freeze", syncedOnly: true, run: failover(1, syscall.SIGSTOP, true), figures: []figure{{"The same after SIGSTOP", ms}}},
-		{name: "gap-term", syncedOnly: true, run: failover(1, syscall.SIGTERM, true), figures: []figure{{"The same after SIGTERM", ms}}},
+		{name: "gap-kill", syncedOnly: true, run: failover(syscall.SIGKILL, false), figures: []figure{{"Gap after kill -9 of the primary", ms}}},
+		{name: "gap-kill-leader", syncedOnly: true, run: failover(syscall.SIGKILL, true), figures: []figure{{"The same, when it leads the ledger too", ms}}},
+		{name: "gap-freeze", syncedOnly: true, run: failover(syscall.SIGSTOP, true), figures: []figure{{"The same after SIGSTOP", ms}}},
+		{name: "gap-term", syncedOnly: true, run: handOver, figures: []figure{{"The same after SIGTERM", ms}, {name: "Puts that got no answer then"}}},
 		{name: "queues", once: true, syncedOnly: true, run: manyQueues, figures: []figure{
 			{"1,000 queues: time to create", seconds}, {"1,000 queues: idle CPU of all three", cores}, {"1,000 queues: memory per node", mib},
 		}},
@@ -147,39 +147,6 @@ func batched(b *bench, s system) ([]float64, error) {
 		}
 		return []float64{rate(count, began)}, checkStored(s, conn, count, theQueue)
 	})
-}
-
-func failover(queues int, signal syscall.Signal, leadsAll bool) measurement {
-	return func(_ *bench, s system) ([]float64, error) {
-		return connected(s, queueNames(queues), func(conn *nats.Conn) ([]float64, error) {
-			gap, err := gapAfter(s, conn, signal, leadsAll)
-			return []float64{gap}, err
-		})
-	}
-}
-
-// gapAfter signals the leader of the queue, while a client of another node puts to it.
-func gapAfter(s system, conn *nats.Conn, signal syscall.Signal, leadsAll bool) (float64, error) {
-	if leadsAll {
-		if err := until(func() error { return s.concentrate(conn, theQueue) }); err != nil {
-			return 0, err
-		}
-	}
-	victim, err := leaderOf(s, conn, theQueue)
-	if err != nil {
-		return 0, err
-	}
-	survivor, err := connect(s.nodes()[(slices.Index(s.nodes(), victim)+1)%len(s.nodes())])
-	if err != nil {
-		return 0, err
-	}
-	defer survivor.Close()
-	gap, acknowledged, err := longestGap(survivor, theQueue, func() { victim.Signal(signal) })
-	if err != nil {
-		return 0, err
-	}
-	victim.Kill()
-	return milliseconds(gap), checkStored(s, survivor, acknowledged, theQueue)
 }
 
 func manyQueues(_ *bench, s system) ([]float64, error) {
