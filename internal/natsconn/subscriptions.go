@@ -80,6 +80,12 @@ func (s *Subscription) Unsubscribe() {
 	}
 }
 
+// Drain is Unsubscribe, but the messages that the server has sent already still reach the inbox.
+func (s *Subscription) Drain() {
+	s.conn.subs.drain(s)
+	s.Unsubscribe()
+}
+
 // Withdraw ends every subscription to a subject that starts with prefix. Later ones are not made.
 func (c *Conn) Withdraw(prefix string) {
 	c.subs.withdraw(prefix)
@@ -172,6 +178,15 @@ func (t *subscriptions) remove(s *Subscription) (wasRefused bool) {
 	return s.refused != nil
 }
 
+func (t *subscriptions) drain(s *Subscription) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.made != nil {
+		_ = s.made.Drain() // fails only if the connection has closed, which also ends it
+		t.forgetMade(s)
+	}
+}
+
 // make sends a subscription, if it is missing. It stays so if the connection has closed.
 func (t *subscriptions) make(s *Subscription) {
 	if _, missing := t.missing[s]; !missing {
@@ -191,6 +206,10 @@ func (t *subscriptions) unmake(s *Subscription) {
 		return
 	}
 	_ = s.made.Unsubscribe() // fails only if the connection has closed, which also ends it
+	t.forgetMade(s)
+}
+
+func (t *subscriptions) forgetMade(s *Subscription) {
 	delete(t.byMade, s.made)
 	delete(t.unanswered, s)
 	s.made, t.missing[s] = nil, struct{}{}

@@ -25,7 +25,7 @@ type Listener interface {
 	// Update starts listening for the changed queues, as they are now, and stops for the
 	// removed ones. A change to one of a queue's groups is a change to the queue. After an error it is called again with the same changes.
 	Update(ctx context.Context, changed []*catalog.Listing, removed []queue.ID) error
-	// Close stops listening, and refuses what has arrived too late.
+	// Close stops listening, and refuses what has arrived too late. The context of Primary.Go has ended.
 	Close()
 }
 

@@ -81,8 +81,8 @@ func (p *Primary) Partition() cluster.PartitionID { return p.partition.id }
 func (p *Primary) Lease() cluster.LeaseID { return p.partition.lease }
 
 // Go runs a front end's work as part of the Primary. The context ends when the Primary
-// does, and the work is waited for. A panic in it fails this replica alone.
-func (p *Primary) Go(work func(ctx context.Context)) { p.routines.start(work) }
+// does, and the work is waited for. A panic in it fails this replica alone. None is started after the end.
+func (p *Primary) Go(work func(ctx context.Context)) (started bool) { return p.routines.start(work) }
 
 func (p *Primary) start() {
 	p.Go(p.releaseAnswers)
@@ -94,6 +94,7 @@ func (p *Primary) start() {
 		defer close(p.stoppedListening)
 		listeners := p.frontEnds.listen(p)
 		defer listeners.close()
+		defer p.routines.cancel() // after a panic, too, they close only when their own work is ending
 		p.reconciler.run(ctx, listeners, func() { close(p.listening) })
 	})
 }

@@ -27,6 +27,7 @@ type requestTaker struct {
 	primary  *engine.Primary
 	replies  *replier
 	finder   routeFinder
+	strays   *strays
 	requests engine.Requests
 	pacer    Pacer
 }
@@ -57,7 +58,9 @@ func (t *requestTaker) take(m *nats.Msg) {
 	var err error
 	switch to := t.finder.find(m); {
 	case to == nil:
-		err = engine.ErrMoved
+		if !t.strays.take(m, func(err error) { refuseRequest(t.replies, m, subject.verb, err) }) {
+			err = engine.ErrMoved
+		}
 	case subject.verb == wire.VerbAck:
 		t.confirm(to.queue, subject, m)
 	case subject.verb == wire.VerbFetch, subject.verb == wire.VerbFetchBatch:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 
@@ -19,76 +20,129 @@ import (
 // Valve keeps them well short of that.
 const inboxLength = 64 << 10
 
+var requestVerbs = []string{wire.VerbFetch, wire.VerbFetchBatch, wire.VerbAck, wire.VerbAckBatch}
+
 // listener takes the requests for one primary's queues. It implements engine.Listener.
 type listener struct {
+	primary *engine.Primary
 	replies *replier
-	routes  routes
 	// All queues share these, so one connection's puts stay in order whatever their
 	// subjects, and an idle queue has no goroutine.
 	puts, requests chan *nats.Msg
 	putTaker       *putTaker
 
-	// Other nodes' calls on callSubject go to callInbox.
-	callSubject string
-	callInbox   chan *nats.Msg
-	calls       *natsconn.Subscription
+	handOvers *handOvers
+	offer     *offer
+	// These are closed when puts are first listened for, when those of the last primary have been
+	// received, and when the goroutine for puts has ended.
+	subscribed, inherited, putsTaken chan struct{}
+
+	// changing is held while the subscriptions are changed.
+	changing                       sync.Mutex
+	routes                         routes
+	putWildcards, requestWildcards []*natsconn.Subscription
+
+	// Other nodes' calls go to callInbox. calls is nil until the first Update.
+	callInbox chan *nats.Msg
+	calls     *natsconn.Subscription
 }
 
-func newListener(primary *engine.Primary, replies *replier, valve *Valve, refusals *refusals, callInbox chan *nats.Msg) *listener {
+// Listen implements engine.FrontEnd.
+func (s *Server) Listen(primary *engine.Primary) engine.Listener {
+	replies, valve := s.replies, s.config.Valve
+	offer, first := s.handOvers.begin(primary.Partition(), primary.Lease())
 	l := &listener{
-		replies: replies, routes: routes{conn: replies.conn},
-		puts: make(chan *nats.Msg, inboxLength), requests: make(chan *nats.Msg, inboxLength),
-		callSubject: callSubject(replies.prefix, primary.Partition(), primary.Lease()) + ".>", callInbox: callInbox,
+		primary: primary, replies: replies, puts: make(chan *nats.Msg, inboxLength), requests: make(chan *nats.Msg, inboxLength),
+		handOvers: s.handOvers, offer: offer, subscribed: make(chan struct{}), inherited: make(chan struct{}), putsTaken: make(chan struct{}),
+		routes: routes{conn: replies.conn, prefix: replies.prefix, directory: replies.directory}, callInbox: s.admin.inbox,
 	}
-	l.putTaker = &putTaker{primary: primary, replies: replies, refusals: refusals, finder: routeFinder{routes: &l.routes}}
-	requests := &requestTaker{primary: primary, replies: replies, finder: routeFinder{routes: &l.routes}}
-	primary.Go(func(ctx context.Context) { l.putTaker.run(ctx, l.puts, valve) })
+	strays := &strays{replies: replies, partition: primary.Partition(), current: s.config.Engine.Current, unknown: make(chan stray, maxUnknown)}
+	l.putTaker = &putTaker{
+		primary: primary, replies: replies, refusals: &s.refusals, finder: routeFinder{routes: &l.routes}, strays: strays, held: &offer.held,
+	}
+	requests := &requestTaker{primary: primary, replies: replies, finder: routeFinder{routes: &l.routes}, strays: strays}
+	started := primary.Go(func(ctx context.Context) {
+		defer close(l.putsTaken)
+		var puts []*nats.Msg
+		if first {
+			puts = s.handOvers.inherit(ctx, primary.Partition(), primary.Lease(), l.subscribed)
+		}
+		close(l.inherited)
+		l.putTaker.run(ctx, puts, l.puts, valve)
+	})
+	if !started {
+		close(l.putsTaken)
+	}
 	primary.Go(func(ctx context.Context) { requests.run(ctx, l.requests, valve) })
+	primary.Go(offer.held.watch)
 	return l
 }
 
 // Update implements engine.Listener.
 func (l *listener) Update(ctx context.Context, changed []*catalog.Listing, removed []queue.ID) error {
-	for _, id := range removed {
-		l.routes.removeQueue(id)
+	l.subscribe(changed, removed)
+	l.settle(ctx)
+	// The last primary's node may stop as soon as it hears that this one is active.
+	select {
+	case <-l.inherited:
+	case <-ctx.Done():
 	}
-	l.subscribe(changed)
-	if l.calls == nil {
-		l.calls = l.routes.conn.Subscribe(natsconn.Interest{Subject: l.callSubject, Rank: natsconn.Shared, Inbox: l.callInbox})
-	}
-	// The connection retries what NATS refuses, so one queue's refusal holds up no other.
-	ctx, cancel := context.WithTimeout(ctx, flushPatience)
-	defer cancel()
-	l.routes.conn.Settle(ctx)
 	return nil
 }
 
-// subscribe listens for the given queues' subjects, and for no others of theirs.
+// settle does not wait for what NATS refuses. The connection retries that, so one queue's refusal holds up no other.
+func (l *listener) settle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, flushPatience)
+	defer cancel()
+	l.routes.conn.Settle(ctx)
+}
+
+// subscribe listens for the changed queues' subjects, and for no others of theirs.
 // Puts come first, as they are what a failover keeps waiting.
-func (l *listener) subscribe(queues []*catalog.Listing) {
-	prefix := l.replies.prefix
-	for _, q := range queues {
+func (l *listener) subscribe(changed []*catalog.Listing, removed []queue.ID) {
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	for _, id := range removed {
+		l.routes.removeQueue(id)
+	}
+	l.routes.serve(changed)
+	for _, q := range changed {
 		l.routes.removeCaptured(q.ID, q.Subjects)
 	}
-	for _, q := range queues {
-		for subject, kind := range putSubjects(prefix, q) {
-			l.routes.add(subject, route{q, kind}, l.puts)
+	first, each := l.calls == nil, changed
+	if first && len(changed) >= manyQueues {
+		l.widen(changed)
+		each = nil
+	}
+	for _, q := range changed {
+		for _, subject := range q.Subjects {
+			l.routes.add(subject, route{q, routeCaptured}, l.puts)
 		}
 	}
-	for _, q := range queues {
-		for _, subject := range requestSubjects(prefix, q.Name) {
-			l.routes.add(subject, route{q, routeRequests}, l.requests)
-		}
+	l.subscribePuts(each)
+	if first {
+		close(l.subscribed)
+	}
+	l.subscribeRequests(each)
+	if first {
+		subject := callSubject(l.routes.prefix, l.primary.Partition(), l.primary.Lease()) + ".>"
+		l.calls = l.routes.conn.Subscribe(natsconn.Interest{Subject: subject, Rank: natsconn.Shared, Inbox: l.callInbox})
 	}
 }
 
-// putSubjects returns the subjects on which a queue takes puts.
-func putSubjects(prefix wire.Prefix, q *catalog.Listing) map[string]routeKind {
-	subjects := map[string]routeKind{prefix.Put(q.Name): routePut, prefix.PutBatch(q.Name): routeBatch}
-	for _, subject := range q.Subjects {
-		subjects[subject] = routeCaptured
+func (l *listener) subscribePuts(queues []*catalog.Listing) {
+	for _, q := range queues {
+		l.routes.add(l.routes.prefix.Put(q.Name), route{q, routePut}, l.puts)
+		l.routes.add(l.routes.prefix.PutBatch(q.Name), route{q, routeBatch}, l.puts)
 	}
-	return subjects
+}
+
+func (l *listener) subscribeRequests(queues []*catalog.Listing) {
+	for _, q := range queues {
+		for _, subject := range requestSubjects(l.routes.prefix, q.Name) {
+			l.routes.add(subject, route{q, routeRequests}, l.requests)
+		}
+	}
 }
 
 // requestSubjects returns the subjects on which a queue takes fetches and confirms.
@@ -100,27 +154,50 @@ func requestSubjects(prefix wire.Prefix, name string) []string {
 		return []string{string(prefix) + ".*." + name + ".>"}
 	}
 	var subjects []string
-	for _, verb := range []string{wire.VerbFetch, wire.VerbFetchBatch, wire.VerbAck, wire.VerbAckBatch} {
+	for _, verb := range requestVerbs {
 		subjects = append(subjects, string(prefix)+"."+verb+"."+name+".>")
 	}
 	return subjects
 }
 
-// Close implements engine.Listener.
+// Close implements engine.Listener. In a hand-over, puts are listened for a moment longer.
 func (l *listener) Close() {
 	if l.calls != nil {
 		l.calls.Unsubscribe()
 	}
-	l.routes.removeAll()
-	l.replies.flush(context.Background())
-	for m := range arrived(l.puts) {
-		l.putTaker.refuseLate(m)
+	<-l.putsTaken
+	if l.offer.held.handingOver() {
+		l.handOvers.running.Go(func() { l.closePuts(l.handOvers.give(l.offer, l.puts, l.putTaker)) })
+	} else {
+		l.closePuts(false)
 	}
+	l.unsubscribe(&l.requestWildcards, routeRequests)
 	for m := range arrived(l.requests) {
-		if l.replies.admits(m) {
-			refuseRequest(l.replies, m, splitRequest(l.replies.prefix, m.Subject).verb, engine.ErrMoved)
+		refuse := func(err error) { refuseRequest(l.replies, m, splitRequest(l.replies.prefix, m.Subject).verb, err) }
+		if !l.putTaker.strays.take(m, refuse) && l.replies.admits(m) {
+			refuse(engine.ErrMoved)
 		}
 	}
+}
+
+// closePuts refuses those that are left, unless the successor hears them.
+func (l *listener) closePuts(successorHears bool) {
+	l.unsubscribe(&l.putWildcards, routePut, routeBatch, routeCaptured)
+	for m := range arrived(l.puts) {
+		if !successorHears {
+			l.putTaker.refuseLate(m)
+		}
+	}
+}
+
+func (l *listener) unsubscribe(wildcards *[]*natsconn.Subscription, kinds ...routeKind) {
+	l.changing.Lock()
+	for _, sub := range *wildcards {
+		sub.Unsubscribe()
+	}
+	l.routes.removeKinds(kinds...)
+	l.changing.Unlock()
+	l.replies.flush(context.Background())
 }
 
 // arrived yields the messages that are in an inbox now, and never waits for one.

@@ -38,6 +38,9 @@ type putTaker struct {
 	replies    *replier
 	refusals   *refusals
 	finder     routeFinder
+	strays     *strays
+	held       *heldPuts
+	inherited  inheritedPuts
 	maxPayload int64
 	// canSlowSenders is set if NATS answers a slow reading of the connection by slowing its
 	// publishers, and not by cutting it.
@@ -50,10 +53,16 @@ type putTaker struct {
 	puts    []engine.Put
 }
 
-func (t *putTaker) run(ctx context.Context, inbox chan *nats.Msg, valve *Valve) {
+// run begins with the puts that the last primary has handed over.
+func (t *putTaker) run(ctx context.Context, inherited []*nats.Msg, inbox chan *nats.Msg, valve *Valve) {
 	defer valve.watch(inbox, putStrides)()
 	t.canSlowSenders = valve.pacer != nil
-	var checked time.Time
+	t.maxPayload = t.replies.conn.MaxPayload()
+	checked := time.Now()
+	for _, m := range inherited {
+		t.take(ctx, m)
+	}
+	t.inherited = newInheritedPuts(inherited)
 	for {
 		select {
 		case m := <-inbox:
@@ -81,7 +90,11 @@ func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 	q := t.latest(to)
 	answer, taken := t.answerFor(m, q, to.kind)
 	switch {
-	case !taken:
+	case !taken, t.inherited.isCopy(m):
+	case t.held.handingOver() && !hasUnreadableHeaders(m):
+		if !t.held.add(m) {
+			t.refuse(answer, engine.Stored{}, engine.ErrMoved)
+		}
 	case to.kind == routeBatch:
 		t.putBatch(q, m, answer)
 	default:
@@ -107,6 +120,10 @@ func (t *putTaker) answerFor(m *nats.Msg, q *catalog.Listing, kind routeKind) (a
 // refuseLate is for a put whose subscription has ended. If no queue captures its subject any more it
 // gets no answer, since it may be a request to another service, which a stream with no_ack recorded.
 func (t *putTaker) refuseLate(m *nats.Msg) {
+	reply := m.Reply
+	if t.strays.take(m, func(err error) { t.refuse(putAnswer{subject: reply}, engine.Stored{}, err) }) {
+		return
+	}
 	if _, ours := t.replies.prefix.Cut(m.Subject); ours {
 		if t.replies.admits(m) {
 			t.refuse(putAnswer{subject: m.Reply}, engine.Stored{}, engine.ErrMoved)
@@ -129,10 +146,14 @@ func (t *putTaker) latest(to *route) *catalog.Listing {
 	return t.known.listing
 }
 
+// hasUnreadableHeaders finds a message whose headers nats.go could not parse. It hands that on as one with none.
+func hasUnreadableHeaders(m *nats.Msg) bool {
+	return m.Header == nil && m.Size() > len(m.Subject)+len(m.Reply)+len(m.Data)
+}
+
 // readHeaders leaves a message's headers in t.headers, less those that are never stored.
 func (t *putTaker) readHeaders(m *nats.Msg, dialect wire.Dialect) error {
-	// nats.go hands on a message whose headers it cannot parse as one with none.
-	if m.Header == nil && m.Size() > len(m.Subject)+len(m.Reply)+len(m.Data) {
+	if hasUnreadableHeaders(m) {
 		return wire.Errorf(wire.CodeBadHeader, "the headers are not in NATS's format")
 	}
 	t.headers = t.headers[:0]

@@ -42,14 +42,15 @@ type Config struct {
 
 // Server is one node's front end. It implements engine.FrontEnd.
 type Server struct {
-	config   Config
-	replies  *replier
-	refusals refusals
-	refused  *refusedSubscriptions
-	streams  *streamWatch
-	nodes    *nodes
-	queues   *queueAdmin
-	admin    *dispatcher
+	config    Config
+	replies   *replier
+	refusals  refusals
+	refused   *refusedSubscriptions
+	streams   *streamWatch
+	nodes     *nodes
+	queues    *queueAdmin
+	admin     *dispatcher
+	handOvers *handOvers
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -67,6 +68,7 @@ func New(config Config) *Server {
 		possible: !config.Embedded, overlaps: map[watchedSubject]string{},
 	}
 	s.nodes = &nodes{self: config.Node, conn: config.Conn, prefix: config.Prefix, ledger: config.Ledger, refused: s.refused}
+	s.handOvers = &handOvers{nodes: s.nodes, replies: s.replies, offers: map[cluster.PartitionID]*offer{}}
 	s.queues = &queueAdmin{engine: config.Engine, nodes: s.nodes, streams: s.streams, conn: config.Conn, prefix: config.Prefix}
 	operations := s.queues.operations()
 	maps.Copy(operations, clusterAdmin{ledger: config.Ledger, log: config.Logger}.operations())
@@ -102,6 +104,7 @@ func (s *Server) Start() {
 	s.running.Go(func() { serveStatus(ctx, statuses, s.replies, s.config.Ledger, s.config.Status) })
 	s.running.Go(func() { servePings(ctx, pings, s.replies, s.refused) })
 	s.running.Go(func() { s.refused.run(ctx) })
+	s.running.Go(func() { s.handOvers.serve(ctx) })
 	s.running.Go(func() {
 		// A node that never gets into a cluster must take no share of the changes to one.
 		if s.config.Engine.AwaitStarted(ctx) {
@@ -117,6 +120,7 @@ func (s *Server) Start() {
 // Close sends the replies that are still owed, and stops. Call it after the storage
 // manager has closed, and before the connection does.
 func (s *Server) Close() {
+	s.handOvers.close()
 	s.stop()
 	s.running.Wait()
 	s.replies.close()
@@ -135,11 +139,6 @@ func (s *Server) Admit(spec *queue.Spec) error {
 		return refusal.Limit.Errorf("the queue's settings may take %d bytes, half of NATS's max_payload; use fewer groups or subjects", limit)
 	}
 	return nil
-}
-
-// Listen implements engine.FrontEnd.
-func (s *Server) Listen(primary *engine.Primary) engine.Listener {
-	return newListener(primary, s.replies, s.config.Valve, &s.refusals, s.admin.inbox)
 }
 
 // Announce implements engine.FrontEnd.
