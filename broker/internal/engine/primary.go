@@ -95,7 +95,10 @@ func (p *Primary) start() {
 		listeners := p.frontEnds.listen(p)
 		defer listeners.close()
 		defer p.routines.cancel() // after a panic, too, they close only when their own work is ending
-		p.reconciler.run(ctx, listeners, func() { close(p.listening) })
+		p.reconciler.run(ctx, listeners, func() {
+			p.partition.log.Debug("the front ends are listening")
+			close(p.listening)
+		})
 	})
 }
 

@@ -1,0 +1,188 @@
+package itests
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/internal/natstest"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// steadyPublisher keeps a window of puts in flight with a plain connection, and sends none again.
+type steadyPublisher struct {
+	t      *testing.T
+	window chan struct{}
+	stop   func()
+
+	mu sync.Mutex
+	// answers has those of each put so far. A refusal is a zero.
+	answers [][]uint64
+	stored  int
+}
+
+func startSteadyPublisher(t *testing.T, url string, subjects ...string) *steadyPublisher {
+	conn, p := Connect(t, url), &steadyPublisher{t: t, window: make(chan struct{}, 64)}
+	inbox := conn.NewInbox() + "."
+	_, err := conn.Subscribe(inbox+"*", func(m *nats.Msg) {
+		number, _ := strconv.Atoi(m.Subject[len(inbox):])
+		p.note(number, m.Data)
+	})
+	require.NoError(t, err)
+	stopping := make(chan struct{})
+	var running sync.WaitGroup
+	p.stop = sync.OnceFunc(func() { close(stopping); running.Wait() })
+	t.Cleanup(p.stop)
+	running.Go(func() {
+		for number := range 1_000_000 {
+			select {
+			case p.window <- struct{}{}:
+			case <-stopping:
+				return
+			}
+			p.mu.Lock()
+			p.answers = append(p.answers, nil)
+			p.mu.Unlock()
+			// One that is not sent shows as unanswered.
+			_ = conn.PublishMsg(&nats.Msg{Subject: subjects[number%len(subjects)], Reply: fmt.Sprint(inbox, number), Header: nats.Header{"A": {"b"}}})
+			time.Sleep(50 * time.Microsecond) // the window must outlast a hand-over, so that puts meet each step of it
+		}
+	})
+	return p
+}
+
+func (p *steadyPublisher) note(number int, answer []byte) {
+	var reply wire.PutReply
+	_ = json.Unmarshal(answer, &reply) // "no responders" has no body
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.answers[number] = append(p.answers[number], reply.Seq); len(p.answers[number]) == 1 {
+		<-p.window
+	}
+	if reply.Seq != 0 {
+		p.stored++
+	}
+}
+
+func (p *steadyPublisher) counts() (sent, stored int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.answers), p.stored
+}
+
+func (p *steadyPublisher) awaitMore() {
+	_, before := p.counts()
+	Eventually(p.t, func() error {
+		_, stored := p.counts()
+		return Unless(stored > before+cap(p.window), "puts are not being stored")
+	})
+}
+
+// finish requires that every put was answered, and that those which were stored were so once and in order.
+// It returns how many were not stored.
+func (p *steadyPublisher) finish() (refused int) {
+	p.awaitMore()
+	p.stop()
+	Eventually(p.t, func() error {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for number, answers := range p.answers {
+			if len(answers) == 0 {
+				return fmt.Errorf("put %d of %d has no answer", number, len(p.answers))
+			}
+		}
+		return nil
+	})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	last := uint64(0)
+	for number, answers := range p.answers {
+		seqs := slices.DeleteFunc(answers, func(seq uint64) bool { return seq == 0 })
+		require.LessOrEqual(p.t, len(seqs), 1, "put %d was stored twice", number)
+		if len(seqs) == 0 {
+			refused++
+			continue
+		}
+		require.Greater(p.t, seqs[0], last, "put %d has overtaken another", number)
+		last = seqs[0]
+	}
+	return refused
+}
+
+func TestPutsThatMeetAHandOverAreStoredOnceAndInOrder(t *testing.T) {
+	for name, options := range map[string]func(*testing.T) []Option{
+		"embedded": func(*testing.T) []Option { return nil },
+		"existing": func(t *testing.T) []Option { return []Option{ExternalNATS(natstest.Start(t, "").ClientURL())} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := Start(t, 3, options(t)...)
+			c.CreateQueue("jobs", `{"subjects":["jobs.>"]}`)
+			first := c.Primary("jobs")
+			others := c.Except(first)
+			p := startSteadyPublisher(t, others[0].URL(), "hf.put.jobs", "jobs.a")
+			for _, to := range []*Node{others[0], others[1], first} {
+				p.awaitMore()
+				c.transfer(c.PartitionOf("jobs"), to)
+			}
+			p.awaitMore()
+			c.Stop(first)
+			// A put is refused if it was on its way into the log just as a hand-over began.
+			const handOvers = 4
+			refused := p.finish()
+			require.LessOrEqual(t, refused, handOvers)
+			sent, _ := p.counts()
+			require.EqualValues(t, sent-refused, c.Info("jobs").Messages)
+		})
+	}
+}
+
+func TestAPrimaryOfManyQueuesServesThemAllFromItsStart(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 3, MemDisks(), Partitions(2))
+	var creating sync.WaitGroup
+	for worker := range 20 {
+		creating.Go(func() {
+			for i := range 28 {
+				if err := c.Admin(wire.OpQueueCreate, "{}", nil, fmt.Sprint("q", worker, "-", i)); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	creating.Wait()
+	queues := c.QueuePerPartition("{}")
+	moved, stays := queues[0], queues[1]
+	next := c.Except(c.Primary(moved), c.Primary(stays))[0]
+	via := c.Except(next)[0].URL()
+	toMoved, toStays := startSteadyPublisher(t, via, "hf.put."+moved), startSteadyPublisher(t, via, "hf.put."+stays)
+	toMoved.awaitMore()
+	c.transfer(c.PartitionOf(moved), next)
+	require.Len(t, c.Take(moved, wire.DefaultGroup, 1), 1)
+
+	// The primary answers for a missing queue while it listens for all, and NATS does afterwards.
+	conn := Connect(t, via)
+	for deadline := time.Now().Add(Patience); ; {
+		reply, err := conn.Request("hf.put.missing", nil, time.Second)
+		if errors.Is(err, nats.ErrNoResponders) {
+			break
+		}
+		// One that meets the end of the wildcards may be lost.
+		if !errors.Is(err, nats.ErrTimeout) {
+			require.NoError(t, err)
+			requireRefusal(t, wire.ReplyError(reply.Data), wire.CodeNoQueue, "missing")
+		}
+		require.True(t, time.Now().Before(deadline), "the wildcards have not ended")
+	}
+	require.LessOrEqual(t, toMoved.finish(), 1)
+	require.Zero(t, toStays.finish())
+	c.Put("q0-0", "after")
+}
