@@ -36,7 +36,7 @@ const (
 	// holdLimit is how long puts are held after their primary has ended.
 	holdLimit = time.Second
 	// handOverPatience is how long either side waits for each step.
-	handOverPatience = 250 * time.Millisecond
+	handOverPatience = 500 * time.Millisecond
 	// maxHeldRequests is how many may wait at a node. NATS drops the rest.
 	maxHeldRequests = 4096
 )
@@ -194,7 +194,10 @@ func (h *handOvers) inherit(ctx context.Context, partition cluster.PartitionID, 
 		}
 		return reply.Data[1:], reply.Data[0] == replyMore
 	}
-	holder := h.findHolder(ctx, ask)
+	holder := h.findHolder(ctx, func(ctx context.Context, node cluster.NodeID) bool {
+		_, holds := ask(ctx, node, 0)
+		return holds
+	})
 	if holder == "" {
 		return nil
 	}
@@ -213,27 +216,47 @@ func (h *handOvers) inherit(ctx context.Context, partition cluster.PartitionID, 
 	return decodePuts(all)
 }
 
-// findHolder returns "" if no other node holds any.
-func (h *handOvers) findHolder(ctx context.Context, ask func(context.Context, cluster.NodeID, int) ([]byte, bool)) (holder cluster.NodeID) {
-	if view, _ := h.nodes.ledger.Watch(); view.Level == cluster.Level1 {
+// findHolder returns "" if no other node holds any. It waits for none that is taken for dead.
+func (h *handOvers) findHolder(ctx context.Context, holds func(context.Context, cluster.NodeID) bool) cluster.NodeID {
+	ledger := h.nodes.ledger
+	view, changed := ledger.Watch()
+	if view.Level == cluster.Level1 {
 		return ""
 	}
+	var asking sync.WaitGroup
+	defer asking.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var asking sync.WaitGroup
-	var found sync.Once
-	for _, peer := range h.nodes.ledger.Peers() {
+	peers, awaited := ledger.Peers(), map[cluster.NodeID]bool{}
+	holders, others := make(chan cluster.NodeID, len(peers)), make(chan cluster.NodeID, len(peers))
+	for _, peer := range peers {
 		if peer.Alive && peer.Node != h.nodes.self {
+			awaited[peer.Node] = true
 			asking.Go(func() {
-				if _, holds := ask(ctx, peer.Node, 0); holds {
-					found.Do(func() { holder = peer.Node })
-					cancel()
+				if holds(ctx, peer.Node) {
+					holders <- peer.Node
+				} else {
+					others <- peer.Node
 				}
 			})
 		}
 	}
-	asking.Wait()
-	return holder
+	for len(awaited) > 0 {
+		select {
+		case node := <-holders:
+			return node
+		case node := <-others:
+			delete(awaited, node)
+		case <-changed:
+			_, changed = ledger.Watch()
+			for _, peer := range ledger.Peers() {
+				if !peer.Alive {
+					delete(awaited, peer.Node)
+				}
+			}
+		}
+	}
+	return ""
 }
 
 func (h *handOvers) pingAll(ctx context.Context) {
