@@ -176,7 +176,7 @@ func (l *log) readFromFrame(address Address, use func(data []byte) error) error 
 		}
 	}
 	if frames[0].salvaged() {
-		return fmt.Errorf("%w: the record at offset %d of frame %d was given up in a recovery", ErrReclaimed, address.Offset, address.Frame)
+		return fmt.Errorf("%w: the record at offset %d of frame %d was %w", ErrReclaimed, address.Offset, address.Frame, sealed.ErrGivenUp)
 	}
 	return fmt.Errorf("no record of %d bytes at offset %d of frame %d", address.Length, address.Offset, address.Frame)
 }

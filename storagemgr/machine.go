@@ -14,7 +14,9 @@ import (
 // only against its own services and readers. The methods may call
 // Replica.AppendAsync and Replica.Read, but must not wait for an append. A panic in
 // one, or a call that does not return, fails that replica alone: the machine is
-// discarded, and a new one is built from the disk.
+// discarded, and a new one is built from the disk. A machine that cannot go on without a
+// damaged record panics with the error of Replica.Read, or one that wraps it. The next is then
+// given nothing to apply until that record has been repaired, or a snapshot has replaced it.
 //
 // A machine that is also a Responder answers requests. One that is also an io.Closer is
 // closed when it is discarded, for whatever reason, after its services have ended.

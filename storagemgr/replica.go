@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/internal/sealed"
 	"github.com/holdfast/holdfast/storagemgr/internal/fsm"
 )
 
@@ -109,6 +110,9 @@ func (r *Replica) Read(addresses []Address, each func(i int, data []byte) error)
 	if damage, ok := errors.AsType[*filestore.Damage](err); ok {
 		r.runner.mailbox.offer(fsm.DamageSeen{Frame: damage.Frame}, 0)
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	if errors.Is(err, sealed.ErrGivenUp) {
+		return fmt.Errorf("%w: %w", ErrReclaimed, sealed.ErrGivenUp)
 	}
 	if errors.Is(err, filestore.ErrReclaimed) {
 		return ErrReclaimed

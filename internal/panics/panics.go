@@ -11,15 +11,20 @@ import (
 type Error struct {
 	Value string
 	Stack []byte
+	// Cause is the panic's value, if that was an error.
+	Cause error
 }
 
 func (e *Error) Error() string { return "panic: " + e.Value }
+
+func (e *Error) Unwrap() error { return e.Cause }
 
 // Catch runs f, and returns its error, or an *Error if it panics.
 func Catch(f func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = &Error{Value: fmt.Sprint(value), Stack: debug.Stack()}
+			cause, _ := value.(error)
+			err = &Error{Value: fmt.Sprint(value), Stack: debug.Stack(), Cause: cause}
 		}
 	}()
 	return f()

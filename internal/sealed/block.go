@@ -26,6 +26,9 @@ const (
 // ErrDamaged is for a block that is cut short, of another kind, or not as it was written.
 var ErrDamaged = errors.New("fails its checksum")
 
+// ErrGivenUp means that damaged bytes had no good copy, and that an operator chose to go on without them.
+var ErrGivenUp = errors.New("given up in a recovery")
+
 // Castagnoli is the table for every checksum that Holdfast stores.
 var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
 

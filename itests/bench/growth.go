@@ -39,6 +39,7 @@ func growthWorkloads() []workload {
 			{name: "Leases that changed"},
 		}},
 	}
+	workloads = append(workloads, retentionWorkloads()...)
 	for i := range workloads {
 		workloads[i].once = true
 	}

@@ -49,7 +49,10 @@ func (p *pager) next(maxBytes int) (page Page, err error) {
 	}
 	room -= len(page.Settings)
 	for err == nil {
-		pieces := x.Ahead()
+		var pieces []queue.Piece
+		if pieces, err = ahead(x); err != nil {
+			break
+		}
 		if len(pieces) == 0 {
 			page.Last = true
 			break
@@ -67,6 +70,11 @@ func (p *pager) next(maxBytes int) (page Page, err error) {
 		p.exports[0], p.exports = nil, p.exports[1:]
 	}
 	return page, nil
+}
+
+func ahead(x *queue.Export) (_ []queue.Piece, err error) {
+	defer queue.CatchUnreadable(&err)
+	return x.Ahead(), nil
 }
 
 // fill adds some leading pieces to a page, and returns how many.

@@ -25,6 +25,8 @@ type Partition interface {
 	Extents() []storagemgr.Extent
 	// Inspect calls look with the state, under its lock, unless the replica is no longer primary.
 	Inspect(look func(*queue.State)) error
+	// Find is Inspect for a lookup that may need index records.
+	Find(look func(*queue.State) error) error
 	// Read calls each with the messages in order, and returns how many calls returned nil.
 	Read(messages []queue.Ref, each func(i int, m *queue.Message) error) (int, error)
 	// Commit appends records, and waits until they are applied.
@@ -77,7 +79,10 @@ func (c *Compactor) empty(ctx context.Context, extent storagemgr.Extent) (carrie
 	mayUseReserve := len(kept) > 0 && kept[0].Last >= extent.Last
 	for {
 		var pinning []queue.Ref
-		err := c.partition.Inspect(func(state *queue.State) { pinning = state.Pinning(extent.Last, carryStride) })
+		err := c.partition.Find(func(state *queue.State) (err error) {
+			pinning, err = state.Pinning(extent.Last, carryStride)
+			return err
+		})
 		if err != nil || len(pinning) == 0 {
 			return carried, err
 		}

@@ -26,7 +26,7 @@ const (
 )
 
 func newMixedLog(t *testing.T) *mixedLog {
-	l := &mixedLog{pretendLog: &pretendLog{t: t, state: queue.NewState()}, frame: 1}
+	l := &mixedLog{pretendLog: &pretendLog{t: t, state: queue.NewState(nil)}, frame: 1}
 	l.append(queue.RaiseRecord(cluster.Level2))
 	for id, retain := range []queueconf.Bounds{{Retain: queueconf.Forever}, {}} {
 		l.append(queue.DefineRecord(cluster.Level2, queue.ID(id), 1, queue.Definition{Name: "q", Revision: 1, Bounds: retain, Groups: []queue.GroupDefinition{{ID: 1}}}))
@@ -60,7 +60,9 @@ func (l *mixedLog) traffic(retainedOneIn int) int64 {
 func (l *mixedLog) compact() {
 	for range 2 {
 		for _, extent := range slices.Clone(l.planner.plan(l.inspect, l.extents)) {
-			for _, m := range l.state.Pinning(extent.Last, 1<<30) {
+			pinning, err := l.state.Pinning(extent.Last, 1<<30)
+			require.NoError(l.t, err)
+			for _, m := range pinning {
 				record := queue.AppendCarried(queue.CarryRecord(m.Queue), m.Seq, &queue.Message{Body: make([]byte, mixedBody)})
 				l.append(record)
 				l.planner.pace.spend(int64(len(record)))

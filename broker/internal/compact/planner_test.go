@@ -22,7 +22,7 @@ type pretendLog struct {
 }
 
 func newPretendLog(t *testing.T) *pretendLog {
-	l := &pretendLog{t: t, state: queue.NewState()}
+	l := &pretendLog{t: t, state: queue.NewState(nil)}
 	for id := range queue.ID(2) {
 		l.apply(queue.DefineRecord(cluster.Level1, id, 1, queue.Definition{Name: "q", Revision: 1, Groups: []queue.GroupDefinition{{ID: 1}}}))
 	}
@@ -63,7 +63,9 @@ func (l *pretendLog) carry(diskFull bool) (moved int) {
 	for idle := 0; idle < 3; idle++ {
 		l.planner.diskFull = diskFull
 		for _, extent := range slices.Clone(l.planner.plan(l.inspect, l.extents)) {
-			for _, s := range l.state.Pinning(extent.Last, 1<<30) {
+			pinning, err := l.state.Pinning(extent.Last, 1<<30)
+			require.NoError(l.t, err)
+			for _, s := range pinning {
 				l.apply(queue.AppendCarried(queue.CarryRecord(s.Queue), s.Seq, &queue.Message{}))
 				l.seal()
 				moved, idle = moved+1, 0

@@ -26,6 +26,7 @@ type answerer struct {
 }
 
 func (a *answerer) answer(ctx context.Context, call Call) (answer Answer, err error) {
+	defer queue.CatchUnreadable(&err)
 	if served, found := operations[call.Op]; found {
 		return a.answerOperation(ctx, served, call)
 	}

@@ -16,9 +16,10 @@ type counted struct {
 	groupCount int
 }
 
-func finishCensus(census *queue.Census, now queue.Instant) counted {
+func finishCensus(census *queue.Census, now queue.Instant) (_ counted, err error) {
+	defer queue.CatchUnreadable(&err)
 	summary, tallies := census.Count(now)
-	return counted{summary, tallies, census.Activities(), now, census.GroupCount()}
+	return counted{summary, tallies, census.Activities(), now, census.GroupCount()}, nil
 }
 
 // slowCounts does a partition's counts that look at many messages, one at a time. All who ask
@@ -66,14 +67,14 @@ func (p *partition) countOf(id queue.ID, choice queue.GroupChoice) (counted, err
 	case err != nil:
 		return counted{}, err
 	case census.Quick():
-		return finishCensus(census, p.now()), nil
+		return finishCensus(census, p.now())
 	}
 	return p.slowCounts.join(countKey{id, fmt.Sprintf("%#v", choice)}, func() (counted, error) {
 		census, err := p.censusOf(id, choice)
 		if err != nil {
 			return counted{}, err
 		}
-		return finishCensus(census, p.now()), nil
+		return finishCensus(census, p.now())
 	})()
 }
 

@@ -67,16 +67,17 @@ func (a *answerer) contents(ctx context.Context, q queueRef, asked ContentsReque
 	var summary queue.Summary
 	var snapshot *queue.Snapshot
 	var first queue.Listed
-	ended := a.partition.Inspect(func(state *queue.State) {
+	err = a.partition.Find(func(state *queue.State) (err error) {
 		summary, _ = state.Extent(q.ID)
 		c.Groups, c.Readers = state.Audience(q.ID)
 		first, err = state.At(q.ID, summary.FirstSeq)
-		if asked.Deleted || len(asked.Subjects) > 0 {
+		if err == nil && (asked.Deleted || len(asked.Subjects) > 0) {
 			snapshot, err = state.Snapshot(q.ID, asked.Subjects)
 		}
+		return err
 	})
-	if ended != nil || err != nil {
-		return c, cmp.Or(ended, err)
+	if err != nil {
+		return c, err
 	}
 	c.ID, c.Revision, c.Size, c.Subjects = q.ID, summary.Revision, sizeOf(&summary), int(summary.Subjects)
 	c.FirstSeq, c.LastSeq, c.FirstTime, c.LastTime = summary.FirstSeq, summary.LastSeq, summary.FirstTime, summary.LastTime

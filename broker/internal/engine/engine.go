@@ -34,6 +34,8 @@ type Config struct {
 	Logger *slog.Logger
 	// Now is the wall clock, which stamps messages and times deliveries. The default is time.Now.
 	Now func() time.Time
+	// Index is nil for the defaults.
+	Index *IndexLimits
 }
 
 // Engine is one node's. Its methods are safe for concurrent use, and their errors are
@@ -51,6 +53,8 @@ type Engine struct {
 	primaries      primaries
 	counters       counters
 	budget         *budget
+	hotBytes       int
+	indexCache     *indexCache
 	waitingReplays atomic.Int32
 
 	stop    context.CancelFunc
@@ -62,6 +66,8 @@ type Engine struct {
 func New(config Config) *Engine {
 	e := &Engine{node: config.Node, ledger: config.Ledger, composer: config.Composer, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
 	e.clock, e.budget = newClock(config.Now, e.log), newBudget()
+	index := cmp.Or(config.Index, &defaultIndexLimits)
+	e.hotBytes, e.indexCache = index.Hot, newIndexCache(index.Cache)
 	e.catalog = catalog.New(catalog.Config{Node: e.node, Ledger: e.ledger, Admit: e.frontEnds.admit, SeqAt: e.seqAtTime, Now: e.Now, Logger: e.log})
 	e.router = router{node: e.node, ledger: e.ledger, local: &e.primaries, link: managerLink{config.Manager}}
 	ctx, stop := context.WithCancel(context.Background())
@@ -84,7 +90,7 @@ func (e *Engine) SetOwnSubject(of func(queue string) string) { e.catalog.SetOwnS
 // NewMachine builds the state machine of one replica. It is the storage manager's
 // Config.NewMachine.
 func (e *Engine) NewMachine(replica *storagemgr.Replica) storagemgr.StateMachine {
-	return newMachine(replica, &e.primaries, e.newPrimary)
+	return newMachine(replica, e.indexCache, &e.primaries, e.newPrimary)
 }
 
 // Directory returns this node's copy of the catalog, which may be a moment old. It

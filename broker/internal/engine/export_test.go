@@ -30,3 +30,9 @@ func (p *Primary) Kept(id queue.ID) int64 {
 	_ = p.partition.Inspect(func(state *queue.State) { summary, _ = state.Summary(id) })
 	return summary.Messages
 }
+
+// AllCold reports whether no chunk is left to be made cold.
+func (p *Primary) AllCold() (cold bool) {
+	_ = p.partition.Inspect(func(state *queue.State) { cold = len(state.Cooling(0)) == 0 })
+	return cold
+}

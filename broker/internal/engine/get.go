@@ -94,12 +94,20 @@ func (g *Get) lookUpQuickly(state *queue.State, id queue.ID) (queue.Listed, erro
 	return state.LastOn(id, g.Subjects[0])
 }
 
+// findOne is for a quick get.
+func (p *partition) findOne(id queue.ID, get *Get) (one queue.Listed, err error) {
+	err = p.Find(func(state *queue.State) (err error) {
+		one, err = get.lookUpQuickly(state, id)
+		return err
+	})
+	return one, err
+}
+
 // lookUp returns the messages to read, and all of the answer but its List.
 func (p *partition) lookUp(ctx context.Context, id queue.ID, get *Get) (listed []queue.Listed, found Found, err error) {
 	if get.quick() {
-		var one queue.Listed
-		ended := p.Inspect(func(state *queue.State) { one, err = get.lookUpQuickly(state, id) })
-		return listIfFound(one), found, cmp.Or(ended, err)
+		one, err := p.findOne(id, get)
+		return listIfFound(one), found, err
 	}
 	snapshot, err := p.snapshot(id, get.Subjects)
 	if err != nil {

@@ -160,9 +160,8 @@ func (g *getter) take(first bool) []askedGet {
 // answer calls done unless it fails. It is given the result of looking the message up.
 func (g *getter) answer(asked *askedGet, listed queue.Listed, err error) error {
 	return whileReclaimed(func() error {
-		if errors.Is(err, storagemgr.ErrReclaimed) {
-			ended := g.partition.Inspect(func(state *queue.State) { listed, err = asked.get.lookUpQuickly(state, asked.queue.ID) })
-			err = cmp.Or(ended, err)
+		if _, uncached := queue.Uncached(err); uncached || errors.Is(err, storagemgr.ErrReclaimed) {
+			listed, err = g.partition.findOne(asked.queue.ID, &asked.get)
 		}
 		switch {
 		case err != nil:

@@ -35,6 +35,7 @@ type world struct {
 	ctx     context.Context
 	cluster *storagetest.Cluster
 	nodes   map[cluster.NodeID]*node
+	index   *engine.IndexLimits
 	// onDisk, if set, sees each operation on a disk.
 	onDisk atomic.Pointer[func(cluster.NodeID, vfs.Op) error]
 	// level, if set, is the feature level that the engines are shown.
@@ -64,13 +65,13 @@ func start(t *testing.T, tuning storagemgr.Tuning) *world {
 
 func startAt(t *testing.T, level cluster.Level, tuning storagemgr.Tuning) *world {
 	t.Parallel()
-	return newWorld(t, level, tuning)
+	return newWorld(t, level, tuning, nil)
 }
 
-func newWorld(t testing.TB, level cluster.Level, tuning storagemgr.Tuning) *world {
+func newWorld(t testing.TB, level cluster.Level, tuning storagemgr.Tuning, index *engine.IndexLimits) *world {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	w := &world{t: t, ctx: ctx, nodes: map[cluster.NodeID]*node{"n1": {}, "n2": {}, "n3": {}}}
+	w := &world{t: t, ctx: ctx, index: index, nodes: map[cluster.NodeID]*node{"n1": {}, "n2": {}, "n3": {}}}
 	w.level.Store(uint32(level))
 	for _, n := range w.nodes {
 		n.run.Store(&run{ready: make(chan struct{})})
@@ -102,7 +103,7 @@ func newWorld(t testing.TB, level cluster.Level, tuning storagemgr.Tuning) *worl
 func (w *world) startEngine(n *node) {
 	r := n.run.Load()
 	r.front = &frontEnd{}
-	r.engine = engine.New(engine.Config{Node: n.Name(), Ledger: ledgerAt{n.Ledger(), &w.level}, Manager: n.Manager(), Composer: firing.Composer{}, Now: w.now})
+	r.engine = engine.New(engine.Config{Node: n.Name(), Ledger: ledgerAt{n.Ledger(), &w.level}, Manager: n.Manager(), Composer: firing.Composer{}, Now: w.now, Index: w.index})
 	r.engine.Attach(r.front)
 	w.t.Cleanup(r.engine.Close)
 	close(r.ready)

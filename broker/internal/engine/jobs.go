@@ -47,14 +47,17 @@ func (a *answerer) decideAll(ctx context.Context, call Call, q queueRef, group q
 
 // inStrides changes messages of rising seqs, with a record for each stride. It returns how many there were.
 func (a *answerer) inStrides(ctx context.Context, q queueRef, seqs iter.Seq[queue.Seq], record func(queue.ID, []queue.Seq) []byte) (changed uint64, err error) {
-	for stride := range queue.DeleteStrides(seqs) {
-		count, err := a.commit(ctx, storagemgr.Upkeep, q, record(q.ID, stride))
-		if err != nil {
-			return changed, afterChanging(changed, err)
+	err = readingIndex(func() error {
+		for stride := range queue.DeleteStrides(seqs) {
+			count, err := a.commit(ctx, storagemgr.Upkeep, q, record(q.ID, stride))
+			if err != nil {
+				return err
+			}
+			changed += count
 		}
-		changed += count
-	}
-	return changed, nil
+		return nil
+	})
+	return changed, afterChanging(changed, err)
 }
 
 func rising(seqs []queue.Seq) iter.Seq[queue.Seq] {

@@ -20,6 +20,7 @@ const rolePatience = time.Second
 // machine is one replica's queues, as a storagemgr.StateMachine.
 type machine struct {
 	replica    *storagemgr.Replica
+	index      *indexLog
 	primaries  *primaries
 	newPrimary func(*partition) *Primary
 	// promoted wakes serve when there is a new Primary.
@@ -36,8 +37,9 @@ type machine struct {
 	running bool
 }
 
-func newMachine(replica *storagemgr.Replica, primaries *primaries, newPrimary func(*partition) *Primary) *machine {
-	m := &machine{replica: replica, primaries: primaries, newPrimary: newPrimary, promoted: wake.New(), state: queue.NewState()}
+func newMachine(replica *storagemgr.Replica, cache *indexCache, primaries *primaries, newPrimary func(*partition) *Primary) *machine {
+	index := newIndexLog(replica, cache)
+	m := &machine{replica: replica, index: index, primaries: primaries, newPrimary: newPrimary, promoted: wake.New(), state: queue.NewState(index)}
 	replica.Go("queues", m.serve)
 	return m
 }
@@ -46,11 +48,14 @@ func newMachine(replica *storagemgr.Replica, primaries *primaries, newPrimary fu
 func (m *machine) Apply(record storagemgr.Record) []byte {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	result, err := m.state.Apply(record)
+	result, err := m.apply(record)
 	if err != nil {
-		// The record has passed its checksum, and the feature level keeps newer kinds
-		// away, so this is a bug. To skip the record would fork the state; a panic fails
-		// this replica alone.
+		// The record has passed its checksum, and the feature level keeps newer kinds away, so this
+		// is a bug, or an index record that cannot be read. To skip the record would fork the
+		// state; a panic fails this replica alone.
+		if m.primary != nil {
+			m.primary.partition.broken = true
+		}
 		panic(err)
 	}
 	if m.primary != nil {
@@ -59,6 +64,11 @@ func (m *machine) Apply(record storagemgr.Record) []byte {
 	// The result is given in any role: the next primary may commit this one's append.
 	m.result = result.Append(m.result[:0])
 	return m.result
+}
+
+func (m *machine) apply(record storagemgr.Record) (_ queue.Result, err error) {
+	defer queue.CatchUnreadable(&err)
+	return m.state.Apply(record)
 }
 
 // OldestNeeded implements storagemgr.StateMachine.
@@ -77,7 +87,7 @@ func (m *machine) Checkpoint() io.WriterTo {
 
 // Restore implements storagemgr.StateMachine.
 func (m *machine) Restore(checkpoint io.Reader) error {
-	state, err := queue.Restore(checkpoint)
+	state, err := queue.Restore(checkpoint, m.index)
 	if err != nil {
 		return err
 	}
@@ -159,7 +169,7 @@ func (m *machine) serve(ctx context.Context) error {
 			m.primaries.remove(primary)
 			m.demote(primary)
 			if crash := primary.finish(); crash != nil {
-				panic(fmt.Sprintf("%s\n%s", crash.Value, crash.Stack))
+				panic(fmt.Errorf("%w\n%s", crash, crash.Stack))
 			}
 		}
 		select {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/panics"
 	"github.com/holdfast/holdfast/internal/wake"
 	"github.com/holdfast/holdfast/storagemgr"
 )
@@ -34,6 +35,8 @@ type partition struct {
 	// scans has a token for each call that is going through all of a queue's messages or subjects.
 	scans          chan struct{}
 	waitingReplays atomic.Int32
+	// crash ends the Primary and fails the replica.
+	crash func(*panics.Error)
 
 	// mu is the machine's, and guards those below.
 	mu          *sync.Mutex
@@ -41,6 +44,8 @@ type partition struct {
 	decisions   *queue.Primary
 	fetches     fetchShare
 	readerShare queue.ReaderShare
+	// broken is set once a change to the state or the decisions has stopped halfway.
+	broken bool
 }
 
 // newPartition makes the state the primary's. The caller holds mu.
@@ -64,13 +69,40 @@ func (p *partition) Inspect(look func(*queue.State)) error {
 func (p *partition) decide(use func(*queue.Primary)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.decisions.Leading() {
+	if p.broken || !p.decisions.Leading() {
 		return ErrMoved
 	}
-	use(p.decisions)
+	if err := readingIndex(func() error { use(p.decisions); return nil }); err != nil {
+		p.broken = true
+		p.crash(&panics.Error{Value: err.Error(), Cause: err})
+		return ErrMoved
+	}
 	p.fetches.set(p.decisions.Fetches())
 	p.wakeIfDue()
 	return nil
+}
+
+// Find is Inspect for a lookup that may need index records. It reads them without the lock, and looks again.
+func (p *partition) Find(look func(*queue.State) error) error {
+	for {
+		var err error
+		if ended := p.Inspect(func(state *queue.State) { err = look(state) }); ended != nil {
+			return ended
+		}
+		read, uncached := queue.Uncached(err)
+		if !uncached {
+			return err
+		}
+		if err := read(); err != nil {
+			return err
+		}
+	}
+}
+
+// readingIndex runs something that may look into cold chunks, and fails if they cannot be read.
+func readingIndex(use func() error) (err error) {
+	defer queue.CatchUnreadable(&err)
+	return use()
 }
 
 // wakeIfDue wakes the stepper if there is new work for it. The caller holds the lock.

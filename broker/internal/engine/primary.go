@@ -43,6 +43,7 @@ type Primary struct {
 	backups    *backup.Sessions
 	answerer   *answerer
 	getter     *getter
+	hotBytes   int
 	// calls counts those in progress.
 	calls atomic.Int32
 	// raised is set once the log has been seen past feature level 1.
@@ -63,8 +64,9 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 		partition: part, routines: newRoutines(), frontEnds: &e.frontEnds, counters: &e.counters,
 		reconciler: newReconciler(part, e.catalog, e.ledger), compactor: compact.New(part), backups: backup.NewSessions(part),
 		listening: make(chan struct{}), stoppedListening: make(chan struct{}), released: make(chan struct{}),
-		drainPatience: drainPatience,
+		drainPatience: drainPatience, hotBytes: e.hotBytes,
 	}
+	part.crash = p.routines.fail
 	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
 	p.scheduler = scheduler{p, e.composer, e.Directory}
@@ -90,6 +92,7 @@ func (p *Primary) start() {
 	p.Go(p.upkeep)
 	p.Go(p.scheduler.run)
 	p.Go(p.keepIndexed)
+	p.Go(p.keepCool)
 	p.Go(func(ctx context.Context) {
 		defer close(p.stoppedListening)
 		listeners := p.frontEnds.listen(p)
@@ -218,7 +221,7 @@ func (ps *primaries) Call(ctx context.Context, lease cluster.LeaseID, call Call)
 	if p == nil || p.Lease() != lease {
 		return Answer{}, ErrMoved
 	}
-	// What cannot be repeated never reads the disk, so it ends with ctx, and is worth waiting
+	// What cannot be repeated reads no message, so it ends with ctx, and is worth waiting
 	// for: only it can say that it was not done.
 	if !call.Op.repeatable() {
 		return p.answer(ctx, call)

@@ -130,7 +130,7 @@ func (a *answerer) read(id queue.ID, filter queue.Filter, maxBytes int) (message
 // one may be removed or carried, and its frame reclaimed.
 func whileReclaimed(lookUpAndRead func() error) error {
 	for retries := 3; ; retries-- {
-		if err := lookUpAndRead(); !errors.Is(err, storagemgr.ErrReclaimed) || retries == 0 {
+		if err := readingIndex(lookUpAndRead); !errors.Is(err, storagemgr.ErrReclaimed) || retries == 0 {
 			return err
 		}
 	}

@@ -66,9 +66,13 @@ func (p *partition) openReader(ctx context.Context, q queueRef, spec ReaderSpec)
 	if ended := p.Inspect(func(state *queue.State) { opening, err = state.OpenReader(q.ID, wants, &p.readerShare, r.ready.Raise) }); ended != nil || err != nil {
 		return nil, cmp.Or(ended, err)
 	}
-	opening.Search()
+	unreadable := readingIndex(func() error { opening.Search(); return nil })
 	if ended := p.Inspect(func(*queue.State) { r.place, r.start, err = opening.Finish() }); ended != nil || err != nil {
 		return nil, cmp.Or(ended, err)
+	}
+	if unreadable != nil {
+		r.Close()
+		return nil, unreadable
 	}
 	return r, nil
 }
@@ -105,13 +109,13 @@ func (r *Reader) Close() {
 func (r *Reader) Read(limit int, each func(seq queue.Seq, pending uint64, m *queue.Message) bool) (taken int, err error) {
 	err = whileReclaimed(func() error {
 		var pending uint64
-		var ended error
-		moved := r.partition.Inspect(func(*queue.State) {
-			r.refs, ended = r.place.Next(r.refs[:0], min(limit, readerStride), readerBytes)
+		err := r.partition.Find(func(*queue.State) (err error) {
+			r.refs, err = r.place.Next(r.refs[:0], min(limit, readerStride), readerBytes)
 			pending = r.place.Pending()
+			return err
 		})
-		if moved != nil || ended != nil {
-			return cmp.Or(moved, ended)
+		if err != nil {
+			return err
 		}
 		taken, err = r.partition.Read(r.refs, func(i int, m *queue.Message) error {
 			if !each(r.refs[i].Seq, pending-uint64(i)-1, m) {

@@ -17,7 +17,7 @@ const stock = 20_000
 
 // stocked returns a queue of 1 KiB messages, each on a subject of its own and in a record of its own.
 func stocked(b *testing.B) user {
-	u, body := newWorld(b, 0, storagemgr.Tuning{}).createRetaining("q"), make([]byte, 1<<10)
+	u, body := newWorld(b, 0, storagemgr.Tuning{}, nil).createRetaining("q"), make([]byte, 1<<10)
 	for first := 0; first < stock; first += 1000 {
 		var last <-chan putResult
 		for i := range 1000 {

@@ -26,15 +26,20 @@ func reindex(ctx context.Context, p *partition) error {
 		if err != nil && count == 0 {
 			return err
 		}
-		// These records grow with the backlog, so on a full disk they wait, and leave the reserve to confirms.
-		record := next.Record(subjects)
-		if _, err = p.Commit(ctx, storagemgr.Growing, record); errors.Is(err, storagemgr.ErrBusy) {
-			_, err = p.Commit(ctx, storagemgr.Upkeep, record)
-		}
-		if err != nil {
+		if err := p.commitIndex(ctx, next.Record(subjects)); err != nil {
 			return err
 		}
 	}
+}
+
+// commitIndex is for records that may be repeated, and that grow with the backlog. On a full disk
+// they wait, and leave the reserve to confirms.
+func (p *partition) commitIndex(ctx context.Context, records ...[]byte) error {
+	_, err := p.Commit(ctx, storagemgr.Growing, records...)
+	if errors.Is(err, storagemgr.ErrBusy) {
+		_, err = p.Commit(ctx, storagemgr.Upkeep, records...)
+	}
+	return err
 }
 
 // keepIndexed waits for the log to be raised, and then runs reindex until that has finished.

@@ -25,7 +25,7 @@ func TestAnUnreadableResultIsNeverASuccess(t *testing.T) {
 
 // The next primary may be the one to commit an append, and its appender is still waiting.
 func TestAReplicaThatIsNotPrimaryGivesEachRecordsResult(t *testing.T) {
-	m := &machine{state: queue.NewState()}
+	m := &machine{state: queue.NewState(nil)}
 	def := queue.Definition{Name: "q", Revision: 1, Bounds: queueconf.Bounds{MaxMessages: 1}, Groups: []queue.GroupDefinition{{ID: 1}}}
 	m.Apply(storagemgr.Record{Data: queue.DefineRecord(cluster.Level1, 1, 1, def)})
 	put := queue.AppendPutRecord(nil, 1, queue.MessageID{}, &queue.Message{})

@@ -35,11 +35,16 @@ func (r *routines) start(work func(context.Context)) (started bool) {
 	r.running.Go(func() {
 		err := panics.Catch(func() error { work(r.ctx); return nil })
 		if crash, panicked := errors.AsType[*panics.Error](err); panicked {
-			r.crash.CompareAndSwap(nil, crash)
-			r.cancel()
+			r.fail(crash)
 		}
 	})
 	return true
+}
+
+// fail ends the goroutines as a panic in one does.
+func (r *routines) fail(crash *panics.Error) {
+	r.crash.CompareAndSwap(nil, crash)
+	r.cancel()
 }
 
 // stop ends the goroutines, waits for them, and returns the first panic.

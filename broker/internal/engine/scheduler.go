@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"time"
 
@@ -127,10 +126,9 @@ func (s scheduler) contentOf(id queue.ID, plan *Plan) (content Content, err erro
 	if len(plan.Source) == 0 {
 		return plan.Content, nil
 	}
-	var last queue.Listed
-	ended := s.primary.partition.Inspect(func(state *queue.State) { last, err = state.LastOn(id, string(plan.Source)) })
-	if ended != nil || err != nil || last.Seq == 0 {
-		return plan.Content, cmp.Or(ended, err)
+	last, err := s.primary.partition.findOne(id, &Get{Kind: GetLast, Subjects: []string{string(plan.Source)}})
+	if err != nil || last.Seq == 0 {
+		return plan.Content, err
 	}
 	m, err := s.read(last.Ref)
 	return Content{Headers: m.Headers, Body: m.Body}, err

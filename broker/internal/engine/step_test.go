@@ -19,7 +19,7 @@ import (
 
 // loneStepper has a queue with two groups and one message, and no log.
 func loneStepper() *stepper {
-	m := &machine{state: queue.NewState()}
+	m := &machine{state: queue.NewState(nil)}
 	def := queue.Definition{Name: "q", Revision: 1, Groups: []queue.GroupDefinition{
 		{ID: 1, Name: "g", Rules: queueconf.Rules{AckWait: time.Hour, MaxUnconfirmed: 1, MaxDeliveries: 1}},
 		{ID: 2, Name: "paused", Paused: true},

@@ -122,8 +122,11 @@ func (a *answerer) vitals(ctx context.Context, ids []queue.ID) (map[queue.ID]Vit
 		case err != nil:
 			return nil, err
 		case census.Quick() && len(census.Summary().Groups) < firstGroups.Limit:
-			counts := finishCensus(census, a.partition.now())
-			vitals[id] = vitalsOf(&counts.Summary, new(groupSums).add(counts.groups()))
+			var sums *groupSums
+			if counts, err := finishCensus(census, a.partition.now()); err == nil {
+				sums = new(groupSums).add(counts.groups())
+			}
+			vitals[id] = vitalsOf(new(census.Summary()), sums)
 		default:
 			sums := a.recounts.get(ctx, id, func() *groupSums {
 				var sums groupSums

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/internal/duration"
 	"github.com/holdfast/holdfast/internal/queueconf"
 	"github.com/holdfast/holdfast/storagemgr"
@@ -27,6 +28,9 @@ var tuning = storagemgr.Tuning{
 	CatchUpRate: 256 << 20 / scale,
 }
 
+// indexLimits take turns. With the defaults no run has enough messages for any to go cold.
+var indexLimits = []*engine.IndexLimits{nil, {Cache: 1 << 20}, {}}
+
 // mix is the kind of run that a seed has. Most seeds leave most faults out, since a fault
 // that is always there keeps the cluster from the states that others need.
 type mix struct {
@@ -37,6 +41,7 @@ type mix struct {
 	queues []queuePlan
 	// extras is drawn apart from the rest, and may be nil.
 	extras *extras
+	index  *engine.IndexLimits
 	// flood has the producers send bursts of large messages.
 	flood bool
 

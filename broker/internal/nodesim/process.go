@@ -99,7 +99,10 @@ func (p *process) start() (err error) {
 	if err != nil {
 		return err
 	}
-	p.engine = engine.New(engine.Config{Node: name, Ledger: p.storage.Ledger(), Manager: p.storage.Manager(), Composer: firing.Composer{}, Logger: logger, Now: p.node.now})
+	p.engine = engine.New(engine.Config{
+		Node: name, Ledger: p.storage.Ledger(), Manager: p.storage.Manager(), Composer: firing.Composer{}, Logger: logger, Now: p.node.now,
+		Index: w.mix.index,
+	})
 	p.engine.Attach(&p.front)
 	p.started.Store(true)
 	return nil

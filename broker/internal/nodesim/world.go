@@ -36,7 +36,7 @@ var errFinished = errors.New("the run has finished")
 func simulate(seed uint64, trace *trace) error {
 	d := newDice(seed)
 	m := drawMix(d)
-	m.extras = drawExtras(seed)
+	m.extras, m.index = drawExtras(seed), indexLimits[seed%uint64(len(indexLimits))]
 	w := newWorld(m, d, trace)
 	w.createQueues()
 	w.underLoad(w.injectFaults)

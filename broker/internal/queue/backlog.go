@@ -9,12 +9,14 @@ import (
 // stays true for ever, because data is only ever appended to or replaced.
 type chunk struct {
 	number chunkNumber
-	data   []byte
+	// data has the entries, unless cold says where they are.
+	data []byte
+	cold *indexRecord
 	// live holds the messages that are still kept. It is never empty.
 	live bitmap
 	// bounds covers the live messages.
 	bounds
-	// encoded counts the entries in data, live or not.
+	// encoded counts the entries, live or not.
 	encoded uint16
 	// conditional is set if any entry has a key or a delay.
 	conditional bool
@@ -26,7 +28,7 @@ type chunk struct {
 func (c *chunk) entries(wanted bitmap) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		var e entry
-		for d := decoderOf(c.data); d.More(); {
+		for d := decoderOf(c.encoding()); d.More(); {
 			d.entry(&e)
 			if wanted.has(e.slot) && !yield(&e) {
 				return
@@ -43,18 +45,25 @@ type unpacker struct {
 	data    []byte
 	last    entry
 	entries [chunkSpan]entry
+	// cold and number say which chunk that is, if it is a cold one.
+	cold   *indexRecord
+	number chunkNumber
 }
 
 // unpack returns c's entries by slot, valid until the next call.
 func (u *unpacker) unpack(c *chunk) *[chunkSpan]entry {
-	if len(u.data) == 0 || &u.data[0] != &c.data[0] || len(u.data) > len(c.data) {
+	if c.cold != nil && c.cold == u.cold && c.number == u.number {
+		return &u.entries
+	}
+	data := c.encoding()
+	if len(u.data) == 0 || &u.data[0] != &data[0] || len(u.data) > len(data) {
 		u.data, u.last = nil, entry{}
 	}
-	for d := decoderOf(c.data[len(u.data):]); d.More(); {
+	for d := decoderOf(data[len(u.data):]); d.More(); {
 		d.entry(&u.last)
 		u.entries[u.last.slot] = u.last
 	}
-	u.data = c.data
+	u.data, u.cold, u.number = data, c.cold, c.number
 	return &u.entries
 }
 
@@ -96,6 +105,9 @@ func (b *backlog) from(seq Seq) iter.Seq[*chunk] {
 func (b *backlog) add(seq Seq, e entry) {
 	e.slot = seq.slot()
 	c := b.chunks.edit(seq.chunk())
+	if c.cold != nil {
+		b.warm(c)
+	}
 	if c.encoded == 0 {
 		*c, b.last = chunk{number: seq.chunk(), bounds: noBounds}, entry{}
 		if previous := (b.next - 1).chunk(); previous != c.number && b.chunk(previous) != nil {
@@ -141,6 +153,7 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 	}
 	b.subjects.excludeAll(c, slots, entries)
 	if slots == c.live {
+		b.chunks.next(c.number + readAheadChunks).readAhead()
 		b.chunks.delete(c.number)
 		return
 	}
@@ -166,7 +179,7 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 func (b *backlog) repack(n chunkNumber, u *unpacker) {
 	c := b.chunks.edit(n)
 	live := c.live.count()
-	data := make(encoder, 0, len(c.data)*live/int(c.encoded)+32)
+	data := make(encoder, 0, len(u.data)*live/int(c.encoded)+32)
 	c.bounds, c.conditional, c.extended, c.encoded = noBounds, false, false, uint16(live)
 	last := &entry{}
 	for slot := range c.live.slots() {
@@ -175,8 +188,8 @@ func (b *backlog) repack(n chunkNumber, u *unpacker) {
 		c.include(e)
 		last = e
 	}
-	c.data = data
-	u.data, u.last = c.data, *last
+	c.data, c.cold = data, nil
+	u.data, u.cold, u.last = c.data, nil, *last
 	if n == b.next.chunk() {
 		b.last = *last
 	}

@@ -20,6 +20,8 @@ type bounds struct {
 	// priorities has a bit for each that some message has.
 	priorities uint16
 	scheduled  bool
+	// hot is set if a chunk may be made cold. A chunk's own bounds leave it out.
+	hot bool
 }
 
 // noBounds covers no message.
@@ -42,6 +44,7 @@ func (b *bounds) widen(other *bounds) {
 	b.mortal, b.expires = min(b.mortal, other.mortal), min(b.expires, other.expires)
 	b.priorities |= other.priorities
 	b.scheduled = b.scheduled || other.scheduled
+	b.hot = b.hot || other.hot
 }
 
 // bounded is a pointer to a table's value that stands for some messages.
@@ -50,7 +53,11 @@ type bounded[Value any] interface {
 	messageBounds() bounds
 }
 
-func (c *chunk) messageBounds() bounds { return c.bounds }
+func (c *chunk) messageBounds() bounds {
+	b := c.bounds
+	b.hot = c.mayCool()
+	return b
+}
 
 // pageBounds looks at a page's values only if they have changed. It is not for snapshots.
 func pageBounds[Value any, Pointer bounded[Value]](p *page[Value]) *bounds {

@@ -63,7 +63,7 @@ func (q *queue) nextOf(id subjectID, from Seq) Seq {
 		for n, found := u.chunks.next(from.chunk()); found; n, found = u.chunks.next(n + 1) {
 			c := q.backlog.chunk(n)
 			for e := range c.entries(c.live.and(slotsFrom(n, from))) {
-				if e.subject == id {
+				if c.mayHaveSubject(e, id) {
 					return n.seq(e.slot)
 				}
 			}
@@ -79,7 +79,7 @@ func (q *queue) nextOf(id subjectID, from Seq) Seq {
 // slotsOf returns the live messages that have a subject.
 func (c *chunk) slotsOf(id subjectID) (slots bitmap) {
 	for e := range c.entries(c.live) {
-		if e.subject == id {
+		if c.mayHaveSubject(e, id) {
 			slots.set(e.slot)
 		}
 	}

@@ -88,13 +88,17 @@ type Ref struct {
 }
 
 // Pinning returns the kept messages that keep frames up to through from being reclaimed,
-// in order of queue and seq. It stops at about limit bytes, so there may be more.
-func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref) {
+// in order of queue and seq. It stops at about limit bytes, so there may be more. Its only error is
+// one for Uncached.
+func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref, err error) {
 	for _, id := range slices.Sorted(maps.Keys(s.queues)) {
 		for c := range s.queues[id].backlog.reaching(through) {
+			if err := c.cached(); err != nil {
+				return found, unlessAny(found, err)
+			}
 			for e := range c.entries(c.live) {
 				if limit <= 0 {
-					return found
+					return found, nil
 				}
 				if e.Frame <= through {
 					found = append(found, Ref{e.Location, id, c.number.seq(e.slot)})
@@ -103,7 +107,7 @@ func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref) {
 			}
 		}
 	}
-	return found
+	return found, nil
 }
 
 // reaching yields the chunks that have a message in a frame up to through.
@@ -147,8 +151,8 @@ func (s *State) applyCarry(d *decoder, record storagemgr.Record) {
 		if moved != nil && moved.number != c.number {
 			q.backlog.repack(moved.number, &q.unpacker)
 		}
-		moved = c
-		e := &q.unpacker.unpack(c)[seq.slot()]
+		moved = q.beforeChanging(c)
+		e := &q.unpacker.unpack(moved)[seq.slot()]
 		q.backlog.count(e, -1)
 		e.Location, e.subjectLen = to, uint32(len(m.Subject))
 		q.backlog.count(e, 1)

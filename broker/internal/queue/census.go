@@ -98,8 +98,17 @@ func (s *State) CensusOf(queue ID, choice GroupChoice) (*Census, bool) {
 			continue
 		}
 		first, passed := g.raiseFloor(q, min(max(stride, 1), floorStride))
-		tally.Oldest, stride = first.timeOf(g.floor), stride-passed
-		stampedAhead := tally.Oldest != Never && tally.Oldest > q.backlog.last.time.instant().Add(clockSlack)
+		stride -= passed
+		var stamp Instant
+		switch {
+		case first == nil:
+		case first.cached() == nil:
+			tally.Oldest = first.timeOf(g.floor)
+			stamp = tally.Oldest
+		default: // Count reads the time
+			stamp = first.latest.instant()
+		}
+		stampedAhead := stamp > q.backlog.last.time.instant().Add(clockSlack)
 		if mayWait := q.backlog.conditional > 0 || g.returnedCount > 0 || stampedAhead; mayWait || tally.Oldest == Never {
 			c.unfinished = append(c.unfinished, groupCensus{g.snapshot(), tally, mayWait})
 		}

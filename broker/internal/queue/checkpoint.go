@@ -22,8 +22,8 @@ import (
 //	    for each group, its lists
 //
 // A queue's lists are its chunks, remembered IDs, producers, subjects, retained messages, messages
-// that a group has taken, unfinished roll-ups and timers. A group's are what it has confirmed, lists
-// and has been sent, and the totals and numbers of its numbered deliveries.
+// that a group has taken, unfinished roll-ups, timers, and totals if any chunk is cold. A group's are what
+// it has confirmed, lists and has been sent, and the totals and numbers of its numbered deliveries.
 //
 // A list is a block with its tag and its length, and then blocks of items. An empty
 // list is left out, and a block with the tag zero follows the last. So a later level
@@ -55,6 +55,7 @@ const (
 	listTaken
 	listRollups
 	listTimers
+	listColdTotals
 )
 
 // A group's lists.
@@ -199,9 +200,14 @@ func (w *blockWriter) queue(q *queue) {
 	}
 	w.endBlock()
 
+	lastCold := new(chunk)
 	writeTable(w, listChunks, &q.backlog.chunks, func(e *encoder, c *chunk) {
 		e.bitmap(c.live)
 		e.bytes(c.data)
+		if c.cold != nil {
+			e.summary(lastCold, c)
+			lastCold = c
+		}
 	})
 	writeList(w, listIDs, q.window.len(), q.window.all(), (*encoder).remembered)
 	ids := slices.SortedFunc(maps.Keys(q.producers.known), func(a, b ProducerID) int { return bytes.Compare(a[:], b[:]) })
@@ -213,6 +219,9 @@ func (w *blockWriter) queue(q *queue) {
 	if w.level > cluster.Level1 {
 		w.level2Lists(q)
 	}
+	if lastCold.cold != nil {
+		writeList(w, listColdTotals, 1, slices.Values([]*backlog{&q.backlog}), func(e *encoder, one []*backlog) { e.coldTotals(one[0]) })
+	}
 	w.endLists()
 	for _, g := range q.groups.all {
 		w.group(g)
@@ -220,7 +229,10 @@ func (w *blockWriter) queue(q *queue) {
 }
 
 func (w *blockWriter) level2Lists(q *queue) {
-	writeTable(w, listSubjects, &q.backlog.subjects.named, func(e *encoder, s *subject) { e.text(s.name) })
+	writeTable(w, listSubjects, &q.backlog.subjects.named, func(e *encoder, s *subject) {
+		e.text(s.name)
+		e.places(s)
+	})
 	writeTable(w, listRetained, &q.retained.chunks, func(e *encoder, r *retainedChunk) {
 		e.bitmap(r.slots)
 		e.number(uint64(r.earliest))

@@ -47,6 +47,7 @@ func (d *dispatcher) scan(now Instant) bool {
 	d.cursor = end
 	d.ahead.forget(c.number, slotsFrom(c.number, 0))
 	d.primary.effort--
+	d.group.nextChunk(d.queue, c.number+readAheadChunks).readAhead()
 	d.lineUp(c, slots, now)
 	return true
 }

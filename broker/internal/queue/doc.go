@@ -1,5 +1,5 @@
 // Package queue is the meaning of one partition's log: its queues, their
-// messages and each group's progress. It does no I/O, reads no clock and starts
+// messages and each group's progress. It opens no file, reads no clock and starts
 // no goroutine. Time arrives in records and arguments.
 //
 // There are two layers. State is a function of the applied records alone, and
@@ -18,8 +18,12 @@
 //
 // # Memory
 //
-// Bodies stay in the log. A queue keeps about six bytes for each message, in
-// chunks of 256 sequence numbers whose encoded bytes never change. A group keeps
+// Bodies stay in the log. Each message has an entry of about six bytes, in a chunk of 256
+// sequence numbers whose encoded bytes never change. Most chunks of a long queue are cold: their
+// entries are in the log too, and memory has a summary of 128 bytes. An IndexLog reads them
+// back, and is the one way in which a call may wait for the disk. See cold.go.
+//
+// A group keeps
 // nothing for a message that it has not touched, and two bits for one that it
 // was sent once or has confirmed ahead of the other groups. A group with filters keeps
 // a bit for each message that it matches, and nothing for a chunk that has none. Each
@@ -52,6 +56,7 @@
 //	release     queue, time, seqs
 //	schedule    queue, name, spec, time zone, subject, headers, body, when it was added, next firing
 //	unschedule  queue, name
+//	index       queue, { chunk number, its entries }...
 //
 // The flags of a content say which of its fields it has. Those after the headers need level 2.
 //

@@ -28,7 +28,7 @@ func exercise(t *testing.T, s *State) {
 			require.NoError(t, err)
 		}
 	}
-	s.Pinning(noFrame, 1<<20)
+	_, _ = s.Pinning(noFrame, 1<<20)
 	s.TakeDue(now.Add(time.Hour))
 	for _, x := range s.Capture().Exports() {
 		for len(x.Ahead()) > 0 {
@@ -36,7 +36,7 @@ func exercise(t *testing.T, s *State) {
 		}
 	}
 	checkpoint := checkpointOf(t, s)
-	restored, err := Restore(bytes.NewReader(checkpoint))
+	restored, err := Restore(bytes.NewReader(checkpoint), nil)
 	require.NoError(t, err)
 	require.Equal(t, checkpoint, checkpointOf(t, restored))
 }
@@ -72,25 +72,30 @@ func FuzzRecord(f *testing.F) {
 	for _, record := range [][]byte{DefineRecord(cluster.Level1, testQueue, 9, r.def), PurgeRecord(testQueue), DropRecord(testQueue, 9), FateRecord(testQueue, 1, Retry, []Seq{2}), wholeFateRecord(1, Discard)} {
 		f.Add(record, uint32(0))
 	}
-	for _, record := range [][]byte{CopyRecord(testQueue, Copying), UnscheduleRecord(testQueue, "named")} {
+	for _, record := range append(r.state.Cooling(0).Records(), CopyRecord(testQueue, Copying), UnscheduleRecord(testQueue, "named")) {
 		f.Add(record, uint32(0))
 	}
 	f.Fuzz(func(t *testing.T, record []byte, part uint32) {
 		_, _ = ReadMessage(record, part)
-		s, err := Restore(bytes.NewReader(checkpoint))
+		at := storagemgr.Address{Frame: 99, Length: uint32(len(record))}
+		s, err := Restore(bytes.NewReader(checkpoint), &rig{log: map[storagemgr.Address][]byte{at: record}})
 		require.NoError(t, err)
-		if _, err := s.Apply(storagemgr.Record{Address: storagemgr.Address{Frame: 99, Length: uint32(len(record))}, Data: record}); err == nil {
+		if _, err := s.Apply(storagemgr.Record{Address: at, Data: record}); err == nil {
 			exercise(t, s)
 		}
 	})
 }
 
 func FuzzCheckpoint(f *testing.F) {
-	f.Add(checkpointOf(f, NewState()))
+	f.Add(checkpointOf(f, NewState(nil)))
 	f.Add(checkpointOf(f, eventful(f, cluster.Level1).state))
 	f.Add(checkpointOf(f, withLevel2(eventful(f, cluster.Level1)).state))
+	cold := withLevel2(eventful(f, cluster.Level1))
+	cold.cool()
+	f.Add(checkpointOf(f, cold.state))
 	f.Fuzz(func(t *testing.T, checkpoint []byte) {
-		if s, err := Restore(bytes.NewReader(checkpoint)); err == nil {
+		// What a checkpoint says of cold chunks cannot be checked against their entries.
+		if s, err := Restore(bytes.NewReader(checkpoint), nil); err == nil && !s.hasCold() {
 			exercise(t, s)
 		}
 	})

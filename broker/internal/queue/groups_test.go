@@ -105,6 +105,6 @@ func TestACheckpointInWhichARetainedMessageIsOwedIsRefused(t *testing.T) {
 	r := newRig(t, nil)
 	r.put("owed")
 	r.state.queues[testQueue].retained.add(0, only(1), 0)
-	_, err := Restore(bytes.NewReader(checkpointOf(t, r.state)))
+	_, err := Restore(bytes.NewReader(checkpointOf(t, r.state)), nil)
 	require.ErrorIs(t, err, ErrMalformed)
 }

@@ -25,12 +25,14 @@ func TestTheQueueKeepsWhatItsModelKeeps(t *testing.T) {
 			def.MarkerTTL = rapid.SampledFrom([]time.Duration{0, 15 * time.Second}).Draw(t, "marker ttl")
 			def.Retain, def.RefusePerSubject = drawRetain(t), rapid.IntRange(0, 3).Draw(t, "refuse per subject") == 3
 		})
+		c.cools = rapid.Bool().Draw(t, "always cold")
 		t.Repeat(map[string]func(*rapid.T){
 			"put": c.putSome, "put again": c.putSome, "put more": c.putSome, "skip": c.skip,
 			"send": c.sendOrConfirm, "confirm": c.sendOrConfirm, "delete": c.delete, "seek": c.seek,
 			"add a group": c.addGroup, "change a group": c.changeGroup, "change a limit": c.changeLimit,
 			"wait": c.wait, "carry": c.carry, "back up": c.backUp, "fire": c.fireDue,
-			"": c.compare,
+			"cool": func(*rapid.T) { c.cool() },
+			"":     c.compare,
 		})
 	})
 }

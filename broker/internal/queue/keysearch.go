@@ -103,9 +103,10 @@ func (d *dispatcher) searchChunk(now Instant) {
 // mayHaveKey relies on an entry's key being encoded as its eight bytes.
 func (c *chunk) mayHaveKey(keys map[Key]struct{}) bool {
 	var encoded [8]byte
+	data := c.encoding()
 	for key := range keys {
 		binary.LittleEndian.PutUint64(encoded[:], uint64(key))
-		if bytes.Contains(c.data, encoded[:]) {
+		if bytes.Contains(data, encoded[:]) {
 			return true
 		}
 	}

@@ -50,7 +50,7 @@ func TestLevel1HasTheBytesOfTheFirstRelease(t *testing.T) {
 	checkpoint, err := os.ReadFile("testdata/level-1.checkpoint")
 	require.NoError(t, err)
 	require.Equal(t, checkpoint, checkpointOf(t, r.state))
-	restored, err := Restore(bytes.NewReader(checkpoint))
+	restored, err := Restore(bytes.NewReader(checkpoint), nil)
 	require.NoError(t, err)
 	require.Equal(t, r.state.queues[testQueue].producers.known, restored.queues[testQueue].producers.known)
 }
@@ -70,7 +70,7 @@ func TestARaiseChangesTheFormatAndNothingElse(t *testing.T) {
 
 func TestWhatIsAboveTheLevelIsRefusedByName(t *testing.T) {
 	apply := func(record []byte) error {
-		_, err := NewState().Apply(storagemgr.Record{Data: record})
+		_, err := NewState(nil).Apply(storagemgr.Record{Data: record})
 		return err
 	}
 	require.ErrorContains(t, apply(DefineRecord(cluster.Level2, 1, 1, Definition{})), "record of feature level 2, in a log that is at level 1")
@@ -79,13 +79,13 @@ func TestWhatIsAboveTheLevelIsRefusedByName(t *testing.T) {
 	require.ErrorContains(t, apply(RaiseRecord(cluster.NewestLevel+1)), tooNew)
 	require.ErrorContains(t, apply([]byte{byte(cluster.NewestLevel+1)<<4 | 1}), tooNew)
 
-	s := NewState()
+	s := NewState(nil)
 	s.level = cluster.NewestLevel + 1
 	checkpoint := checkpointOf(t, s)
-	_, err := Restore(bytes.NewReader(checkpoint))
+	_, err := Restore(bytes.NewReader(checkpoint), nil)
 	require.ErrorContains(t, err, tooNew)
 	checkpoint[len(checkpointMagic)]++
-	_, err = Restore(bytes.NewReader(checkpoint))
+	_, err = Restore(bytes.NewReader(checkpoint), nil)
 	require.ErrorContains(t, err, "format version 3")
 }
 

@@ -3,6 +3,7 @@ package queue
 import "slices"
 
 // These find single messages, by seq, subject or time. A Listed whose Seq is zero stands for none.
+// The State's do not wait for the disk; see Uncached.
 
 // At looks a message up by its seq.
 func (s *State) At(queue ID, seq Seq) (Listed, error) {
@@ -13,6 +14,9 @@ func (s *State) At(queue ID, seq Seq) (Listed, error) {
 	c := q.backlog.chunk(seq.chunk())
 	if c == nil || !c.live.has(seq.slot()) {
 		return Listed{}, nil
+	}
+	if err := c.cached(); err != nil {
+		return Listed{}, err
 	}
 	return q.listed(c.number, &s.unpacker.unpack(c)[seq.slot()]), nil
 }
@@ -26,10 +30,14 @@ func (s *State) LastOn(queue ID, subject string) (Listed, error) {
 	case !q.knowsSubjects():
 		return Listed{}, errIndexing
 	}
-	if id, found := q.findSubject([]byte(subject)); found {
-		return q.at(q.lastOf(id)), nil
+	id, found := q.findSubject([]byte(subject))
+	if !found {
+		return Listed{}, nil
 	}
-	return Listed{}, nil
+	if err := q.backlog.chunk(q.backlog.subjects.get(id).lastChunk()).cached(); err != nil {
+		return Listed{}, err
+	}
+	return q.at(q.lastOf(id)), nil
 }
 
 func (q *queue) listed(n chunkNumber, e *entry) Listed {

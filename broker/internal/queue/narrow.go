@@ -30,6 +30,7 @@ func (q *queue) narrow(g *group, a *allowance) {
 			return
 		}
 		first = false
+		q.backlog.chunks.next(n + readAheadChunks).readAhead()
 		owed := g.owed(c)
 		kept := q.wanted(g, f, c, owed, a)
 		if m := g.delivered.get(n); m != nil {

@@ -211,7 +211,7 @@ func TestAMessageIsAbandonedOnlyWhereItStillLies(t *testing.T) {
 	r := newRig(t, nil)
 	r.putMessage("", Message{Key: 1, Body: make([]byte, 300)})
 	r.putMessage("", Message{Key: 1, Body: []byte("next")})
-	before := r.state.Pinning(1, 1<<20)[0]
+	before := r.pinning(1)[0]
 
 	// The carry is committed between the decision and its record.
 	require.True(t, r.primary.Abandon(before))
@@ -220,7 +220,7 @@ func TestAMessageIsAbandonedOnlyWhereItStillLies(t *testing.T) {
 	require.Equal(t, int64(2), r.summary().Messages)
 	require.False(t, r.primary.Abandon(before))
 
-	require.True(t, r.primary.Abandon(r.state.Pinning(noFrame, 1<<20)[0]))
+	require.True(t, r.primary.Abandon(r.pinning(noFrame)[0]))
 	r.settle()
 	require.Equal(t, []string{"next"}, r.bodies(r.fetch("g", 2)))
 }

@@ -26,6 +26,7 @@ func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 				def.Retain, def.WhenFull = queueconf.Forever, queueconf.Refuse
 			}
 		})
+		c.cools = rapid.Bool().Draw(t, "always cold")
 		c.state.sweepStride, c.replica.sweepStride = 1, 1
 		c.model.def, c.model.now, c.model.priorities = &c.def, c.now, level > cluster.Level1 && rapid.Bool().Draw(t, "priorities")
 		t.Repeat(map[string]func(*rapid.T){
@@ -35,6 +36,7 @@ func TestTheQueueDoesWhatItsModelDoes(t *testing.T) {
 			"crash": c.crash, "wait": c.wait, "decide fate": c.decideFate, "administer": c.administer,
 			"fail over": c.failOverOrRestart, "carry": c.carry, "release": c.releaseSome, "seek": c.seek,
 			"delete": c.deleteSome, "find": c.findByState,
+			"cool":  func(*rapid.T) { c.cool() },
 			"raise": func(*rapid.T) { c.commit(RaiseRecord(cluster.NewestLevel)) },
 			"":      c.compare,
 		})

@@ -83,6 +83,9 @@ func (q *queue) add(seq Seq, m *Message, at Location) (owed bool) {
 		extras:   extras{ttl: roundUp(m.TTL), surcharge: m.Surcharge, priority: m.Priority, marker: m.Marker, scheduled: len(m.Schedule) > 0},
 	}
 	if q.level > cluster.Level1 {
+		if c := q.backlog.chunk(seq.chunk()); c != nil {
+			q.beforeChanging(c)
+		}
 		e.subject = q.intern(m.Subject)
 	}
 	q.backlog.add(seq, e)
@@ -199,6 +202,7 @@ func (q *queue) remove(c *chunk, slots bitmap) {
 	if slots.empty() {
 		return
 	}
+	c = q.beforeChanging(c)
 	q.readers.removing(q, c, slots)
 	q.retained.remove(c.number, slots)
 	if c.scheduled {

@@ -213,6 +213,9 @@ func (r *Reader) Next(refs []Ref, limit, maxBytes int) ([]Ref, error) {
 		if c == nil {
 			break
 		}
+		if err := c.cached(); err != nil {
+			return refs, unlessAny(refs, err)
+		}
 		for e := range c.entries(slots) {
 			if len(refs) >= limit || maxBytes <= 0 {
 				return refs, nil

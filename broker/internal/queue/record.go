@@ -33,6 +33,7 @@ const (
 	recordRelease
 	recordSchedule
 	recordUnschedule
+	recordIndex
 )
 
 func (k recordKind) level() cluster.Level { return cluster.Level(k >> 4) }

@@ -77,8 +77,8 @@ func (r *blockReader) items(read func() int) {
 	}
 }
 
-// Restore reads the state that Capture.WriteTo wrote.
-func Restore(checkpoint io.Reader) (*State, error) {
+// Restore reads the state that Capture.WriteTo wrote. It reads nothing from the log.
+func Restore(checkpoint io.Reader, log IndexLog) (*State, error) {
 	r := &blockReader{from: bufio.NewReaderSize(checkpoint, 64<<10)}
 	var heading [len(checkpointMagic) + 1]byte
 	if _, err := io.ReadFull(r.from, heading[:]); err != nil {
@@ -92,7 +92,7 @@ func Restore(checkpoint io.Reader) (*State, error) {
 		return nil, fmt.Errorf("the queues' checkpoint has format version %d, and this program reads versions up to %d", version, checkpointVersion)
 	}
 
-	s := NewState()
+	s := NewState(log)
 	r.nextBlock()
 	s.catalog = Revision(r.Uvarint())
 	queues := r.Uvarint()
@@ -154,9 +154,11 @@ func (d *decoder) position(level cluster.Level) position {
 func (r *blockReader) queue(shared *common) *queue {
 	q, named := r.heading(shared), 0
 	var ids []remembered
+	var lastCold chunk
+	hasTotals := false
 	r.lists(level1QueueLists, itemReaders{
 		listChunks: func() int {
-			r.chunk(&q.backlog)
+			r.chunk(q, &lastCold)
 			return 1
 		},
 		listIDs: func() int {
@@ -173,13 +175,15 @@ func (r *blockReader) queue(shared *common) *queue {
 			return 1
 		},
 		listSubjects: func() int {
-			r.Require(q.backlog.subjects.restoreName(subjectID(r.tally()), r.text()))
+			id, name, places := subjectID(r.tally()), r.text(), r.places()
+			r.Require(lastCold.cold != nil || places.agrees(q.backlog.subjects.get(id)))
+			r.Require(q.backlog.subjects.restore(id, name, places))
 			named++
 			return 1
 		},
 		listRetained: func() int {
 			c, slots := r.liveSlots(q)
-			if earliest := millis(r.UpTo(uint64(maxMillis))); !r.Failed {
+			if earliest := r.millis(); !r.Failed {
 				q.retained.add(c.number, slots, earliest)
 			}
 			return 1
@@ -194,8 +198,13 @@ func (r *blockReader) queue(shared *common) *queue {
 			r.Require(!r.Failed && q.addTimer(t) == Done)
 			return 1
 		},
+		listColdTotals: func() int {
+			r.coldTotals(&q.backlog)
+			hasTotals = true
+			return 1
+		},
 	})
-	r.Require(named == q.backlog.subjects.named.len())
+	r.Require(named == q.backlog.subjects.named.len() && hasTotals == (lastCold.cold != nil))
 	for _, g := range q.groups.all {
 		r.group(q, g)
 	}
@@ -220,8 +229,18 @@ func (d *decoder) liveSlots(q *queue) (*chunk, bitmap) {
 }
 
 // chunk reads a chunk, and works out all that follows from its entries.
-func (d *decoder) chunk(b *backlog) {
+func (d *decoder) chunk(q *queue, lastCold *chunk) {
+	b := &q.backlog
 	c := chunk{number: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.Field()), bounds: noBounds}
+	d.Require(!c.live.empty() && b.chunks.next(c.number) == nil)
+	if len(c.data) == 0 && !d.Failed {
+		c.data = nil
+		d.summary(q.log, lastCold, &c)
+		d.Require(q.level > cluster.Level1 && c.number.seq(c.live.last()) < b.next)
+		*b.chunks.edit(c.number), *lastCold, b.last = c, c, entry{time: c.latest}
+		b.messages += int64(c.live.count())
+		return
+	}
 	var e entry
 	var encoded bitmap
 	entries := decoderOf(c.data)
@@ -236,8 +255,7 @@ func (d *decoder) chunk(b *backlog) {
 			b.subjects.include(e.subject, c.number.seq(e.slot), true)
 		}
 	}
-	d.Require(!entries.Failed && !c.live.empty() && c.live.without(encoded).empty() && c.number.seq(e.slot) < b.next)
-	d.Require(b.chunks.next(c.number) == nil)
+	d.Require(!entries.Failed && c.live.without(encoded).empty() && c.number.seq(e.slot) < b.next)
 	if !d.Failed {
 		*b.chunks.edit(c.number), b.last = c, e
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/queueconf"
+	"github.com/holdfast/holdfast/internal/sealed"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -26,6 +27,34 @@ type rig struct {
 	state, replica *State
 	primary        *Primary
 	lease          cluster.LeaseID
+
+	// cools makes every chunk cold after each record, and uncached has the log say that it has none in memory.
+	cools, uncached bool
+	givenUp         map[storagemgr.Address]bool
+	indexReads      int
+}
+
+func (r *rig) Read(at storagemgr.Address) ([]byte, error) {
+	r.indexReads++
+	switch {
+	case r.givenUp[at]:
+		return nil, sealed.ErrGivenUp
+	case r.log[at] == nil:
+		return nil, storagemgr.ErrReclaimed
+	}
+	return r.log[at], nil
+}
+
+func (r *rig) Cached(storagemgr.Address) bool { return !r.uncached }
+func (r *rig) ReadAhead(storagemgr.Address)   {}
+
+// cool makes every chunk cold.
+func (r *rig) cool() {
+	for chunks := r.state.Cooling(0); len(chunks) > 0; chunks = r.state.Cooling(0) {
+		for _, record := range chunks.Records() {
+			r.commitAlone(record)
+		}
+	}
 }
 
 func testGroup(id GroupID, name string) GroupDefinition {
@@ -42,8 +71,9 @@ func newRigAt(t require.TestingT, level cluster.Level, change func(*Definition))
 		t: t, now: At(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)),
 		def: Definition{Name: "q", Bounds: queueconf.Bounds{DedupWindow: time.Minute}, Groups: []GroupDefinition{testGroup(1, "g")}},
 		log: map[storagemgr.Address][]byte{}, next: storagemgr.Address{Frame: 1},
-		state: NewState(), replica: NewState(), lease: 1,
+		lease: 1,
 	}
+	r.state, r.replica = NewState(r), NewState(r)
 	r.primary = r.state.Lead(r.lease)
 	if level > cluster.Level1 {
 		r.commit(RaiseRecord(level))
@@ -61,8 +91,16 @@ func (r *rig) redefine(change func(*Definition)) {
 	r.commit(DefineRecord(r.state.Level(), testQueue, r.def.Revision, r.def))
 }
 
-// commit applies a record on both copies, which must agree. A few records share a frame.
 func (r *rig) commit(data []byte) Result {
+	result := r.commitAlone(data)
+	if r.cools {
+		r.cool()
+	}
+	return result
+}
+
+// commitAlone applies a record on both copies, which must agree. A few records share a frame.
+func (r *rig) commitAlone(data []byte) Result {
 	record := storagemgr.Record{Address: r.next, Data: bytes.Clone(data)}
 	record.Address.Length = uint32(len(data))
 	r.log[record.Address] = record.Data
@@ -237,7 +275,7 @@ func (r *rig) restart() {
 	checkpoint := checkpointOf(r.t, r.replica)
 	require.True(r.t, bytes.Equal(checkpointOf(r.t, r.state), checkpoint), "the copies have drifted apart")
 	var err error
-	r.replica, err = Restore(bytes.NewReader(checkpoint))
+	r.replica, err = Restore(bytes.NewReader(checkpoint), r)
 	require.NoError(r.t, err)
 	r.replica.sweepStride = r.state.sweepStride
 }
@@ -250,9 +288,15 @@ func (r *rig) failOver() []Fetch {
 	return unanswered
 }
 
+func (r *rig) pinning(through cluster.Index) []Ref {
+	found, err := r.state.Pinning(through, 1<<40)
+	require.NoError(r.t, err)
+	return found
+}
+
 // carryRecords reads the kept messages up to a frame into records that carry them.
 func (r *rig) carryRecords(through cluster.Index) (records [][]byte) {
-	for i, s := range r.state.Pinning(through, 1<<40) {
+	for i, s := range r.pinning(through) {
 		if i%100 == 0 {
 			records = append(records, CarryRecord(s.Queue))
 		}

@@ -33,8 +33,10 @@ type State struct {
 	// oldest is the lowest frame still needed, if oldestKnown.
 	oldest      cluster.Index
 	oldestKnown bool
-	selections  []selection
-	runs        []Run
+	// cooled is set while Cooling is known to have nothing.
+	cooled     bool
+	selections []selection
+	runs       []Run
 	// led is the lease of the latest Lead, and resumptions how many came before it in that lease.
 	led         cluster.LeaseID
 	resumptions uint16
@@ -53,12 +55,13 @@ type common struct {
 	unpacker     unpacker
 	primary      *Primary
 	agenda       agenda
+	log          IndexLog
 }
 
 // NewState returns the state of an empty log.
-func NewState() *State {
+func NewState(log IndexLog) *State {
 	return &State{
-		common: common{level: cluster.Level1}, queues: map[ID]*queue{},
+		common: common{level: cluster.Level1, log: log}, queues: map[ID]*queue{},
 		maxQueueIDs: MaxQueueIDs, maxPartitionIDs: MaxPartitionIDs, sweepStride: sweepStride, maxSubjectBytes: MaxSubjectBytes,
 	}
 }
@@ -73,7 +76,7 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 	if kind != recordRaise && kind.level() > s.level {
 		return Result{}, fmt.Errorf("frame %d has a record of feature level %d, in a log that is at level %d", record.Address.Frame, kind.level(), s.level)
 	}
-	s.oldestKnown = false
+	s.oldestKnown, s.cooled = false, false
 	var result Result
 	switch kind {
 	case recordRaise:
@@ -106,6 +109,8 @@ func (s *State) Apply(record storagemgr.Record) (Result, error) {
 		result = s.applySchedule(&d)
 	case recordUnschedule:
 		result = s.applyUnschedule(&d)
+	case recordIndex:
+		s.applyIndex(&d, record.Address)
 	case recordDrop:
 		s.applyDrop(&d)
 	case recordPurge:

@@ -186,10 +186,10 @@ func TestACheckpointThatIsCutShortIsRefused(t *testing.T) {
 	for level := cluster.Level1; level <= cluster.NewestLevel; level++ {
 		checkpoint := checkpointOf(t, eventful(t, level).state)
 		for length := range checkpoint {
-			_, err := Restore(bytes.NewReader(checkpoint[:length]))
+			_, err := Restore(bytes.NewReader(checkpoint[:length]), nil)
 			require.Error(t, err, "%d of %d bytes at level %d", length, len(checkpoint), level)
 		}
-		_, err := Restore(bytes.NewReader(append(checkpoint, 0)))
+		_, err := Restore(bytes.NewReader(append(checkpoint, 0)), nil)
 		require.ErrorIs(t, err, ErrMalformed)
 	}
 }

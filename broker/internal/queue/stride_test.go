@@ -231,7 +231,7 @@ func TestACheckpointOfManyPagesComesBackTheSame(t *testing.T) {
 	}
 	r.state.queues[testQueue].window.drop(5)
 	checkpoint := checkpointOf(t, r.state)
-	restored, err := Restore(bytes.NewReader(checkpoint))
+	restored, err := Restore(bytes.NewReader(checkpoint), nil)
 	require.NoError(t, err)
 	require.True(t, bytes.Equal(checkpoint, checkpointOf(t, restored)))
 	require.Equal(t, 2*idsPerBlock+5, restored.ids)

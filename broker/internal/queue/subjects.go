@@ -35,6 +35,14 @@ func (u *subject) inChunk(n chunkNumber) bool {
 	return u.count > 0 && (u.first.chunk() == n || u.last.chunk() == n)
 }
 
+// lastChunk returns the one that has the subject's last message.
+func (u *subject) lastChunk() chunkNumber {
+	if u.chunks != nil {
+		return u.chunks.last()
+	}
+	return u.last.chunk()
+}
+
 // subjects indexes a queue's kept messages.
 type subjects struct {
 	own   subject
@@ -100,9 +108,9 @@ func (s *subjects) intern(name []byte) subjectID {
 	return s.inUse
 }
 
-// restoreName names a subject whose messages have been included, and reports whether it could.
-func (s *subjects) restoreName(id subjectID, name string) bool {
-	if u := s.get(id); id == ownSubject || u == nil || u.name != "" || name == "" {
+// restore sets a subject that has no name yet, and reports whether it could.
+func (s *subjects) restore(id subjectID, name string, places subject) bool {
+	if u := s.get(id); id == ownSubject || u != nil && u.name != "" || name == "" || places.count == 0 {
 		return false
 	}
 	if s.seed == (maphash.Seed{}) {
@@ -111,6 +119,7 @@ func (s *subjects) restoreName(id subjectID, name string) bool {
 	if _, found := s.find([]byte(name)); found {
 		return false
 	}
+	*s.edit(id) = places
 	s.setName(id, name)
 	return true
 }

@@ -48,7 +48,7 @@ type Summary struct {
 	// FirstSeq is the oldest kept message's, or else one more than LastSeq, the last that was given out.
 	FirstSeq, LastSeq Seq
 	// FirstTime is that message's, rounded up to a millisecond, and LastTime that of the last that
-	// was stored. Each is zero if it is not known.
+	// was stored. Each is zero if it is not known. In a cold chunk the earliest time stands for the first.
 	FirstTime, LastTime Instant
 	// Whole is set once the last item of a backup has been imported.
 	Whole bool
@@ -81,7 +81,10 @@ func (s *State) Extent(queue ID) (Summary, bool) {
 		Whole: q.whole, Sweeping: q.sweeping(), Indexing: q.indexing(), Expired: q.expired,
 	}
 	if c := b.chunks.next(0); c != nil {
-		summary.FirstTime = c.first(c.live).time.instant()
+		summary.FirstTime = c.earliest.instant()
+		if c.cold == nil {
+			summary.FirstTime = c.first(c.live).time.instant()
+		}
 		if summary.LastTime == 0 {
 			summary.LastTime = b.last.time.instant()
 		}

@@ -253,7 +253,7 @@ func (c *Core) applyTask() Task {
 		return task
 	}
 	span := filestore.Span{First: c.applied + 1, Last: min(c.commit, c.log.History.Last.Index)}
-	if span.First > span.Last {
+	if c.awaitsRepair() || span.First > span.Last {
 		return nil
 	}
 	if frames := c.cache.frames(span, c.tuning.Chunk); len(frames) > 0 {

@@ -25,6 +25,8 @@ type lifecycle struct {
 	snapshotOverran bool
 	// logOverran is set from when a write to the log fills the disk until the store is open again.
 	logOverran bool
+	// awaited, unless zero, is a damaged frame that the state machine failed for want of.
+	awaited cluster.Index
 
 	cause    error
 	failures FailureCount
@@ -123,6 +125,7 @@ func (t *Open) done(c *Core) {
 	c.replica = replica{log: c.log, last: c.log.History.Last}
 	c.lifecycle.open, c.lifecycle.renewed = true, c.lifecycle.renewed || t.Recovery.Renewed
 	c.restored()
+	c.suspect(c.lifecycle.awaited)
 	c.upkeep.scrubDue = c.now + c.tuning.Upkeep
 	c.beginFreeing()
 }
@@ -158,6 +161,7 @@ func (*Close) done(c *Core) {
 
 // fail takes this one replica out of service, to be closed and opened again.
 func (c *Core) fail(cause error) {
+	c.noteAwaited(cause)
 	if c.state == cluster.Dropped || c.lifecycle.needsClose && !c.lifecycle.open && c.lifecycle.cause != nil {
 		return // what goes wrong on the way to closing is part of the same failure
 	}

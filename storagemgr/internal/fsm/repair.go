@@ -1,10 +1,12 @@
 package fsm
 
 import (
+	"errors"
 	"time"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/internal/panics"
 )
 
 // recheckPause is how many upkeep periods pass between two readings of a hole that stays.
@@ -36,6 +38,25 @@ func (c *Core) suspect(index cluster.Index) {
 // unreadable reports whether reading the frame would only find the same damage again.
 func (c *Core) unreadable(index cluster.Index) bool {
 	return index == c.repair.suspect || c.log.Holes.Contains(index)
+}
+
+// noteAwaited looks for a panic of the state machine over a damaged record.
+func (c *Core) noteAwaited(failure error) {
+	crash, panicked := errors.AsType[*panics.Error](failure)
+	if !panicked {
+		return
+	}
+	if damage, found := errors.AsType[*filestore.Damage](crash); found {
+		c.lifecycle.awaited = damage.Frame
+	}
+}
+
+// awaitsRepair reports whether applying would only fail the state machine again.
+func (c *Core) awaitsRepair() bool {
+	if c.lifecycle.awaited != 0 && !c.unreadable(c.lifecycle.awaited) {
+		c.lifecycle.awaited = 0
+	}
+	return c.lifecycle.awaited != 0
 }
 
 func (c *Core) repairTask() Task {
@@ -91,8 +112,8 @@ func (c *Core) pullRepairs() {
 		return
 	}
 	// A hole whose frame has been applied goes away when its segment is reclaimed. One
-	// whose frame has not, and has been reclaimed by the others, needs a snapshot.
-	if r.pull.reclaimedBy != "" && hole.Last > c.applied && c.mayInstall() {
+	// that holds up applying, and has been reclaimed by the others, needs a snapshot.
+	if r.pull.reclaimedBy != "" && (hole.Last > c.applied || c.awaitsRepair()) && c.mayInstall() {
 		c.beginIncoming(r.pull.reclaimedBy)
 	}
 	r.after, r.pull = hole.Last, pull{turn: r.pull.turn}

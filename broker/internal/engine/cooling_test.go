@@ -1,0 +1,179 @@
+package engine_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/broker/internal/engine"
+	"github.com/holdfast/holdfast/broker/internal/queue"
+	"github.com/holdfast/holdfast/filestore"
+	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/queueconf"
+	"github.com/holdfast/holdfast/internal/refusal"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+const coldKey = "cold"
+
+// startCold returns a user of a queue whose one message, "a", is cold on every node. The scrubbers
+// have stopped, so they find no damage.
+func startCold(t *testing.T) user {
+	t.Parallel()
+	tuning := storagemgr.Tuning{SegmentSize: 16 << 10, CheckpointEvery: 1, Retain: 1, ScrubRate: 1, Upkeep: 10 * time.Millisecond}
+	w := newWorld(t, 0, tuning, &engine.IndexLimits{})
+	u := w.create("jobs", queueconf.Settings{})
+	w.awaitAll(func(stats storagemgr.ReplicaStats) bool { return stats.ScrubbedBytes > 0 })
+	require.NoError(t, await(w, u.startPut(engine.Put{Key: []byte(coldKey), Body: []byte("a")})).err)
+	require.Eventually(t, u.primary.AllCold, patience, time.Millisecond)
+	applied := w.primary().stats().Applied
+	w.awaitAll(func(stats storagemgr.ReplicaStats) bool { return stats.Applied >= applied })
+	return u
+}
+
+func (w *world) awaitAll(condition func(storagemgr.ReplicaStats) bool) {
+	for _, n := range w.nodes {
+		require.Eventually(w.t, func() bool { return condition(n.stats()) }, patience, time.Millisecond)
+	}
+}
+
+// rotIndex flips a bit of the index record, which is the second to have the message's key.
+// It returns the store's folder.
+func (w *world) rotIndex(n *node) string {
+	files := n.Disk().Files()
+	path := files[slices.IndexFunc(files, func(f vfs.FileInfo) bool { return strings.HasSuffix(f.Path, ".segment") })].Path
+	content, err := vfs.ReadFile(n.Disk(), path, 1<<30)
+	require.NoError(w.t, err)
+	key := binary.LittleEndian.AppendUint64(nil, uint64(queue.KeyOf([]byte(coldKey))))
+	require.Equal(w.t, 2, bytes.Count(content, key))
+	require.NoError(w.t, n.Disk().FlipBit(path, int64(bytes.LastIndex(content, key)), 0))
+	return filepath.Dir(filepath.Dir(path))
+}
+
+// fillSegments writes some that nothing needs.
+func (w *world) fillSegments() {
+	u := w.create("filler", queueconf.Settings{})
+	u.put(slices.Repeat([]string{strings.Repeat("x", 10<<10)}, 3)...)
+	_, err := w.primary().engine().Purge(w.ctx, "filler")
+	require.NoError(w.t, err)
+}
+
+func TestPutsGoOnWhileAGetReadsTheIndex(t *testing.T) {
+	u := startCold(t)
+	other := u.create("other", queueconf.Settings{})
+	reached, release := u.stallRead(u.world.primary())
+	found := make(chan string, 1)
+	u.primary.Get(u.queue, engine.Get{Seq: 1}, func(f engine.Found, _ error) { found <- string(f.List[0].Body) })
+	await(u.world, reached)
+	other.put("b")
+	release()
+	require.Equal(t, "a", await(u.world, found))
+}
+
+func TestReadingADamagedIndexIsRefusedUntilItIsRepaired(t *testing.T) {
+	for name, read := range map[string]func(user, *engine.Engine) error{
+		"get": func(u user, e *engine.Engine) error {
+			_, err := e.Get(u.ctx, "jobs", engine.Get{Seq: 1})
+			return err
+		},
+		"search": func(u user, e *engine.Engine) error {
+			_, err := e.Read(u.ctx, "jobs", queue.Filter{Limit: 1}, 100)
+			return err
+		},
+		"count": func(u user, e *engine.Engine) error {
+			_, err := e.Info(u.ctx, "jobs")
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			u := startCold(t)
+			n := u.world.primary()
+			u.rotIndex(n)
+			require.Eventually(t, func() bool {
+				err := read(u, n.engine())
+				require.True(t, err == nil || errors.Is(err, refusal.Damaged), "%v", err)
+				return err == nil
+			}, patience, time.Millisecond)
+			require.Eventually(t, func() bool { return n.stats().RepairedFrames > 0 }, patience, time.Millisecond)
+			require.Zero(t, n.stats().Faults)
+		})
+	}
+}
+
+func TestAPrimaryThatCannotDeliverForADamagedIndexIsReplacedAndRepaired(t *testing.T) {
+	u := startCold(t)
+	old := u.world.primary()
+	u.rotIndex(old)
+	require.ErrorIs(t, await(u.world, u.startFetch(1, time.Hour, nil)).err, refusal.NotPrimary)
+	require.Eventually(t, func() bool { return old.stats().RepairedFrames > 0 }, patience, time.Millisecond)
+	require.Equal(t, []string{"a"}, u.peek(old, "jobs", queue.Filter{}))
+	require.Equal(t, uint64(1), old.stats().Faults)
+}
+
+func TestAReplicaThatCannotApplyForADamagedIndexFailsOnceAndHeals(t *testing.T) {
+	u := startCold(t)
+	n := u.other()
+	u.rotIndex(n)
+	require.NoError(t, u.say(queue.ActionAck, u.fetch(1), 0))
+	applied := u.world.primary().stats().Applied
+	require.Eventually(t, func() bool { return n.stats().Applied >= applied && n.stats().RepairedFrames > 0 }, patience, time.Millisecond)
+	require.Equal(t, uint64(1), n.stats().Faults)
+}
+
+func TestAReplicaTakesASnapshotIfTheOthersHaveReclaimedItsDamagedIndex(t *testing.T) {
+	u := startCold(t)
+	n := u.other()
+	u.rotIndex(n)
+	// It has every frame, and comes to the confirm only when the others have no more need of the index.
+	reached, release := u.stallRead(n)
+	require.NoError(t, u.say(queue.ActionAck, u.fetch(1), 0))
+	await(u.world, reached)
+	u.fillSegments()
+	for _, other := range u.nodes {
+		require.Eventually(t, func() bool { return other == n || other.stats().DiskBytes <= 16<<10 }, patience, time.Millisecond)
+	}
+	release()
+	applied := u.world.primary().stats().Applied
+	require.Eventually(t, func() bool { return n.stats().SnapshotsInstalled > 0 && n.stats().Applied >= applied }, patience, time.Millisecond)
+}
+
+func TestAQueueGoesOnWithoutTheMessagesWhoseIndexWasGivenUp(t *testing.T) {
+	u := startCold(t)
+	before := map[*node]uint64{}
+	for _, n := range u.nodes {
+		before[n] = n.stats().Checkpoints
+	}
+	filler := u.create("filler", queueconf.Settings{})
+	for _, n := range u.nodes {
+		// The first to be written may have been captured earlier.
+		for n.stats().Checkpoints < before[n]+2 {
+			filler.put(strings.Repeat("x", 10<<10))
+		}
+	}
+	for _, n := range u.nodes {
+		require.NoError(t, n.PowerCut())
+	}
+	for _, n := range u.nodes {
+		dir, disk := u.rotIndex(n), n.Disk().Boot()
+		identity, err := filestore.ReadIdentity(disk, dir)
+		require.NoError(t, err)
+		require.NoError(t, filestore.Salvage(filestore.Options{FS: disk, Dir: dir, Cluster: identity.Cluster, SegmentSize: 16 << 10}))
+	}
+	for _, n := range u.nodes {
+		u.restart(n)
+	}
+	u = u.use("jobs")
+	require.NoError(t, await(u.world, u.startPut(engine.Put{Body: []byte("b")})).err)
+	require.Eventually(t, func() bool {
+		bodies := await(u.world, u.startFetch(1, time.Second, nil)).bodies
+		return slices.Equal(bodies, []string{"b"})
+	}, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return u.primary.Kept(u.queue.ID) == 1 }, patience, time.Millisecond)
+}

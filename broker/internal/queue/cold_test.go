@@ -1,0 +1,170 @@
+package queue
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/queueconf"
+	"github.com/holdfast/holdfast/storagemgr"
+)
+
+func (s *State) hasCold() bool {
+	for _, q := range s.queues {
+		for _, c := range q.backlog.chunks.from(0) {
+			if c.cold != nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (r *rig) indexOf(seq Seq) storagemgr.Address {
+	return r.state.queues[testQueue].backlog.chunk(seq.chunk()).cold.address
+}
+
+func TestOnlyFullChunksBeyondTheLimitGoCold(t *testing.T) {
+	r := newRig(t, nil)
+	r.putMany(1000, Message{})
+	require.Empty(t, r.state.Cooling(10_000))
+
+	r.putMany(100_000, Message{})
+	for _, record := range r.state.Cooling(10_000).Records() {
+		require.Less(t, len(record), indexRecordBytes+1000)
+		r.commit(record)
+	}
+	b := &r.state.queues[testQueue].backlog
+	for n, c := range b.chunks.from(0) {
+		require.Equal(t, n < b.next.chunk(), c.cold != nil, "chunk %d", n)
+	}
+	require.Empty(t, r.state.Cooling(1))
+}
+
+func TestNothingGoesColdAtLevel1(t *testing.T) {
+	r := newRigAt(t, cluster.Level1, nil)
+	r.putMany(1000, Message{})
+	require.Empty(t, r.state.Cooling(0))
+}
+
+func TestACheckpointHasAFewBytesForAColdChunkAndIsRestoredWithoutTheLog(t *testing.T) {
+	const chunks = 400
+	r := newRig(t, func(def *Definition) { def.Groups, def.Retain = nil, queueconf.Forever })
+	r.putMany(chunks*chunkSpan, Message{Subject: []byte("a"), Key: 1})
+	r.cool()
+	before := r.summary()
+
+	r.indexReads = 0
+	r.restart()
+	r.failOver()
+	require.Equal(t, before, r.summary())
+	require.Zero(t, r.indexReads)
+	require.Less(t, len(checkpointOf(t, r.state)), 40*chunks)
+}
+
+func TestAnIndexRecordPassesOverAChunkThatHasChangedSince(t *testing.T) {
+	r := newRig(t, nil)
+	r.put("a", "b")
+	late := r.state.Cooling(0).Records()
+	r.commit(r.carryRecords(noFrame)[0])
+	r.commit(late[0])
+	require.False(t, r.state.hasCold())
+	r.reclaim()
+	require.Equal(t, []string{"a", "b"}, r.bodies(r.fetch("g", 2)))
+}
+
+func TestLookupsLeaveTheReadingOfTheIndexToTheirCaller(t *testing.T) {
+	r := newRig(t, nil)
+	r.putMany(600, Message{Subject: []byte("a")})
+	r.cool()
+	opening, err := r.state.OpenReader(testQueue, Wants{}, new(ReaderShare), func() {})
+	require.NoError(t, err)
+	opening.Search()
+	reader, _, err := opening.Finish()
+	require.NoError(t, err)
+
+	for name, look := range map[string]func() error{
+		"by seq":     func() error { _, err := r.state.At(testQueue, 7); return err },
+		"by subject": func() error { _, err := r.state.LastOn(testQueue, "a"); return err },
+		"to carry":   func() error { _, err := r.state.Pinning(noFrame, 100); return err },
+		"a reader":   func() error { _, err := reader.Next(nil, 1, 100); return err },
+	} {
+		r.uncached, r.indexReads = true, 0
+		read, uncached := Uncached(look())
+		require.True(t, uncached, name)
+		require.Zero(t, r.indexReads, name)
+		require.NoError(t, read(), name)
+		r.uncached = false
+		require.NoError(t, look(), name)
+	}
+
+	r.uncached, r.indexReads = true, 0
+	census, _ := r.state.Census(testQueue)
+	require.Zero(t, r.indexReads)
+	_, tallies := census.Count(r.now)
+	require.Equal(t, r.now, tallies[0].Oldest)
+}
+
+func TestASnapshotFailsIfItsIndexHasBeenReclaimed(t *testing.T) {
+	r := newRig(t, nil)
+	r.put("a")
+	r.cool()
+	snapshot, err := r.state.Snapshot(testQueue, nil)
+	require.NoError(t, err)
+	r.commit(PurgeRecord(testQueue))
+	r.reclaim()
+
+	func() {
+		defer CatchUnreadable(&err)
+		snapshot.First(1, 1)
+	}()
+	require.ErrorIs(t, err, storagemgr.ErrReclaimed)
+}
+
+func TestTheMessagesOfAnIndexRecordThatWasGivenUpGoAndTheRestAreCountedAgain(t *testing.T) {
+	const lost, later = chunkSpan - 1, 10
+	for name, remove := range map[string]func(*rig){
+		"abandoned": func(r *rig) {
+			for _, d := range r.fetch("g", lost) {
+				require.True(t, r.givenUp[d.Address])
+				require.True(t, r.primary.Abandon(Ref{d.Location, testQueue, d.Seq}))
+			}
+			r.settle()
+		},
+		"expired": func(r *rig) { r.pass(time.Hour - time.Second) },
+		"rolled up, trimmed and expired": func(r *rig) {
+			r.commit(DeleteRecord(testQueue, []Seq{Seq(r.putMessage("", Message{Subject: []byte("s.0"), Terms: Terms{Rollup: RollupSubject}}).Number)}))
+			r.redefine(func(def *Definition) { def.MaxPerSubject = later })
+			r.pass(time.Hour - time.Second)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, func(def *Definition) { def.MaxAge = time.Hour })
+			for i := range lost {
+				r.putMessage("", Message{Subject: fmt.Appendf(nil, "s.%d", i%3), Key: Key(i), Body: []byte("lost")})
+			}
+			r.cool()
+			r.pass(time.Minute)
+			r.putMany(later, Message{Subject: []byte("s.1"), Body: []byte("x")})
+			r.cool()
+			r.givenUp = map[storagemgr.Address]bool{r.indexOf(1): true}
+			for range 2 {
+				r.restart()
+				r.failOver()
+			}
+			last, err := r.state.LastOn(testQueue, "s.2")
+			require.NoError(t, err)
+			require.True(t, r.givenUp[last.Address])
+
+			remove(r)
+			r.restart()
+			summary := r.summary()
+			require.Equal(t, []int64{later, later, 1}, []int64{summary.Messages, summary.Bytes, summary.Subjects})
+			require.Equal(t, r.replica.subjectBytes, r.state.subjectBytes)
+			require.Len(t, r.bodies(r.fetch("g", 100)), later)
+		})
+	}
+}
