@@ -26,7 +26,7 @@ type unreadableError struct{ error }
 
 func (e unreadableError) Unwrap() error { return e.error }
 
-// CatchUnreadable, if it is deferred, turns the failure to read an index record into the
+// CatchUnreadable is for deferring. It turns the failure to read an index record into the
 // function's error. A snapshot can be used again after that. A State or a Primary cannot.
 func CatchUnreadable(err *error) {
 	switch value := recover().(type) {
