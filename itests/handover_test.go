@@ -145,6 +145,16 @@ func TestPutsThatMeetAHandOverAreStoredOnceAndInOrder(t *testing.T) {
 	}
 }
 
+func TestAQueueAnswersNothingButItsOwnSubjects(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 1)
+	c.CreateQueue("status", "{}")
+	require.EqualValues(t, 1, c.Put("status", "a"))
+	require.NotEmpty(t, c.Status().Partitions)
+	requireRefusal(t, plainRequest(c.Conn, &nats.Msg{Subject: "hf.fetch.status"}, nil), wire.CodeUnknownOperation, "must name a group")
+	require.EqualValues(t, 1, c.Info("status").Messages)
+}
+
 func TestAPrimaryOfManyQueuesServesThemAllFromItsStart(t *testing.T) {
 	t.Parallel()
 	c := Start(t, 3, MemDisks(), Partitions(2))

@@ -30,6 +30,8 @@ type listener struct {
 	// subjects, and an idle queue has no goroutine.
 	puts, requests chan *nats.Msg
 	putTaker       *putTaker
+	// cheapWildcards is set on the embedded server, which has no cache for them to search.
+	cheapWildcards bool
 
 	handOvers *handOvers
 	offer     *offer
@@ -54,7 +56,7 @@ func (s *Server) Listen(primary *engine.Primary) engine.Listener {
 	l := &listener{
 		primary: primary, replies: replies, puts: make(chan *nats.Msg, inboxLength), requests: make(chan *nats.Msg, inboxLength),
 		handOvers: s.handOvers, offer: offer, subscribed: make(chan struct{}), inherited: make(chan struct{}), putsTaken: make(chan struct{}),
-		routes: routes{conn: replies.conn, prefix: replies.prefix, directory: replies.directory}, callInbox: s.admin.inbox,
+		routes: routes{conn: replies.conn, prefix: replies.prefix, directory: replies.directory}, callInbox: s.admin.inbox, cheapWildcards: s.config.Embedded,
 	}
 	strays := &strays{replies: replies, partition: primary.Partition(), current: s.config.Engine.Current, unknown: make(chan stray, maxUnknown)}
 	l.putTaker = &putTaker{
@@ -130,8 +132,14 @@ func (l *listener) subscribe(changed []*catalog.Listing, removed []queue.ID) {
 	}
 }
 
+// subscribePuts makes one subscription for each queue if it can, since a failover waits for NATS to
+// drop all those of the dead node.
 func (l *listener) subscribePuts(queues []*catalog.Listing) {
 	for _, q := range queues {
+		if l.cheapWildcards {
+			l.routes.add(string(l.routes.prefix)+".*."+q.Name, route{q, routeAnyPut}, l.puts)
+			continue
+		}
 		l.routes.add(l.routes.prefix.Put(q.Name), route{q, routePut}, l.puts)
 		l.routes.add(l.routes.prefix.PutBatch(q.Name), route{q, routeBatch}, l.puts)
 	}
@@ -182,7 +190,7 @@ func (l *listener) Close() {
 
 // closePuts refuses those that are left, unless the successor hears them.
 func (l *listener) closePuts(successorHears bool) {
-	l.unsubscribe(&l.putWildcards, routePut, routeBatch, routeCaptured)
+	l.unsubscribe(&l.putWildcards, routePut, routeBatch, routeAnyPut, routeCaptured)
 	for m := range arrived(l.puts) {
 		if !successorHears {
 			l.putTaker.refuseLate(m)

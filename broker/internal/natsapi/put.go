@@ -87,20 +87,43 @@ func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 		t.refuseLate(m)
 		return
 	}
+	kind, isPut := t.kindOf(m, to)
+	if !isPut {
+		return
+	}
 	q := t.latest(to)
-	answer, taken := t.answerFor(m, q, to.kind)
+	answer, taken := t.answerFor(m, q, kind)
 	switch {
 	case !taken, t.inherited.isCopy(m):
 	case t.held.handingOver() && !hasUnreadableHeaders(m):
 		if !t.held.add(m) {
 			t.refuse(answer, engine.Stored{}, engine.ErrMoved)
 		}
-	case to.kind == routeBatch:
+	case kind == routeBatch:
 		t.putBatch(q, m, answer)
 	default:
-		t.put(ctx, q, to.kind, m, answer)
+		t.put(ctx, q, kind, m, answer)
 	}
 }
+
+// kindOf tells a put from a batch. It deals with whatever else a queue's wildcard has matched.
+func (t *putTaker) kindOf(m *nats.Msg, to *route) (_ routeKind, isPut bool) {
+	if to.kind != routeAnyPut {
+		return to.kind, true
+	}
+	switch verb := m.Subject[len(t.replies.prefix)+1 : len(m.Subject)-len(to.queue.Name)-1]; {
+	case verb == wire.VerbPut:
+		return routePut, true
+	case verb == wire.VerbPutBatch:
+		return routeBatch, true
+	case !isNodeVerb(verb) && t.replies.admits(m):
+		t.replies.refuse(m.Reply, wire.Errorf(wire.CodeUnknownOperation, "%.40q is not a way to put, and a fetch or an ack must name a group", verb))
+	}
+	return 0, false
+}
+
+// isNodeVerb is for a subject that every node serves, and that has a queue's name in the same place.
+func isNodeVerb(verb string) bool { return verb == verbAdmin || verb == "node" }
 
 // answerFor says how a put to a queue is answered, and whether it is taken at all.
 func (t *putTaker) answerFor(m *nats.Msg, q *catalog.Listing, kind routeKind) (answer putAnswer, taken bool) {
@@ -124,8 +147,8 @@ func (t *putTaker) refuseLate(m *nats.Msg) {
 	if t.strays.take(m, func(err error) { t.refuse(putAnswer{subject: reply}, engine.Stored{}, err) }) {
 		return
 	}
-	if _, ours := t.replies.prefix.Cut(m.Subject); ours {
-		if t.replies.admits(m) {
+	if verb, _ := splitQueueSubject(t.replies.prefix, m.Subject); verb != "" {
+		if !isNodeVerb(verb) && t.replies.admits(m) {
 			t.refuse(putAnswer{subject: m.Reply}, engine.Stored{}, engine.ErrMoved)
 		}
 	} else if queues := t.replies.directory().Capturing(m.Subject); len(queues) > 0 {

@@ -27,6 +27,8 @@ const (
 	routeBatch
 	// routeRequests takes fetches and confirms.
 	routeRequests
+	// routeAnyPut takes puts and batches, which their verbs tell apart.
+	routeAnyPut
 )
 
 // routes is a listener's queues, and its subscriptions to their subjects. One goroutine at a time changes it.
