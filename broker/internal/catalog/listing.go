@@ -141,6 +141,9 @@ func (q *Listing) groups() groupMap {
 // GroupCount counts the queue's groups.
 func (q *Listing) GroupCount() int { return len(q.insideNames) + q.apart.Len() }
 
+// HasGroupsApart reports whether any group has a record of its own, as every consumer does.
+func (q *Listing) HasGroupsApart() bool { return q.apart.Len() > 0 }
+
 // Group returns the named group, or nil.
 func (q *Listing) Group(name string) *queue.GroupSpec { return q.groups().Get(name) }
 

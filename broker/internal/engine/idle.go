@@ -74,6 +74,9 @@ func (r *idleRemover) Update(_ context.Context, changed []*catalog.Listing, remo
 
 func (r *idleRemover) follow(q *catalog.Listing) {
 	limited := r.queues[q.ID]
+	if limited == nil && !q.HasGroupsApart() {
+		return // only a group that is kept apart can have a limit
+	}
 	if limited == nil {
 		limited = &limitedGroups{groups: map[queue.GroupID]*limitedGroup{}}
 	}

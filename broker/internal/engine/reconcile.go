@@ -50,7 +50,7 @@ type reconciler struct {
 }
 
 func newReconciler(partition *partition, queues *catalog.Catalog, ledger viewSource) *reconciler {
-	return &reconciler{partition: partition, catalog: queues, ledger: ledger, listening: map[queue.ID]*catalog.Listing{}}
+	return &reconciler{partition: partition, catalog: queues, ledger: ledger}
 }
 
 // run calls onListening once the listeners have the queues that the log already has.
@@ -59,6 +59,7 @@ func (r *reconciler) run(ctx context.Context, listeners listeners, onListening f
 	if r.readLog() != nil {
 		return
 	}
+	r.listening = make(map[queue.ID]*catalog.Listing, len(r.logged))
 	// These need not wait for a commit. After an error, catchUp tries again.
 	d, _ := r.catalog.Watch()
 	_ = r.listen(ctx, d.InPartition(r.partition.id))

@@ -125,7 +125,7 @@ func (r *routes) bySubject(subject string) *route {
 	switch verb {
 	case "":
 		queues := r.directory().Capturing(subject)
-		if len(queues) == 0 {
+		if len(queues) != 1 { // more overlap a subject that has the token >
 			return nil
 		}
 		name, to.kind = queues[0].Name, routeCaptured
