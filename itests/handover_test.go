@@ -13,8 +13,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/natstest"
 	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/storagemgr"
 )
 
 // steadyPublisher keeps a window of puts in flight with a plain connection, and sends none again.
@@ -143,6 +145,28 @@ func TestPutsThatMeetAHandOverAreStoredOnceAndInOrder(t *testing.T) {
 			require.EqualValues(t, sent-refused, c.Info("jobs").Messages)
 		})
 	}
+}
+
+func TestAHeldPutIsRefusedIfTheSuccessorNeverAsksForIt(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 3)
+	c.CreateQueue("jobs", "{}")
+	id, old := c.PartitionOf("jobs"), c.Primary("jobs")
+	next := c.Except(old)[0]
+	awaitReplica(next, id, func(stats storagemgr.ReplicaStats) bool { return stats.CaughtUp })
+	lease := c.Assignment(id).Lease
+	release := next.stall(func(op vfs.Op) bool { return next.inStore(id, op.Path) })
+	Eventually(t, func() error {
+		err := next.Parts().Ledger.TransferPrimary(t.Context(), id, next.Name)
+		return Unless(c.Assignment(id).Lease > lease, "the lease is as it was: %v", err)
+	})
+
+	// On a slow machine the old primary may have stopped listening already.
+	if err := plainRequest(c.Conn, &nats.Msg{Subject: "hf.put.jobs"}, nil); !errors.Is(err, nats.ErrNoResponders) {
+		requireRefusal(t, err, wire.CodeNotPrimary, "changing its primary")
+	}
+	release()
+	require.EqualValues(t, 1, c.Put("jobs", "first"))
 }
 
 func TestAQueueAnswersNothingButItsOwnSubjects(t *testing.T) {

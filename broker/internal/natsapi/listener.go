@@ -15,10 +15,10 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// inboxLength is how many puts, and how many fetches and confirms, may wait for a
-// listener's goroutines. NATS drops the next, as it would for any slow subscriber. The
-// Valve keeps them well short of that.
-const inboxLength = 64 << 10
+// These say how many puts, and how many fetches and confirms, may wait for a listener's goroutines. NATS drops
+// the next, as it would for any slow subscriber. The Valve keeps them well short of that. Making an inbox takes
+// time by its length, while clients wait for the new primary.
+const putInboxLength, requestInboxLength = 64 << 10, 16 << 10
 
 var requestVerbs = []string{wire.VerbFetch, wire.VerbFetchBatch, wire.VerbAck, wire.VerbAckBatch}
 
@@ -54,7 +54,7 @@ func (s *Server) Listen(primary *engine.Primary) engine.Listener {
 	replies, valve := s.replies, s.config.Valve
 	offer, first := s.handOvers.begin(primary.Partition(), primary.Lease())
 	l := &listener{
-		primary: primary, replies: replies, puts: make(chan *nats.Msg, inboxLength), requests: make(chan *nats.Msg, inboxLength),
+		primary: primary, replies: replies, puts: make(chan *nats.Msg, putInboxLength), requests: make(chan *nats.Msg, requestInboxLength),
 		handOvers: s.handOvers, offer: offer, subscribed: make(chan struct{}), inherited: make(chan struct{}), putsTaken: make(chan struct{}),
 		routes: routes{conn: replies.conn, prefix: replies.prefix, directory: replies.directory}, callInbox: s.admin.inbox, cheapWildcards: s.config.Embedded,
 	}

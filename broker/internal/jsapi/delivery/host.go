@@ -17,7 +17,7 @@ import (
 )
 
 // hostInboxLength is how many pulls and acks may wait for a Host. The Valve keeps them well short of that.
-const hostInboxLength = 64 << 10
+const hostInboxLength = 16 << 10
 
 // Host serves the consumers of one primary's queues. It implements engine.Listener.
 type Host struct {
