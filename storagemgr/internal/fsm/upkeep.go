@@ -24,9 +24,10 @@ type upkeep struct {
 	estimateDue         time.Duration
 	// saving is set from a capture until it is written, and captured waits for the
 	// background lane.
-	saving   bool
-	captured *Capture
-	saveDue  time.Duration
+	saving     bool
+	captured   *Capture
+	saveDue    time.Duration
+	capturedAt time.Duration
 
 	reclaimable bool
 	reclaimDue  time.Duration
@@ -45,16 +46,25 @@ func (c *Core) captureTask() Task {
 		return nil
 	}
 	// A checkpoint that is not urgent waits while a snapshot is sent, since they share a lane.
-	timely := u.worthwhile || u.unsaved >= max(c.tuning.CheckpointEvery, 4*c.log.CheckpointSize)
+	timely := u.worthwhile || u.unsaved >= max(c.checkpointDistance(), 4*c.log.CheckpointSize)
 	if u.rewrite || c.flushWanted() || timely && !c.sendingCheckpoint() {
 		position, _ := c.log.History.At(c.applied)
-		u.saving, u.worthwhile, u.unsaved = true, false, 0
+		u.saving, u.worthwhile, u.unsaved, u.capturedAt = true, false, 0, c.now
 		return &Capture{Position: position}
 	}
 	if c.due(&u.estimateDue, c.tuning.Upkeep) {
 		return &Estimate{Applied: c.applied}
 	}
 	return nil
+}
+
+// checkpointDistance is shorter for a log that grows slowly. That may be one of small records,
+// which take the longest to apply again after a restart.
+func (c *Core) checkpointDistance() int64 {
+	if c.now-c.upkeep.capturedAt >= 2*c.tuning.Upkeep {
+		return max(c.tuning.CheckpointEvery/4, 1)
+	}
+	return c.tuning.CheckpointEvery
 }
 
 func (t *Estimate) done(c *Core) {
