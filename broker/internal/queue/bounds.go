@@ -88,8 +88,9 @@ func nextWith[Value any, Pointer bounded[Value]](t *table[Value], n chunkNumber,
 		if !test(pageBounds[Value, Pointer](p)) {
 			continue
 		}
+		values := p.all()
 		for slot := range p.present.and(slotsFrom(0, Seq(max(n, p.first)-p.first))).slots() {
-			value := &p.values[p.present.rank(slot)]
+			value := &values[p.present.rank(slot)]
 			if *one = Pointer(value).messageBounds(); test(one) {
 				return p.first + chunkNumber(slot), value
 			}

@@ -68,7 +68,7 @@ func (s *State) Footprint() (f Footprint) {
 func (f Footprint) Occupancy(extents []storagemgr.Extent) []int64 {
 	occupied := make([]int64, len(extents))
 	for i := range f {
-		for _, c := range f[i].chunks.from(0) {
+		for _, c := range f[i].chunks.each {
 			place, _ := slices.BinarySearchFunc(extents, c.oldest, func(e storagemgr.Extent, frame cluster.Index) int {
 				return cmp.Compare(e.Last, frame)
 			})

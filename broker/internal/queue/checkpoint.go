@@ -147,13 +147,17 @@ func writeList[Item any](w *blockWriter, tag listTag, count int, items iter.Seq[
 
 // writeTable writes a list in which each item starts with its chunk's number.
 func writeTable[Value any](w *blockWriter, tag listTag, t *table[Value], write func(e *encoder, value *Value)) {
-	numbers := func(yield func(chunkNumber) bool) {
-		t.from(0)(func(n chunkNumber, _ *Value) bool { return yield(n) })
+	type item struct {
+		number chunkNumber
+		value  Value
 	}
-	writeList(w, tag, t.len(), numbers, func(e *encoder, numbers []chunkNumber) {
-		for _, n := range numbers {
-			e.number(uint64(n))
-			write(e, t.get(n))
+	items := func(yield func(item) bool) {
+		t.each(func(n chunkNumber, value *Value) bool { return yield(item{n, *value}) })
+	}
+	writeList(w, tag, t.len(), items, func(e *encoder, items []item) {
+		for i := range items {
+			e.number(uint64(items[i].number))
+			write(e, &items[i].value)
 		}
 	})
 }
@@ -200,13 +204,13 @@ func (w *blockWriter) queue(q *queue) {
 	}
 	w.endBlock()
 
-	lastCold := new(chunk)
+	var lastCold chunk
 	writeTable(w, listChunks, &q.backlog.chunks, func(e *encoder, c *chunk) {
 		e.bitmap(c.live)
 		e.bytes(c.data)
 		if c.cold != nil {
-			e.summary(lastCold, c)
-			lastCold = c
+			e.summary(&lastCold, c)
+			lastCold = *c
 		}
 	})
 	writeList(w, listIDs, q.window.len(), q.window.all(), (*encoder).remembered)

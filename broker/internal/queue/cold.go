@@ -101,6 +101,9 @@ func (s *State) applyIndex(d *decoder, at storagemgr.Address) {
 			q.backlog.chunks.edit(n).cool(record)
 		}
 	}
+	if q != nil {
+		q.pack(s.leastPacked, packStride)
+	}
 }
 
 func (c *chunk) cool(record *indexRecord) {

@@ -2,6 +2,8 @@ package queue
 
 import (
 	"fmt"
+	"hash/crc32"
+	"runtime"
 	"testing"
 	"time"
 
@@ -63,6 +65,51 @@ func TestACheckpointHasAFewBytesForAColdChunkAndIsRestoredWithoutTheLog(t *testi
 	require.Equal(t, before, r.summary())
 	require.Zero(t, r.indexReads)
 	require.Less(t, len(checkpointOf(t, r.state)), 40*chunks)
+}
+
+func TestPackedPagesHoldWhatTheyDidAndAreUnpackedToBeChanged(t *testing.T) {
+	const messages = 2 * chunkSpan * chunkSpan
+	r := newRig(t, func(def *Definition) { def.Groups, def.Retain = nil, queueconf.Forever })
+	r.putMany(messages, Message{Body: []byte("a")})
+	r.cool()
+	r.restart()
+	q := r.replica.queues[testQueue]
+	packed := func() []bool {
+		return []bool{q.backlog.chunks.pages[0].values == nil, q.backlog.chunks.pages[1].values == nil, q.retained.chunks.pages[0].values == nil}
+	}
+	require.Equal(t, []bool{true, true, true}, packed())
+
+	held := q.backlog.chunk(3)
+	runtime.GC()
+	require.Same(t, held, q.backlog.chunk(3))
+
+	snapshot, err := r.replica.Snapshot(testQueue, nil)
+	require.NoError(t, err)
+	r.commit(DeleteRecord(testQueue, []Seq{1000}))
+	require.Equal(t, []bool{false, true, false}, packed())
+	require.Equal(t, uint64(messages-1), snapshot.Count(2))
+	require.Equal(t, int64(messages-2), q.backlog.countFrom(2))
+	r.restart()
+}
+
+// The bytes are those of feature level 2, which the folders of its fixture are too small to have.
+func TestColdChunksKeepTheirFormat(t *testing.T) {
+	r := newRig(t, nil)
+	r.putMany(chunkSpan+1, Message{Subject: []byte("a")})
+	r.putMessage("", Message{Key: 1, TTL: time.Hour, Priority: 2, Body: []byte("b")})
+	r.commit(DeleteRecord(testQueue, []Seq{2}))
+	record := r.state.Cooling(0).Records()[0]
+	r.commit(record)
+	b := &r.state.queues[testQueue].backlog
+	var e encoder
+	e.summary(new(chunk), b.chunk(0))
+	e.summary(b.chunk(0), b.chunk(1))
+	e.places(b.subjects.get(1))
+	e.coldTotals(b)
+	require.Equal(t,
+		"0b0232b9060280d0adac9b6e0080e896d68d37f6b5c1deb78c0201ff010e00000080e896d68d3780c5f2d78d3705038002810201000301a54001010100010002",
+		fmt.Sprintf("%x", e))
+	require.Equal(t, uint32(0xfa8d4c48), crc32.ChecksumIEEE(record))
 }
 
 func TestAnIndexRecordPassesOverAChunkThatHasChangedSince(t *testing.T) {

@@ -84,7 +84,7 @@ func (d DeadGroups) Deaths() (deaths Deaths) {
 func (g *group) deathReasons(sample int64) map[string]DeathReason {
 	reasons := map[string]DeathReason{}
 	for _, p := range slices.Backward(g.delivered.pages) {
-		for _, m := range slices.Backward(p.values) {
+		for _, m := range slices.Backward(p.all()) {
 			if m.dead.empty() {
 				continue
 			}

@@ -20,8 +20,8 @@
 //
 // Bodies stay in the log. Each message has an entry of about six bytes, in a chunk of 256
 // sequence numbers whose encoded bytes never change. Most chunks of a long queue are cold: their
-// entries are in the log too, and memory has a summary of 128 bytes. An IndexLog reads them
-// back, and is the one way in which a call may wait for the disk. See cold.go.
+// entries are in the log too, and memory has a summary, which packs into about 20 bytes. An IndexLog
+// reads them back, and is the one way in which a call may wait for the disk. See cold.go.
 //
 // A group keeps
 // nothing for a message that it has not touched, and two bits for one that it

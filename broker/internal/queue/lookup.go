@@ -78,7 +78,7 @@ func (s *Snapshot) FirstFrom(seq Seq) Seq {
 func (s *Snapshot) Last() Listed {
 	var last Seq
 	if pages := s.q.backlog.chunks.pages; s.all && len(pages) > 0 {
-		chunks := pages[len(pages)-1].values
+		chunks := pages[len(pages)-1].all()
 		c := &chunks[len(chunks)-1]
 		return s.q.at(c.number.seq(c.live.last()))
 	}

@@ -210,6 +210,7 @@ func (r *blockReader) queue(shared *common) *queue {
 	}
 	q.groups.index()
 	q.rearm()
+	q.packAll()
 	return q
 }
 

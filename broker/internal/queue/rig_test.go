@@ -48,8 +48,9 @@ func (r *rig) Read(at storagemgr.Address) ([]byte, error) {
 func (r *rig) Cached(storagemgr.Address) bool { return !r.uncached }
 func (r *rig) ReadAhead(storagemgr.Address)   {}
 
-// cool makes every chunk cold.
+// cool makes every chunk cold, and packs the pages of one copy.
 func (r *rig) cool() {
+	r.state.leastPacked = 1
 	for chunks := r.state.Cooling(0); len(chunks) > 0; chunks = r.state.Cooling(0) {
 		for _, record := range chunks.Records() {
 			r.commitAlone(record)

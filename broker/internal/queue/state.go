@@ -28,8 +28,8 @@ type State struct {
 
 	ids, producers int
 	// These are the constants, except in tests.
-	maxQueueIDs, maxPartitionIDs, sweepStride int
-	maxSubjectBytes                           int64
+	maxQueueIDs, maxPartitionIDs, sweepStride, leastPacked int
+	maxSubjectBytes                                        int64
 	// oldest is the lowest frame still needed, if oldestKnown.
 	oldest      cluster.Index
 	oldestKnown bool
@@ -63,6 +63,7 @@ func NewState(log IndexLog) *State {
 	return &State{
 		common: common{level: cluster.Level1, log: log}, queues: map[ID]*queue{},
 		maxQueueIDs: MaxQueueIDs, maxPartitionIDs: MaxPartitionIDs, sweepStride: sweepStride, maxSubjectBytes: MaxSubjectBytes,
+		leastPacked: leastPacked,
 	}
 }
 

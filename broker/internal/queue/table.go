@@ -27,6 +27,8 @@ type page[Value any] struct {
 	generation generation
 	present    bitmap
 	values     []Value // in the order of present
+	// packed, unless it is nil, has them instead. Such a page is never changed.
+	packed *packedValues[Value]
 	// bounds covers all the values while boundsKnown, which any change clears. Snapshots read neither.
 	bounds      bounds
 	boundsKnown bool
@@ -61,7 +63,7 @@ func (t *table[Value]) get(n chunkNumber) *Value {
 	if !found || !t.pages[i].present.has(n.pageSlot()) {
 		return nil
 	}
-	return &t.pages[i].values[t.pages[i].present.rank(n.pageSlot())]
+	return &t.pages[i].all()[t.pages[i].present.rank(n.pageSlot())]
 }
 
 // from yields, for reading, the values whose numbers are at least n.
@@ -73,9 +75,13 @@ func (t *table[Value]) from(n chunkNumber) iter.Seq2[chunkNumber, *Value] {
 			if n > p.first {
 				wanted = wanted.and(slotsFrom(0, Seq(n-p.first)))
 			}
-			place := len(p.values) - wanted.count()
+			if wanted.empty() {
+				continue
+			}
+			values := p.all()
+			place := len(values) - wanted.count()
 			for slot := range wanted.slots() {
-				if !yield(p.first+chunkNumber(slot), &p.values[place]) {
+				if !yield(p.first+chunkNumber(slot), &values[place]) {
 					return
 				}
 				place++
@@ -141,7 +147,7 @@ func (t *table[Value]) delete(n chunkNumber) {
 		return
 	}
 	t.count--
-	if len(t.pages[i].values) == 1 {
+	if t.pages[i].present.count() == 1 {
 		t.ownPages()
 		t.pages = deleteAt(t.pages, i)
 		return
@@ -158,7 +164,7 @@ func (t *table[Value]) deleteFrom(n chunkNumber) {
 	}
 	i, _ := t.search(n)
 	for _, p := range t.pages[i:] {
-		t.count -= len(p.values)
+		t.count -= p.present.count()
 	}
 	t.ownPages()
 	t.pages = slices.Delete(t.pages, i, len(t.pages))
@@ -172,9 +178,9 @@ func (t *table[Value]) ownPages() {
 
 // ownPage returns the page at a place, ready to be changed.
 func (t *table[Value]) ownPage(i int) *page[Value] {
-	if p := t.pages[i]; p.generation != t.generation {
+	if p := t.pages[i]; p.generation != t.generation || p.packed != nil {
 		t.ownPages()
-		t.pages[i] = &page[Value]{first: p.first, generation: t.generation, present: p.present, values: slices.Clone(p.values)}
+		t.pages[i] = &page[Value]{first: p.first, generation: t.generation, present: p.present, values: slices.Clone(p.all())}
 	}
 	t.pages[i].boundsKnown = false
 	return t.pages[i]
