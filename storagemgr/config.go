@@ -90,7 +90,8 @@ type Transition struct {
 type Tuning struct {
 	// SegmentSize is the size of each log file. 16 MiB.
 	SegmentSize int64
-	// CheckpointEvery is how many bytes of log lead to a checkpoint. 64 MiB.
+	// CheckpointEvery is how many bytes of log lead to a checkpoint. A quarter as many
+	// do, if they take two Upkeep periods. 64 MiB.
 	CheckpointEvery int64
 	// Retain is how many bytes of unneeded log a primary keeps for a replica that
 	// is alive and behind, so that it needs no snapshot. 128 MiB.
