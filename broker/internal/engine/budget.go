@@ -14,7 +14,7 @@ import (
 const (
 	// nodePutBytes bounds the puts that a node has taken and not yet answered. The next is
 	// refused as busy. One partition can have half of it, and one queue a quarter.
-	nodePutBytes = 128 << 20
+	nodePutBytes = 160 << 20
 	// putOverhead is about what a put or a batch in flight takes beyond its record.
 	putOverhead = 256
 	// roomPatience is how long PutWhenRoom waits for a partition that answers no put.

@@ -35,6 +35,7 @@ type Primary struct {
 	counters  *counters
 
 	puts       *putShare
+	intake     *intake
 	reconciler *reconciler
 	stepper    *stepper
 	deliverer  *deliverer
@@ -68,6 +69,7 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	}
 	part.crash = p.routines.fail
 	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
+	p.intake = newIntake(part.replica)
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
 	p.scheduler = scheduler{p, e.composer, e.Directory}
 	p.stepper = newStepper(part, p.deliverer, p.counters)

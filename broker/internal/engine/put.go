@@ -4,18 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/broker/internal/queue"
 	"github.com/holdfast/holdfast/storagemgr"
 )
-
-// keptRecord is how large a record's buffer may be and still be used again.
-const keptRecord = 2 << 20
-
-// recordBuffers holds idle *[]byte values. An append copies its record.
-var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Stored is the result of a put.
 type Stored struct {
@@ -47,20 +40,21 @@ func (p *Primary) put(to *catalog.Listing, put *Put, take func(queue.ID, int64) 
 	}
 	cost := put.size() + putOverhead
 	if !take(to.ID, cost) {
-		done(Stored{}, p.refused(errOverShare))
+		done(Stored{}, errOverShare)
 		return
 	}
-	encode := func(buffer []byte) []byte { return queue.AppendPutRecord(buffer, to.ID, queue.MessageIDOf(put.ID), &m) }
-	p.appendPuts(storagemgr.Growing, encode, func(reply []byte, err error) {
+	record := newRecordBuffer()
+	record.bytes = queue.AppendPutRecord(record.bytes, to.ID, queue.MessageIDOf(put.ID), &m)
+	p.intake.add(to.ID, putRecord{storagemgr.Growing, record, func(reply []byte, err error) {
 		p.puts.release(to.ID, cost)
 		stored, err := storedOf(to.Name, reply, err)
 		if err != nil {
-			done(stored, p.refused(err))
+			p.refuse(err, func(err error) { done(stored, err) })
 			return
 		}
 		p.counters.notePuts(1, size, stored.Duplicate)
 		done(stored, nil)
-	})
+	}})
 }
 
 // RefusePut answers a put that the queue's settings rule out. It calls fail with why, once a majority
@@ -110,32 +104,30 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 		cost += puts[i].size()
 	}
 	if count > 0 && !p.puts.take(to.ID, cost) {
-		done(StoredBatch{}, p.refused(errOverShare))
+		done(StoredBatch{}, errOverShare)
 		return
 	}
 	var declined map[int]error
-	encode := func(buffer []byte) []byte {
-		record := batch.AppendRecord(buffer, to.ID)
-		var m queue.Message
-		for i := range puts {
-			if err := p.prepare(&puts[i], batch.Time, &m); err != nil {
-				// It uses up its number, so that the producer's other puts go on.
-				if declined == nil {
-					declined = map[int]error{}
-				}
-				declined[i], m = err, queue.DeclinedPut()
+	var m queue.Message
+	record := newRecordBuffer()
+	record.bytes = batch.AppendRecord(record.bytes, to.ID)
+	for i := range puts {
+		if err := p.prepare(&puts[i], batch.Time, &m); err != nil {
+			// It uses up its number, so that the producer's other puts go on.
+			if declined == nil {
+				declined = map[int]error{}
 			}
-			record = queue.AppendBatchPut(record, queue.MessageIDOf(puts[i].ID), &m)
+			declined[i], m = err, queue.DeclinedPut()
 		}
-		return record
+		record.bytes = queue.AppendBatchPut(record.bytes, queue.MessageIDOf(puts[i].ID), &m)
 	}
-	p.appendPuts(class, encode, func(reply []byte, err error) {
+	p.intake.add(to.ID, putRecord{class, record, func(reply []byte, err error) {
 		if count > 0 {
 			p.puts.release(to.ID, cost)
 		}
 		result, err := batchResultOf(to.Name, count, reply, err)
 		if err != nil {
-			done(StoredBatch{}, p.refused(err))
+			p.refuse(err, func(err error) { done(StoredBatch{}, err) })
 			return
 		}
 		stored := StoredBatch{Runs: result.Runs, Repeated: result.Outcome == queue.Duplicate, Declined: declined}
@@ -145,7 +137,7 @@ func (p *Primary) PutBatch(to *catalog.Listing, batch queue.PutBatch, puts []Put
 			}
 		}
 		done(stored, nil)
-	})
+	}})
 }
 
 func batchResultOf(name string, count int, reply []byte, err error) (queue.Result, error) {
@@ -161,25 +153,13 @@ func batchResultOf(name string, count int, reply []byte, err error) (queue.Resul
 	return result, nil
 }
 
-func (p *Primary) appendPuts(class storagemgr.Class, encode func(buffer []byte) []byte, done func(reply []byte, err error)) {
-	buffer := recordBuffers.Get().(*[]byte)
-	*buffer = encode((*buffer)[:0])
-	err := p.partition.replica.AppendAsync(class, *buffer, done)
-	if cap(*buffer) <= keptRecord {
-		recordBuffers.Put(buffer)
+// refuse calls fail with why the log has not stored a put.
+func (p *Primary) refuse(err error, fail func(error)) {
+	if !errors.Is(err, storagemgr.ErrNoRoom) {
+		fail(explain(err))
+		return
 	}
-	switch {
-	case errors.Is(err, storagemgr.ErrNoRoom):
-		// Clients take this to mean that nothing was stored, which only the true primary can know.
-		p.partition.barrier.refuse(err, func(err error) { done(nil, err) })
-	case err != nil:
-		done(nil, err)
-	}
-}
-
-func (p *Primary) refused(err error) error {
-	if errors.Is(err, storagemgr.ErrNoRoom) {
-		p.compactor.NoteDiskFull()
-	}
-	return explain(err)
+	p.compactor.NoteDiskFull()
+	// Clients take this to mean that nothing was stored, which only the true primary can know.
+	p.partition.barrier.refuse(err, func(err error) { fail(explain(err)) })
 }
