@@ -63,7 +63,7 @@ type request struct {
 	superseded *[]queue.Seq
 	// err is why the request was not taken.
 	err error
-	// canWait is set for confirms that nobody awaits, of a group that is being sent more.
+	// canWait is set for confirms that nobody awaits, of a group that is being sent more or has many to confirm.
 	canWait bool
 }
 
@@ -195,7 +195,7 @@ func (r *request) applyReceipt(decisions *queue.Primary, confirm queue.Confirm, 
 	if err != nil {
 		return err
 	}
-	r.canWait = r.done == nil && consumer.Receiving()
+	r.canWait = r.mayWait(consumer, confirm)
 	if !consumer.ConfirmReceipt(confirm, receipt, now) {
 		return errSuperseded
 	}
@@ -224,6 +224,11 @@ func (r *request) applyConfirms(decisions *queue.Primary, confirms []queue.Confi
 			next.acks++
 		}
 	}
-	r.canWait = r.done == nil && consumer.Receiving()
+	r.canWait = r.mayWait(consumer, confirms...)
 	return nil
+}
+
+func (r *request) mayWait(consumer queue.Consumer, confirms ...queue.Confirm) bool {
+	notAck := func(c queue.Confirm) bool { return c.Action != queue.ActionAck }
+	return r.done == nil && (consumer.Receiving() || consumer.AckCanWait() && !slices.ContainsFunc(confirms, notAck))
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// gatherLimit is the longest that confirms wait for a step. A consumer confirms the start of
-// a batch while the end is being sent. A record for every few would cost each replica a sync,
-// so those that nobody awaits gather until the batch has gone.
+// gatherLimit is the longest that confirms wait for a step. A consumer confirms a batch
+// one message at a time. A record for every few would cost each replica a sync, so those that
+// nobody awaits gather, usually until the consumer's next fetch.
 const gatherLimit = 20 * time.Millisecond
 
 // stepper has the primary decide what is due, and acts on that: one record goes to the

@@ -86,6 +86,15 @@ func (p *Primary) ConsumerNamed(queue ID, name string) (Consumer, error) {
 // decision that no Step has taken by then makes work when that batch is Sent.
 func (c Consumer) Receiving() bool { return len(c.d.unsent) > 0 }
 
+// manyFlights is how many deliveries a group must have in flight for more acks to be expected soon.
+const manyFlights = 64
+
+// AckCanWait reports whether more acks are to be expected, and no delivery depends on them.
+func (c Consumer) AckCanWait() bool {
+	d := c.d
+	return len(d.flights) >= manyFlights && (len(d.waiting) == 0 || !d.heldBack() && len(d.holders) == 0)
+}
+
 // Confirm acts on a consumer's answer. If it returns true, the next Step has a
 // record, and the answer has taken effect once that is committed.
 func (c Consumer) Confirm(confirm Confirm, now Instant) (taken bool) {

@@ -142,3 +142,29 @@ func TestAClockThatStepsBackStrandsNoMessage(t *testing.T) {
 	r.pass(time.Second)
 	require.Equal(t, []string{"b"}, r.bodies(r.fetch("g", 1)))
 }
+
+func TestAnAckCanWaitOnlyAmongManyAndIfNoFetchDependsOnIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		delivered, maxUnconfirmed int
+		key                       Key
+		fetching, canWait         bool
+	}{
+		"among few":                        {delivered: manyFlights - 1, maxUnconfirmed: 1000},
+		"among many":                       {delivered: manyFlights, maxUnconfirmed: 1000, fetching: true, canWait: true},
+		"at the limit":                     {delivered: manyFlights, maxUnconfirmed: manyFlights, canWait: true},
+		"at the limit, with a fetch":       {delivered: manyFlights, maxUnconfirmed: manyFlights, fetching: true},
+		"with a fetch that waits for keys": {delivered: manyFlights, maxUnconfirmed: 1000, key: 1, fetching: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, func(def *Definition) { def.Groups[0].MaxUnconfirmed = c.maxUnconfirmed })
+			r.putMany(c.delivered-1, Message{})
+			r.putMany(1, Message{Key: c.key})
+			require.Len(t, r.fetch("g", 1000), c.delivered)
+			if c.fetching {
+				require.NoError(t, r.primary.Fetch(testQueue, "g", Fetch{Batch: 1, MaxBytes: 1 << 20, Deadline: Never}))
+				require.Empty(t, r.settle())
+			}
+			require.Equal(t, c.canWait, r.consumer("g").AckCanWait())
+		})
+	}
+}

@@ -141,7 +141,7 @@ func (d *dispatcher) restart() {
 
 // settled hears, in the middle of Apply, that some messages are no longer pending.
 func (d *dispatcher) settled(c *chunk, slots bitmap) {
-	if len(d.waiting) > 0 && (len(d.flights) >= d.group.MaxUnconfirmed || d.holdings != nil || d.full) {
+	if len(d.waiting) > 0 && d.heldBack() {
 		d.markDue()
 	}
 	var holding bitmap
@@ -165,6 +165,11 @@ func (d *dispatcher) settled(c *chunk, slots bitmap) {
 	if d.mostlyGone() {
 		d.markDue()
 	}
+}
+
+// heldBack reports whether a limit on what is in flight may be keeping messages from a fetch.
+func (d *dispatcher) heldBack() bool {
+	return len(d.flights) >= d.group.MaxUnconfirmed || d.holdings != nil || d.full
 }
 
 // mostlyGone reports whether most of what waits behind the cursor is gone, as

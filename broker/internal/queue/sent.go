@@ -17,10 +17,11 @@ func (p *Primary) Sent(batch *DeliveryBatch, now Instant) {
 	delete(d.unsent, batch.serial)
 	d.countFetch(-1)
 	d.used = now
-	if d.group.Confirms == queueconf.ConfirmNone && !d.removed() {
+	confirmed := d.group.Confirms == queueconf.ConfirmNone && !d.removed()
+	if confirmed {
 		d.confirmSent(batch, now)
 	}
-	p.hasWork = p.hasWork || p.progress.begun()
+	p.hasWork = p.hasWork || p.progress.begun() && (confirmed || !Consumer{d}.AckCanWait())
 	if d.removed() || now < batch.chosen.Add(batch.AckWait/promptShare) {
 		return
 	}
@@ -59,6 +60,7 @@ func (p *Primary) Recall(batch *DeliveryBatch, first int, now Instant) {
 		batch.from.recall(&delivery, now, now)
 	}
 	batch.from.unnumber(batch, first)
+	p.hasWork = true
 }
 
 // Undeliverable is Recall for a batch whose delivery at index failed can never be sent. That one
@@ -121,6 +123,7 @@ func (p *Primary) Unreadable(batch *DeliveryBatch, failed int, now Instant) {
 		d.recall(&delivery, due, now)
 	}
 	d.unnumber(batch, failed)
+	p.hasWork = true
 	if failed == 0 {
 		d.wait(0, batch.Fetch)
 	}
