@@ -50,13 +50,25 @@ type unpacker struct {
 	number chunkNumber
 }
 
+// holds reports whether u has decoded c, or the start of it.
+func (u *unpacker) holds(c *chunk) bool {
+	if c.cold != nil {
+		return c.cold == u.cold && c.number == u.number
+	}
+	return u.began(c.data)
+}
+
+func (u *unpacker) began(data []byte) bool {
+	return len(u.data) > 0 && &u.data[0] == &data[0] && len(u.data) <= len(data)
+}
+
 // unpack returns c's entries by slot, valid until the next call.
 func (u *unpacker) unpack(c *chunk) *[chunkSpan]entry {
-	if c.cold != nil && c.cold == u.cold && c.number == u.number {
+	if c.cold != nil && u.holds(c) {
 		return &u.entries
 	}
 	data := c.encoding()
-	if len(u.data) == 0 || &u.data[0] != &data[0] || len(u.data) > len(data) {
+	if !u.began(data) {
 		u.data, u.last = nil, entry{}
 	}
 	for d := decoderOf(data[len(u.data):]); d.More(); {
@@ -144,12 +156,14 @@ func (b *backlog) count(e *entry, sign int64) {
 
 // remove lets go of some live messages of c.
 func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
-	entries := u.unpack(c)
-	heldBound := c.extended
+	if c.extended && slots.count() == 1 && !u.holds(c) && b.removeInner(c, slots) {
+		return
+	}
+	entries, heldBound := u.unpack(c), false
 	for slot := range slots.slots() {
 		e := &entries[slot]
 		b.count(e, -1)
-		heldBound = heldBound || e.Frame == c.oldest || e.time == c.earliest || e.time == c.latest
+		heldBound = heldBound || c.restsOn(e)
 	}
 	b.subjects.excludeAll(c, slots, entries)
 	if slots == c.live {
@@ -159,9 +173,9 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 	}
 	c = b.chunks.edit(c.number)
 	c.live = c.live.without(slots)
-	switch live := c.live.count(); {
-	case c.encoded >= 16 && live*8 <= int(c.encoded):
-		b.repack(c.number, u) // so that a few live messages do not keep all of the chunk's entries
+	switch {
+	case c.mostlyDead(c.live.count()):
+		b.repack(c.number, u)
 	case heldBound:
 		before := c.bounds
 		c.bounds = noBounds
@@ -174,6 +188,26 @@ func (b *backlog) remove(c *chunk, slots bitmap, u *unpacker) {
 		}
 	}
 }
+
+// removeInner removes one message, unless that needs the other entries of its chunk. A put that
+// replaces a key's value removes one from anywhere in the queue, and this decodes only half as much.
+func (b *backlog) removeInner(c *chunk, slot bitmap) (removed bool) {
+	if slot == c.live || c.mostlyDead(c.live.count()-1) {
+		return false
+	}
+	e := c.first(slot)
+	if c.restsOn(&e) || b.subjects.get(e.subject).chunks != nil {
+		return false
+	}
+	b.count(&e, -1)
+	b.subjects.exclude(e.subject, c.number, slot, false)
+	c = b.chunks.edit(c.number)
+	c.live = c.live.without(slot)
+	return true
+}
+
+// mostlyDead reports whether so few live messages are not worth keeping all of the chunk's entries for.
+func (c *chunk) mostlyDead(live int) bool { return c.encoded >= 16 && live*8 <= int(c.encoded) }
 
 // repack encodes chunk n's live entries afresh from u, which holds that chunk.
 func (b *backlog) repack(n chunkNumber, u *unpacker) {

@@ -39,6 +39,12 @@ func (b *bounds) cover(e *entry) {
 	}
 }
 
+// restsOn reports whether the bounds may be narrower without one of their messages.
+func (b *bounds) restsOn(e *entry) bool {
+	return e.Frame == b.oldest || e.time == b.earliest || e.time == b.latest || e.time == b.mortal ||
+		e.ttl != 0 || e.scheduled || b.priorities != 1<<e.priority
+}
+
 func (b *bounds) widen(other *bounds) {
 	b.oldest, b.earliest, b.latest = min(b.oldest, other.oldest), min(b.earliest, other.earliest), max(b.latest, other.latest)
 	b.mortal, b.expires = min(b.mortal, other.mortal), min(b.expires, other.expires)

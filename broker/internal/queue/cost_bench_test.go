@@ -2,7 +2,9 @@ package queue
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"runtime"
+	"strconv"
 	"testing"
 	"time"
 
@@ -97,5 +99,17 @@ func BenchmarkPutAmongGroups(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+// BenchmarkReplaceAKey is a put to a key-value bucket, which removes a message from anywhere in the queue.
+func BenchmarkReplaceAKey(b *testing.B) {
+	r := withGroups(b, 0, func(def *Definition) { def.MaxPerSubject, def.Retain = 1, queueconf.Forever })
+	var record, subject []byte
+	body, random := make([]byte, 128), rand.New(rand.NewPCG(1, 1))
+	for i := 0; b.Loop(); i++ {
+		subject = strconv.AppendInt(append(subject[:0], "s."...), random.Int64N(10_000), 10)
+		record = AppendPutRecord(record[:0], testQueue, MessageID{}, &Message{Time: r.now.Add(time.Duration(i) * 50 * time.Microsecond), Subject: subject, Body: body})
+		r.applyAlone(record)
 	}
 }

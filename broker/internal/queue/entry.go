@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
@@ -110,18 +109,6 @@ func (e *encoder) jump(last, next *entry) {
 	}
 }
 
-func (d *decoder) jump(e *entry) {
-	both := d.Uvarint()
-	switch step, offset := both&farFrame, uint32(both>>2); step {
-	case 0:
-		e.Offset = e.following() + offset
-	case farFrame:
-		e.Frame, e.Offset = e.Frame+cluster.Index(d.Varint()), offset
-	default:
-		e.Frame, e.Offset = e.Frame+cluster.Index(step), offset
-	}
-}
-
 // entry appends next, which comes after last in its chunk. The first entry of a
 // chunk comes after the zero entry.
 func (e *encoder) entry(last, next *entry) {
@@ -195,71 +182,5 @@ func (e *encoder) extras(last, next *extras) {
 	}
 	if flags&extraSurcharge != 0 {
 		e.number(uint64(next.surcharge))
-	}
-}
-
-func (d *decoder) extras(x *extras) {
-	flags := d.Byte()
-	if flags&extraSubject != 0 {
-		x.subject += subjectID(d.Varint())
-	}
-	if flags&extraPriority != 0 {
-		x.priority = Priority(d.UpTo(uint64(MaxPriority)))
-	}
-	if flags&extraTTL != 0 {
-		x.ttl = millis(d.UpTo(uint64(maxMillis)))
-	}
-	if flags&extraSurcharge != 0 {
-		x.surcharge = d.tally()
-	}
-	x.marker, x.scheduled = flags&extraMarker != 0, flags&extraScheduled != 0
-}
-
-// entry turns e into the entry after it.
-func (d *decoder) entry(e *entry) {
-	flags := d.Byte()
-	e.slot++
-	if flags == entrySkips && !e.extended && d.More() && d.Rest[0] == e.slot {
-		d.Byte()
-		flags, e.extended = d.Byte(), true
-	}
-	if flags&entrySkips != 0 {
-		e.slot = d.Byte()
-	}
-	overhead := e.overhead()
-	switch flags & entryPlace {
-	case placeNextRecord:
-		e.Offset, e.Part = e.following(), 0
-	case placeSameBatch:
-		e.Part += e.size + d.tally()
-	case placeRecord:
-		d.jump(e)
-		e.Part = 0
-	case placeBatch:
-		d.jump(e)
-		e.Length, e.Part = d.tally(), d.tally()
-	}
-	if flags&entrySize != 0 {
-		e.size += uint32(d.Varint())
-	}
-	if flags&entryOverhead != 0 {
-		overhead = d.tally()
-	}
-	e.subjectLen = overhead
-	if e.Part == 0 {
-		e.Length, e.subjectLen = e.size+overhead, 0
-	}
-	if flags&entryTime != 0 {
-		e.time += millis(d.Varint())
-	}
-	e.key = 0
-	if flags&entryKey != 0 {
-		e.key = Key(d.Fixed())
-	}
-	if flags&entryDelay != 0 {
-		e.delay = millis(d.UpTo(uint64(maxMillis)))
-	}
-	if e.extended {
-		d.extras(&e.extras)
 	}
 }

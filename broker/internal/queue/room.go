@@ -53,7 +53,11 @@ func (q *queue) findRoom(m *Message, r *room) Outcome {
 				return SubjectFull
 			}
 			r.replaced = q.nextOf(id, 0)
-			x.remove(&q.unpacker.unpack(q.backlog.chunk(r.replaced.chunk()))[r.replaced.slot()])
+			if x.bytes > 0 {
+				x.remove(&q.unpacker.unpack(q.backlog.chunk(r.replaced.chunk()))[r.replaced.slot()])
+			} else {
+				x.messages--
+			}
 		}
 	}
 	r.dropped = q.chooseDrops(&x, r.replaced, roomStride)
