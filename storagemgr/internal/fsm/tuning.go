@@ -33,7 +33,7 @@ type Tuning struct {
 	// Window is how many bytes may be on their way to one replica. 8 MiB.
 	Window int
 	// Uncommitted is how many frames may await their commit before only full batches
-	// join them. More would be smaller, and each costs every replica a sync. 3.
+	// join them. More would be smaller, and each costs every replica a sync. 1.
 	Uncommitted cluster.Index
 	// Chunk is how many bytes one message of catch-up or snapshot holds. 1 MiB.
 	Chunk int
@@ -60,7 +60,7 @@ func (t Tuning) WithDefaults() Tuning {
 		Backoff:         cmp.Or(t.Backoff, 250*time.Millisecond),
 		Upkeep:          cmp.Or(t.Upkeep, time.Second),
 		Window:          cmp.Or(t.Window, 8<<20),
-		Uncommitted:     cmp.Or(t.Uncommitted, 3),
+		Uncommitted:     cmp.Or(t.Uncommitted, 1),
 		Chunk:           cmp.Or(t.Chunk, 1<<20),
 		CatchUpRate:     cmp.Or(t.CatchUpRate, 256<<20),
 		ScrubRate:       cmp.Or(t.ScrubRate, 2<<20),

@@ -103,7 +103,7 @@ func drawMix(d random) mix {
 	m.tuning.TornWait = pick(d, 10*ms, 150*ms)
 	m.tuning.Upkeep = pick(d, 10*ms, 40*ms, 100*ms)
 	m.tuning.Window = pick(d, 256, 2<<10, 64<<10)
-	m.tuning.Uncommitted = pick[cluster.Index](d, 3, 1000)
+	m.tuning.Uncommitted = pick[cluster.Index](d, 1, 1, 3, 1000)
 	m.tuning.Chunk = pick(d, 64, 64, 512, 8<<10)
 	m.tuning.CatchUpRate = pick[int64](d, 100<<10, 100<<20)
 	m.tuning.CheckpointEvery = pick[int64](d, 512, 4<<10, 1<<20)
