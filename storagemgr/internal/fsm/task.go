@@ -155,7 +155,10 @@ type (
 	Reclaim struct {
 		Wanted cluster.Index
 		Spare  int64
-		More   bool // result: some were kept for peers
+		// Stepwise asks for only the oldest few to be deleted.
+		Stepwise bool
+		// Results: the bytes deleted, and those that are left though the state needs none of them.
+		Freed, Left int64
 	}
 
 	// Scrub checks the next part of the store.

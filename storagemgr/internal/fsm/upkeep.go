@@ -113,7 +113,7 @@ func (c *Core) backgroundTask() Task {
 func (c *Core) reclaimTask() Task {
 	task := &Reclaim{Wanted: math.MaxInt64}
 	if !c.nearlyFull() {
-		task.Spare = c.tuning.Retain
+		task.Spare, task.Stepwise = c.tuning.Retain, !c.freeing()
 	}
 	for _, p := range c.lease.leading.peers {
 		switch {
@@ -127,7 +127,14 @@ func (c *Core) reclaimTask() Task {
 	return task
 }
 
-func (t *Reclaim) done(c *Core) { c.upkeep.reclaimable, c.stale = t.More, true }
+// A file system may hold up every sync while it gives a file's blocks back to the disk. So the
+// steps are spread out, the more closely the more are left.
+func (t *Reclaim) done(c *Core) {
+	c.upkeep.reclaimable, c.stale = t.Left > 0, true
+	if t.Freed > 0 {
+		c.upkeep.reclaimDue = c.now + c.tuning.Upkeep/time.Duration(2+2*t.Left/t.Freed)
+	}
+}
 
 func (t *Scrub) done(c *Core) {
 	u, result := &c.upkeep, t.Result

@@ -185,7 +185,7 @@ func TestAnEmptiedReplicaAndOneOtherAreAMajority(t *testing.T) {
 func TestASnapshotUsesTheReserveOnlyIfCommitsWaitForIt(t *testing.T) {
 	s := newStory(t, withSmallDisks)
 	s.turnOver()
-	s.c.disk.SetCapacity(s.mix.diskSize - reserveSize*5/4)
+	s.c.disk.SetCapacity(s.a.disk.Used() - reserveSize/4)
 	s.c.boot()
 	s.until("c finds no room", s.c.outOfSpace)
 	require.Contains(t, s.c.core().Report().Waiting, "a snapshot from a needs")
@@ -327,4 +327,22 @@ func TestAReplicaWithNoRoomForFramesCanStillReplaceAnUnreadableMark(t *testing.T
 	require.NoError(t, s.c.disk.MakeUnreadableForGood(storeDir+"/log-000001/mark", 0, 1))
 	s.c.boot()
 	s.reaches(s.c, cluster.ReplicaHealing)
+}
+
+func TestSegmentsAreDeletedOneAtATimeAndSoon(t *testing.T) {
+	s := newStory(t, func(m *mix) { m.segmentSize = 512 })
+	s.commit(80)
+	segments := func() int { return len(s.b.machine().store.Extents()) }
+	left := segments()
+	require.Greater(t, left, 10)
+	require.True(t, s.a.confirm(0))
+	s.until("b begins to reclaim", func() bool { return segments() < left })
+	began := s.now
+	s.until("b has reclaimed its log", func() bool {
+		require.LessOrEqual(t, left-segments(), 1)
+		left = segments()
+		return left <= 2
+	})
+	require.Greater(t, s.now-began, s.mix.tuning.Upkeep/2)
+	require.Less(t, s.now-began, 8*s.mix.tuning.Upkeep)
 }

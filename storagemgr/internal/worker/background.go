@@ -17,8 +17,7 @@ func (w *Worker) background(task fsm.Task) (err error) {
 			return nil
 		}
 	case *fsm.Reclaim:
-		err = w.store.Reclaim(t.Wanted, t.Spare)
-		t.More = w.bytesBetween(0, w.store.State().Needed) > 0
+		return w.reclaim(t)
 	case *fsm.Scrub:
 		t.Result, err = w.store.Scrub(t.From)
 	case *fsm.Pin:
@@ -40,6 +39,28 @@ func (w *Worker) background(task fsm.Task) (err error) {
 	default:
 		return wrongLane(task)
 	}
+	return err
+}
+
+// reclaimShare says how much one step deletes: a segment, or so small a part of many.
+const reclaimShare = 64
+
+func (w *Worker) reclaim(t *fsm.Reclaim) error {
+	unneeded := func() int64 { return w.bytesBetween(0, w.store.State().Needed) }
+	before, wanted, spare := unneeded(), t.Wanted, t.Spare
+	if t.Stepwise {
+		// What lies after the step is kept as if a peer wanted it.
+		var step int64
+		for _, extent := range w.store.Extents() {
+			if step += extent.Bytes; step >= before/reclaimShare {
+				wanted, spare = min(wanted, extent.Last+1), max(spare, before-step)
+				break
+			}
+		}
+	}
+	err := w.store.Reclaim(wanted, spare)
+	t.Left = unneeded()
+	t.Freed = before - t.Left
 	return err
 }
 
