@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/badsector"
+	"github.com/holdfast/holdfast/internal/readahead"
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
@@ -15,6 +17,8 @@ const (
 	// Records this close together are fetched by one read, of at most maxRecordRun.
 	maxRecordGap = 8 << 10
 	maxRecordRun = 256 << 10
+	// maxReadAhead is about how much is asked for at once. Each run counts a page more than it has.
+	maxReadAhead, pageSize = 4 << 20, 4 << 10
 )
 
 // ReadFrames returns the span's first frame and as many of the next as fit in
@@ -91,13 +95,15 @@ type Address struct {
 // The data is valid only during the call. It stops at the first error: a *Damage,
 // whose Frame is for Examine, or ErrReclaimed if the record is gone for good.
 func (s *Store) ReadRecords(addresses []Address, each func(i int, data []byte) error) error {
-	r := recordReader{log: s.current.Load()}
+	r := recordReaders.Get().(*recordReader)
+	r.log, r.hinted = s.current.Load(), 0
+	defer r.release()
 	for done := 0; done < len(addresses); {
 		count, err := r.readRun(addresses[done:], func(i int, data []byte) error { return each(done+i, data) })
 		if err != nil {
 			return err
 		}
-		done += count
+		done, r.hinted = done+count, max(0, r.hinted-count)
 	}
 	return nil
 }
@@ -106,6 +112,16 @@ type recordReader struct {
 	log     *log
 	buffer  []byte
 	offsets []int64
+	// hinted counts the next addresses that readAhead has dealt with.
+	hinted int
+}
+
+var recordReaders = sync.Pool{New: func() any { return &recordReader{} }}
+
+func (r *recordReader) release() {
+	if r.log = nil; cap(r.buffer) <= maxRecordRun {
+		recordReaders.Put(r)
+	}
 }
 
 // readRun reads the first address and its near successors at once, and returns
@@ -120,6 +136,9 @@ func (r *recordReader) readRun(addresses []Address, each func(int, []byte) error
 	if first.Frame > last {
 		return 0, fmt.Errorf("%w: frame %d is past the end of the log", ErrOutOfOrder, first.Frame)
 	}
+	if r.hinted == 0 && len(addresses) > 1 && seg != l.tail() {
+		r.readAhead(seg, addresses)
+	}
 	file, end := r.plan(seg, addresses)
 	if len(r.offsets) == 0 {
 		return 1, l.readFromFrame(first, func(data []byte) error { return each(0, data) })
@@ -127,7 +146,7 @@ func (r *recordReader) readRun(addresses []Address, each func(int, []byte) error
 
 	start := r.offsets[0]
 	if int64(cap(r.buffer)) < end-start {
-		r.buffer = make([]byte, end-start)
+		r.buffer = make([]byte, max(end-start, min(2*(end-start), maxRecordRun)))
 	}
 	n, err := file.ReadAt(r.buffer[:end-start], start)
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, badsector.ErrUnreadable) {
@@ -143,6 +162,19 @@ func (r *recordReader) readRun(addresses []Address, each func(int, []byte) error
 		}
 	}
 	return len(r.offsets), nil
+}
+
+// readAhead asks the system for the runs that a segment has among the next addresses, so that the disk
+// works on them together. Where other queues' records lie between, it would not foresee them.
+func (r *recordReader) readAhead(seg *segment, addresses []Address) {
+	for asked := int64(0); r.hinted < len(addresses) && asked < maxReadAhead; r.hinted += len(r.offsets) {
+		file, end := r.plan(seg, addresses[r.hinted:])
+		if len(r.offsets) == 0 || len(r.offsets) == len(addresses) {
+			return
+		}
+		readahead.Ask(file, r.offsets[0], end-r.offsets[0])
+		asked += end - r.offsets[0] + pageSize
+	}
 }
 
 // plan sets r.offsets to where the run's records start, and returns where it ends.

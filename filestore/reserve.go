@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/readahead"
 )
 
 const (
@@ -218,6 +219,8 @@ type reservedFile struct {
 	vfs.File
 	reserve *Reserve
 }
+
+func (f reservedFile) ReadAhead(offset, length int64) { readahead.Ask(f.File, offset, length) }
 
 func (f reservedFile) WriteAt(b []byte, offset int64) (n int, err error) {
 	err = f.reserve.retry(func() (err error) { n, err = f.File.WriteAt(b, offset); return err })

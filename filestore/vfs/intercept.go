@@ -3,6 +3,8 @@ package vfs
 import (
 	"errors"
 	"io"
+
+	"github.com/holdfast/holdfast/internal/readahead"
 )
 
 // OpKind names a method of FS or File.
@@ -194,5 +196,7 @@ func (f *interceptedFile) dropWrites() {
 		file.dropWrites()
 	}
 }
+
+func (f *interceptedFile) ReadAhead(offset, length int64) { readahead.Ask(f.file, offset, length) }
 
 func (f *interceptedFile) Uncache() { f.file.Uncache() }

@@ -21,3 +21,5 @@ func reserveSpace(int, int64) error { return errors.ErrUnsupported }
 func blockSize(stat *unix.Statfs_t) uint64 { return uint64(stat.Bsize) }
 
 func dropPages(int) error { return errors.ErrUnsupported }
+
+func fetchPages(int, int64, int64) error { return errors.ErrUnsupported }

@@ -63,6 +63,13 @@ func (f *osFile) Uncache() {
 	_ = f.use(OpRead, reading, func(file *os.File) error { return control(file, dropPages) })
 }
 
+// ReadAhead is a hint too.
+func (f *osFile) ReadAhead(offset, length int64) {
+	_ = f.use(OpRead, reading, func(file *os.File) error {
+		return control(file, func(fd int) error { return fetchPages(fd, offset, length) })
+	})
+}
+
 func (f *osFile) Size() (size int64, err error) {
 	err = f.use(OpSize, reading, func(file *os.File) error {
 		info, err := file.Stat()

@@ -12,3 +12,7 @@ func reserveSpace(fd int, size int64) error { return unix.Fallocate(fd, 0, 0, si
 func blockSize(stat *unix.Statfs_t) uint64 { return uint64(stat.Frsize) }
 
 func dropPages(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }
+
+func fetchPages(fd int, offset, length int64) error {
+	return unix.Fadvise(fd, offset, length, unix.FADV_WILLNEED)
+}

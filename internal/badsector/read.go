@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/readahead"
 	"github.com/holdfast/holdfast/internal/sealed"
 )
 
@@ -70,6 +71,8 @@ type file struct {
 	vfs.File
 	checkDisk func() error
 }
+
+func (f file) ReadAhead(offset, length int64) { readahead.Ask(f.File, offset, length) }
 
 func (f file) ReadAt(b []byte, offset int64) (int, error) {
 	n, err := f.File.ReadAt(b, offset)

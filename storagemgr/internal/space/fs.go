@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/holdfast/holdfast/filestore/vfs"
+	"github.com/holdfast/holdfast/internal/readahead"
 )
 
 const segmentExtension = ".segment"
@@ -89,6 +90,8 @@ type budgetedFile struct {
 }
 
 func (f *budgetedFile) segment() bool { return filepath.Ext(f.path) == segmentExtension }
+
+func (f *budgetedFile) ReadAhead(offset, length int64) { readahead.Ask(f.File, offset, length) }
 
 func (f *budgetedFile) WriteAt(b []byte, offset int64) (int, error) {
 	end := offset + int64(len(b))
