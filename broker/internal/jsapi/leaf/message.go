@@ -104,7 +104,7 @@ func (b *Batch) Add(m Message) error {
 }
 
 func (m *Message) wellFormed() bool {
-	if bytes.ContainsAny(m.Reply, separators) || bytes.ContainsAny(m.Subject, separators) {
+	if hasSeparator(m.Reply) || hasSeparator(m.Subject) {
 		return false
 	}
 	if len(m.Subject) == 0 {
@@ -113,6 +113,15 @@ func (m *Message) wellFormed() bool {
 	// A name in an earlier token may have an @.
 	last := bytes.LastIndexByte(m.Reply, '.')
 	return bytes.HasPrefix(m.Reply, []byte(ackPrefix)) && bytes.Count(m.Reply, []byte(".")) >= ackDots && bytes.IndexByte(m.Reply[last:], '@') < 0
+}
+
+func hasSeparator(subject []byte) bool {
+	for _, b := range subject {
+		if b <= ' ' && strings.IndexByte(separators, b) >= 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // Send hands the messages over to be written, and empties the batch. It waits while the
