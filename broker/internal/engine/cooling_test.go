@@ -44,17 +44,33 @@ func (w *world) awaitAll(condition func(storagemgr.ReplicaStats) bool) {
 	}
 }
 
-// rotIndex flips a bit of the index record, which is the second to have the message's key.
-// It returns the store's folder.
-func (w *world) rotIndex(n *node) string {
+// findIndex returns the first segment, and where its index record has the message's key, or -1
+// if only the put has it.
+func (w *world) findIndex(n *node) (path string, offset int64) {
 	files := n.Disk().Files()
-	path := files[slices.IndexFunc(files, func(f vfs.FileInfo) bool { return strings.HasSuffix(f.Path, ".segment") })].Path
+	path = files[slices.IndexFunc(files, func(f vfs.FileInfo) bool { return strings.HasSuffix(f.Path, ".segment") })].Path
 	content, err := vfs.ReadFile(n.Disk(), path, 1<<30)
 	require.NoError(w.t, err)
 	key := binary.LittleEndian.AppendUint64(nil, uint64(queue.KeyOf([]byte(coldKey))))
-	require.Equal(w.t, 2, bytes.Count(content, key))
-	require.NoError(w.t, n.Disk().FlipBit(path, int64(bytes.LastIndex(content, key)), 0))
+	if bytes.Count(content, key) < 2 {
+		return path, -1
+	}
+	return path, int64(bytes.LastIndex(content, key))
+}
+
+// rotIndex flips a bit of the index record, and returns the store's folder.
+func (w *world) rotIndex(n *node) string {
+	path, offset := w.findIndex(n)
+	require.NoError(w.t, n.Disk().FlipBit(path, offset, 0))
 	return filepath.Dir(filepath.Dir(path))
+}
+
+// awaitRepair looks at the disk, because a repair that ends as its replica fails is not counted.
+func (w *world) awaitRepair(n *node) {
+	require.Eventually(w.t, func() bool {
+		_, offset := w.findIndex(n)
+		return offset >= 0
+	}, patience, time.Millisecond)
 }
 
 // fillSegments writes some that nothing needs.
@@ -101,7 +117,7 @@ func TestReadingADamagedIndexIsRefusedUntilItIsRepaired(t *testing.T) {
 				require.True(t, err == nil || errors.Is(err, refusal.Damaged), "%v", err)
 				return err == nil
 			}, patience, time.Millisecond)
-			require.Eventually(t, func() bool { return n.stats().RepairedFrames > 0 }, patience, time.Millisecond)
+			u.awaitRepair(n)
 			require.Zero(t, n.stats().Faults)
 		})
 	}
@@ -112,7 +128,7 @@ func TestAPrimaryThatCannotDeliverForADamagedIndexIsReplacedAndRepaired(t *testi
 	old := u.world.primary()
 	u.rotIndex(old)
 	require.ErrorIs(t, await(u.world, u.startFetch(1, time.Hour, nil)).err, refusal.NotPrimary)
-	require.Eventually(t, func() bool { return old.stats().RepairedFrames > 0 }, patience, time.Millisecond)
+	u.awaitRepair(old)
 	require.Equal(t, []string{"a"}, u.peek(old, "jobs", queue.Filter{}))
 	require.Equal(t, uint64(1), old.stats().Faults)
 }
@@ -123,7 +139,8 @@ func TestAReplicaThatCannotApplyForADamagedIndexFailsOnceAndHeals(t *testing.T) 
 	u.rotIndex(n)
 	require.NoError(t, u.say(queue.ActionAck, u.fetch(1), 0))
 	applied := u.world.primary().stats().Applied
-	require.Eventually(t, func() bool { return n.stats().Applied >= applied && n.stats().RepairedFrames > 0 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return n.stats().Applied >= applied }, patience, time.Millisecond)
+	u.awaitRepair(n)
 	require.Equal(t, uint64(1), n.stats().Faults)
 }
 
