@@ -41,10 +41,11 @@ type budget struct {
 
 	putBytes, fetches atomic.Int64
 	largeReads        chan struct{}
+	uses              queueUses
 }
 
 func newBudget() *budget {
-	return &budget{putLimit: nodePutBytes, fetchLimit: maxNodeFetches, largeReads: make(chan struct{}, maxLargeReads)}
+	return &budget{putLimit: nodePutBytes, fetchLimit: maxNodeFetches, largeReads: make(chan struct{}, maxLargeReads), uses: queueUses{began: time.Now()}}
 }
 
 // putShare is one partition's puts in flight. A partition may hold no more than it leaves

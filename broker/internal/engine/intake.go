@@ -1,9 +1,9 @@
 package engine
 
 import (
-	"bytes"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/broker/internal/queue"
@@ -13,8 +13,11 @@ import (
 const (
 	// The puts on their way through a partition's log may take what windowRate brings in the time of
 	// one commit, within these bounds.
-	leastWindow, largestWindow = 2 << 20, 16 << 20
+	leastWindow, largestWindow = 1 << 20, 16 << 20
 	windowRate                 = 256 << 20
+	// A narrow window costs large puts about a tenth of their rate. So it is loneFactor times as
+	// wide while only one of the node's queues is in use.
+	loneFactor = 8
 	// leastTimings is how many commits are timed before the window goes by them.
 	leastTimings = 8
 	// intakeTurn is about how many bytes of a queue's waiting puts go before the next queue's.
@@ -31,7 +34,8 @@ type appender interface {
 // enough to keep them busy. Further puts wait here, where queues take turns, and where one that has
 // nothing in the log goes at once. The putShare bounds how many can wait.
 type intake struct {
-	log appender
+	log  appender
+	uses *queueUses
 
 	mu sync.Mutex
 	// inLog counts the bytes that have been appended and not answered.
@@ -70,12 +74,13 @@ type refusedRecord struct {
 	err  error
 }
 
-func newIntake(log appender) *intake {
-	return &intake{log: log, byQueue: map[queue.ID]*queueIntake{}, turnLeft: intakeTurn, window: leastWindow}
+func newIntake(log appender, uses *queueUses) *intake {
+	return &intake{log: log, uses: uses, byQueue: map[queue.ID]*queueIntake{}, turnLeft: intakeTurn, window: leastWindow}
 }
 
 // add appends a record, now or after the queue's earlier ones. It takes the record's buffer over.
 func (in *intake) add(id queue.ID, r putRecord) {
+	in.uses.note(id)
 	if err := in.appendOrHold(id, r); err != nil {
 		r.done(nil, err)
 	}
@@ -116,7 +121,9 @@ func (in *intake) forgetIfIdle(q *queueIntake) {
 	}
 }
 
-func (in *intake) hasRoom() bool { return in.inLog < in.window }
+func (in *intake) hasRoom() bool {
+	return in.inLog < in.window || in.inLog < min(loneFactor*in.window, largestWindow) && !in.uses.several()
+}
 
 // append is called with the lock held, which keeps a queue's records in order.
 func (in *intake) append(q *queueIntake, r putRecord) error {
@@ -198,28 +205,21 @@ func (in *intake) nextWaiting() (*queueIntake, putRecord) {
 	return q, r
 }
 
-// keptRecord is how large a record's buffer may be and still be used again.
-const keptRecord = 2 << 20
+// usesMemory is how long a queue counts as in use after another has had a request.
+const usesMemory = time.Minute
 
-// recordBuffer holds a record until it is appended, which copies it.
-type recordBuffer struct{ bytes []byte }
+// queueUses tells whether more than one of a node's queues is in use.
+type queueUses struct {
+	began time.Time
+	// last is the queue of the latest request, and severalUntil is counted from began.
+	last         atomic.Uint64
+	severalUntil atomic.Int64
+}
 
-var recordBuffers = sync.Pool{New: func() any { return &recordBuffer{} }}
-
-func newRecordBuffer() *recordBuffer { return recordBuffers.Get().(*recordBuffer) }
-
-func (b *recordBuffer) release() {
-	if cap(b.bytes) <= keptRecord {
-		b.bytes = b.bytes[:0]
-		recordBuffers.Put(b)
+func (u *queueUses) note(id queue.ID) {
+	if u.last.Load() != uint64(id) && u.last.Swap(uint64(id)) != 0 {
+		u.severalUntil.Store(int64(time.Since(u.began) + usesMemory))
 	}
 }
 
-// fitted returns the record in a buffer that is not much larger, since only its length is counted.
-func (b *recordBuffer) fitted() *recordBuffer {
-	if cap(b.bytes) <= len(b.bytes)+len(b.bytes)/4+putOverhead/2 {
-		return b
-	}
-	defer b.release()
-	return &recordBuffer{bytes.Clone(b.bytes)}
-}
+func (u *queueUses) several() bool { return int64(time.Since(u.began)) < u.severalUntil.Load() }

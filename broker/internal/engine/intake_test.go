@@ -23,9 +23,13 @@ type intakeRig struct {
 	answers  map[string]error
 }
 
+// otherQueue has just been used when a rig starts.
+const otherQueue = 99
+
 func newIntakeRig() *intakeRig {
 	r := &intakeRig{answers: map[string]error{}}
-	r.intake = newIntake(r)
+	r.intake = newIntake(r, &newBudget().uses)
+	r.uses.note(otherQueue)
 	return r
 }
 
@@ -122,5 +126,21 @@ func TestTheWindowWidensForDistantReplicasAndNotForASlowCommit(t *testing.T) {
 		require.Equal(t, leastWindow, windowAfter(time.Second, time.Millisecond, time.Second))
 		require.Equal(t, windowRate/32, windowAfter(time.Second/32))
 		require.Equal(t, largestWindow, windowAfter(time.Second))
+	})
+}
+
+func TestTheWindowIsWideOnlyWhileOneQueueIsInUse(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		r := newIntakeRig()
+		r.uses.note(1)
+		time.Sleep(usesMemory)
+		r.put(1, 0, 3*loneFactor*windowOfTurns, intakeTurn)
+		require.Len(t, r.pending, loneFactor*windowOfTurns)
+
+		r.uses.note(otherQueue)
+		for range loneFactor * windowOfTurns {
+			r.answerOldest(nil)
+		}
+		require.Len(t, r.pending, windowOfTurns)
 	})
 }

@@ -128,6 +128,7 @@ func (p *Primary) Submit(r *Requests) {
 	if len(r.list) == 0 {
 		return
 	}
+	p.intake.uses.note(r.list[0].group.Queue.ID)
 	ended := p.stepper.step(r)
 	for i := range r.list {
 		switch q := &r.list[i]; {
