@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/holdfast/holdfast/broker/internal/engine"
 	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/internal/natsconn"
 )
@@ -20,7 +21,8 @@ import (
 //  1. The successor asks every live node whether it holds puts from the lease before.
 //  2. It subscribes, and pings every node. From then on it hears all puts.
 //  3. It asks for the held ones. The old primary pings every node, and so has all that only it was sent.
-//  4. The successor stores those first, and then what it has heard itself, less the copies of those.
+//  4. The successor pings every node again, and so has all its own copies of those.
+//  5. It stores the held puts first, and then what it has heard itself, less the copies.
 //
 // Only the first listener of the very next lease asks, so no put is stored twice. If it does not ask in
 // time, the puts are refused with an error which allows that they were stored.
@@ -45,8 +47,8 @@ const (
 type handOvers struct {
 	nodes   *nodes
 	replies *replier
-	// heldBytes counts the puts of all offers.
-	heldBytes atomic.Int64
+	// heldBytes counts the puts of all offers, and heardBytes those that successors keep while they ask.
+	heldBytes, heardBytes atomic.Int64
 	// running has the offers that are open.
 	running sync.WaitGroup
 
@@ -154,10 +156,7 @@ func (h *handOvers) give(o *offer, inbox chan *nats.Msg, taker *putTaker) (given
 				continue
 			}
 			if page == 1 {
-				h.pingAll(ctx)
-				for m := range arrived(inbox) {
-					taker.take(ctx, m)
-				}
+				receiveDuring(inbox, func() { h.pingAll(ctx) }, func(m *nats.Msg) { taker.take(ctx, m) })
 				puts = o.held.end()
 				// The successor hears whatever comes later.
 				rest, inbox = encodePuts(puts), nil
@@ -178,9 +177,55 @@ func (h *handOvers) give(o *offer, inbox chan *nats.Msg, taker *putTaker) (given
 	}
 }
 
-// inherit returns the puts that were held in the lease before the given one. The caller closes
+// receiveDuring takes the messages that arrive before work ends.
+func receiveDuring(inbox <-chan *nats.Msg, work func(), take func(*nats.Msg)) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	for {
+		select {
+		case m := <-inbox:
+			take(m)
+		case <-done:
+			for m := range arrived(inbox) {
+				take(m)
+			}
+			return
+		}
+	}
+}
+
+// inheritance is the puts that a new primary starts with.
+type inheritance struct {
+	// held are the last primary's, and heard came from NATS meanwhile.
+	held, heard []*nats.Msg
+	// settled is set if heard has the copies of all that are held, as far as pings can tell.
+	settled bool
+}
+
+// inherit gives up on the held puts if it hears more of its own than it has room for.
+func (h *handOvers) inherit(ctx context.Context, primary *engine.Primary, subscribed <-chan struct{}, inbox <-chan *nats.Msg) (from inheritance) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var bytes int64
+	receiveDuring(inbox, func() {
+		from.held = h.fetch(ctx, primary.Partition(), primary.Lease(), subscribed)
+		from.settled = len(from.held) > 0 && h.pingAll(ctx)
+	}, func(m *nats.Msg) {
+		from.heard, bytes = append(from.heard, m), bytes+heldSize(m)
+		if h.heardBytes.Add(heldSize(m)) > maxHeldBytes {
+			cancel()
+		}
+	})
+	h.heardBytes.Add(-bytes)
+	return from
+}
+
+// fetch returns the puts that were held in the lease before the given one. The caller closes
 // subscribed once it listens for puts itself.
-func (h *handOvers) inherit(ctx context.Context, partition cluster.PartitionID, lease cluster.LeaseID, subscribed <-chan struct{}) []*nats.Msg {
+func (h *handOvers) fetch(ctx context.Context, partition cluster.PartitionID, lease cluster.LeaseID, subscribed <-chan struct{}) []*nats.Msg {
 	ask := func(ctx context.Context, node cluster.NodeID, page int) (data []byte, more bool) {
 		patience := handOverPatience
 		if page > 0 {
@@ -259,8 +304,9 @@ func (h *handOvers) findHolder(ctx context.Context, holds func(context.Context, 
 	return ""
 }
 
-func (h *handOvers) pingAll(ctx context.Context) {
+func (h *handOvers) pingAll(ctx context.Context) (inTime bool) {
 	ctx, cancel := context.WithTimeout(ctx, handOverPatience)
 	defer cancel()
 	h.nodes.pingAll(ctx)
+	return ctx.Err() == nil
 }

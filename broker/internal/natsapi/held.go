@@ -16,6 +16,8 @@ const (
 	heldOverhead = 256
 )
 
+func heldSize(m *nats.Msg) int64 { return int64(m.Size() + heldOverhead) }
+
 // viewSource is the ledger, as far as its partitions and feature level go.
 type viewSource interface {
 	Watch() (cluster.View, <-chan struct{})
@@ -71,7 +73,7 @@ func (h *heldPuts) watch(ctx context.Context) {
 
 // add reports whether there was room.
 func (h *heldPuts) add(m *nats.Msg) bool {
-	size := int64(m.Size() + heldOverhead)
+	size := heldSize(m)
 	if h.ended = h.ended || h.nodeBytes.Load()+size > maxHeldBytes; h.ended {
 		return false
 	}

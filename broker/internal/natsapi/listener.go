@@ -30,8 +30,7 @@ type listener struct {
 	// subjects, and an idle queue has no goroutine.
 	puts, requests chan *nats.Msg
 	putTaker       *putTaker
-	// cheapWildcards is set on the embedded server, which has no cache for them to search.
-	cheapWildcards bool
+	embedded       bool
 
 	handOvers *handOvers
 	offer     *offer
@@ -56,7 +55,7 @@ func (s *Server) Listen(primary *engine.Primary) engine.Listener {
 	l := &listener{
 		primary: primary, replies: replies, puts: make(chan *nats.Msg, putInboxLength), requests: make(chan *nats.Msg, requestInboxLength),
 		handOvers: s.handOvers, offer: offer, subscribed: make(chan struct{}), inherited: make(chan struct{}), putsTaken: make(chan struct{}),
-		routes: routes{conn: replies.conn, prefix: replies.prefix, directory: replies.directory}, callInbox: s.admin.inbox, cheapWildcards: s.config.Embedded,
+		routes: routes{conn: replies.conn, prefix: replies.prefix, directory: replies.directory}, callInbox: s.admin.inbox, embedded: s.config.Embedded,
 	}
 	strays := &strays{replies: replies, partition: primary.Partition(), current: s.config.Engine.Current, unknown: make(chan stray, maxUnknown)}
 	l.putTaker = &putTaker{
@@ -65,12 +64,13 @@ func (s *Server) Listen(primary *engine.Primary) engine.Listener {
 	requests := &requestTaker{primary: primary, replies: replies, finder: routeFinder{routes: &l.routes}, strays: strays}
 	started := primary.Go(func(ctx context.Context) {
 		defer close(l.putsTaken)
-		var puts []*nats.Msg
+		defer valve.watch(l.puts, putStrides)()
+		var from inheritance
 		if first {
-			puts = s.handOvers.inherit(ctx, primary.Partition(), primary.Lease(), l.subscribed)
+			from = s.handOvers.inherit(ctx, primary, l.subscribed, l.puts)
 		}
 		close(l.inherited)
-		l.putTaker.run(ctx, puts, l.puts, valve)
+		l.putTaker.run(ctx, from, l.puts, valve)
 	})
 	if !started {
 		close(l.putsTaken)
@@ -112,7 +112,7 @@ func (l *listener) subscribe(changed []*catalog.Listing, removed []queue.ID) {
 		l.routes.removeCaptured(q.ID, q.Subjects)
 	}
 	first, each := l.calls == nil, changed
-	if first && len(changed) >= manyQueues {
+	if first && l.embedded && len(changed) >= manyQueues {
 		l.widen(changed)
 		each = nil
 	}
@@ -133,10 +133,10 @@ func (l *listener) subscribe(changed []*catalog.Listing, removed []queue.ID) {
 }
 
 // subscribePuts makes one subscription for each queue if it can, since a failover waits for NATS to
-// drop all those of the dead node.
+// drop all those of the dead node. Wildcards are cheap on the embedded server, which has no cache for them to search.
 func (l *listener) subscribePuts(queues []*catalog.Listing) {
 	for _, q := range queues {
-		if l.cheapWildcards {
+		if l.embedded {
 			l.routes.add(string(l.routes.prefix)+".*."+q.Name, route{q, routeAnyPut}, l.puts)
 			continue
 		}
@@ -177,6 +177,7 @@ func (l *listener) Close() {
 	if l.offer.held.handingOver() {
 		l.handOvers.running.Go(func() { l.closePuts(l.handOvers.give(l.offer, l.puts, l.putTaker)) })
 	} else {
+		l.offer.withdraw()
 		l.closePuts(false)
 	}
 	l.unsubscribe(&l.requestWildcards, routeRequests)

@@ -45,7 +45,9 @@ type putTaker struct {
 	// canSlowSenders is set if NATS answers a slow reading of the connection by slowing its
 	// publishers, and not by cutting it.
 	canSlowSenders bool
-	known          latestListing
+	// expectsCopies is set while it takes what was heard during a hand-over.
+	expectsCopies bool
+	known         latestListing
 
 	// These are scratch space.
 	headers wire.Headers
@@ -54,15 +56,11 @@ type putTaker struct {
 }
 
 // run begins with the puts that the last primary has handed over.
-func (t *putTaker) run(ctx context.Context, inherited []*nats.Msg, inbox chan *nats.Msg, valve *Valve) {
-	defer valve.watch(inbox, putStrides)()
+func (t *putTaker) run(ctx context.Context, from inheritance, inbox chan *nats.Msg, valve *Valve) {
 	t.canSlowSenders = valve.pacer != nil
 	t.maxPayload = t.replies.conn.MaxPayload()
 	checked := time.Now()
-	for _, m := range inherited {
-		t.take(ctx, m)
-	}
-	t.inherited = newInheritedPuts(inherited)
+	t.takeOver(ctx, from)
 	for {
 		select {
 		case m := <-inbox:
@@ -81,6 +79,23 @@ func (t *putTaker) run(ctx context.Context, inherited []*nats.Msg, inbox chan *n
 	}
 }
 
+func (t *putTaker) takeOver(ctx context.Context, from inheritance) {
+	if !from.settled {
+		for _, m := range from.held {
+			t.refuseLate(m)
+		}
+		from.held = nil
+	}
+	for _, m := range from.held {
+		t.take(ctx, m)
+	}
+	t.inherited, t.expectsCopies = newInheritedPuts(from.held), true
+	for _, m := range from.heard {
+		t.take(ctx, m)
+	}
+	t.expectsCopies = false
+}
+
 func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 	to := t.finder.find(m)
 	if to == nil {
@@ -94,8 +109,11 @@ func (t *putTaker) take(ctx context.Context, m *nats.Msg) {
 	q := t.latest(to)
 	answer, taken := t.answerFor(m, q, kind)
 	switch {
-	case !taken, t.inherited.isCopy(m):
-	case t.held.handingOver() && !hasUnreadableHeaders(m):
+	case !taken, t.expectsCopies && t.inherited.isCopy(m):
+	case m.Reply != "" && t.inherited.isCopy(m):
+		// It is a copy that a slow route has kept, or else its sender uses a reply subject again.
+		t.refuse(answer, engine.Stored{}, engine.ErrMoved)
+	case t.held.handingOver() && (kind == routeBatch || !hasUnreadableHeaders(m)):
 		if !t.held.add(m) {
 			t.refuse(answer, engine.Stored{}, engine.ErrMoved)
 		}
@@ -144,7 +162,7 @@ func (t *putTaker) answerFor(m *nats.Msg, q *catalog.Listing, kind routeKind) (a
 // gets no answer, since it may be a request to another service, which a stream with no_ack recorded.
 func (t *putTaker) refuseLate(m *nats.Msg) {
 	reply := m.Reply
-	if t.strays.take(m, func(err error) { t.refuse(putAnswer{subject: reply}, engine.Stored{}, err) }) {
+	if t.strays.take(m, func(err error) { t.refuse(putAnswer{subject: reply}, engine.Stored{}, notFinal(err)) }) {
 		return
 	}
 	if verb, _ := splitQueueSubject(t.replies.prefix, m.Subject); verb != "" {

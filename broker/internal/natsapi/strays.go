@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/broker/internal/catalog"
 	"github.com/holdfast/holdfast/cluster"
+	"github.com/holdfast/holdfast/internal/refusal"
 )
 
 // maxUnknown is how many requests may wait to hear that their queue does not exist. The rest get no answer.
@@ -42,6 +43,12 @@ func (s *strays) take(m *nats.Msg, refuse func(error)) bool {
 		}
 	}
 	return true
+}
+
+// notFinal words the refusal of a put for a queue that does not exist. It must allow that the put is stored:
+// the queue may be made before another primary's wildcard has brought that one the put.
+func notFinal(err error) error {
+	return refusal.NotPrimary.Errorf("primaries are changing, so try again in a moment; for now, %v", err)
 }
 
 // run answers for the queues that do not exist. Only a current catalog can tell: a queue that has

@@ -18,7 +18,8 @@ import (
 // for its own. It then makes its queues' subscriptions a few at a time, and ends the wildcards.
 //
 // Both kinds are in one NATS queue group, which has no other connection in it. So a message that
-// matches two comes once, and in its order.
+// matches two comes once, and in its order. That holds only on the embedded server. An existing NATS
+// may still have the node's last connection, which would be in the group and take a share of the puts.
 const (
 	// manyQueues is the fewest for which that is done.
 	manyQueues = 256

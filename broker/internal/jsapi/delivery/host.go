@@ -16,8 +16,9 @@ import (
 	"github.com/holdfast/holdfast/internal/wake"
 )
 
-// hostInboxLength is how many pulls and acks may wait for a Host. The Valve keeps them well short of that.
-const hostInboxLength = 16 << 10
+// hostInboxLength is how many pulls and acks may wait for a Host. The Valve keeps them short of that,
+// even if all the pulls that wait for the Service are added at once.
+const hostInboxLength = 24 << 10
 
 // Host serves the consumers of one primary's queues. It implements engine.Listener.
 type Host struct {
