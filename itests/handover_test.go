@@ -6,13 +6,16 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast/holdfast/cluster"
 	"github.com/holdfast/holdfast/filestore/vfs"
 	"github.com/holdfast/holdfast/internal/natstest"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -153,13 +156,7 @@ func TestAHeldPutIsRefusedIfTheSuccessorNeverAsksForIt(t *testing.T) {
 	c.CreateQueue("jobs", "{}")
 	id, old := c.PartitionOf("jobs"), c.Primary("jobs")
 	next := c.Except(old)[0]
-	awaitReplica(next, id, func(stats storagemgr.ReplicaStats) bool { return stats.CaughtUp })
-	lease := c.Assignment(id).Lease
-	release := next.stall(func(op vfs.Op) bool { return next.inStore(id, op.Path) })
-	Eventually(t, func() error {
-		err := next.Parts().Ledger.TransferPrimary(t.Context(), id, next.Name)
-		return Unless(c.Assignment(id).Lease > lease, "the lease is as it was: %v", err)
-	})
+	release := c.stallHandOver(id, next)
 
 	// On a slow machine the old primary may have stopped listening already.
 	if err := plainRequest(c.Conn, &nats.Msg{Subject: "hf.put.jobs"}, nil); !errors.Is(err, nats.ErrNoResponders) {
@@ -182,17 +179,7 @@ func TestAQueueAnswersNothingButItsOwnSubjects(t *testing.T) {
 func TestAPrimaryOfManyQueuesServesThemAllFromItsStart(t *testing.T) {
 	t.Parallel()
 	c := Start(t, 3, MemDisks(), Partitions(2))
-	var creating sync.WaitGroup
-	for worker := range 20 {
-		creating.Go(func() {
-			for i := range 28 {
-				if err := c.Admin(wire.OpQueueCreate, "{}", nil, fmt.Sprint("q", worker, "-", i)); err != nil {
-					t.Error(err)
-				}
-			}
-		})
-	}
-	creating.Wait()
+	c.createQueues(560)
 	queues := c.QueuePerPartition("{}")
 	moved, stays := queues[0], queues[1]
 	next := c.Except(c.Primary(moved), c.Primary(stays))[0]
@@ -212,11 +199,130 @@ func TestAPrimaryOfManyQueuesServesThemAllFromItsStart(t *testing.T) {
 		// One that meets the end of the wildcards may be lost.
 		if !errors.Is(err, nats.ErrTimeout) {
 			require.NoError(t, err)
-			requireRefusal(t, wire.ReplyError(reply.Data), wire.CodeNoQueue, "missing")
+			requireRefusal(t, wire.ReplyError(reply.Data), wire.CodeNotPrimary, "missing")
 		}
 		require.True(t, time.Now().Before(deadline), "the wildcards have not ended")
 	}
 	require.LessOrEqual(t, toMoved.finish(), 1)
 	require.Zero(t, toStays.finish())
 	c.Put("q0-0", "after")
+}
+
+func TestAPutThatEqualsAHandedOverOneIsNotDropped(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 3)
+	c.CreateQueue("jobs", "{}")
+	id, next := c.PartitionOf("jobs"), c.Except(c.Primary("jobs"))[0]
+	answers, err := c.Conn.SubscribeSync(c.Conn.NewInbox())
+	require.NoError(t, err)
+	putBoth := func() {
+		require.NoError(t, c.Conn.Publish("hf.put.jobs", []byte("tick")))
+		require.NoError(t, c.Conn.PublishRequest("hf.put.jobs", answers.Subject, []byte("tick")))
+		require.NoError(t, c.Conn.Flush())
+	}
+	awaitAnswer := func() (stored uint64) {
+		answer, err := answers.NextMsg(Patience)
+		if errors.Is(err, nats.ErrNoResponders) {
+			return 0
+		}
+		require.NoError(t, err)
+		if wire.ReplyError(answer.Data) != nil {
+			return 0
+		}
+		return 1
+	}
+	release := c.stallHandOver(id, next)
+	putBoth()
+	release()
+	awaitAnswer()
+	c.transfer(id, next)
+
+	before := c.Put("jobs", "before")
+	putBoth()
+	stored := awaitAnswer()
+	require.Equal(t, before+stored+2, c.Put("jobs", "after"))
+}
+
+func TestPutsThatWaitForTheLogWhenAHandOverBeginsAreStoredInOrder(t *testing.T) {
+	t.Parallel()
+	c := Start(t, 3, MemDisks(), Partitions(1))
+	c.CreateQueue("jobs", "{}")
+	c.CreateQueue("other", "{}")
+	c.Put("other", "with two queues in use, few puts go into the log at once")
+	id, old := c.PartitionOf("jobs"), c.Primary("jobs")
+	next, other := c.Except(old)[0], c.Except(old)[1]
+	awaitReplica(next, id, func(stats storagemgr.ReplicaStats) bool { return stats.CaughtUp })
+	releaseNext := next.stall(func(op vfs.Op) bool { return next.inStore(id, op.Path) })
+	releaseOther := other.stall(func(op vfs.Op) bool { return other.inStore(id, op.Path) })
+
+	const count = 48
+	answers, err := c.Conn.SubscribeSync(c.Conn.NewInbox() + ".*")
+	require.NoError(t, err)
+	inbox := strings.TrimSuffix(answers.Subject, "*")
+	for i := range count {
+		require.NoError(t, c.Conn.PublishRequest("hf.put.jobs", fmt.Sprint(inbox, i+1), make([]byte, 64<<10)))
+	}
+	// This is refused with no commit, after the others have been taken.
+	requireRefusal(t, plainRequest(c.Conn, &nats.Msg{Subject: "hf.putbatch.jobs", Data: []byte("?")}, nil), wire.CodeUnknownVersion, "version")
+	require.NoError(t, old.Parts().Ledger.TransferPrimary(t.Context(), id, next.Name))
+	releaseNext()
+	releaseOther()
+	for range count {
+		answer, err := answers.NextMsg(Patience)
+		require.NoError(t, err)
+		require.NoError(t, wire.ReplyError(answer.Data))
+		var reply wire.PutReply
+		require.NoError(t, json.Unmarshal(answer.Data, &reply))
+		require.Equal(t, fmt.Sprint(inbox, reply.Seq), answer.Subject)
+	}
+}
+
+func TestAConnectionThatAnExistingNATSStillBelievesInTakesNoPuts(t *testing.T) {
+	t.Parallel()
+	existing := natstest.Start(t, "")
+	c := Start(t, 3, MemDisks(), Partitions(1), ExternalNATS(existing.ClientURL()))
+	c.createQueues(260)
+	c.CreateQueue("jobs", "{}")
+	c.transfer(c.PartitionOf("jobs"), c.Except(c.Primary("jobs"))[0])
+
+	// This stands for the primary's connection from before it reconnected.
+	stale := Connect(t, existing.ClientURL())
+	subs, err := existing.Subsz(&server.SubszOptions{Subscriptions: true, Test: "hf.put.jobs"})
+	require.NoError(t, err)
+	require.NotEmpty(t, subs.Subs)
+	for _, sub := range subs.Subs {
+		_, err := stale.QueueSubscribeSync(sub.Subject, sub.Queue)
+		require.NoError(t, err)
+	}
+	require.NoError(t, stale.Flush())
+	for range 20 {
+		require.NoError(t, plainRequest(c.Conn, &nats.Msg{Subject: "hf.put.jobs"}, nil))
+	}
+}
+
+// stallHandOver returns once the successor has the lease. It cannot become active until release is called.
+func (c *Cluster) stallHandOver(id cluster.PartitionID, next *Node) (release func()) {
+	awaitReplica(next, id, func(stats storagemgr.ReplicaStats) bool { return stats.CaughtUp })
+	lease := c.Assignment(id).Lease
+	release = next.stall(func(op vfs.Op) bool { return next.inStore(id, op.Path) })
+	Eventually(c.t, func() error {
+		err := next.Parts().Ledger.TransferPrimary(c.t.Context(), id, next.Name)
+		return Unless(c.Assignment(id).Lease > lease, "the lease is as it was: %v", err)
+	})
+	return release
+}
+
+func (c *Cluster) createQueues(count int) {
+	const workers = 20
+	var creating sync.WaitGroup
+	for worker := range workers {
+		creating.Go(func() {
+			for i := range count / workers {
+				if err := c.Admin(wire.OpQueueCreate, "{}", nil, fmt.Sprint("q", worker, "-", i)); err != nil {
+					c.t.Error(err)
+				}
+			}
+		})
+	}
+	creating.Wait()
 }

@@ -291,9 +291,20 @@ func (a *appends) expire(now, timeout time.Duration) (failures []failure) {
 
 func (r *runner) admit(admission admission) {
 	if admission != r.admission {
+		if r.admission.open && !admission.open && admission.proposing {
+			r.flushMachine()
+		}
 		r.admission = admission
 		r.barriers.admit(admission.serving)
 		r.notifyFailures(r.appends.admit(admission))
+	}
+}
+
+func (r *runner) flushMachine() {
+	if replica := r.current.Load(); replica != nil {
+		if flush := replica.flush.Load(); flush != nil {
+			r.guard(func() error { (*flush)(); return nil })
+		}
 	}
 }
 

@@ -24,6 +24,7 @@ type Replica struct {
 	discarded atomic.Bool
 	services  services
 	readers   readerGroup
+	flush     atomic.Pointer[func()]
 }
 
 // Partition returns the partition that this is a replica of.
@@ -52,6 +53,10 @@ func (r *Replica) AppendAsync(class Class, record []byte, done func(reply []byte
 	}
 	return err
 }
+
+// BeforeHandOver sets a function that is called just before a primary that hands over stops taking
+// appends. It is for a machine that holds some back. It may call AppendAsync, and must not block.
+func (r *Replica) BeforeHandOver(flush func()) { r.flush.Store(&flush) }
 
 // Append is AppendAsync, but waits, and returns a copy of the reply. A context that
 // is already done stores nothing. One that ends later ends only the wait: the record

@@ -161,9 +161,7 @@ func (in *intake) noteCommitTime(took time.Duration) {
 func (in *intake) answer(q *queueIntake, size int, done func([]byte, error), reply []byte, err error) {
 	refused := in.makeRoom(q, size, err)
 	done(reply, err)
-	for _, r := range refused {
-		r.done(nil, r.err)
-	}
+	refuseRecords(refused)
 }
 
 // makeRoom gives the room of an answered record to those that wait. If that record has failed they
@@ -176,7 +174,27 @@ func (in *intake) makeRoom(answered *queueIntake, size int, failure error) (refu
 	if failure != nil && !errors.Is(failure, storagemgr.ErrNotPrimary) {
 		failure = storagemgr.ErrBusy
 	}
-	for len(in.turns) > 0 && (failure != nil || in.hasRoom()) {
+	return in.appendWaiting(failure, in.hasRoom)
+}
+
+// flush appends all that wait, whatever the window. A hand-over would otherwise refuse them.
+func (in *intake) flush() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if refused := in.appendWaiting(nil, func() bool { return true }); len(refused) > 0 {
+		go refuseRecords(refused) // the caller must not wait for a lock that an answer needs
+	}
+}
+
+func refuseRecords(refused []refusedRecord) {
+	for _, r := range refused {
+		r.done(nil, r.err)
+	}
+}
+
+// appendWaiting is called with the lock held. After a failure it refuses them all.
+func (in *intake) appendWaiting(failure error, hasRoom func() bool) (refused []refusedRecord) {
+	for len(in.turns) > 0 && (failure != nil || hasRoom()) {
 		q, r := in.nextWaiting()
 		err := failure
 		if err == nil {

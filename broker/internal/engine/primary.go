@@ -70,6 +70,7 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	part.crash = p.routines.fail
 	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
 	p.intake = newIntake(part.replica, &e.budget.uses)
+	part.replica.BeforeHandOver(p.intake.flush)
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
 	p.scheduler = scheduler{p, e.composer, e.Directory}
 	p.stepper = newStepper(part, p.deliverer, p.counters)
