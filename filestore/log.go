@@ -18,7 +18,7 @@ const (
 	// Payloads up to this size are copied, so that a batch of frames is one write.
 	coalesceLimit = 32 << 10
 	// Writing zeros first costs less than it saves only while every write is small.
-	smallWrite, smallRun = 16 << 10, 16
+	smallWrite, smallRun = 32 << 10, 16
 )
 
 var zeros [512 << 10]byte
