@@ -111,6 +111,7 @@ func (c *Core) finish(e Done) {
 	c.lanes[id] = lane{}
 	c.noteDoubt(e.Task)
 	c.noteFullDisk(e)
+	c.countRepair(e)
 	switch e.Task.(type) {
 	case *Close:
 		// A store that fails to close is closed all the same.

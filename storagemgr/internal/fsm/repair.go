@@ -85,8 +85,14 @@ func (t *Examine) done(c *Core) {
 	}
 }
 
-func (t *Repair) done(c *Core) {
-	c.counts.RepairedFrames += uint64(len(t.Frames))
+// countRepair is for every task that ends, since the damage that one repairs may have failed the replica meanwhile.
+func (c *Core) countRepair(e Done) {
+	if t, is := e.Task.(*Repair); is && e.Err == nil {
+		c.counts.RepairedFrames += uint64(len(t.Frames))
+	}
+}
+
+func (*Repair) done(c *Core) {
 	c.lease.progress, c.lease.following.receiptDue = c.now, c.now
 	c.advanceCommit()
 }
