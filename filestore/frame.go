@@ -82,7 +82,8 @@ func (f Frame) payloadValid() bool {
 	return len(payload) == 0
 }
 
-func (f Frame) salvaged() bool { return le.Uint32(f[12:])&givenUp != 0 }
+// Salvaged reports whether Salvage has rebuilt the frame, which may then lack some of its records.
+func (f Frame) Salvaged() bool { return le.Uint32(f[12:])&givenUp != 0 }
 
 // recordChecksum binds a record to its address, so that a single record can be
 // read, and trusted, without the rest of its frame.

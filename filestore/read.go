@@ -207,7 +207,7 @@ func (l *log) readFromFrame(address Address, use func(data []byte) error) error 
 			return use(data)
 		}
 	}
-	if frames[0].salvaged() {
+	if frames[0].Salvaged() {
 		return fmt.Errorf("%w: the record at offset %d of frame %d was %w", ErrReclaimed, address.Offset, address.Frame, sealed.ErrGivenUp)
 	}
 	return fmt.Errorf("no record of %d bytes at offset %d of frame %d", address.Length, address.Offset, address.Frame)

@@ -65,12 +65,10 @@ func (w *world) rotIndex(n *node) string {
 	return filepath.Dir(filepath.Dir(path))
 }
 
-// awaitRepair looks at the disk, because a repair that ends as its replica fails is not counted.
 func (w *world) awaitRepair(n *node) {
-	require.Eventually(w.t, func() bool {
-		_, offset := w.findIndex(n)
-		return offset >= 0
-	}, patience, time.Millisecond)
+	require.Eventually(w.t, func() bool { return n.stats().RepairedFrames > 0 }, patience, time.Millisecond)
+	_, offset := w.findIndex(n)
+	require.Positive(w.t, offset)
 }
 
 // fillSegments writes some that nothing needs.
@@ -161,7 +159,7 @@ func TestAReplicaTakesASnapshotIfTheOthersHaveReclaimedItsDamagedIndex(t *testin
 	require.Eventually(t, func() bool { return n.stats().SnapshotsInstalled > 0 && n.stats().Applied >= applied }, patience, time.Millisecond)
 }
 
-func TestAQueueGoesOnWithoutTheMessagesWhoseIndexWasGivenUp(t *testing.T) {
+func TestEveryReplicaGoesOnWithoutTheMessagesWhoseIndexWasGivenUp(t *testing.T) {
 	u := startCold(t)
 	before := map[*node]uint64{}
 	for _, n := range u.nodes {
@@ -177,8 +175,13 @@ func TestAQueueGoesOnWithoutTheMessagesWhoseIndexWasGivenUp(t *testing.T) {
 	for _, n := range u.nodes {
 		require.NoError(t, n.PowerCut())
 	}
+	erased := u.nodes["n3"]
 	for _, n := range u.nodes {
 		dir, disk := u.rotIndex(n), n.Disk().Boot()
+		if n == erased {
+			require.NoError(t, errors.Join(disk.RemoveAll(dir), disk.SyncDir(filepath.Dir(dir))))
+			continue
+		}
 		identity, err := filestore.ReadIdentity(disk, dir)
 		require.NoError(t, err)
 		require.NoError(t, filestore.Salvage(filestore.Options{FS: disk, Dir: dir, Cluster: identity.Cluster, SegmentSize: 16 << 10}))
@@ -186,11 +189,19 @@ func TestAQueueGoesOnWithoutTheMessagesWhoseIndexWasGivenUp(t *testing.T) {
 	for _, n := range u.nodes {
 		u.restart(n)
 	}
+	u.awaitAll(func(stats storagemgr.ReplicaStats) bool { return stats.CaughtUp }) // a new store raises the lease
 	u = u.use("jobs")
 	require.NoError(t, await(u.world, u.startPut(engine.Put{Body: []byte("b")})).err)
 	require.Eventually(t, func() bool {
-		bodies := await(u.world, u.startFetch(1, time.Second, nil)).bodies
-		return slices.Equal(bodies, []string{"b"})
+		f := await(u.world, u.startFetch(1, time.Second, nil))
+		require.NoError(t, f.err)
+		return slices.Equal(f.bodies, []string{"b"})
 	}, patience, time.Millisecond)
 	require.Eventually(t, func() bool { return u.primary.Kept(u.queue.ID) == 1 }, patience, time.Millisecond)
+
+	// The log still has its first frame, but to apply it all again would give another state.
+	require.Eventually(t, func() bool {
+		return u.world.primary() == erased || erased.Ledger().TransferPrimary(u.ctx, 0, erased.Name()) == nil && u.world.primary() == erased
+	}, patience, 10*time.Millisecond)
+	require.Equal(t, []string{"b"}, u.peek(erased, "jobs", queue.Filter{}))
 }

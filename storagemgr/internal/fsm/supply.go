@@ -60,7 +60,17 @@ func (t *Read) done(c *Core) {
 	if len(t.Frames) > 0 && c.state == cluster.PrimaryReplicating && t.fetch.Purpose != ForRepair {
 		c.lease.progress = c.now
 	}
-	c.send(t.to, Supply{Purpose: t.fetch.Purpose, From: t.Span.First, First: c.firstSupplied(), Frames: t.Frames})
+	supply := Supply{Purpose: t.fetch.Purpose, From: t.Span.First, First: c.firstSupplied(), Frames: t.Frames}
+	if i := slices.IndexFunc(t.Frames, c.changedSinceApplied); i >= 0 && supply.Purpose == ForCatchUp {
+		supply.First, supply.Frames = t.Frames[i].Index()+1, t.Frames[:i]
+	}
+	c.send(t.to, supply)
+}
+
+// changedSinceApplied reports whether the checkpoint may have the effects of records that a recovery has
+// since given up. Whoever applied the frame now would come to another state, so it needs a snapshot.
+func (c *Core) changedSinceApplied(frame filestore.Frame) bool {
+	return frame.Salvaged() && frame.Index() <= c.log.Checkpoint.Index
 }
 
 // firstSupplied returns a Supply's First. One who lacks an earlier frame asks its sender for
