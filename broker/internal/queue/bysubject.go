@@ -145,10 +145,22 @@ func (q *queue) slotsMatching(f filter, c *chunk, slots bitmap) (matching bitmap
 func (q *queue) lastMatching(pattern string) (last Seq) {
 	f := newFilter([]string{pattern})
 	prefix, suffix := pattern[:max(strings.IndexAny(pattern, "*>"), 0)], pattern[strings.LastIndexAny(pattern, "*>")+1:]
+	// Only the subjects that end in the latest chunk are looked up, since that may read their chunk.
+	var latest chunkNumber
+	var ending []subjectID
 	for id, name := range q.eachSubject {
-		if strings.HasPrefix(name, prefix) && strings.HasSuffix(name, suffix) && f.matches(name) {
-			last = max(last, q.lastOf(id))
+		if !strings.HasPrefix(name, prefix) || !strings.HasSuffix(name, suffix) || !f.matches(name) {
+			continue
 		}
+		switch n := q.backlog.subjects.get(id).lastChunk(); {
+		case n > latest:
+			latest, ending = n, append(ending[:0], id)
+		case n == latest:
+			ending = append(ending, id)
+		}
+	}
+	for _, id := range ending {
+		last = max(last, q.lastOf(id))
 	}
 	return last
 }

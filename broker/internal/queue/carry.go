@@ -100,7 +100,7 @@ func (s *State) Pinning(through cluster.Index, limit int64) (found []Ref, err er
 				if limit <= 0 {
 					return found, nil
 				}
-				if e.Frame <= through {
+				if e.Frame <= through || c.isPlaceholder(e) {
 					found = append(found, Ref{e.Location, id, c.number.seq(e.slot)})
 					limit -= e.stored()
 				}

@@ -215,3 +215,66 @@ func TestTheMessagesOfAnIndexRecordThatWasGivenUpGoAndTheRestAreCountedAgain(t *
 		})
 	}
 }
+
+func TestTheMessagesOfAnIndexRecordThatWasGivenUpAreFoundWhereTheyHoldTheLog(t *testing.T) {
+	r := newRig(t, nil)
+	r.putMany(100, Message{})
+	r.cool()
+	r.givenUp = map[storagemgr.Address]bool{r.indexOf(1): true}
+	oldest, _ := r.state.OldestNeeded()
+	require.Less(t, oldest, r.indexOf(1).Frame)
+
+	pinning := r.pinning(oldest)
+	require.NotEmpty(t, pinning)
+	require.True(t, r.primary.Abandon(pinning[0]))
+	r.settle()
+	after, _ := r.state.OldestNeeded()
+	require.Greater(t, after, oldest)
+}
+
+func TestAnExpectationOfManySubjectsReadsOneChunk(t *testing.T) {
+	const subjects = 20
+	r := newRig(t, nil)
+	for i := range Seq(subjects) {
+		r.commit(SkipRecord(testQueue, (i+1)*chunkSpan))
+		r.putMany(4, Message{Subject: fmt.Appendf(nil, "s.%d", i)})
+		r.commit(DeleteRecord(testQueue, []Seq{(i+1)*chunkSpan + 3}))
+	}
+	r.cool()
+	r.indexReads = 0
+	require.Equal(t, Seq(subjects*chunkSpan+2), r.state.queues[testQueue].lastMatching("s.*"))
+	require.Equal(t, 1, r.indexReads)
+}
+
+func TestAStepWaitsForFewReadsOfTheIndex(t *testing.T) {
+	const chunks = 4 * stepEffort / readEffort
+	for name, prepare := range map[string]func(*rig){
+		"a search for a key": func(r *rig) {
+			for i := range Seq(chunks) {
+				r.commit(SkipRecord(testQueue, (i+1)*chunkSpan))
+				r.putMessage("", Message{Key: Key(i + 1)})
+			}
+			r.putMessage("", Message{Key: chunks + 1, Priority: 1})
+		},
+		"scattered retries": func(r *rig) {
+			for i := range Seq(chunks) {
+				r.commit(SkipRecord(testQueue, (i+1)*chunkSpan))
+				r.put("a")
+			}
+			r.say("g", nak, r.fetch("g", chunks)...)
+			r.pass(time.Hour)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, nil)
+			prepare(r)
+			r.cool()
+			r.uncached, r.indexReads = true, 0
+			require.NoError(t, r.primary.Fetch(testQueue, "g", Fetch{Batch: chunks, MaxBytes: 1 << 30, Deadline: r.now}))
+			batches := r.primary.Step(r.now).Batches
+			require.Less(t, r.indexReads, chunks/2)
+			batches = append(batches, r.settle()...)
+			require.NotEmpty(t, batches[0].Deliveries)
+		})
+	}
+}

@@ -8,8 +8,12 @@ import (
 	"github.com/holdfast/holdfast/storagemgr"
 )
 
-// readAheadChunks is how far ahead of work that goes through a queue its index records are read.
-const readAheadChunks = 16
+const (
+	// readAheadChunks is how far ahead of work that goes through a queue its index records are read.
+	readAheadChunks = 16
+	// readEffort is what it costs to wait for one, in a Step's allowance.
+	readEffort = 64
+)
 
 // IndexLog gives back the index records that a State has applied. It is safe for concurrent use.
 type IndexLog interface {
@@ -94,6 +98,20 @@ func (c *chunk) cached() error {
 		return nil
 	}
 	return uncachedError{c.cold}
+}
+
+// effortToRead is zero unless looking into c would wait for the disk.
+func (d *dispatcher) effortToRead(c *chunk) int {
+	if c.cold == nil || d.queue.unpacker.holds(c) || c.cached() == nil {
+		return 0
+	}
+	return readEffort
+}
+
+// unpack is the unpacker's, at the cost of the Step's allowance.
+func (d *dispatcher) unpack(c *chunk) *[chunkSpan]entry {
+	d.primary.effort -= d.effortToRead(c)
+	return d.queue.unpacker.unpack(c)
 }
 
 // Uncached reports whether an error of At, LastOn, Pinning or Reader.Next means that an index record

@@ -58,7 +58,7 @@ func (d *dispatcher) lineUp(c *chunk, slots bitmap, now Instant) {
 		return
 	}
 	d.primary.effort -= slots.count()
-	entries, dead := d.queue.unpacker.unpack(c), d.group.dead(c.number)
+	entries, dead := d.unpack(c), d.group.dead(c.number)
 	for slot := range slots.slots() {
 		seq, e := c.number.seq(slot), &entries[slot]
 		if e.key != 0 {

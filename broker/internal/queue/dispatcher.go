@@ -184,7 +184,7 @@ func (d *dispatcher) lookup(seq Seq) *entry {
 	if c == nil || !d.group.pending(c).has(seq.slot()) {
 		return nil
 	}
-	return &d.queue.unpacker.unpack(c)[seq.slot()]
+	return &d.unpack(c)[seq.slot()]
 }
 
 // owedEntry is lookup for dead messages too.
@@ -193,7 +193,7 @@ func (d *dispatcher) owedEntry(seq Seq) *entry {
 	if c == nil || !d.group.owed(c).has(seq.slot()) {
 		return nil
 	}
-	return &d.queue.unpacker.unpack(c)[seq.slot()]
+	return &d.unpack(c)[seq.slot()]
 }
 
 // history is what is known of a message that is not in flight.

@@ -13,7 +13,7 @@ const (
 
 // One call of Dead looks at this many chunks at most, and returns about this many messages.
 const (
-	deadChunks   = 4096
+	deadChunks   = deleteChunks
 	deadMessages = 32 << 10
 )
 

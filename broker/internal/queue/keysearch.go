@@ -83,6 +83,7 @@ func (d *dispatcher) searchChunk(now Instant) {
 	if slots.empty() || !c.conditional {
 		return
 	}
+	effort += d.effortToRead(c)
 	if len(a.wanted) <= fewKeys {
 		if effort += len(a.wanted); !c.mayHaveKey(a.wanted) {
 			return

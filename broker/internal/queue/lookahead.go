@@ -95,7 +95,7 @@ func (d *dispatcher) lineUpAhead(c *chunk, p Priority, now Instant) {
 	}
 	d.primary.effort -= unpackEffort
 	var found bitmap
-	entries := d.queue.unpacker.unpack(c)
+	entries := d.unpack(c)
 	for slot := range slots.slots() {
 		switch e := &entries[slot]; {
 		case e.priority != p:
