@@ -266,9 +266,12 @@ func (b *backlog) snapshot() backlog {
 }
 
 // first returns the entry of the lowest of some live slots of c.
-func (c *chunk) first(slots bitmap) (first entry) {
-	for e := range c.entries(slots) {
-		return *e
+func (c *chunk) first(slots bitmap) (e entry) {
+	wanted := slots.first()
+	for d := decoderOf(c.encoding()); d.More(); {
+		if d.entry(&e); e.slot == wanted {
+			return e
+		}
 	}
-	return first
+	return entry{}
 }
