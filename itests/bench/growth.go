@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,6 +20,7 @@ func growthWorkloads() []workload {
 		{name: "backlog", run: largeBacklog, figures: []figure{
 			{name: "128 queues, 512 B: put rate up to 2 million unread", unit: perSecond},
 			{name: "Put rate from 18 to 20 million", unit: perSecond},
+			{name: "Put rate of an empty cluster, just afterwards on the same disk", unit: perSecond},
 			{name: "Restart after kill -9, with 2 million", unit: seconds},
 			{name: "With 20 million", unit: seconds},
 			{name: "Memory per node with 20 million, as they are put", unit: mib},
@@ -46,26 +48,41 @@ func growthWorkloads() []workload {
 	return workloads
 }
 
-func largeBacklog(_ *bench, s system) ([]float64, error) {
+func largeBacklog(b *bench, s system) ([]float64, error) {
 	const tenth = 2_000_000
 	queues := queueNames(128)
+	putTenth := func(conn *nats.Conn) (float64, error) {
+		began := time.Now()
+		_, err := pipeline(conn, queues, 512, upTo(tenth))
+		fmt.Fprintf(os.Stderr, "  2 million: %.0f/s\n", rate(tenth, began))
+		return rate(tenth, began), err
+	}
+	onEmpty := workload{run: func(_ *bench, s system) ([]float64, error) {
+		return connected(s, queues, func(conn *nats.Conn) ([]float64, error) {
+			perSecond, err := putTenth(conn)
+			return []float64{perSecond}, err
+		})
+	}}
 	return connected(s, queues, func(conn *nats.Conn) ([]float64, error) {
 		var errs []error
 		note := func(value float64, err error) float64 {
 			errs = append(errs, err)
 			return value
 		}
-		put := func(count int) (float64, error) {
-			began := time.Now()
-			_, err := pipeline(conn, queues, 512, upTo(count))
-			return rate(count, began), err
+		firstRate, firstRestart := note(putTenth(conn)), note(restart(s, conn))
+		var lastRate float64
+		for range 9 {
+			lastRate = note(putTenth(conn))
 		}
-		firstRate, firstRestart := note(put(tenth)), note(restart(s, conn))
-		note(put(8 * tenth))
-		lastRate, loaded := note(put(tenth)), note(memory(s))
+		loaded := note(memory(s))
 		lastRestart, rested := note(restart(s, conn)), note(restingMemory(s))
 		errs = append(errs, checkStored(s, conn, 10*tenth, queues...))
-		return []float64{firstRate, lastRate, firstRestart, lastRestart, loaded, rested}, errors.Join(errs...)
+		// This tells a cluster that has slowed from a disk that has.
+		for _, n := range s.nodes() {
+			n.Kill()
+		}
+		emptyRate, err := b.measure(onEmpty, kind{binary: s.nodes()[0].Binary, layOut: layOutHoldfast})
+		return slices.Concat([]float64{firstRate, lastRate}, emptyRate, []float64{firstRestart, lastRestart, loaded, rested}), errors.Join(append(errs, err)...)
 	})
 }
 

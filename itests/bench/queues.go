@@ -3,9 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -87,20 +85,4 @@ func idleTraffic(s system) (float64, error) {
 	return (after - before) / length.Seconds(), errors.Join(beforeErr, afterErr)
 }
 
-var sentBytes = regexp.MustCompile(`(?m)^holdfast_peer_sent_bytes_total\S* (\S+)$`)
-
-func peerTraffic(s system) (total float64, err error) {
-	for _, n := range s.nodes() {
-		metrics, err := get(n.http + "/metrics")
-		match := sentBytes.FindSubmatch(metrics)
-		if match == nil {
-			return 0, errors.Join(err, errors.New("no metric of peer traffic"))
-		}
-		bytes, err := strconv.ParseFloat(string(match[1]), 64)
-		if err != nil {
-			return 0, err
-		}
-		total += bytes
-	}
-	return total, nil
-}
+func peerTraffic(s system) (float64, error) { return metricSum(s, "holdfast_peer_sent_bytes_total") }
