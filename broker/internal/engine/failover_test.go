@@ -57,6 +57,20 @@ func TestABatchThatIsRepeatedToTheNextPrimaryIsStoredOnce(t *testing.T) {
 	require.Equal(t, []string{"a", "b"}, w.peek(w.other(), "jobs", queue.Filter{}))
 }
 
+func TestAcksThatHaveGatheredAreStoredBeforeAHandOver(t *testing.T) {
+	w := start(t, storagemgr.Tuning{})
+	u := w.create("jobs", queueconf.Settings{})
+	u.putBatch(queue.PutBatch{Producer: queue.ProducerID{1}}, make([]engine.Put, 200)...)
+	sent := u.fetch(200)
+	var requests engine.Requests
+	for _, d := range sent.deliveries[:100] {
+		requests.Confirm(sent.group, queue.Confirm{Action: queue.ActionAck, Seq: d.Seq, Attempt: d.Attempt}, nil)
+	}
+	u.primary.Submit(&requests)
+	w.transfer()
+	require.Len(t, w.peek(w.other(), "jobs", queue.Filter{}), 100)
+}
+
 func TestAPrimaryThatHandsOverSendsItsUsersElsewhere(t *testing.T) {
 	w := start(t, storagemgr.Tuning{})
 	old := w.create("jobs", queueconf.Settings{})

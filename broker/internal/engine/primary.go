@@ -70,12 +70,12 @@ func (e *Engine) newPrimary(part *partition) *Primary {
 	part.crash = p.routines.fail
 	p.puts, part.fetches.node = newPutShare(e.budget), e.budget
 	p.intake = newIntake(part.replica, &e.budget.uses)
-	part.replica.BeforeHandOver(p.intake.flush)
 	p.deliverer = newDeliverer(part, p.routines, p.counters, e.budget)
 	p.scheduler = scheduler{p, e.composer, e.Directory}
 	p.stepper = newStepper(part, p.deliverer, p.counters)
 	p.answerer = &answerer{node: e.node, partition: part, backups: p.backups, recounts: newRecounts(p.routines), frontEnds: &e.frontEnds}
 	p.getter = newGetter(part, p.routines)
+	part.replica.BeforeHandOver(p.appendHeldBack)
 	return p
 }
 
@@ -106,6 +106,22 @@ func (p *Primary) start() {
 			close(p.listening)
 		})
 	})
+}
+
+// appendHeldBack gives the log the puts that wait and the confirms that have gathered. Its caller
+// must not be held up, so it gives up on the confirms if the partition's lock is long in coming.
+func (p *Primary) appendHeldBack() {
+	p.intake.flush()
+	stepped := make(chan struct{})
+	if p.Go(func(context.Context) {
+		defer close(stepped)
+		_ = p.stepper.step(nil) // after the Primary there is nothing to do
+	}) {
+		select {
+		case <-stepped:
+		case <-time.After(gatherLimit):
+		}
+	}
 }
 
 // releaseAnswers runs the barrier. When the Primary has ended, a record of deliveries may yet be
