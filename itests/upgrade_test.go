@@ -122,6 +122,10 @@ func TestUpgradeOfAClusterWithTheReleaseAmongItsFounders(t *testing.T) {
 			m.awaitLevel(cluster.Level1, string(m.Nodes[old].Name)+" runs an older build")
 			m.CreateQueue("orders", "")
 			m.Put("orders", "before the rise")
+			// Its first segments are not yet whole, as the release's always were.
+			m.restartAs(m.release, m.Nodes[1])
+			m.Put("orders", "after a step back")
+			m.restartAs(m.current, m.Nodes[1])
 			m.restartAs(m.current, m.Nodes[old])
 			m.awaitLevel(cluster.NewestLevel)
 			m.Audit()

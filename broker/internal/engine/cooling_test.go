@@ -46,12 +46,12 @@ func (w *world) awaitAll(condition func(storagemgr.ReplicaStats) bool) {
 
 // findIndex returns the first segment, and where its index record has the message's key, or -1
 // if only the put has it.
-func (w *world) findIndex(n *node) (path string, offset int64) {
+func (w *world) findIndex(n *node, messageKey string) (path string, offset int64) {
 	files := n.Disk().Files()
 	path = files[slices.IndexFunc(files, func(f vfs.FileInfo) bool { return strings.HasSuffix(f.Path, ".segment") })].Path
 	content, err := vfs.ReadFile(n.Disk(), path, 1<<30)
 	require.NoError(w.t, err)
-	key := binary.LittleEndian.AppendUint64(nil, uint64(queue.KeyOf([]byte(coldKey))))
+	key := binary.LittleEndian.AppendUint64(nil, uint64(queue.KeyOf([]byte(messageKey))))
 	if bytes.Count(content, key) < 2 {
 		return path, -1
 	}
@@ -60,14 +60,14 @@ func (w *world) findIndex(n *node) (path string, offset int64) {
 
 // rotIndex flips a bit of the index record, and returns the store's folder.
 func (w *world) rotIndex(n *node) string {
-	path, offset := w.findIndex(n)
+	path, offset := w.findIndex(n, coldKey)
 	require.NoError(w.t, n.Disk().FlipBit(path, offset, 0))
 	return filepath.Dir(filepath.Dir(path))
 }
 
 func (w *world) awaitRepair(n *node) {
 	require.Eventually(w.t, func() bool { return n.stats().RepairedFrames > 0 }, patience, time.Millisecond)
-	_, offset := w.findIndex(n)
+	_, offset := w.findIndex(n, coldKey)
 	require.Positive(w.t, offset)
 }
 
@@ -140,6 +140,29 @@ func TestAReplicaThatCannotApplyForADamagedIndexFailsOnceAndHeals(t *testing.T) 
 	require.Eventually(t, func() bool { return n.stats().Applied >= applied }, patience, time.Millisecond)
 	u.awaitRepair(n)
 	require.Equal(t, uint64(1), n.stats().Faults)
+}
+
+func TestReplicasThatAreDamagedInDifferentIndexFramesRepairEachOther(t *testing.T) {
+	u := startCold(t)
+	for name := range u.nodes {
+		own := u.create(string(name), queueconf.Settings{})
+		require.NoError(t, await(u.world, own.startPut(engine.Put{Key: []byte(name)})).err)
+		require.Eventually(t, u.primary.AllCold, patience, time.Millisecond) // so each has a frame of its own
+	}
+	applied := u.world.primary().stats().Applied
+	u.awaitAll(func(stats storagemgr.ReplicaStats) bool { return stats.Applied >= applied })
+	for name, n := range u.nodes {
+		path, offset := u.findIndex(n, string(name))
+		require.NoError(t, n.Disk().FlipBit(path, offset, 0))
+	}
+	for name := range u.nodes {
+		require.Eventually(t, func() bool {
+			_, err := u.nodes[name].engine().PurgeSome(u.ctx, string(name), engine.Purge{Before: 2})
+			return err == nil
+		}, patience, time.Millisecond)
+	}
+	applied = u.world.primary().stats().Applied
+	u.awaitAll(func(stats storagemgr.ReplicaStats) bool { return stats.Applied >= applied && stats.RepairedFrames > 0 })
 }
 
 func TestAReplicaTakesASnapshotIfTheOthersHaveReclaimedItsDamagedIndex(t *testing.T) {
