@@ -67,7 +67,9 @@ func TestAcksThatHaveGatheredAreStoredBeforeAHandOver(t *testing.T) {
 		requests.Confirm(sent.group, queue.Confirm{Action: queue.ActionAck, Seq: d.Seq, Attempt: d.Attempt}, nil)
 	}
 	u.primary.Submit(&requests)
+	old := w.primary()
 	w.transfer()
+	require.Eventually(t, func() bool { return w.primary() != old }, patience, time.Millisecond)
 	require.Len(t, w.peek(w.other(), "jobs", queue.Filter{}), 100)
 }
 

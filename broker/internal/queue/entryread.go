@@ -90,7 +90,7 @@ func (d *decoder) entry(e *entry) {
 		}
 	}
 	if e.extended {
-		at = e.extras.read(data, at)
+		at = e.readExtras(data, at)
 	}
 	if at > len(data) || tallies > math.MaxUint32 {
 		d.Fail()
@@ -114,7 +114,7 @@ func (e *entry) jump(data []byte, at int) (next int) {
 	return at
 }
 
-func (x *extras) read(data []byte, at int) (next int) {
+func (x *extras) readExtras(data []byte, at int) (next int) {
 	flags, at := byteAt(data, at)
 	if flags&extraSubject != 0 {
 		var n uint64
