@@ -65,6 +65,8 @@ type replica struct {
 	log filestore.State
 	// stale is set when another lane has changed the store since.
 	stale bool
+	// readNothing is set when a read has found no frame since. Until log says why, another would find none either.
+	readNothing bool
 
 	storePrimary ActivePrimary
 	// receipt is the store's latest, for storePrimary.

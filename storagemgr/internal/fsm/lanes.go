@@ -132,7 +132,7 @@ func (c *Core) finish(e Done) {
 		return
 	}
 	if id == DiskLane {
-		c.log = e.Log
+		c.log, c.readNothing = e.Log, false
 	}
 	e.Task.done(c)
 }

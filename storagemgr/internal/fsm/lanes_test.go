@@ -20,3 +20,18 @@ func TestMarkIsSyncedOnTimeWhileACloseWaitsForAnotherLane(t *testing.T) {
 	effects := r.Step(r.now+time.Second, Tick{})
 	require.Contains(t, effects, Perform{Lane: DiskLane, Task: &SyncMark{}})
 }
+
+func TestAReadThatFindsNothingIsNotRepeatedWhileTheDiskLaneIsBusy(t *testing.T) {
+	r := rigIn(t, cluster.PrimaryActive)
+	r.Step(r.now, Proposed{})
+	write := r.lanes[DiskLane].task
+	require.IsType(t, &Write{}, write)
+	r.Step(r.now, Received{From: "c", Envelope: Envelope{Lease: rigLease, Message: Receipt{}}})
+	require.IsType(t, &Read{}, r.lanes[ReadLane].task)
+
+	r.Step(r.now, Done{Task: r.lanes[ReadLane].task})
+	require.True(t, r.idle(ReadLane))
+	r.perform(write)
+	r.Step(r.now, Done{Task: write, Log: r.store})
+	require.IsType(t, &Read{}, r.lanes[ReadLane].task)
+}

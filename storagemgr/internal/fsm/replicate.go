@@ -131,7 +131,7 @@ func (c *Core) advanceCommit() {
 
 // backlogTask reads, for a replica on the live path, frames that have left the cache.
 func (c *Core) backlogTask() Task {
-	if c.state != cluster.PrimaryActive {
+	if c.state != cluster.PrimaryActive || c.readNothing {
 		return nil
 	}
 	// The peer that is furthest ahead is the one that a commit would wait for.

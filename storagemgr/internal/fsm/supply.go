@@ -48,7 +48,9 @@ func (c *Core) readTask() Task {
 
 func (t *Read) done(c *Core) {
 	c.suspect(t.Damaged)
-	c.stale = c.stale || len(t.Frames) == 0
+	if len(t.Frames) == 0 {
+		c.stale, c.readNothing = true, true
+	}
 	if t.lease != c.lease.id {
 		return
 	}
