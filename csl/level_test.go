@@ -156,11 +156,14 @@ func TestTheLevelRisesOnlyWhenNoMemberHoldsItBack(t *testing.T) {
 		r.staysAtLevel1("n3 is old")
 		r.startAs(holdingBuild, "n3")
 		r.staysAtLevel1("n3 holds")
+		// A member holds the level back only once the leader can know of the change in it.
 		r.startAs(oldBuild, "n1")
+		r.settle()
 		r.startAs(newBuild, "n3")
 		r.staysAtLevel1("n1 has gone back")
 
 		r.kill("n2")
+		r.settle()
 		r.startAs(newBuild, "n1")
 		r.staysAtLevel1("n2 is down, though it was new when last heard")
 		require.NoError(t, r.any().AddMember(r.ctx(), Member{Node: "n4"}))
