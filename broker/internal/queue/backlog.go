@@ -114,8 +114,7 @@ func (b *backlog) from(seq Seq) iter.Seq[*chunk] {
 }
 
 // add keeps a message at seq, which is at least b.next.
-func (b *backlog) add(seq Seq, e entry) {
-	e.slot = seq.slot()
+func (b *backlog) add(seq Seq, e *entry) {
 	c := b.chunks.edit(seq.chunk())
 	if c.cold != nil {
 		b.warm(c)
@@ -127,12 +126,18 @@ func (b *backlog) add(seq Seq, e entry) {
 			full.data = slices.Clone(full.data) // gives back the room to grow
 		}
 	}
-	(*encoder)(&c.data).entry(&b.last, &e)
+	b.append(c, seq, e)
+}
+
+// append is add, given the message's chunk, which is hot and ready to be changed.
+func (b *backlog) append(c *chunk, seq Seq, e *entry) {
+	e.slot = seq.slot()
+	(*encoder)(&c.data).entry(&b.last, e)
 	c.live.set(e.slot)
 	c.encoded++
-	c.include(&e)
-	b.last, b.next = e, seq+1
-	b.count(&e, 1)
+	c.include(e)
+	b.last, b.next = *e, seq+1
+	b.count(e, 1)
 	b.subjects.include(e.subject, seq, true)
 }
 

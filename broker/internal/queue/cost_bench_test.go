@@ -54,6 +54,23 @@ func BenchmarkPlainQueue(b *testing.B) {
 	b.ReportMetric(float64(b.Elapsed())/float64(b.N*batch), "ns/message")
 }
 
+// BenchmarkBatch applies batches of a thousand puts.
+func BenchmarkBatch(b *testing.B) {
+	const batch = 1000
+	r := newRig(b, nil)
+	var puts, record []byte
+	for range batch {
+		puts = AppendBatchPut(puts, MessageID{}, &Message{Body: make([]byte, 128)})
+	}
+	heading := PutBatch{Time: r.now}
+	for b.Loop() {
+		record = append(heading.AppendRecord(record[:0], testQueue), puts...)
+		r.applyAlone(record)
+		heading.First += batch
+	}
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*batch), "ns/put")
+}
+
 // BenchmarkAMillionMessages gives the time to put one, and the heap and the checkpoint that all take.
 func BenchmarkAMillionMessages(b *testing.B) {
 	const count = 1_000_000

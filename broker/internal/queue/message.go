@@ -181,10 +181,10 @@ func (e *encoder) level2Content(flags uint64, m *Message) {
 	}
 }
 
-// content reads all of m but its Time.
-func (d *decoder) content(m *Message) {
+// content reads all of m but its Time, and returns its flags.
+func (d *decoder) content(m *Message) (flags uint64) {
 	*m = Message{Time: m.Time}
-	flags := d.UpTo(contentKnown)
+	flags = d.UpTo(contentKnown)
 	if flags&contentKey != 0 {
 		m.Key = Key(d.Fixed())
 	}
@@ -201,6 +201,7 @@ func (d *decoder) content(m *Message) {
 		d.level2Content(flags, m)
 	}
 	m.Body = d.Field()
+	return flags
 }
 
 func (d *decoder) level2Content(flags uint64, m *Message) {

@@ -171,19 +171,29 @@ func (s *State) hasRoomForProducer(q *queue) bool {
 // storeBatch uses up a number for each put, and returns what became of them.
 func (s *State) storeBatch(q *queue, p *producer, b PutBatch, puts *decoder, record storagemgr.Record) []Run {
 	s.runs = s.runs[:0]
+	streak := streak{queue: q}
 	for m := (Message{Time: b.Time}); puts.More(); p.next++ {
 		id := puts.optionalID()
 		at := Location{record.Address, uint32(len(record.Data) - len(puts.Rest))}
-		puts.content(&m)
+		plain := puts.content(&m)&^contentPlain == 0 && id == MessageID{}
 		if puts.Failed {
 			break
 		}
 		result := Result{Outcome: EarlierRefused}
-		if !p.refused {
+		switch {
+		case p.refused:
+		case plain && streak.takes(&m):
+			result = Result{Number: uint64(streak.store(&m, at))}
+		default:
+			streak.end()
 			result = s.put(q, id, &m, at)
 			p.refused = b.Strict && result.Outcome.Refused()
+			if plain && result.Outcome == Done {
+				streak.begin(&m)
+			}
 		}
 		s.runs = addToRuns(s.runs, result)
 	}
+	streak.end()
 	return slices.Clone(s.runs)
 }

@@ -88,13 +88,18 @@ func (q *queue) add(seq Seq, m *Message, at Location) (owed bool) {
 		}
 		e.subject = q.intern(m.Subject)
 	}
-	q.backlog.add(seq, e)
+	q.backlog.add(seq, &e)
 	q.lastTime = m.Time
 	if e.scheduled {
 		q.addSchedule(seq, m)
 	}
-	q.readers.added(q, seq, e.subject)
-	return q.offer(seq, e.subject)
+	return q.announce(seq, e.subject)
+}
+
+// announce tells the readers and the groups of a new message, and reports whether any group owes it.
+func (q *queue) announce(seq Seq, subject subjectID) (owed bool) {
+	q.readers.added(q, seq, subject)
+	return q.offer(seq, subject)
 }
 
 // intern returns the ID for a subject that a message is about to be included in.

@@ -111,7 +111,7 @@ func TestEntriesComeBackAsTheyWent(t *testing.T) {
 				time: millis(rapid.Int64Range(0, int64(maxMillis)).Draw(t, "time")), key: Key(rapid.Uint64().Draw(t, "key")),
 				delay: millis(rapid.Int64Range(0, int64(maxMillis)).Draw(t, "delay")), size: rapid.Uint32().Draw(t, "size"), slot: seq.slot(),
 			}
-			b.add(seq, e)
+			b.add(seq, &e)
 			want = append(want, e)
 		}
 		for e := range b.chunk(0).entries(b.chunk(0).live) {
