@@ -56,6 +56,10 @@ func (r *Reader) Fixed() uint64 {
 
 // Uvarint reads an unsigned varint.
 func (r *Reader) Uvarint() uint64 {
+	if rest := r.Rest; len(rest) > 0 && rest[0] < 0x80 {
+		r.Rest = rest[1:]
+		return uint64(rest[0])
+	}
 	value, width := binary.Uvarint(r.Rest)
 	if width <= 0 {
 		r.Fail()

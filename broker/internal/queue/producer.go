@@ -171,28 +171,27 @@ func (s *State) hasRoomForProducer(q *queue) bool {
 // storeBatch uses up a number for each put, and returns what became of them.
 func (s *State) storeBatch(q *queue, p *producer, b PutBatch, puts *decoder, record storagemgr.Record) []Run {
 	s.runs = s.runs[:0]
-	streak := streak{queue: q}
-	for m := (Message{Time: b.Time}); puts.More(); p.next++ {
+	m, streak := Message{Time: b.Time}, streak{queue: q}
+	for ; puts.More(); p.next++ {
 		id := puts.optionalID()
 		at := Location{record.Address, uint32(len(record.Data) - len(puts.Rest))}
 		plain := puts.content(&m)&^contentPlain == 0 && id == MessageID{}
 		if puts.Failed {
 			break
 		}
-		result := Result{Outcome: EarlierRefused}
 		switch {
 		case p.refused:
+			s.runs = addToRuns(s.runs, EarlierRefused, 0)
 		case plain && streak.takes(&m):
-			result = Result{Number: uint64(streak.store(&m, at))}
+			s.runs = addToRuns(s.runs, Done, streak.store(&m, at))
 		default:
 			streak.end()
-			result = s.put(q, id, &m, at)
-			p.refused = b.Strict && result.Outcome.Refused()
+			result := s.put(q, id, &m, at)
 			if plain && result.Outcome == Done {
 				streak.begin(&m)
 			}
+			s.runs, p.refused = addToRuns(s.runs, result.Outcome, Seq(result.Number)), b.Strict && result.Outcome.Refused()
 		}
-		s.runs = addToRuns(s.runs, result)
 	}
 	streak.end()
 	return slices.Clone(s.runs)

@@ -118,7 +118,8 @@ func (c *comparison) putBatch(t *rapid.T) {
 		id, m := c.drawMessage(t, c.model.last)
 		for range rapid.SampledFrom([]int{1, 2, 5, 130}).Draw(t, "copies") {
 			record = AppendBatchPut(record, MessageIDOf([]byte(id)), &m)
-			want = addToRuns(want, c.model.put(id, m))
+			one := c.model.put(id, m)
+			want = addToRuns(want, one.Outcome, Seq(one.Number))
 		}
 	}
 	require.Equal(t, want, c.commit(record).Runs)

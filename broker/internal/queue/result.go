@@ -103,19 +103,17 @@ func (r *Run) continuation() Seq {
 }
 
 // addToRuns notes the result of the next put, in the last run if it continues that.
-func addToRuns(runs []Run, put Result) []Run {
-	next := Run{Seq: Seq(put.Number), Count: 1, Outcome: put.Outcome}
-	if next.Outcome == TooManyMessages || next.Outcome == TooManyBytes {
-		next.Outcome = Full
+func addToRuns(runs []Run, outcome Outcome, seq Seq) []Run {
+	if outcome == TooManyMessages || outcome == TooManyBytes {
+		outcome = Full
 	}
 	if len(runs) > 0 {
-		last := &runs[len(runs)-1]
-		if next.Outcome == last.Outcome && next.Seq == last.continuation() {
+		if last := &runs[len(runs)-1]; outcome == last.Outcome && seq == last.continuation() {
 			last.Count++
 			return runs
 		}
 	}
-	return append(runs, next)
+	return append(runs, Run{Seq: seq, Count: 1, Outcome: outcome})
 }
 
 func (e *encoder) runs(runs []Run) {

@@ -12,12 +12,13 @@ const contentPlain = contentKey | contentSubject | contentHeaders | contentSurch
 // streak is neighbouring plain puts of a batch that have one subject, and fall in one chunk. All that
 // was decided and looked up for the first holds for the rest, which need only their entries.
 type streak struct {
-	queue *queue
-	// chunk is nil until the streak has a second put.
-	chunk   *chunk
+	queue   *queue
 	subject []byte
 	open    bool
-	unowed  bitmap
+	// The rest is set from the second put on.
+	chunk  *chunk
+	entry  entry
+	unowed bitmap
 }
 
 // begin follows a plain put that has been stored.
@@ -36,7 +37,7 @@ func (k *streak) takes(m *Message) bool {
 		if c := b.chunk(b.next.chunk()); c == nil || !c.live.has(b.next.slot()-1) {
 			return false // nobody wanted the first, and its subject may have gone with it
 		}
-		k.chunk = b.chunks.edit(b.next.chunk())
+		k.chunk, k.entry = b.chunks.edit(b.next.chunk()), b.last
 	}
 	return true
 }
@@ -44,9 +45,9 @@ func (k *streak) takes(m *Message) bool {
 // store keeps a message that the streak takes.
 func (k *streak) store(m *Message, at Location) Seq {
 	q := k.queue
-	seq, e := q.backlog.next, q.backlog.last
+	seq, e := q.backlog.next, &k.entry
 	e.Location, e.key, e.size, e.surcharge = at, m.Key, uint32(m.size()), m.Surcharge
-	q.backlog.append(k.chunk, seq, &e)
+	q.backlog.append(k.chunk, seq, e)
 	if !q.announce(seq, e.subject) {
 		k.unowed.set(seq.slot())
 	}
