@@ -2,6 +2,7 @@ package queue
 
 import (
 	"iter"
+	"math"
 	"math/bits"
 	"slices"
 )
@@ -23,6 +24,8 @@ func only(slot uint8) (b bitmap) {
 	b.set(slot)
 	return b
 }
+
+func allSlots() bitmap { return bitmap{math.MaxUint64, math.MaxUint64, math.MaxUint64, math.MaxUint64} }
 
 // slotsFrom returns the slots of chunk n whose sequence numbers are at least seq.
 func slotsFrom(n chunkNumber, seq Seq) (b bitmap) {

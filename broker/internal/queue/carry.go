@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"cmp"
 	"iter"
 	"maps"
 	"slices"
@@ -41,43 +40,6 @@ func (s *State) Turnover() Turnover {
 		t.removed += uint64(q.backlog.next-1) - uint64(q.backlog.messages)
 	}
 	return t
-}
-
-// Footprint is where a State's messages lay at one moment. It is safe to use while the State
-// goes on changing.
-type Footprint []queueFootprint
-
-type queueFootprint struct {
-	chunks table[chunk]
-	// stored is how much of the log a message takes on average.
-	stored int64
-}
-
-// Footprint returns the state's present Footprint.
-func (s *State) Footprint() (f Footprint) {
-	for _, q := range s.queues {
-		if b := &q.backlog; b.messages > 0 {
-			f = append(f, queueFootprint{b.chunks.snapshot(), b.stored / b.messages})
-		}
-	}
-	return f
-}
-
-// Occupancy estimates how much of each extent the kept messages need. It looks at
-// no single message: a chunk counts wholly toward the extent of its oldest.
-func (f Footprint) Occupancy(extents []storagemgr.Extent) []int64 {
-	occupied := make([]int64, len(extents))
-	for i := range f {
-		for _, c := range f[i].chunks.each {
-			place, _ := slices.BinarySearchFunc(extents, c.oldest, func(e storagemgr.Extent, frame cluster.Index) int {
-				return cmp.Compare(e.Last, frame)
-			})
-			if place < len(extents) {
-				occupied[place] += f[i].stored * int64(c.live.count())
-			}
-		}
-	}
-	return occupied
 }
 
 // Ref names a kept message, and says where it lay when it was looked up.

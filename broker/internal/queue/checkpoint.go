@@ -25,14 +25,14 @@ import (
 // that a group has taken, unfinished roll-ups, timers, and totals if any chunk is cold. A group's are what
 // it has confirmed, lists and has been sent, and the totals and numbers of its numbered deliveries.
 //
-// A list is a block with its tag and its length, and then blocks of items. An empty
-// list is left out, and a block with the tag zero follows the last. So a later level
+// A list is a block with its tag and its length, and then blocks of items; those of chunks and of retained
+// messages are pages. An empty list is left out, and a block with the tag zero follows the last. So a later level
 // adds state as a list with a new tag, or as a field at the end of a heading, and
 // every earlier checkpoint is still in this format.
 //
 // A state at level 1 is written as version 1, which has no feature level and no tags:
 // each of that level's lists is there, in the order of the tags. A position is then only a start, and
-// nothing follows those. Equal states give equal bytes.
+// nothing follows those. Chunks are listed one by one. Equal states give equal bytes.
 const (
 	checkpointMagic   = "hfqueues"
 	checkpointVersion = 2
@@ -125,7 +125,7 @@ func (w *blockWriter) endLists() {
 	}
 }
 
-func writeList[Item any](w *blockWriter, tag listTag, count int, items iter.Seq[Item], write func(e *encoder, items []Item)) {
+func (w *blockWriter) beginList(tag listTag, count int) {
 	if w.level > cluster.Level1 {
 		if count == 0 {
 			return
@@ -134,6 +134,13 @@ func writeList[Item any](w *blockWriter, tag listTag, count int, items iter.Seq[
 	}
 	w.block.count(count)
 	w.endBlock()
+}
+
+func writeList[Item any](w *blockWriter, tag listTag, count int, items iter.Seq[Item], write func(e *encoder, items []Item)) {
+	w.beginList(tag, count)
+	if count == 0 {
+		return
+	}
 	some := make([]Item, 0, min(count, blockItems))
 	for item := range items {
 		some, count = append(some, item), count-1
@@ -152,7 +159,11 @@ func writeTable[Value any](w *blockWriter, tag listTag, t *table[Value], write f
 		value  Value
 	}
 	items := func(yield func(item) bool) {
-		t.each(func(n chunkNumber, value *Value) bool { return yield(item{n, *value}) })
+		for n, value := range t.from(0) {
+			if !yield(item{n, *value}) {
+				return
+			}
+		}
 	}
 	writeList(w, tag, t.len(), items, func(e *encoder, items []item) {
 		for i := range items {
@@ -160,6 +171,22 @@ func writeTable[Value any](w *blockWriter, tag listTag, t *table[Value], write f
 			write(e, &items[i].value)
 		}
 	})
+}
+
+// writePages writes a list with a block for each of a table's pages: its first number, which numbers
+// it has, and their values. A page that has not changed since it was packed is only copied.
+func writePages[Value any](w *blockWriter, tag listTag, t *table[Value], format pageFormat[Value]) {
+	w.beginList(tag, t.len())
+	for _, p := range t.pages {
+		w.block.number(uint64(p.first))
+		w.block.bitmap(p.present)
+		if p.packed != nil {
+			w.block.raw(p.packed.data)
+		} else {
+			format.write(&w.block, p.values)
+		}
+		w.endBlock()
+	}
 }
 
 // WriteTo writes the capture as a checkpoint.
@@ -204,15 +231,11 @@ func (w *blockWriter) queue(q *queue) {
 	}
 	w.endBlock()
 
-	var lastCold chunk
-	writeTable(w, listChunks, &q.backlog.chunks, func(e *encoder, c *chunk) {
-		e.bitmap(c.live)
-		e.bytes(c.data)
-		if c.cold != nil {
-			e.summary(&lastCold, c)
-			lastCold = *c
-		}
-	})
+	if w.level > cluster.Level1 {
+		writePages(w, listChunks, &q.backlog.chunks, chunkPages(nil))
+	} else {
+		writeTable(w, listChunks, &q.backlog.chunks, (*encoder).level1Chunk)
+	}
 	writeList(w, listIDs, q.window.len(), q.window.all(), (*encoder).remembered)
 	ids := slices.SortedFunc(maps.Keys(q.producers.known), func(a, b ProducerID) int { return bytes.Compare(a[:], b[:]) })
 	writeList(w, listProducers, len(ids), slices.Values(ids), func(e *encoder, ids []ProducerID) {
@@ -223,7 +246,7 @@ func (w *blockWriter) queue(q *queue) {
 	if w.level > cluster.Level1 {
 		w.level2Lists(q)
 	}
-	if lastCold.cold != nil {
+	if q.backlog.anyCold() {
 		writeList(w, listColdTotals, 1, slices.Values([]*backlog{&q.backlog}), func(e *encoder, one []*backlog) { e.coldTotals(one[0]) })
 	}
 	w.endLists()
@@ -237,10 +260,7 @@ func (w *blockWriter) level2Lists(q *queue) {
 		e.text(s.name)
 		e.places(s)
 	})
-	writeTable(w, listRetained, &q.retained.chunks, func(e *encoder, r *retainedChunk) {
-		e.bitmap(r.slots)
-		e.number(uint64(r.earliest))
-	})
+	writePages(w, listRetained, &q.retained.chunks, retainedPages())
 	writeSlots(w, listTaken, &q.taken)
 	writeList(w, listRollups, len(q.rollups), slices.Values(q.rollups), func(e *encoder, rollups []rollup) {
 		for _, r := range rollups {

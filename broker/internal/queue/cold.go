@@ -86,6 +86,13 @@ func (chunks Cooling) Records() (records [][]byte) {
 	return records
 }
 
+// anyCold reports whether some chunk is cold.
+func (b *backlog) anyCold() bool {
+	return slices.ContainsFunc(b.chunks.pages, func(p *page[chunk]) bool {
+		return p.packed != nil || slices.ContainsFunc(p.values, func(c chunk) bool { return c.cold != nil })
+	})
+}
+
 // mayCool is false for a chunk with a schedule, whose entry is needed whenever that comes due.
 func (c *chunk) mayCool() bool { return c.cold == nil && !c.scheduled }
 

@@ -43,7 +43,9 @@ func BenchmarkRetained(b *testing.B) {
 	b.ReportMetric(float64(len(checkpoint))/1e6, "checkpoint-MB")
 	timed("write-ms", func() { _, err = s.Capture().WriteTo(io.Discard) })
 	require.NoError(b, err)
-	timed("occupancy-ms", func() { s.Footprint().Occupancy(nil) })
+	for _, unit := range []string{"first-occupancy-ms", "occupancy-ms"} {
+		timed(unit, func() { s.Footprint().Occupancy([]storagemgr.Extent{{Last: noFrame}}) })
+	}
 	timed("new-group-ms", func() { r.addGroups(testGroup(2, "h")) })
 	runtime.KeepAlive(checkpoint)
 	runtime.KeepAlive(s)

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 
@@ -64,7 +65,7 @@ func TestACheckpointHasAFewBytesForAColdChunkAndIsRestoredWithoutTheLog(t *testi
 	r.failOver()
 	require.Equal(t, before, r.summary())
 	require.Zero(t, r.indexReads)
-	require.Less(t, len(checkpointOf(t, r.state)), 40*chunks)
+	require.Less(t, len(checkpointOf(t, r.state)), 20*chunks)
 }
 
 func TestPackedPagesHoldWhatTheyDidAndAreUnpackedToBeChanged(t *testing.T) {
@@ -92,6 +93,28 @@ func TestPackedPagesHoldWhatTheyDidAndAreUnpackedToBeChanged(t *testing.T) {
 	r.restart()
 }
 
+func TestAPackedPageIsNotUnpackedForACheckpointNorTwiceForItsOccupancy(t *testing.T) {
+	r := newRig(t, func(def *Definition) { def.Groups, def.Retain = nil, queueconf.Forever })
+	r.putMany(2*chunkSpan*chunkSpan, Message{Body: []byte("a")})
+	r.cool()
+	r.restart()
+	r.failOver()
+	b := &r.state.queues[testQueue].backlog
+	extents := []storagemgr.Extent{{Last: b.chunk(100).oldest}, {Last: b.chunk(300).oldest}, {Last: r.next.Frame}}
+	want := make([]int64, len(extents))
+	for _, c := range b.chunks.from(0) {
+		want[extentOf(extents, c.oldest)] += b.stored / b.messages * int64(c.live.count())
+	}
+	require.Equal(t, want[:1], r.state.Footprint().Occupancy(extents[:1]))
+	require.Equal(t, want, r.state.Footprint().Occupancy(extents))
+
+	for _, p := range b.chunks.pages[:2] {
+		p.packed.decode, p.packed.decoded = nil, weak.Pointer[[chunkSpan]chunk]{}
+	}
+	require.Equal(t, want, r.state.Footprint().Occupancy(extents))
+	require.Equal(t, checkpointOf(t, r.replica), checkpointOf(t, r.state))
+}
+
 // The bytes are those of feature level 2, which the folders of its fixture are too small to have.
 func TestColdChunksKeepTheirFormat(t *testing.T) {
 	r := newRig(t, nil)
@@ -102,12 +125,14 @@ func TestColdChunksKeepTheirFormat(t *testing.T) {
 	r.commit(record)
 	b := &r.state.queues[testQueue].backlog
 	var e encoder
-	e.summary(new(chunk), b.chunk(0))
-	e.summary(b.chunk(0), b.chunk(1))
+	e.chunks(b.chunks.pages[0].values)
+	retainedPages().write(&e, []retainedChunk{{allSlots(), 9}, {only(3), 7}})
 	e.places(b.subjects.get(1))
 	e.coldTotals(b)
 	require.Equal(t,
-		"0b0232b9060280d0adac9b6e0080e896d68d37f6b5c1deb78c0201ff010e00000080e896d68d3780c5f2d78d3705038002810201000301a54001010100010002",
+		"2d050000000232b9060280d0adac9b6e0080e896d68d37f6b5c1deb78c0201ff0139f8ffffffffffffffff01ffffffffffffffffff01ffffffffffffffffff01"+
+			"ffffffffffffffffff0100000080e896d68d3780c5f2d78d3705032405f7ffffffffffffffff01ffffffffffffffffff01ffffffffffffffffff01ffffffffff"+
+			"ffffffff018002810201000301a54001010100010002",
 		fmt.Sprintf("%x", e))
 	require.Equal(t, uint32(0xfa8d4c48), crc32.ChecksumIEEE(record))
 }

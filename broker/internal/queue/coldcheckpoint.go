@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"bytes"
 	"math"
 	"slices"
 
@@ -12,23 +13,99 @@ import (
 // entries, and has what would otherwise be worked out from those: the queue's totals, and where each
 // subject's messages are.
 
-// The flags of a cold chunk's summary.
+// The flags that each chunk of a page starts with.
 const (
-	// summaryRecord says that an address follows. Otherwise it is that of the last cold chunk.
-	summaryRecord byte = 1 << iota
+	// chunkGaps says that the live slots follow. Otherwise all are live.
+	chunkGaps byte = 1 << iota
+	// chunkHot says that the entries follow. Otherwise a summary does, which the other flags are for.
+	chunkHot
+	// summaryRecord says that an address follows. Otherwise it is that of the page's last cold chunk.
+	summaryRecord
 	// summaryRare says that the fields follow which are the same for most chunks.
 	summaryRare
 	summaryConditional
 	summaryExtended
 )
 
-// summary writes a cold chunk against the one before, or against the zero chunk.
-func (e *encoder) summary(last, c *chunk) {
-	flags := flagIf(last.cold == nil || last.cold.address != c.cold.address, summaryRecord) |
+// chunkPages reads a hot chunk without working out what follows from its entries.
+func chunkPages(log IndexLog) pageFormat[chunk] {
+	return pageFormat[chunk]{(*encoder).chunks, func(d *decoder, of *page[chunk], chunks []chunk) {
+		lastCold := new(chunk)
+		for slot := range of.present.slots() {
+			c, flags := &chunks[0], d.Byte()
+			*c, chunks = chunk{number: of.first + chunkNumber(slot), live: d.slotsUnlessAll(flags&chunkGaps == 0)}, chunks[1:]
+			if flags&chunkHot != 0 {
+				c.data = bytes.Clone(d.Field())
+				continue
+			}
+			d.summary(log, flags, lastCold, c)
+			lastCold = c
+		}
+	}}
+}
+
+func (e *encoder) chunks(chunks []chunk) {
+	lastCold := new(chunk)
+	for i := range chunks {
+		c := &chunks[i]
+		flags := flagIf(c.live != allSlots(), chunkGaps) | c.summaryFlags(lastCold)
+		e.byte(flags)
+		e.slotsUnlessAll(c.live)
+		if c.cold == nil {
+			e.bytes(c.data)
+			continue
+		}
+		e.summary(flags, lastCold, c)
+		lastCold = c
+	}
+}
+
+// retainedPages gives each chunk a number: twice the step in its time, and one more if its slots follow.
+func retainedPages() pageFormat[retainedChunk] {
+	write := func(e *encoder, chunks []retainedChunk) {
+		var last millis
+		for _, r := range chunks {
+			e.signed(int64(r.earliest-last)<<1 | int64(flagIf(r.slots != allSlots(), 1)))
+			e.slotsUnlessAll(r.slots)
+			last = r.earliest
+		}
+	}
+	return pageFormat[retainedChunk]{write, func(d *decoder, _ *page[retainedChunk], chunks []retainedChunk) {
+		var last millis
+		for i := range chunks {
+			step := d.Varint()
+			last += millis(step >> 1)
+			d.Require(last >= 0 && last <= maxMillis)
+			chunks[i] = retainedChunk{d.slotsUnlessAll(step&1 == 0), last}
+		}
+	}}
+}
+
+func (e *encoder) slotsUnlessAll(slots bitmap) {
+	if slots != allSlots() {
+		e.bitmap(slots)
+	}
+}
+
+func (d *decoder) slotsUnlessAll(all bool) bitmap {
+	if all {
+		return allSlots()
+	}
+	return d.bitmap()
+}
+
+func (c *chunk) summaryFlags(last *chunk) byte {
+	if c.cold == nil {
+		return chunkHot
+	}
+	return flagIf(last.cold == nil || last.cold.address != c.cold.address, summaryRecord) |
 		flagIf(c.mortal != c.earliest || c.expires != maxMillis || c.priorities != 1 || c.encoded != chunkSpan, summaryRare) |
 		flagIf(c.conditional, summaryConditional) |
 		flagIf(c.extended, summaryExtended)
-	e.byte(flags)
+}
+
+// summary writes a cold chunk against the one before, or against the zero chunk.
+func (e *encoder) summary(flags byte, last, c *chunk) {
 	if flags&summaryRecord != 0 {
 		e.number(uint64(c.cold.address.Frame))
 		e.number(uint64(c.cold.address.Offset))
@@ -45,8 +122,7 @@ func (e *encoder) summary(last, c *chunk) {
 	}
 }
 
-func (d *decoder) summary(log IndexLog, last, c *chunk) {
-	flags := d.Byte()
+func (d *decoder) summary(log IndexLog, flags byte, last, c *chunk) {
 	c.cold, c.conditional, c.extended = last.cold, flags&summaryConditional != 0, flags&summaryExtended != 0
 	if flags&summaryRecord != 0 {
 		c.cold = &indexRecord{storagemgr.Address{Frame: cluster.Index(d.Uvarint()), Offset: d.tally(), Length: d.tally()}, log}

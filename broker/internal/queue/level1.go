@@ -178,3 +178,12 @@ func (q *queue) level1Refusal(m *Message) Outcome {
 	}
 	return Done
 }
+
+func (e *encoder) level1Chunk(c *chunk) {
+	e.bitmap(c.live)
+	e.bytes(c.data)
+}
+
+func (d *decoder) level1Chunk() chunk {
+	return chunk{number: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.Field())}
+}

@@ -154,12 +154,17 @@ func (d *decoder) position(level cluster.Level) position {
 func (r *blockReader) queue(shared *common) *queue {
 	q, named := r.heading(shared), 0
 	var ids []remembered
-	var lastCold chunk
-	hasTotals := false
+	anyCold, hasTotals := false, false
 	r.lists(level1QueueLists, itemReaders{
 		listChunks: func() int {
-			r.chunk(q, &lastCold)
-			return 1
+			if r.level == cluster.Level1 {
+				r.addChunk(&q.backlog, new(r.level1Chunk()))
+				return 1
+			}
+			return readPage(&r.decoder, chunkPages(q.log), func(_ chunkNumber, c *chunk) {
+				anyCold = anyCold || c.cold != nil
+				r.addChunk(&q.backlog, c)
+			})
 		},
 		listIDs: func() int {
 			ids = r.remembered(ids[:0])
@@ -176,17 +181,16 @@ func (r *blockReader) queue(shared *common) *queue {
 		},
 		listSubjects: func() int {
 			id, name, places := subjectID(r.tally()), r.text(), r.places()
-			r.Require(lastCold.cold != nil || places.agrees(q.backlog.subjects.get(id)))
+			r.Require(anyCold || places.agrees(q.backlog.subjects.get(id)))
 			r.Require(q.backlog.subjects.restore(id, name, places))
 			named++
 			return 1
 		},
 		listRetained: func() int {
-			c, slots := r.liveSlots(q)
-			if earliest := r.millis(); !r.Failed {
-				q.retained.add(c.number, slots, earliest)
-			}
-			return 1
+			return readPage(&r.decoder, retainedPages(), func(n chunkNumber, some *retainedChunk) {
+				r.requireLive(q.backlog.chunk(n), some.slots)
+				q.retained.add(n, some.slots, some.earliest)
+			})
 		},
 		listTaken: func() int { return r.slots(q, &q.taken) },
 		listRollups: func() int {
@@ -204,7 +208,7 @@ func (r *blockReader) queue(shared *common) *queue {
 			return 1
 		},
 	})
-	r.Require(named == q.backlog.subjects.named.len() && hasTotals == (lastCold.cold != nil))
+	r.Require(named == q.backlog.subjects.named.len() && hasTotals == anyCold)
 	for _, g := range q.groups.all {
 		r.group(q, g)
 	}
@@ -225,23 +229,40 @@ func (d *decoder) slots(q *queue, into *table[bitmap]) int {
 // liveSlots reads some kept messages of one chunk.
 func (d *decoder) liveSlots(q *queue) (*chunk, bitmap) {
 	c, slots := q.backlog.chunk(chunkNumber(d.Uvarint())), d.bitmap()
-	d.Require(c != nil && !slots.empty() && slots.without(c.live).empty())
+	d.requireLive(c, slots)
 	return c, slots
 }
 
-// chunk reads a chunk, and works out all that follows from its entries.
-func (d *decoder) chunk(q *queue, lastCold *chunk) {
-	b := &q.backlog
-	c := chunk{number: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), live: d.bitmap(), data: bytes.Clone(d.Field()), bounds: noBounds}
-	d.Require(!c.live.empty() && b.chunks.next(c.number) == nil)
-	if len(c.data) == 0 && !d.Failed {
-		c.data = nil
-		d.summary(q.log, lastCold, &c)
-		d.Require(q.level > cluster.Level1 && c.number.seq(c.live.last()) < b.next)
-		*b.chunks.edit(c.number), *lastCold, b.last = c, c, entry{time: c.latest}
+func (d *decoder) requireLive(c *chunk, slots bitmap) {
+	d.Require(c != nil && !slots.empty() && slots.without(c.live).empty())
+}
+
+// readPage reads one page of what writePages wrote, and returns how many values it has. It shows them to each while all is well.
+func readPage[Value any](d *decoder, format pageFormat[Value], each func(chunkNumber, *Value)) int {
+	p := &page[Value]{first: chunkNumber(d.UpTo(uint64(maxSeq.chunk()))), present: d.bitmap()}
+	values := make([]Value, p.present.count())
+	d.Require(p.first.pageSlot() == 0 && len(values) > 0)
+	format.read(d, p, values)
+	for slot := range p.present.slots() {
+		if !d.Failed {
+			each(p.first+chunkNumber(slot), &values[p.present.rank(slot)])
+		}
+	}
+	return len(values)
+}
+
+// addChunk checks a chunk that has been read, and works out all that follows from its entries.
+func (d *decoder) addChunk(b *backlog, c *chunk) {
+	if d.Require(!c.live.empty() && b.chunks.next(c.number) == nil); d.Failed {
+		return
+	}
+	if c.cold != nil {
+		d.Require(c.number.seq(c.live.last()) < b.next)
+		*b.chunks.edit(c.number), b.last = *c, entry{time: c.latest}
 		b.messages += int64(c.live.count())
 		return
 	}
+	c.bounds = noBounds
 	var e entry
 	var encoded bitmap
 	entries := decoderOf(c.data)
@@ -258,7 +279,7 @@ func (d *decoder) chunk(q *queue, lastCold *chunk) {
 	}
 	d.Require(!entries.Failed && c.live.without(encoded).empty() && c.number.seq(e.slot) < b.next)
 	if !d.Failed {
-		*b.chunks.edit(c.number), b.last = c, e
+		*b.chunks.edit(c.number), b.last = *c, e
 	}
 }
 
