@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"bytes"
 	"fmt"
 	"hash/crc32"
 	"runtime"
@@ -96,6 +97,7 @@ func TestPackedPagesHoldWhatTheyDidAndAreUnpackedToBeChanged(t *testing.T) {
 func TestAPackedPageIsNotUnpackedForACheckpointNorTwiceForItsOccupancy(t *testing.T) {
 	r := newRig(t, func(def *Definition) { def.Groups, def.Retain = nil, queueconf.Forever })
 	r.putMany(2*chunkSpan*chunkSpan, Message{Body: []byte("a")})
+	r.commit(DeleteRecord(testQueue, seqsBetween(300, 400)))
 	r.cool()
 	r.restart()
 	r.failOver()
@@ -302,4 +304,37 @@ func TestAStepWaitsForFewReadsOfTheIndex(t *testing.T) {
 			require.NotEmpty(t, batches[0].Deliveries)
 		})
 	}
+}
+
+func TestADamagedCheckpointOfPagesIsRefusedOrCanBeUnpacked(t *testing.T) {
+	r := newRig(t, func(def *Definition) { def.Groups, def.Retain = nil, queueconf.Forever })
+	r.putMany(leastPacked*chunkSpan, Message{Subject: []byte("a")})
+	r.cool()
+	r.put("hot")
+	good := checkpointOf(t, r.state)
+	for i := range good {
+		_, err := Restore(bytes.NewReader(good[:i]), nil)
+		require.Error(t, err)
+		for _, flip := range []byte{1, chunkHot, summaryRecord, 0x80} {
+			bad := bytes.Clone(good)
+			bad[i] ^= flip
+			s, err := Restore(bytes.NewReader(bad), nil)
+			if err != nil {
+				continue
+			}
+			for _, q := range s.queues {
+				q.backlog.chunks.next(0)
+				q.retained.chunks.next(0)
+			}
+		}
+	}
+}
+
+func TestAChunkWithAnUnknownFlagIsMalformed(t *testing.T) {
+	var e encoder
+	e.chunks([]chunk{{live: allSlots(), data: []byte{0}}})
+	e[0] |= summaryExtended << 1
+	d := decoderOf(e)
+	chunkPages(nil).read(&d, &page[chunk]{present: only(0)}, make([]chunk, 1))
+	require.Error(t, d.finish())
 }

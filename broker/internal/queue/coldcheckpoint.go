@@ -25,6 +25,8 @@ const (
 	summaryRare
 	summaryConditional
 	summaryExtended
+
+	chunkFlagsKnown = 1<<iota - 1
 )
 
 // chunkPages reads a hot chunk without working out what follows from its entries.
@@ -33,6 +35,7 @@ func chunkPages(log IndexLog) pageFormat[chunk] {
 		lastCold := new(chunk)
 		for slot := range of.present.slots() {
 			c, flags := &chunks[0], d.Byte()
+			d.Require(flags <= chunkFlagsKnown)
 			*c, chunks = chunk{number: of.first + chunkNumber(slot), live: d.slotsUnlessAll(flags&chunkGaps == 0)}, chunks[1:]
 			if flags&chunkHot != 0 {
 				c.data = bytes.Clone(d.Field())
