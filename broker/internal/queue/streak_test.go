@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast/holdfast/cluster"
 )
 
 // anyBatch has long streaks, and every kind of put that ends one.
@@ -43,6 +45,19 @@ func anyBatch(random *rand.Rand, heading *PutBatch) []byte {
 	return record
 }
 
+// openReaders opens one for all subjects, and one with a filter.
+func openReaders(t *testing.T, s *State) (readers []*Reader) {
+	for _, subjects := range [][]string{nil, {"a"}} {
+		opening, err := s.OpenReader(testQueue, Wants{Subjects: subjects}, new(ReaderShare), func() {})
+		require.NoError(t, err)
+		opening.Search()
+		reader, _, err := opening.Finish()
+		require.NoError(t, err)
+		readers = append(readers, reader)
+	}
+	return readers
+}
+
 func TestAStreakStoresWhatItsPutsWouldOneByOne(t *testing.T) {
 	onlyA := func(d *Definition) { d.Groups[0].Filters = []string{"a"} }
 	for name, change := range map[string]func(*Definition){
@@ -57,6 +72,7 @@ func TestAStreakStoresWhatItsPutsWouldOneByOne(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, random := newRig(t, change), rand.New(rand.NewPCG(1, 2))
 			var heading PutBatch
+			readers, expected := openReaders(t, r.state), openReaders(t, r.replica)
 			for round := range 20 {
 				r.cools, heading.Time = round%4 == 3, r.now
 				r.replica.queues[testQueue].MaxMessages = math.MaxInt64 // with a limit, it has no streaks
@@ -64,10 +80,31 @@ func TestAStreakStoresWhatItsPutsWouldOneByOne(t *testing.T) {
 				r.replica.queues[testQueue].MaxMessages = 0
 				r.pass(time.Millisecond)
 				require.Equal(t, checkpointOf(t, r.replica), checkpointOf(t, r.state))
+				for i, reader := range readers {
+					require.Equal(t, expected[i].Pending(), reader.Pending())
+				}
 			}
 			withStreaks := r.summary()
 			r.failOver()
 			require.Equal(t, r.summary(), withStreaks)
 		})
 	}
+}
+
+func TestNoStreakPassesALimit(t *testing.T) {
+	for name, limit := range map[string]func(*Definition){
+		"messages":    func(d *Definition) { d.MaxMessages = 3 },
+		"bytes":       func(d *Definition) { d.MaxBytes = 3 },
+		"per subject": func(d *Definition) { d.MaxPerSubject = 3 },
+	} {
+		r := newRig(t, limit)
+		r.putMany(10, Message{Subject: []byte("a"), Body: []byte("x")})
+		require.EqualValues(t, 3, r.state.queues[testQueue].backlog.messages, name)
+	}
+}
+
+func TestNoStreakBeginsAtLevel1(t *testing.T) {
+	r := newRigAt(t, cluster.Level1, func(d *Definition) { d.Groups = nil })
+	r.putMany(10, Message{Body: []byte("x")})
+	require.EqualValues(t, 10, r.state.queues[testQueue].backlog.messages, "that level keeps what no group owes")
 }
