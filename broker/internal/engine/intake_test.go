@@ -144,3 +144,21 @@ func TestTheWindowIsWideOnlyWhileOneQueueIsInUse(t *testing.T) {
 		require.Len(t, r.pending, windowOfTurns)
 	})
 }
+
+func TestAPutNeverPassesItsOwnQueuesWaitingOnes(t *testing.T) {
+	r := newIntakeRig()
+	quiet := r.put(2, 0, 1, 100)
+	r.put(1, 0, windowOfTurns, intakeTurn)
+	quiet = append(quiet, r.put(2, 1, 1, 100)...)
+	r.answerOldest(nil) // the queue now has nothing in the log, and the window is still full
+	quiet = append(quiet, r.put(2, 2, 1, 100)...)
+	r.answerAll()
+	require.Equal(t, quiet, slices.DeleteFunc(r.appended, func(name string) bool { return name[0] != '2' }))
+}
+
+func TestAFlushAppendsAllThatWait(t *testing.T) {
+	r := newIntakeRig()
+	names := r.put(1, 0, 3*windowOfTurns, intakeTurn)
+	r.flush()
+	require.Equal(t, names, r.appended)
+}
