@@ -1,6 +1,7 @@
 package filestore
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -38,7 +39,9 @@ func (f hintedFile) ReadAhead(offset, length int64) {
 func TestRecordsThatLieApartAreAskedForBeforeTheFirstIsRead(t *testing.T) {
 	r := blankRig(t, vfs.NewMem(1), 1)
 	disk := &hintedDisk{FS: r.options.FS}
-	r.options.FS = vfs.Intercept(disk, func(vfs.Op) error { return nil })
+	reserve, err := NewReserve(vfs.Intercept(disk, func(vfs.Op) error { return nil }), "/", pageSize)
+	require.NoError(t, err)
+	r.options.FS = reserve.FS()
 	r.open()
 	r.newLease()
 	const apart = 2 * maxRecordGap
@@ -52,7 +55,7 @@ func TestRecordsThatLieApartAreAskedForBeforeTheFirstIsRead(t *testing.T) {
 		return addresses
 	}
 	read := func(addresses []Address) {
-		disk.reads, disk.hints = nil, nil
+		disk.reads, disk.hints, disk.late = nil, nil, 0
 		records, err := r.readRecords(addresses...)
 		require.NoError(t, err)
 		require.Len(t, records, len(addresses))
@@ -67,4 +70,16 @@ func TestRecordsThatLieApartAreAskedForBeforeTheFirstIsRead(t *testing.T) {
 	require.Empty(t, disk.hints, "one read needs no hint")
 	read(small(r.model.frames[2]))
 	require.Empty(t, disk.hints, "the last segment has just been written")
+
+	r.appendUpTo(r.model.with(r.lease, slices.Repeat([]int{maxRecordRun * 3 / 4}, 2*maxReadAhead/maxRecordRun)...).with(r.lease, 10))
+	read(slices.Concat(small(r.model.frames[1]), small(r.model.frames[2])))
+	require.Equal(t, disk.reads, disk.hints, "each segment has its turn")
+
+	var large []Address
+	for offset, data := range r.model.frames[3].Records() {
+		large = append(large, Address{r.model.frames[3].Index(), offset, uint32(len(data))})
+	}
+	read(large)
+	require.Equal(t, disk.reads, disk.hints)
+	require.NotZero(t, disk.late, "only so much is asked for at once")
 }
