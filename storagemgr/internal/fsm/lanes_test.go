@@ -35,3 +35,25 @@ func TestAReadThatFindsNothingIsNotRepeatedWhileTheDiskLaneIsBusy(t *testing.T) 
 	r.Step(r.now, Done{Task: write, Log: r.store})
 	require.IsType(t, &Read{}, r.lanes[ReadLane].task)
 }
+
+func TestAReadThatFindsNothingAsksForTheStoresState(t *testing.T) {
+	r := rigIn(t, cluster.PrimaryActive)
+	r.Step(r.now, Received{From: "c", Envelope: Envelope{Lease: rigLease, Message: Receipt{}}})
+	require.IsType(t, &Read{}, r.lanes[ReadLane].task)
+	require.True(t, r.idle(DiskLane))
+
+	r.Step(r.now, Done{Task: r.lanes[ReadLane].task})
+	require.IsType(t, &Refresh{}, r.lanes[DiskLane].task)
+}
+
+func TestSegmentsAreDeletedAllAtOnceWhenRoomIsShort(t *testing.T) {
+	r := rigIn(t, cluster.ReplicaHealed)
+	r.allowance.Grant.Later = int64(r.tuning.Window)
+	require.True(t, r.reclaimTask().(*Reclaim).Stepwise)
+
+	r.upkeep.freeingUntil = time.Hour
+	require.False(t, r.reclaimTask().(*Reclaim).Stepwise)
+
+	r.upkeep.freeingUntil, r.allowance.Grant.Later = 0, 0
+	require.False(t, r.reclaimTask().(*Reclaim).Stepwise)
+}

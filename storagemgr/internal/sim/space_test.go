@@ -346,3 +346,16 @@ func TestSegmentsAreDeletedOneAtATimeAndSoon(t *testing.T) {
 	require.Greater(t, s.now-began, s.mix.tuning.Upkeep/2)
 	require.Less(t, s.now-began, 8*s.mix.tuning.Upkeep)
 }
+
+func TestSegmentsAreDeletedOnlyUpToWhatASlowReplicaLacks(t *testing.T) {
+	s := newStory(t, func(m *mix) { m.segmentSize, m.tuning.Retain = 512, 1<<20 })
+	s.commit(20)
+	s.until("all are whole", s.whole)
+	s.hold(to[fsm.Live](s.c))
+	s.hold(to[fsm.Supply](s.c))
+	last := s.commit(20)
+	require.True(t, s.a.confirm(0))
+	first := func(n *node) cluster.Index { return n.machine().store.State().First }
+	s.until("a and b have reclaimed", func() bool { return first(s.a) > 1 && first(s.b) > last.Index-5 })
+	s.never("a deletes what c lacks", func() bool { return first(s.a) > s.synced(s.c).Index+1 })
+}
