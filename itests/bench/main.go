@@ -102,7 +102,9 @@ func (b *bench) run(workloads []workload, kinds []kind, rounds int) (err error) 
 			samples[i] = make(map[string][]float64)
 		}
 		for round := 0; round < rounds && (round == 0 || !w.once); round++ {
-			for _, k := range kinds {
+			// Each round starts with another kind, in case a place in the order is worth something.
+			for i := range kinds {
+				k := kinds[(round+i)%len(kinds)]
 				if w.syncedOnly && k.name == unsynced {
 					continue
 				}
