@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 	"syscall"
+
+	"github.com/holdfast/holdfast/internal/readahead"
 )
 
 // osFile is an open file of an osFS.
@@ -62,6 +64,8 @@ func (f *osFile) Close() error {
 func (f *osFile) Uncache() {
 	_ = f.use(OpRead, reading, func(file *os.File) error { return control(file, dropPages) })
 }
+
+var _ readahead.File = (*osFile)(nil)
 
 // ReadAhead is a hint too.
 func (f *osFile) ReadAhead(offset, length int64) {

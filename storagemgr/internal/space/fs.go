@@ -91,6 +91,8 @@ type budgetedFile struct {
 
 func (f *budgetedFile) segment() bool { return filepath.Ext(f.path) == segmentExtension }
 
+var _ readahead.File = (*budgetedFile)(nil)
+
 func (f *budgetedFile) ReadAhead(offset, length int64) { readahead.Ask(f.File, offset, length) }
 
 func (f *budgetedFile) WriteAt(b []byte, offset int64) (int, error) {
